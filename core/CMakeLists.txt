@@ -1,0 +1,18 @@
+add_library(forebay_core STATIC
+  batch.cc batch_ops.cc batch_transfer.cc codec.cc log.cc random.cc schema.cc subprocess.cc text.cc
+  device/device.cc device/gather.cc device/memory.cc device/stream.cc)
+target_link_libraries(forebay_core
+  PUBLIC forebay_options forebay_proto absl::status absl::statusor fmt::fmt Threads::Threads
+  PRIVATE spdlog::spdlog)
+
+add_library(forebay_net STATIC net/channel.cc)
+target_link_libraries(forebay_net PUBLIC forebay_core PRIVATE gRPC::grpc++)
+
+# Implements device/cuda.h. Every executable links this or the tests' simulated one.
+if(FOREBAY_HAS_NVCC)
+  add_library(forebay_cuda OBJECT device/cuda_backend.cc device/gather_kernel.cu)
+  target_link_libraries(forebay_cuda PUBLIC CUDA::cudart_static)
+else()
+  add_library(forebay_cuda OBJECT device/no_cuda.cc)
+endif()
+target_link_libraries(forebay_cuda PUBLIC forebay_core)

@@ -1,0 +1,133 @@
+#include "core/batch.h"
+
+#include <algorithm>
+
+#include "core/columns.h"
+#include "core/text.h"
+
+namespace forebay {
+
+Batch::Batch() {
+  static const auto* const kEmpty = new SchemaPtr(std::make_shared<Schema>());
+  schema_ = *kEmpty;
+}
+
+Batch::Batch(SchemaPtr schema, Shape shape, std::vector<Buffer> columns, Place place)
+    : schema_(std::move(schema)),
+      shape_(std::move(shape)),
+      columns_(std::move(columns)),
+      place_(place) {
+  for (const int64_t axis : shape_) rows_ *= axis;
+}
+
+StatusOr<Batch> Batch::Allocate(SchemaPtr schema, Shape shape, Place place) {
+  FOREBAY_ASSIGN(const int64_t rows, CountElements(shape));
+  FOREBAY_ASSIGN(std::vector<Buffer> columns, AllocateColumns(*schema, rows, place, Reuse::kPool));
+  return Batch(std::move(schema), std::move(shape), std::move(columns), place);
+}
+
+StatusOr<Batch> Batch::FromArrays(Shape shape, const std::vector<Array>& arrays) {
+  std::vector<Column> columns;
+  columns.reserve(arrays.size());
+  for (const Array& array : arrays) columns.push_back(array.column);
+  FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create(std::move(columns)));
+  FOREBAY_ASSIGN(const int64_t rows, CountElements(shape));
+  for (const Array& array : arrays) {
+    const double needed = static_cast<double>(rows) * static_cast<double>(array.column.bytes());
+    if (static_cast<double>(array.data.size()) != needed) {
+      return Invalid("column {} has {} bytes, but {} frames of {} take {:.0f}",
+                     Quote(array.column.name), array.data.size(), ShapeText(shape),
+                     array.column.TypeText(), needed);
+    }
+  }
+  FOREBAY_ASSIGN(Batch batch, Allocate(std::move(schema), std::move(shape)));
+  for (const Array& array : arrays) {
+    std::copy_n(array.data.data(), array.data.size(), batch.data<std::byte>(array.column.name));
+  }
+  return batch;
+}
+
+StatusOr<Batch> Batch::CopyOnHost(Place place) const {
+  FOREBAY_TRY(Wait());
+  FOREBAY_ASSIGN(Batch copy, Allocate(schema_, shape_, place));
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    std::copy_n(data(i), rows_ * schema()[i].bytes(), copy.data(i));
+  }
+  return copy;
+}
+
+Batch Batch::Rows(int64_t first, int64_t count) const {
+  Batch view = *this;
+  view.shape_ = {count};
+  view.rows_ = count;
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    view.columns_[i] = Buffer(columns_[i], data(i) + first * schema()[i].bytes());
+  }
+  return view;
+}
+
+Batch Batch::Reshaped(Shape shape) const {
+  Batch view = *this;
+  view.shape_ = std::move(shape);
+  return view;
+}
+
+Batch Batch::Select(const std::function<bool(const Column&)>& keep) const {
+  Batch view = *this;
+  if (std::all_of(schema().columns().begin(), schema().columns().end(), keep)) return view;
+  std::vector<Column> kept;
+  view.columns_.clear();
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    if (!keep(schema()[i])) continue;
+    kept.push_back(schema()[i]);
+    view.columns_.push_back(columns_[i]);
+  }
+  view.schema_ = *Schema::Create(std::move(kept));
+  return view;
+}
+
+StatusOr<Batch> Batch::With(const Batch& other) const {
+  if (other.rows_ != rows_) {
+    return Invalid("cannot join batches of {} and {} rows", rows_, other.rows_);
+  }
+  const bool only_keys = other.schema().size() == 1 && other.Has(column::kKey);
+  if (other.device() != device() && !only_keys) {
+    return Invalid("cannot join batches on {} and {}", device().Name(), other.device().Name());
+  }
+  FOREBAY_TRY(other.Wait());
+  std::vector<Column> columns = schema().columns();
+  columns.insert(columns.end(), other.schema().columns().begin(), other.schema().columns().end());
+  Batch joined = *this;
+  FOREBAY_ASSIGN(joined.schema_, Schema::Create(std::move(columns)));
+  joined.place_.pinned = is_pinned() && (other.is_pinned() || only_keys);
+  joined.columns_.clear();
+  for (const Column& column : joined.schema().columns()) {
+    const Batch& source = Has(column.name) ? *this : other;
+    joined.columns_.push_back(source.columns_[*source.schema().Find(column.name)]);
+  }
+  return joined;
+}
+
+StatusOr<size_t> Batch::FindReadable(std::string_view name, DType dtype) const {
+  const std::optional<size_t> index = schema_->Find(name);
+  if (!index) {
+    std::vector<std::string> names;
+    for (const Column& column : schema().columns()) names.push_back(column.name);
+    return Error(StatusCode::kNotFound, "the batch has no column {}; it has {}", Quote(name),
+                 QuoteAll(names));
+  }
+  if (schema()[*index].dtype != dtype) {
+    return Invalid("column {} is {}, not {}", Quote(name), NameOf(schema()[*index].dtype),
+                   NameOf(dtype));
+  }
+  if (name == column::kKey) return *index;
+  if (device().is_cuda()) {
+    return Error(StatusCode::kFailedPrecondition,
+                 "column {} is on {}; cast the batch to cpu to read it here", Quote(name),
+                 device().Name());
+  }
+  FOREBAY_TRY(Wait());
+  return *index;
+}
+
+}  // namespace forebay

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "core/device/device.h"
+#include "core/device/memory.h"
+#include "core/schema.h"
+
+namespace forebay {
+
+class Stream;
+class Transfer;
+
+// A caller's host array, borrowed for the length of one call.
+struct Array {
+  // `values` is any contiguous container; `shape` is that of one frame.
+  template <typename Container>
+  static Array Of(std::string name, const Container& values, Shape shape = {}) {
+    const std::span span(values);
+    using Element = typename decltype(span)::value_type;
+    return {{std::move(name), DTypeOf<Element>(), std::move(shape)}, std::as_bytes(span)};
+  }
+
+  Column column;
+  std::span<const std::byte> data;
+};
+
+// Named arrays that share their leading axes. Copies share the data, which stays valid and
+// unchanged for as long as any of them lives. Const methods may be called from any thread.
+class Batch {
+ public:
+  // No columns and no axes.
+  Batch();
+
+  // Adopts one buffer a column, in the schema's order. The caller vouches for their sizes.
+  Batch(SchemaPtr schema, Shape shape, std::vector<Buffer> columns, Place place = {});
+
+  // Uninitialised, in one pooled allocation, with every column aligned to 64 bytes.
+  static StatusOr<Batch> Allocate(SchemaPtr schema, Shape shape, Place place = {});
+
+  // Copies the arrays. Weights are a batch with the shape {}.
+  static StatusOr<Batch> FromArrays(Shape shape, const std::vector<Array>& arrays);
+
+  const Schema& schema() const { return *schema_; }
+  const SchemaPtr& shared_schema() const { return schema_; }
+  const Shape& shape() const { return shape_; }
+  // The product of the shape, padding included.
+  int64_t rows() const { return rows_; }
+  int64_t bytes() const { return rows_ * schema_->row_bytes(); }
+  // Where the columns are, except "sample/key", which is always on the host.
+  Device device() const { return place_.device; }
+  bool is_pinned() const { return place_.pinned; }
+  bool Has(std::string_view name) const { return schema_->Find(name).has_value(); }
+
+  // A host column, flattened. Fails if it is missing, of another dtype or on a GPU.
+  template <typename T>
+  StatusOr<std::span<const T>> Values(std::string_view name) const {
+    FOREBAY_ASSIGN(const size_t index, FindReadable(name, DTypeOf<T>()));
+    return std::span(reinterpret_cast<const T*>(data(index)), rows_ * schema()[index].elements());
+  }
+
+  // A column's address on its device, by its position in the schema. Only the code that allocated
+  // a batch may write to it, and only before sharing it.
+  std::byte* data(size_t index) const { return columns_[index].get(); }
+  // The same by name, for a column known to exist and to hold T.
+  template <typename T>
+  T* data(std::string_view name) const {
+    return reinterpret_cast<T*>(data(schema_->Find(name).value()));
+  }
+
+  // Returns this batch if it is there already. Otherwise waits once, for its own copies only; or
+  // with `non_blocking` not at all, and the result may be read only after Wait.
+  StatusOr<Batch> To(Device device, bool non_blocking = false) const;
+  Status Wait() const;
+
+  // A copy in pinned host memory. With no GPU it changes nothing, and warns once.
+  StatusOr<Batch> PinMemory() const;
+
+  // A copy of a host batch in another kind of host memory.
+  StatusOr<Batch> CopyOnHost(Place place) const;
+
+  // Views, which copy no data. Rows counts in row-major order and gives the shape {count}.
+  Batch Rows(int64_t first, int64_t count) const;
+  // `shape` has as many rows.
+  Batch Reshaped(Shape shape) const;
+  Batch Select(const std::function<bool(const Column&)>& keep) const;
+  // Adds the columns of `other`, which has as many rows.
+  StatusOr<Batch> With(const Batch& other) const;
+
+ private:
+  StatusOr<size_t> FindReadable(std::string_view name, DType dtype) const;
+  StatusOr<Batch> StartTransfer(Device device) const;
+
+  SchemaPtr schema_;
+  Shape shape_;
+  int64_t rows_ = 1;
+  std::vector<Buffer> columns_;
+  Place place_;
+  // Set while copies into the columns may be running.
+  std::shared_ptr<Transfer> transfer_;
+};
+
+}  // namespace forebay

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/batch.h"
+#include "core/device/gather.h"
+
+namespace forebay {
+
+// What Gather needs to fill `target` from `source`, whose columns correspond by position.
+std::vector<GatherColumn> GatherColumns(const Batch& source, const Batch& target);
+
+// The functions below work on host batches.
+
+// A batch of `shape` whose row i is the source's row plan[i], or zeros for kZeroRow.
+StatusOr<Batch> GatherRows(const Batch& source, std::span<const int64_t> plan, Shape shape);
+
+// The rows of all parts, which share a schema, under the shape {rows}. There is at least one.
+StatusOr<Batch> Concatenate(std::span<const Batch> parts);
+
+// A batch of one column: the source's column `index` in the dtype and shape of `as`, which has
+// as many elements.
+StatusOr<Batch> CastColumn(const Batch& source, size_t index, const Column& as);
+
+}  // namespace forebay

@@ -1,0 +1,104 @@
+// The methods of Batch that move it between devices.
+
+#include <map>
+#include <mutex>
+
+#include "core/batch.h"
+#include "core/columns.h"
+#include "core/device/stream.h"
+#include "core/log.h"
+#include "core/mutex.h"
+
+namespace forebay {
+
+// Copies in flight. It keeps the memory at both ends out of the pools until they are done.
+class Transfer {
+ public:
+  Transfer(std::unique_ptr<Event> done, std::vector<Batch> ends)
+      : done_(std::move(done)), ends_(std::move(ends)) {}
+  ~Transfer() { Wait().IgnoreError(); }
+
+  Status Wait() {
+    MutexLock lock(mutex_);
+    if (done_ == nullptr) return OkStatus();
+    FOREBAY_TRY(done_->Wait());
+    done_.reset();
+    ends_.clear();
+    return OkStatus();
+  }
+
+ private:
+  Mutex mutex_;
+  std::unique_ptr<Event> done_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Batch> ends_ ABSL_GUARDED_BY(mutex_);
+};
+
+namespace {
+
+// One a thread and GPU, so that no caller waits for another's copies.
+StatusOr<Stream*> TransferStream(Device gpu) {
+  thread_local std::map<int, std::unique_ptr<Stream>> streams;
+  std::unique_ptr<Stream>& stream = streams[gpu.index()];
+  if (stream == nullptr) {
+    FOREBAY_ASSIGN(stream, Stream::Create(gpu));
+  }
+  return stream.get();
+}
+
+}  // namespace
+
+StatusOr<Batch> Batch::To(Device device, bool non_blocking) const {
+  if (device == this->device()) {
+    if (!non_blocking) FOREBAY_TRY(Wait());
+    return *this;
+  }
+  if (!device.is_cuda() && !this->device().is_cuda()) return CopyOnHost({device, is_pinned()});
+
+  // An earlier transfer into this batch may be on another stream.
+  FOREBAY_TRY(Wait());
+  const Batch movable = Select([](const Column& c) { return c.name != column::kKey; });
+  FOREBAY_ASSIGN(Batch moved, movable.StartTransfer(device));
+  if (Has(column::kKey)) {
+    FOREBAY_ASSIGN(moved,
+                   moved.With(Select([](const Column& c) { return c.name == column::kKey; })));
+  }
+  if (!non_blocking) FOREBAY_TRY(moved.Wait());
+  return moved;
+}
+
+StatusOr<Batch> Batch::StartTransfer(Device device) const {
+  // Copies are asynchronous only when their host end is pinned.
+  FOREBAY_ASSIGN(const Batch source, this->device().is_cuda() ? *this : PinMemory());
+  FOREBAY_ASSIGN(Batch target, Allocate(schema_, shape_, {device, !device.is_cuda()}));
+  FOREBAY_ASSIGN(Stream* const stream, TransferStream(device.is_cuda() ? device : this->device()));
+  Status issued;
+  for (size_t i = 0; i < columns_.size() && issued.ok(); ++i) {
+    issued = stream->Copy(target.data(i), source.data(i), rows_ * schema()[i].bytes());
+  }
+  StatusOr<std::unique_ptr<Event>> done = issued.ok() ? stream->Record() : issued;
+  if (!done.ok()) {
+    // Earlier copies may still be using the buffers that are about to be released.
+    stream->Synchronize().IgnoreError();
+    return done.status();
+  }
+  target.transfer_ = std::make_shared<Transfer>(*std::move(done), std::vector{source, target});
+  return target;
+}
+
+Status Batch::Wait() const { return transfer_ == nullptr ? OkStatus() : transfer_->Wait(); }
+
+StatusOr<Batch> Batch::PinMemory() const {
+  if (device().is_cuda()) {
+    return Invalid("only a host batch can be pinned; this one is on {}", device().Name());
+  }
+  if (is_pinned()) return *this;
+  if (const StatusOr<std::vector<std::string>>& gpus = Gpus(); !gpus.ok()) {
+    static std::once_flag warned;
+    std::call_once(warned,
+                   [&] { LogWarning("memory is not pinned: " + MessageOf(gpus.status())); });
+    return *this;
+  }
+  return CopyOnHost({device(), /*pinned=*/true});
+}
+
+}  // namespace forebay

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "core/batch.h"
+#include "forebay/v1/batch.pb.h"
+
+namespace forebay {
+
+// Protobuf cannot carry 2 GiB; this leaves room for names and shapes.
+inline constexpr int64_t kMaxBatchBytes = (int64_t{2} << 30) - (int64_t{32} << 20);
+
+// Refuses `rows` rows of `row_bytes` that would not fit in a message.
+Status CheckFitsMessage(int64_t rows, int64_t row_bytes);
+
+using TensorList = google::protobuf::RepeatedPtrField<v1::Tensor>;
+
+// A schema travels as tensors without data.
+void EncodeSchema(const Schema& schema, TensorList& tensors);
+StatusOr<SchemaPtr> DecodeSchema(const TensorList& tensors);
+
+// Appends a host batch's columns to `message`, and sets its shape.
+void EncodeBatch(const Batch& batch, v1::Batch& message);
+
+// Checks a message from the network and returns a view of its bytes, which keeps `owner` alive.
+// The columns are aligned only to their elements.
+StatusOr<Batch> DecodeBatch(const v1::Batch& message, const std::shared_ptr<const void>& owner);
+
+}  // namespace forebay

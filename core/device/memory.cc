@@ -1,0 +1,199 @@
+#include "core/device/memory.h"
+
+#include <sys/mman.h>
+
+#include <bit>
+#include <cstdlib>
+#include <map>
+
+#include "core/device/cuda.h"
+#include "core/mutex.h"
+#include "core/text.h"
+
+namespace forebay {
+namespace {
+
+constexpr int64_t kAlignment = 64;
+constexpr int64_t kHugePage = int64_t{2} << 20;
+constexpr int64_t kLargestAllocation = int64_t{1} << 46;
+
+int64_t RoundUp(int64_t value, int64_t multiple) { return CeilDivide(value, multiple) * multiple; }
+
+// Four classes to each power of two, so at most a fifth of a large block is unused.
+int64_t SizeClass(int64_t bytes) {
+  const auto power = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)));
+  return RoundUp(bytes, std::max<int64_t>(power / 4, 1024));
+}
+
+// The source of one kind of memory, and its released blocks.
+class Pool {
+ public:
+  explicit Pool(Place place) : place_(place) {}
+
+  StatusOr<Buffer> Take(int64_t bytes, Reuse reuse) {
+    const int64_t size = reuse == Reuse::kPool ? SizeClass(bytes) : RoundUp(bytes, kAlignment);
+    void* memory = reuse == Reuse::kPool ? TakeIdle(size) : nullptr;
+    if (memory == nullptr) {
+      StatusOr<void*> fresh = Allocate(size);
+      if (!fresh.ok() && FreeIdle(0)) fresh = Allocate(size);
+      FOREBAY_ASSIGN(memory, fresh);
+    }
+    return Buffer(static_cast<std::byte*>(memory), [this, size, reuse](std::byte* released) {
+      reuse == Reuse::kPool ? KeepIdle(released, size) : Free(released, size);
+    });
+  }
+
+  MemoryUse Use() {
+    MutexLock lock(mutex_);
+    return {Name(), allocations_, held_bytes_};
+  }
+
+ private:
+  struct Idle {
+    void* memory;
+    int64_t released_at;
+  };
+
+  std::string Name() const { return place_.pinned ? "pinned" : place_.device.Name(); }
+
+  void* TakeIdle(int64_t size) {
+    MutexLock lock(mutex_);
+    // The one released last is the likeliest to be in cache.
+    auto found = idle_.upper_bound(size);
+    if (found == idle_.begin() || (--found)->first != size) return nullptr;
+    idle_bytes_ -= size;
+    return idle_.extract(found).mapped().memory;
+  }
+
+  void KeepIdle(void* memory, int64_t size) {
+    const int64_t limit = int64_t{place_.device.is_cuda() || place_.pinned ? 1024 : 256} << 20;
+    {
+      MutexLock lock(mutex_);
+      idle_.emplace(size, Idle{memory, ++releases_});
+      idle_bytes_ += size;
+      if (idle_bytes_ <= limit) return;
+    }
+    FreeIdle(limit);
+  }
+
+  // Frees the longest-idle blocks down to `limit` bytes. Returns whether there were any.
+  bool FreeIdle(int64_t limit) {
+    std::multimap<int64_t, Idle> surplus;
+    {
+      MutexLock lock(mutex_);
+      while (idle_bytes_ > limit) {
+        const auto oldest = std::min_element(idle_.begin(), idle_.end(), [](auto& a, auto& b) {
+          return a.second.released_at < b.second.released_at;
+        });
+        idle_bytes_ -= oldest->first;
+        surplus.insert(idle_.extract(oldest));
+      }
+    }
+    for (const auto& [size, block] : surplus) Free(block.memory, size);
+    return !surplus.empty();
+  }
+
+  static StatusOr<void*> AllocateOnHost(int64_t size) {
+    void* memory = nullptr;
+    if (size < kHugePage) {
+      memory = std::aligned_alloc(kAlignment, size);
+    } else {
+      memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (memory == MAP_FAILED) memory = nullptr;
+      // Random reads of a large table would otherwise miss the TLB on every row.
+      if (memory != nullptr) madvise(memory, size, MADV_HUGEPAGE);
+    }
+    if (memory == nullptr) return absl::ResourceExhaustedError("out of memory");
+    return memory;
+  }
+
+  StatusOr<void*> Allocate(int64_t size) {
+    const StatusOr<void*> memory =
+        place_.device.is_cuda()
+            ? cuda::AllocateOnDevice(place_.device.index(), size)
+            : (place_.pinned ? cuda::AllocatePinned(size) : AllocateOnHost(size));
+    if (!memory.ok()) {
+      return Within(fmt::format("cannot allocate {} of {} memory",
+                                FormatBytes(static_cast<double>(size)), Name()),
+                    memory.status());
+    }
+    MutexLock lock(mutex_);
+    ++allocations_;
+    held_bytes_ += size;
+    return *memory;
+  }
+
+  void Free(void* memory, int64_t size) {
+    if (place_.device.is_cuda()) {
+      cuda::FreeOnDevice(place_.device.index(), memory);
+    } else if (place_.pinned) {
+      cuda::FreePinned(memory);
+    } else if (size < kHugePage) {
+      std::free(memory);
+    } else {
+      munmap(memory, size);
+    }
+    MutexLock lock(mutex_);
+    held_bytes_ -= size;
+  }
+
+  const Place place_;
+  Mutex mutex_;
+  std::multimap<int64_t, Idle> idle_ ABSL_GUARDED_BY(mutex_);
+  int64_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t releases_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t allocations_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t held_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+// Pools are never destroyed, since a static batch may be released after them.
+const std::vector<Pool*>& GpuPools() {
+  static const auto* const kPools = [] {
+    auto* pools = new std::vector<Pool*>;
+    for (size_t i = 0; Gpus().ok() && i < Gpus()->size(); ++i) {
+      pools->push_back(new Pool({*Device::Parse(fmt::format("cuda:{}", i))}));
+    }
+    return pools;
+  }();
+  return *kPools;
+}
+
+Pool& PoolFor(Place place) {
+  static auto* const kHost = new Pool({});
+  static auto* const kPinned = new Pool({.pinned = true});
+  if (place.device.is_cuda()) return *GpuPools()[place.device.index()];
+  return place.pinned ? *kPinned : *kHost;
+}
+
+}  // namespace
+
+StatusOr<Buffer> AllocateBuffer(int64_t bytes, Place place, Reuse reuse) {
+  return PoolFor(place).Take(std::max<int64_t>(bytes, 1), reuse);
+}
+
+StatusOr<std::vector<Buffer>> AllocateColumns(const Schema& schema, int64_t rows, Place place,
+                                              Reuse reuse) {
+  const double wanted = static_cast<double>(rows) * static_cast<double>(schema.row_bytes());
+  if (wanted > kLargestAllocation) {
+    return Error(StatusCode::kResourceExhausted, "cannot allocate {}", FormatBytes(wanted));
+  }
+  int64_t bytes = 0;
+  for (const Column& column : schema.columns()) bytes += RoundUp(rows * column.bytes(), kAlignment);
+  FOREBAY_ASSIGN(const Buffer block, AllocateBuffer(bytes, place, reuse));
+  std::vector<Buffer> columns;
+  columns.reserve(schema.size());
+  std::byte* next = block.get();
+  for (const Column& column : schema.columns()) {
+    columns.emplace_back(block, next);
+    next += RoundUp(rows * column.bytes(), kAlignment);
+  }
+  return columns;
+}
+
+std::vector<MemoryUse> AcceleratorMemoryUse() {
+  std::vector<MemoryUse> uses = {PoolFor({.pinned = true}).Use()};
+  for (Pool* pool : GpuPools()) uses.push_back(pool->Use());
+  return uses;
+}
+
+}  // namespace forebay

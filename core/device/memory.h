@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/device/device.h"
+#include "core/schema.h"
+
+// All of these are thread-safe.
+namespace forebay {
+
+// Memory on some device. Whoever queues device work on it holds it until that work is done.
+using Buffer = std::shared_ptr<std::byte>;
+
+struct Place {
+  Device device;
+  // Host memory that a GPU can copy to and from asynchronously.
+  bool pinned = false;
+};
+
+enum class Reuse {
+  // Rounded up to a size class, and kept for the next caller when released. Calls to the driver
+  // can stall every stream, so a warm process makes none.
+  kPool,
+  // Exactly as large as asked, and given back when released: for a table's storage.
+  kNever,
+};
+
+// Uninitialised, and aligned to 64 bytes.
+StatusOr<Buffer> AllocateBuffer(int64_t bytes, Place place, Reuse reuse = Reuse::kPool);
+
+// One allocation, cut into an aligned buffer for each column.
+StatusOr<std::vector<Buffer>> AllocateColumns(const Schema& schema, int64_t rows, Place place,
+                                              Reuse reuse);
+
+struct MemoryUse {
+  // "pinned", or a GPU's name.
+  std::string kind;
+  // Calls to the driver so far.
+  int64_t allocations = 0;
+  // In use or pooled.
+  int64_t bytes = 0;
+};
+
+// Pinned memory first, then each GPU.
+std::vector<MemoryUse> AcceleratorMemoryUse();
+
+}  // namespace forebay

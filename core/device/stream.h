@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "core/device/device.h"
+#include "core/device/gather.h"
+
+namespace forebay {
+
+// A point in a stream's work. It may outlive the stream.
+class Event {
+ public:
+  virtual ~Event() = default;
+  // Blocks until the work before that point is done.
+  virtual Status Wait() = 0;
+};
+
+// Work on one device, done in the order given. On a GPU, calls return before it is done and the
+// caller keeps the memory alive until then; on the host they do it at once. Not thread-safe.
+class Stream {
+ public:
+  static StatusOr<std::unique_ptr<Stream>> Create(Device device);
+  // Waits for the work that is left.
+  virtual ~Stream() = default;
+
+  // On a GPU, each end is device memory or pinned.
+  virtual Status Copy(std::byte* target, const std::byte* source, int64_t bytes) = 0;
+
+  // Carries out the plan for all columns in one launch. Their rows are on this device; the two
+  // spans are on the host, and may be reused at once.
+  virtual Status Gather(std::span<const GatherColumn> columns, std::span<const int64_t> plan) = 0;
+
+  // Keeps `owner` alive until the work given so far is done. Only a few are kept at a time: past
+  // that it blocks for the oldest, which bounds the staging memory of a fast producer.
+  virtual Status Hold(std::shared_ptr<const void> owner) = 0;
+
+  virtual StatusOr<std::unique_ptr<Event>> Record() = 0;
+
+  // Blocks for this stream only.
+  virtual Status Synchronize() = 0;
+};
+
+}  // namespace forebay

@@ -1,0 +1,209 @@
+#include "core/net/channel.h"
+
+#include <grpcpp/alarm.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <unistd.h>
+
+#include <atomic>
+
+#include "core/mutex.h"
+#include "core/net/grpc_support.h"
+#include "core/text.h"
+
+namespace forebay {
+namespace {
+
+using google::protobuf::Message;
+
+constexpr double kAnswerSlackSeconds = 2;
+
+std::atomic<pid_t> connected_process = 0;
+
+std::string MethodPath(const std::string& method) { return "/forebay.v1.Forebay/" + method; }
+
+Status Unavailable(const std::string& address, std::string_view why) {
+  return Error(StatusCode::kUnavailable, "the daemon at {} is unavailable: {}", Printable(address),
+               why);
+}
+
+Status FromGrpc(const grpc::Status& status, const std::string& address) {
+  // This side's own cancellations never get here, so one means that the daemon dropped the call.
+  if (status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED) {
+    return Unavailable(address, status.error_message());
+  }
+  return {static_cast<StatusCode>(status.error_code()), status.error_message()};
+}
+
+Status Unparsable() { return absl::InternalError("the daemon's answer cannot be parsed"); }
+
+void Drain(grpc::CompletionQueue& queue) {
+  queue.Shutdown();
+  void* tag = nullptr;
+  for (bool ok = false; queue.Next(&tag, &ok);) {
+  }
+}
+
+class GrpcStream final : public ClientStream {
+ public:
+  GrpcStream(grpc::GenericStub& stub, const std::string& method, std::string address)
+      : address_(std::move(address)),
+        call_(stub.PrepareCall(&context_, MethodPath(method), &queue_)) {
+    call_->StartCall(&start_tag_);
+  }
+
+  ~GrpcStream() override {
+    context_.TryCancel();
+    Drain(queue_);
+  }
+
+  Event Poll(Message& incoming, Time deadline) override {
+    if (ended_) return Event::kEnded;
+    void* tag = nullptr;
+    bool ok = false;
+    if (queue_.AsyncNext(&tag, &ok, ToGrpcDeadline(deadline)) != grpc::CompletionQueue::GOT_EVENT) {
+      return Event::kOther;
+    }
+    if (tag == &wake_tag_) {
+      MutexLock lock(wake_mutex_);
+      waking_ = false;
+    } else if (tag == &write_tag_) {
+      writable_ = ok && !finishing_;
+    } else if (tag == &finish_tag_) {
+      ended_ = true;
+      return Event::kEnded;
+    } else if (!ok) {
+      writable_ = false;
+      finishing_ = true;
+      call_->Finish(&grpc_status_, &finish_tag_);
+    } else if (tag == &start_tag_) {
+      writable_ = true;
+      call_->Read(&bytes_, &read_tag_);
+    } else {
+      ended_ = unparsable_ = !Parse(bytes_, incoming);
+      if (ended_) return Event::kEnded;
+      call_->Read(&bytes_, &read_tag_);
+      return Event::kMessage;
+    }
+    return Event::kOther;
+  }
+
+  bool CanWrite() const override { return writable_; }
+
+  void Write(const Message& message) override {
+    writable_ = false;
+    call_->Write(Serialize(message), &write_tag_);
+  }
+
+  void CloseWrites() override {
+    writable_ = false;
+    finishing_ = true;
+    call_->WritesDone(&write_tag_);
+  }
+
+  void Wake() override {
+    MutexLock lock(wake_mutex_);
+    if (std::exchange(waking_, true)) return;
+    alarm_.Set(&queue_, gpr_inf_past(GPR_CLOCK_MONOTONIC), &wake_tag_);
+  }
+
+  Status status() const override {
+    return unparsable_ ? Unparsable() : FromGrpc(grpc_status_, address_);
+  }
+
+ private:
+  const std::string address_;
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
+  grpc::ByteBuffer bytes_;
+  grpc::Status grpc_status_;
+  // Only their addresses matter.
+  char start_tag_ = 0, read_tag_ = 0, write_tag_ = 0, finish_tag_ = 0, wake_tag_ = 0;
+  bool writable_ = false;
+  bool finishing_ = false;
+  bool ended_ = false;
+  bool unparsable_ = false;
+
+  Mutex wake_mutex_;
+  grpc::Alarm alarm_ ABSL_GUARDED_BY(wake_mutex_);
+  bool waking_ ABSL_GUARDED_BY(wake_mutex_) = false;
+};
+
+class GrpcChannel final : public Channel {
+ public:
+  GrpcChannel(const std::shared_ptr<grpc::Channel>& channel, std::string address)
+      : stub_(channel), address_(std::move(address)) {}
+
+  Status Call(const std::string& method, const Message& request, Message& response,
+              const Wait& wait) override {
+    FOREBAY_TRY(CheckNotForked());
+    const Time deadline =
+        DeadlineAfter(Clock::now() + FromSeconds(kAnswerSlackSeconds), wait.timeout);
+    grpc::CompletionQueue queue;
+    grpc::ClientContext context;
+    grpc::ByteBuffer answer;
+    grpc::Status status;
+    const auto call =
+        stub_.PrepareUnaryCall(&context, MethodPath(method), Serialize(request), &queue);
+    call->StartCall();
+    call->Finish(&answer, &status, &status);
+
+    Status given_up;
+    void* tag = nullptr;
+    bool ok = false;
+    while (given_up.ok() && queue.AsyncNext(&tag, &ok, ToGrpcDeadline(wait.NextCheck(deadline))) ==
+                                grpc::CompletionQueue::TIMEOUT) {
+      if (wait.interrupted && wait.interrupted()) given_up = absl::CancelledError("interrupted");
+      if (Clock::now() >= deadline) given_up = Unavailable(address_, "it did not answer in time");
+    }
+    if (!given_up.ok()) context.TryCancel();
+    Drain(queue);
+    // An answer that beat the cancellation still counts.
+    if (!status.ok()) return given_up.ok() ? FromGrpc(status, address_) : given_up;
+    return Parse(answer, response) ? OkStatus() : Unparsable();
+  }
+
+  StatusOr<std::unique_ptr<ClientStream>> Open(const std::string& method) override {
+    FOREBAY_TRY(CheckNotForked());
+    return {std::make_unique<GrpcStream>(stub_, method, address_)};
+  }
+
+ private:
+  grpc::GenericStub stub_;
+  const std::string address_;
+};
+
+}  // namespace
+
+Status CheckNotForked() {
+  if (connected_process == 0 || connected_process == getpid()) return OkStatus();
+  return absl::FailedPreconditionError(
+      "this process was forked from one that had connected to Forebay, and gRPC does not survive "
+      "a fork; spawn the process instead");
+}
+
+StatusOr<std::shared_ptr<Channel>> Channel::Connect(const std::string& address, double timeout) {
+  FOREBAY_TRY(CheckNotForked());
+  if (address.find(':') == std::string::npos) {
+    return Invalid("the daemon's address {} is not HOST:PORT", Quote(address));
+  }
+  connected_process = getpid();
+  grpc::ChannelArguments arguments;
+  for (const auto& [key, value] : kTransportArguments) arguments.SetInt(key, value);
+  // A proxy named in the environment would capture loopback traffic too.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // The retry layer would keep a copy of every message in flight.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  const auto channel =
+      grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  if (!channel->WaitForConnected(ToGrpcDeadline(DeadlineAfter(Clock::now(), timeout)))) {
+    return Unavailable(
+        address, fmt::format("no answer within {} s; is `forebay serve` running there?", timeout));
+  }
+  return {MakeForkSafe<GrpcChannel>(channel, address)};
+}
+
+}  // namespace forebay

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/net/wait.h"
+#include "core/status.h"
+
+namespace google::protobuf {
+class Message;
+}
+
+namespace forebay {
+
+// One streaming call, driven by a single thread that calls Poll. Destroying it cancels the call.
+class ClientStream {
+ public:
+  enum class Event {
+    kMessage,
+    // A write finished, Wake was called or the deadline passed.
+    kOther,
+    // No more messages will come; see status().
+    kEnded,
+  };
+
+  virtual ~ClientStream() = default;
+
+  // Blocks for the next event. On kMessage, `incoming` holds it.
+  virtual Event Poll(google::protobuf::Message& incoming, Time deadline) = 0;
+
+  // One write is in flight at a time. Write and CloseWrites need CanWrite.
+  virtual bool CanWrite() const = 0;
+  virtual void Write(const google::protobuf::Message& message) = 0;
+  virtual void CloseWrites() = 0;
+
+  // Makes the current or the next Poll return. The one method that other threads may call.
+  virtual void Wake() = 0;
+
+  virtual Status status() const = 0;
+};
+
+// A connection to a daemon, which keeps gRPC's headers from its users. Thread-safe. Methods are
+// named as in service.proto.
+class Channel {
+ public:
+  // Waits up to `timeout` seconds for the daemon to answer.
+  static StatusOr<std::shared_ptr<Channel>> Connect(const std::string& address, double timeout);
+  virtual ~Channel() = default;
+
+  // The daemon enforces a timeout, so the request must carry it too. If the daemon is silent for
+  // two seconds more, the call fails with kUnavailable.
+  virtual Status Call(const std::string& method, const google::protobuf::Message& request,
+                      google::protobuf::Message& response, const Wait& wait) = 0;
+
+  virtual StatusOr<std::unique_ptr<ClientStream>> Open(const std::string& method) = 0;
+};
+
+// Fails in a process that was forked from one that had connected, where gRPC would hang.
+Status CheckNotForked();
+
+// For an object that owns threads or gRPC state. A forked child has the object but not its
+// threads, and shares its sockets with the parent, so there it is never destroyed.
+template <typename T, typename... Args>
+std::shared_ptr<T> MakeForkSafe(Args&&... args) {
+  return std::shared_ptr<T>(new T(std::forward<Args>(args)...), [](T* object) {
+    if (CheckNotForked().ok()) delete object;
+  });
+}
+
+}  // namespace forebay
