@@ -1,0 +1,110 @@
+#include "server/catalog.h"
+
+#include <unistd.h>
+
+#include "core/text.h"
+#include "core/version.h"
+#include "server/options.h"
+
+namespace forebay::server {
+namespace {
+
+template <typename Item>
+using ByName = std::map<std::string, std::shared_ptr<Item>>;
+
+template <typename Item>
+StatusOr<std::shared_ptr<Item>> FindIn(const ByName<Item>& items, const char* kind,
+                                       const std::string& name) {
+  if (const auto found = items.find(name); found != items.end()) return found->second;
+  std::vector<std::string> names;
+  for (const auto& [known, item] : items) names.push_back(known);
+  return Error(StatusCode::kNotFound, "there is no {} {}; the daemon has {}", kind, Quote(name),
+               Abridge(QuoteAll(names), 1000));
+}
+
+template <typename Item, typename Options, typename Make>
+StatusOr<std::shared_ptr<Item>> CreateIn(ByName<Item>& items, const char* kind,
+                                         const std::string& name, const Options& options,
+                                         Make make) {
+  FOREBAY_TRY(CheckName(kind, name));
+  const std::string label = fmt::format("{} {}", kind, Quote(name));
+  const StatusOr<Options> resolved = Resolve(options);
+  FOREBAY_TRY(Within(label, resolved.status()));
+  if (const auto found = items.find(name); found != items.end()) {
+    FOREBAY_TRY(Within(label, ExpectSameOptions(found->second->options(), *resolved)));
+    return found->second;
+  }
+  const StatusOr<std::shared_ptr<Item>> made = make(*resolved);
+  FOREBAY_TRY(Within(label, made.status()));
+  return items[name] = *made;
+}
+
+}  // namespace
+
+StatusOr<std::shared_ptr<Table>> Catalog::CreateTable(const std::string& name,
+                                                      const v1::TableOptions& options) {
+  return CreateIn(tables_, "table", name, options, [&](const v1::TableOptions& resolved) {
+    return std::make_shared<Table>(name, resolved, scheduler_, budget_);
+  });
+}
+
+StatusOr<std::shared_ptr<Collector>> Catalog::CreateCollector(const std::string& name,
+                                                              const v1::CollectorOptions& options) {
+  return CreateIn(
+      collectors_, "collector", name, options,
+      [&](const v1::CollectorOptions& resolved) -> StatusOr<std::shared_ptr<Collector>> {
+        std::vector<std::shared_ptr<Table>> tables;
+        for (const std::string& table : resolved.tables()) {
+          FOREBAY_ASSIGN(tables.emplace_back(), FindTable(table));
+        }
+        return Collector::Create(name, resolved, std::move(tables), scheduler_);
+      });
+}
+
+StatusOr<std::shared_ptr<Table>> Catalog::FindTable(const std::string& name) const {
+  return FindIn(tables_, "table", name);
+}
+
+StatusOr<std::shared_ptr<Collector>> Catalog::FindCollector(const std::string& name) const {
+  return FindIn(collectors_, "collector", name);
+}
+
+Status Catalog::DeleteTable(const std::string& name) {
+  FOREBAY_ASSIGN(const std::shared_ptr<Table> table, FindTable(name));
+  if (!table->feeders().empty()) {
+    return table->Named(Error(StatusCode::kFailedPrecondition,
+                              "collector {} feeds it; delete that first",
+                              Quote(table->feeders().front()->name())));
+  }
+  table->Close();
+  tables_.erase(name);
+  return OkStatus();
+}
+
+Status Catalog::DeleteCollector(const std::string& name) {
+  FOREBAY_ASSIGN(const std::shared_ptr<Collector> collector, FindCollector(name));
+  collector->Close();
+  collectors_.erase(name);
+  return OkStatus();
+}
+
+void Catalog::Describe(v1::ServerStatus& status) const {
+  status.set_version(kVersion);
+  status.set_pid(getpid());
+  status.set_metrics_url(metrics_url_);
+  if (Gpus().ok()) {
+    status.mutable_gpus()->Assign(Gpus()->begin(), Gpus()->end());
+  } else {
+    status.set_no_gpu_reason(MessageOf(Gpus().status()));
+  }
+  for (const auto& [name, table] : tables_) table->Describe(*status.add_tables());
+  for (const auto& [name, collector] : collectors_) collector->Describe(*status.add_collectors());
+  for (const MemoryUse& use : AcceleratorMemoryUse()) {
+    v1::MemoryStatus& memory = *status.add_memory();
+    memory.set_kind(use.kind);
+    memory.set_allocations(use.allocations);
+    memory.set_bytes(use.bytes);
+  }
+}
+
+}  // namespace forebay::server

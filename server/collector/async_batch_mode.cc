@@ -1,0 +1,56 @@
+#include "server/collector/async_batch_mode.h"
+
+#include <algorithm>
+
+#include "core/codec.h"
+#include "server/collector/assembly.h"
+
+namespace forebay::server {
+
+int64_t AsyncBatchMode::Share(EnvLayout layout) const {
+  return CeilDivide(state_.options.frames_per_batch(), layout.envs);
+}
+
+Status AsyncBatchMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
+  return CheckFitsMessage(layout.envs * Share(layout), row_bytes);
+}
+
+Status AsyncBatchMode::Advance() {
+  if (state_.finished()) return OkStatus();
+  std::vector<bool> is_waiting(state_.roster.workers().size());
+  for (const Worker* worker : waiting_) is_waiting[worker->index] = true;
+  for (Worker& worker : state_.roster.workers()) {
+    if (worker.ready()) Dispatcher::Offer(worker, state_.weights);
+    if (is_waiting[worker.index]) continue;
+    const StepQueue& queue = worker.queue;
+    if (!queue.empty() && (!worker.ready() || queue.steps() == Share(queue.layout()))) {
+      waiting_.push_back(&worker);
+    } else if (worker.ready()) {
+      state_.dispatcher.Grant(worker, Share(worker.session.layout));
+    }
+  }
+  return OkStatus();
+}
+
+StatusOr<std::optional<Batch>> AsyncBatchMode::TakeBatch() {
+  if (waiting_.empty() || state_.finished()) return std::optional<Batch>();
+  Worker& worker = *waiting_.front();
+  waiting_.pop_front();
+  const EnvLayout layout = worker.queue.layout();
+  FOREBAY_ASSIGN(const Batch frames, state_.Deliver(worker, worker.queue.steps()));
+  FOREBAY_ASSIGN(Batch batch, Assemble({frames}, layout, Arrangement::kOneWorker, Share(layout)));
+  ++batches_;
+  padded_frames_ += batch.rows() - frames.rows();
+  return std::optional(std::move(batch));
+}
+
+std::string AsyncBatchMode::Holdup() const {
+  return fmt::format("none of its {} live workers has a full batch", state_.roster.CountLive());
+}
+
+void AsyncBatchMode::Describe(v1::CollectorStatus& status) const {
+  status.set_batches(batches_);
+  status.set_padded_frames(padded_frames_);
+}
+
+}  // namespace forebay::server

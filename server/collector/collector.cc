@@ -1,0 +1,281 @@
+#include "server/collector/collector.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "server/collector/async_batch_mode.h"
+#include "server/collector/async_table_mode.h"
+#include "server/collector/sync_mode.h"
+
+namespace forebay::server {
+namespace {
+
+constexpr size_t kMaxRememberedReaders = 16;
+
+}  // namespace
+
+StatusOr<std::shared_ptr<Collector>> Collector::Create(std::string name,
+                                                       v1::CollectorOptions options,
+                                                       std::vector<std::shared_ptr<Table>> tables,
+                                                       Scheduler& scheduler) {
+  for (const auto& table : tables) {
+    if (options.mode() == "sync" && table->rate_limit()) {
+      return Invalid(
+          "table {} has samples_per_insert, so it can make writers wait, and a sync "
+          "round would wait for the trainer that waits for it; use mode \"async\"",
+          Quote(table->name()));
+    }
+  }
+  return std::shared_ptr<Collector>(
+      new Collector(std::move(name), std::move(options), std::move(tables), scheduler));
+}
+
+Collector::Collector(std::string name, v1::CollectorOptions options,
+                     std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler)
+    : name_(std::move(name)),
+      state_("collector " + Quote(name_), std::move(options), std::move(tables), scheduler),
+      advance_(scheduler, [this] { Advance(); }),
+      wake_samplers_(scheduler, [this] { WakeSamplers(); }) {
+  if (state_.options.mode() == "sync") {
+    auto sync = std::make_unique<SyncMode>(state_);
+    sync_ = sync.get();
+    mode_ = std::move(sync);
+  } else if (state_.tables.empty()) {
+    mode_ = std::make_unique<AsyncBatchMode>(state_);
+  } else {
+    mode_ = std::make_unique<AsyncTableMode>(state_);
+    for (const auto& table : state_.tables) advance_.Listen(table->changed());
+  }
+  for (const auto& table : state_.tables) table->AddFeeder(*this);
+  wake_samplers_.Listen(state_.roster.changed());
+}
+
+Collector::~Collector() { Close(); }
+
+void Collector::Close() {
+  if (!closed_.ok()) return;
+  broken_ = closed_ = Named(absl::NotFoundError("it was deleted"));
+  for (Worker& worker : state_.roster.workers()) {
+    if (worker.connected()) state_.roster.Leave(worker);
+  }
+  for (const auto& table : state_.tables) table->RemoveFeeder(*this);
+  changed_.Notify();
+  warned().Notify();
+}
+
+void Collector::Abandon(const Status& error) {
+  broken_ = Within(state_.label + " lost frames and has stopped", error);
+  LogWarning(MessageOf(broken_));
+  for (Worker& worker : state_.roster.workers()) {
+    if (worker.connected()) state_.roster.Refuse(worker, error);
+  }
+  changed_.Notify();
+  WakeSamplers();
+}
+
+void Collector::WakeSamplers() {
+  for (const auto& table : state_.tables) table->changed().Notify();
+}
+
+void Collector::Advance() {
+  Settle();
+  changed_.Notify();
+}
+
+void Collector::Settle() {
+  if (!broken_.ok()) return;
+  state_.roster.ExpireDeadlines();
+  if (const Status advanced = mode_->Advance(); !advanced.ok()) return Abandon(advanced);
+  // A sync collector keeps its workers, for evaluations.
+  if (finished() && sync_ == nullptr) {
+    for (Worker& worker : state_.roster.workers()) {
+      if (worker.connected()) state_.roster.Leave(worker);
+    }
+  }
+  advance_.RunBy(std::min(state_.roster.UpdateDeadlines(), mode_->deadline()));
+}
+
+StatusOr<Worker*> Collector::Join(const v1::Hello& hello, WorkerLink& link) {
+  FOREBAY_TRY(broken_);
+  StatusOr<Worker*> worker = state_.roster.Join(hello, link);
+  // Not at once: the link does not know its worker yet, and may be dismissed.
+  advance_.RunSoon();
+  return worker;
+}
+
+Status Collector::Admit(const WorkerShape& shape) {
+  if (schema_ != nullptr) FOREBAY_TRY(schema_->Expect(*shape.schema, "the worker"));
+  std::vector<Column> columns = shape.schema->columns();
+  const std::vector<Column>& labels = Ledger::LabelSchema()->columns();
+  columns.insert(columns.end(), labels.begin(), labels.end());
+  FOREBAY_ASSIGN(const SchemaPtr labelled, Schema::Create(std::move(columns)));
+  constexpr int64_t kMaskAndCutBytes = 2;
+  FOREBAY_TRY(mode_->CheckWorker(shape.layout, labelled->row_bytes() + kMaskAndCutBytes));
+  // Every table agrees before any has its schema fixed.
+  for (const auto& table : state_.tables) FOREBAY_TRY(table->CheckSchema(*labelled));
+  for (const auto& table : state_.tables) FOREBAY_TRY(table->Reserve(labelled));
+  schema_ = shape.schema;
+  return OkStatus();
+}
+
+void Collector::OnReady(Worker& worker, const v1::Ready& ready) {
+  if (worker.ready()) return Refuse(worker, Invalid("the worker sent Ready twice"));
+  const StatusOr<WorkerShape> shape = DecodeReady(ready);
+  const Status admitted = shape.ok() ? Admit(*shape) : shape.status();
+  if (!admitted.ok()) return Refuse(worker, admitted);
+  // A replacement can take a position with no event between, so its predecessor's frames are
+  // seen to first.
+  Settle();
+  if (worker.connected()) state_.roster.MarkReady(worker, shape->layout);
+  Advance();
+}
+
+Status Collector::Receive(Worker& worker, const v1::Progress& progress,
+                          const std::shared_ptr<const void>& owner) {
+  if (!worker.ready()) return Invalid("the worker sent Progress before Ready");
+  Session& session = worker.session;
+  std::vector<Chunk> chunks;
+  int64_t steps = session.steps_received;
+  for (const v1::Chunk& message : progress.chunks()) {
+    FOREBAY_ASSIGN(Chunk chunk,
+                   DecodeChunk(message, owner, {session.layout, schema_}, state_.weights->version));
+    // A new process never continues its predecessor's episodes.
+    chunk.after_reset = chunk.after_reset || steps == 0;
+    steps += chunk.steps();
+    chunks.push_back(std::move(chunk));
+  }
+  if (steps > session.steps_allowed) {
+    return Invalid("the worker sent {} steps with credit for {}", steps, session.steps_allowed);
+  }
+  const v1::EvaluationReport& report = progress.evaluation();
+  if (report.id() != 0 && report.id() == session.orders.evaluation_id &&
+      !report.episodes().empty()) {
+    if (report.episodes_size() != session.orders.evaluation_episodes) {
+      return Invalid("the worker evaluated {} episodes, not {}", report.episodes_size(),
+                     session.orders.evaluation_episodes);
+    }
+    session.evaluated.assign(report.episodes().begin(), report.episodes().end());
+  }
+
+  if (!chunks.empty() || report.id() != 0) state_.roster.MarkActive(worker);
+  session.steps_received = steps;
+  session.stop_answered = std::max(session.stop_answered, progress.stop_answered());
+  for (Chunk& chunk : chunks) {
+    worker.frames_received += chunk.frames.rows();
+    state_.dispatcher.CountReceived(chunk);
+    worker.queue.Push(std::move(chunk));
+  }
+  return OkStatus();
+}
+
+void Collector::OnProgress(Worker& worker, const v1::Progress& progress,
+                           const std::shared_ptr<const void>& owner) {
+  const Status received = Receive(worker, progress, owner);
+  received.ok() ? Advance() : Refuse(worker, received);
+}
+
+void Collector::OnGoodbye(Worker& worker, const v1::Goodbye& goodbye) {
+  goodbye.failure().empty() ? state_.roster.Leave(worker)
+                            : state_.roster.Fail(worker, goodbye.failure());
+  Advance();
+}
+
+void Collector::OnConnectionLost(Worker& worker) {
+  state_.roster.LoseConnection(worker);
+  Advance();
+}
+
+void Collector::Refuse(Worker& worker, const Status& reason) {
+  state_.roster.Refuse(worker, reason);
+  Advance();
+}
+
+void Collector::OnExitReport(const v1::ReportWorkerExitRequest& report) {
+  state_.roster.ReportExit(report);
+  Advance();
+}
+
+StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_t received) {
+  FOREBAY_TRY(closed_);
+  if (sync_ == nullptr && !state_.tables.empty()) {
+    return Named(absl::FailedPreconditionError(
+        "it is async and has tables, so its frames go straight there; sample the table"));
+  }
+  const auto last = std::find_if(deliveries_.begin(), deliveries_.end(),
+                                 [&](const Delivery& d) { return d.reader == reader; });
+  if (last != deliveries_.end()) {
+    if (last->number == received) return std::optional(last->batch);
+    deliveries_.erase(last);
+  }
+  FOREBAY_TRY(broken_);
+  FOREBAY_TRY(state_.roster.TakeRaised());
+  StatusOr<std::optional<Batch>> batch = mode_->TakeBatch();
+  if (!batch.ok()) Abandon(batch.status());
+  Settle();
+  if (!batch.ok()) return broken_;
+  if (!batch->has_value()) {
+    if (!finished()) FOREBAY_TRY(Breakdown());
+    return batch;
+  }
+  if (!reader.empty()) deliveries_.push_front({reader, received, **batch});
+  if (deliveries_.size() > kMaxRememberedReaders) deliveries_.pop_back();
+  changed_.Notify();
+  return batch;
+}
+
+StatusOr<std::optional<std::vector<v1::Episode>>> Collector::Evaluate(const void* caller,
+                                                                      int64_t episodes) {
+  constexpr int64_t kMaxEpisodes = 1'000'000;
+  FOREBAY_TRY(broken_);
+  if (sync_ == nullptr) {
+    return Named(absl::FailedPreconditionError("only a sync collector can evaluate"));
+  }
+  if (episodes < 1 || episodes > kMaxEpisodes) {
+    return Named(Invalid("episodes is {}; it must be from 1 to {}", episodes, kMaxEpisodes));
+  }
+  FOREBAY_TRY(state_.roster.TakeRaised());
+  std::optional<std::vector<v1::Episode>> evaluated = sync_->Evaluate(caller, episodes);
+  Settle();
+  if (!evaluated) FOREBAY_TRY(Breakdown());
+  return evaluated;
+}
+
+void Collector::CancelEvaluation(const void* caller) {
+  if (sync_ != nullptr) sync_->CancelEvaluation(caller);
+  Advance();
+}
+
+Status Collector::Timeout() const {
+  return Named(Error(StatusCode::kDeadlineExceeded, "timed out: {}", mode_->Holdup()));
+}
+
+int64_t Collector::Publish(std::shared_ptr<const Batch> tensors,
+                           const std::map<std::string, double>& params) {
+  auto weights = std::make_shared<Weights>(*state_.weights);
+  ++weights->version;
+  if (tensors != nullptr) weights->tensors = std::move(tensors);
+  for (const auto& [key, value] : params) weights->params[key] = value;
+  state_.weights = weights;
+  Advance();
+  return weights->version;
+}
+
+Status Collector::Breakdown() const { return broken_.ok() ? state_.roster.Breakdown() : broken_; }
+
+// A sync collector's trainer hears through Next.
+Status Collector::TakeErrorForSampler() {
+  return sync_ == nullptr ? state_.roster.TakeRaised() : OkStatus();
+}
+
+void Collector::Describe(v1::CollectorStatus& status) const {
+  status.set_name(name_);
+  *status.mutable_options() = state_.options;
+  status.set_finished(finished());
+  status.set_policy_version(state_.weights->version);
+  state_.roster.Describe(status);
+  state_.ledger.Describe(status);
+  mode_->Describe(status);
+}
+
+}  // namespace forebay::server

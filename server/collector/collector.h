@@ -1,0 +1,100 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "server/collector/mode.h"
+#include "server/collector/worker_messages.h"
+
+namespace forebay::server {
+
+class SyncMode;
+
+// Turns its workers' chunks into batches and table rows. Events go in through the methods; orders
+// come out through each WorkerLink. It never blocks: a caller who gets nothing asks again when
+// changed() is notified. Not thread-safe.
+class Collector final : public Feeder {
+ public:
+  // `options` are resolved, and `tables` are those they name.
+  static StatusOr<std::shared_ptr<Collector>> Create(std::string name, v1::CollectorOptions options,
+                                                     std::vector<std::shared_ptr<Table>> tables,
+                                                     Scheduler& scheduler);
+  ~Collector() override;
+
+  // Workers. A worker that breaks the protocol is dismissed, and nothing of that message is kept.
+  StatusOr<Worker*> Join(const v1::Hello& hello, WorkerLink& link);
+  void OnReady(Worker& worker, const v1::Ready& ready);
+  void OnProgress(Worker& worker, const v1::Progress& progress,
+                  const std::shared_ptr<const void>& owner);
+  void OnGoodbye(Worker& worker, const v1::Goodbye& goodbye);
+  void OnConnectionLost(Worker& worker);
+  void Refuse(Worker& worker, const Status& reason);
+  void OnExitReport(const v1::ReportWorkerExitRequest& report);
+
+  // Trainers. Without a batch, the caller waits unless finished(). The same named `reader` and
+  // `received` get the same batch again.
+  StatusOr<std::optional<Batch>> Next(const std::string& reader, int64_t received);
+  // See SyncMode::Evaluate.
+  StatusOr<std::optional<std::vector<v1::Episode>>> Evaluate(const void* caller, int64_t episodes);
+  void CancelEvaluation(const void* caller);
+  Status Timeout() const;
+  // Null tensors keep the last ones.
+  int64_t Publish(std::shared_ptr<const Batch> tensors,
+                  const std::map<std::string, double>& params);
+
+  const v1::CollectorOptions& options() const { return state_.options; }
+  const RecentLog<FinishedEpisode>& episodes() const { return state_.ledger.episodes(); }
+  const RecentLog<v1::Warning>& warnings() const { return state_.roster.warnings(); }
+  Signal& changed() { return changed_; }
+  Signal& warned() { return state_.roster.changed(); }
+  void Describe(v1::CollectorStatus& status) const;
+  Status Named(const Status& status) const { return Within(state_.label, status); }
+
+  // Sends the workers home. From then on, closed() is the error for every caller.
+  void Close();
+  const Status& closed() const { return closed_; }
+
+  const std::string& name() const override { return name_; }
+  bool finished() const override { return state_.finished(); }
+  bool can_wait() const override { return sync_ == nullptr; }
+  Status Breakdown() const override;
+  Status TakeErrorForSampler() override;
+
+ private:
+  struct Delivery {
+    std::string reader;
+    int64_t number;
+    Batch batch;
+  };
+
+  Collector(std::string name, v1::CollectorOptions options,
+            std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler);
+
+  Status Admit(const WorkerShape& shape);
+  Status Receive(Worker& worker, const v1::Progress& progress,
+                 const std::shared_ptr<const void>& owner);
+  // Brings everything up to date after an event, and wakes the callers that wait.
+  void Advance();
+  void Settle();
+  void Abandon(const Status& error);
+  void WakeSamplers();
+
+  const std::string name_;
+  CollectorState state_;
+  std::unique_ptr<Mode> mode_;
+  SyncMode* sync_ = nullptr;
+  // What workers send; the first one fixes it.
+  SchemaPtr schema_;
+  // The last batch of each recent reader, most recent first.
+  std::list<Delivery> deliveries_;
+  // Set once it can deliver no more.
+  Status broken_;
+  Status closed_;
+  Signal changed_;
+  Task advance_;
+  Task wake_samplers_;
+};
+
+}  // namespace forebay::server

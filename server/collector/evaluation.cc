@@ -1,0 +1,75 @@
+#include "server/collector/evaluation.h"
+
+#include "server/collector/dispatcher.h"
+
+namespace forebay::server {
+namespace {
+
+void Order(Worker& worker, int64_t id, int64_t episodes) {
+  if (!worker.ready()) return;
+  worker.session.orders.evaluation_id = id;
+  worker.session.orders.evaluation_episodes = episodes;
+  worker.session.evaluated.clear();
+  worker.session.link->OrdersChanged();
+}
+
+}  // namespace
+
+Evaluation::~Evaluation() {
+  for (const auto& [index, share] : shares_) Order(roster_.workers()[index], 0, 0);
+}
+
+void Evaluation::Advance() {
+  Collect();
+  Assign();
+}
+
+// With nobody else to turn to, a stalled worker may yet finish.
+bool Evaluation::Usable(const Worker& worker) const {
+  return worker.live() || (worker.ready() && roster_.CountLive() == 0);
+}
+
+void Evaluation::Collect() {
+  for (auto entry = shares_.begin(); entry != shares_.end();) {
+    Worker& worker = roster_.workers()[entry->first];
+    const Share share = entry->second;
+    if (!worker.session.evaluated.empty()) {
+      for (v1::Episode& episode : worker.session.evaluated) {
+        episode.set_traj_id(-1);
+        episode.set_worker(worker.index);
+        episodes_.emplace(worker.index, std::move(episode));
+      }
+    } else if (worker.incarnation != share.incarnation || !Usable(worker)) {
+      unassigned_ += share.episodes;
+    } else {
+      ++entry;
+      continue;
+    }
+    Order(worker, 0, 0);
+    entry = shares_.erase(entry);
+  }
+}
+
+void Evaluation::Assign() {
+  if (unassigned_ == 0) return;
+  std::vector<Worker*> idle;
+  for (Worker& worker : roster_.workers()) {
+    if (Usable(worker) && !shares_.contains(worker.index)) idle.push_back(&worker);
+  }
+  for (size_t i = 0; i < idle.size() && unassigned_ > 0; ++i) {
+    const int64_t episodes = CeilDivide(unassigned_, static_cast<int64_t>(idle.size() - i));
+    unassigned_ -= episodes;
+    shares_[idle[i]->index] = {idle[i]->incarnation, episodes};
+    Dispatcher::Offer(*idle[i], weights_);
+    Order(*idle[i], ++last_id_, episodes);
+  }
+}
+
+std::vector<v1::Episode> Evaluation::Episodes() const {
+  std::vector<v1::Episode> episodes;
+  episodes.reserve(episodes_.size());
+  for (const auto& [index, episode] : episodes_) episodes.push_back(episode);
+  return episodes;
+}
+
+}  // namespace forebay::server

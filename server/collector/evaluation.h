@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "server/collector/roster.h"
+
+namespace forebay::server {
+
+// Runs a number of episodes on a collector's workers under one weight version. Each env's number
+// is fixed in advance: taking the first episodes to finish would favour short ones. For the same
+// reason, the share of a worker that dies or stalls is run again whole by the others.
+// Not thread-safe.
+class Evaluation {
+ public:
+  // `last_id` numbers the orders, across evaluations.
+  Evaluation(int64_t episodes, WeightsPtr weights, Roster& roster, int64_t& last_id)
+      : unassigned_(episodes), weights_(std::move(weights)), roster_(roster), last_id_(last_id) {}
+  // Calls off the workers that are still at it.
+  ~Evaluation();
+  Evaluation(const Evaluation&) = delete;
+  Evaluation& operator=(const Evaluation&) = delete;
+
+  void Advance();
+  bool done() const { return unassigned_ == 0 && shares_.empty(); }
+  // In worker order.
+  std::vector<v1::Episode> Episodes() const;
+
+ private:
+  struct Share {
+    int incarnation;
+    int64_t episodes;
+  };
+
+  bool Usable(const Worker& worker) const;
+  void Collect();
+  void Assign();
+
+  int64_t unassigned_;
+  const WeightsPtr weights_;
+  Roster& roster_;
+  int64_t& last_id_;
+  // Both by worker index.
+  std::map<int, Share> shares_;
+  std::multimap<int, v1::Episode> episodes_;
+};
+
+}  // namespace forebay::server

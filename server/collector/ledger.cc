@@ -1,0 +1,101 @@
+#include "server/collector/ledger.h"
+
+#include <algorithm>
+
+#include "core/batch_ops.h"
+#include "core/columns.h"
+
+namespace forebay::server {
+
+// A chunk's rewards, and its part of the labels.
+struct Ledger::ChunkColumns {
+  const Chunk* chunk;
+  const float* reward;
+  const bool* done;
+  int64_t* traj_id;
+  int64_t* step;
+};
+
+const SchemaPtr& Ledger::LabelSchema() {
+  static const SchemaPtr kSchema = column::FixedSchema(
+      {column::kDone, column::kTrajId, column::kStep, column::kWorker, column::kPolicyVersion});
+  return kSchema;
+}
+
+StatusOr<Batch> Ledger::Deliver(Worker& worker, int64_t steps, int64_t newest_version) {
+  const int64_t envs = worker.queue.layout().envs;
+  FOREBAY_ASSIGN(const Batch labels, Batch::Allocate(LabelSchema(), {steps * envs}));
+  const std::vector<Chunk> chunks = worker.queue.Pop(steps);
+  std::fill_n(labels.data<int32_t>(column::kWorker), labels.rows(), worker.index);
+
+  std::vector<Batch> frames;
+  std::vector<ChunkColumns> columns;
+  int64_t first_row = 0;
+  for (const Chunk& chunk : chunks) {
+    const auto* terminated = chunk.frames.data<const uint8_t>(column::kTerminated);
+    const auto* truncated = chunk.frames.data<const uint8_t>(column::kTruncated);
+    std::transform(terminated, terminated + chunk.frames.rows(), truncated,
+                   labels.data<uint8_t>(column::kDone) + first_row, std::bit_or<uint8_t>());
+    int64_t* versions = labels.data<int64_t>(column::kPolicyVersion) + first_row;
+    for (const int64_t version : chunk.policy_versions) {
+      versions = std::fill_n(versions, envs, version);
+      if (version < 0) continue;
+      policy_frames_ += envs;
+      policy_lag_sum_ += envs * (newest_version - version);
+    }
+    columns.push_back({&chunk, chunk.frames.data<float>(column::kReward),
+                       labels.data<bool>(column::kDone) + first_row,
+                       labels.data<int64_t>(column::kTrajId) + first_row,
+                       labels.data<int64_t>(column::kStep) + first_row});
+    frames.push_back(chunk.frames);
+    first_row += chunk.frames.rows();
+  }
+
+  open_.resize(std::max<size_t>(open_.size(), worker.index + 1));
+  std::vector<OpenEpisode>& open = open_[worker.index];
+  open.resize(envs);
+  for (int64_t env = 0; env < envs; ++env) {
+    for (const ChunkColumns& part : columns) FollowEnv(part, env, worker.index, open[env]);
+  }
+  frames_ += labels.rows();
+  FOREBAY_ASSIGN(const Batch joined, Concatenate(frames));
+  return joined.With(labels);
+}
+
+void Ledger::FollowEnv(const ChunkColumns& columns, int64_t env, int worker, OpenEpisode& open) {
+  const Chunk& chunk = *columns.chunk;
+  const int64_t envs = chunk.layout.envs;
+  const int64_t rows = chunk.frames.rows();
+  // A local copy stays in registers, where the stores to the labels cannot alias it.
+  OpenEpisode episode = chunk.after_reset ? OpenEpisode() : open;
+  for (int64_t row = env; row < rows; row += envs) {
+    if (episode.steps == 0) episode = {.traj_id = next_traj_id_++};
+    columns.traj_id[row] = episode.traj_id;
+    columns.step[row] = episode.steps++;
+    episode.episode_return += columns.reward[row];
+    if (!columns.done[row]) continue;
+    FinishedEpisode finished = {episode.episode_return, episode.steps, episode.traj_id, worker,
+                                chunk.policy_versions[row / envs]};
+    if (const auto score = chunk.env_returns.find(row); score != chunk.env_returns.end()) {
+      finished.env_return = score->second;
+    }
+    return_sum_ += finished.episode_return;
+    episodes_.Add(finished);
+    episode.steps = 0;
+  }
+  open = episode;
+}
+
+void Ledger::Describe(v1::CollectorStatus& status) const {
+  status.set_frames(frames_);
+  status.set_episodes(episodes_.end());
+  status.set_episode_return_sum(return_sum_);
+  status.set_policy_frames(policy_frames_);
+  status.set_policy_lag_sum(policy_lag_sum_);
+  const int64_t recent = std::min<int64_t>(episodes_.end(), 100);
+  double sum = 0;
+  for (int64_t i = 1; i <= recent; ++i) sum += episodes_.at(episodes_.end() - i).episode_return;
+  if (recent > 0) status.set_mean_return(sum / static_cast<double>(recent));
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "server/collector/dispatcher.h"
+#include "server/collector/ledger.h"
+#include "server/collector/roster.h"
+#include "server/replay/table.h"
+
+namespace forebay::server {
+
+// What a collector shares with its mode.
+struct CollectorState {
+  CollectorState(const std::string& label, v1::CollectorOptions options,
+                 std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler)
+      : label(label),
+        options(std::move(options)),
+        tables(std::move(tables)),
+        scheduler(scheduler),
+        roster(label, this->options, scheduler),
+        dispatcher(roster, this->options.init_random_frames()) {}
+
+  bool finished() const {
+    return options.has_total_frames() && ledger.frames() >= options.total_frames();
+  }
+
+  // Labels the worker's oldest steps, and stores them in every table.
+  StatusOr<Batch> Deliver(Worker& worker, int64_t steps) {
+    FOREBAY_ASSIGN(Batch frames, ledger.Deliver(worker, steps, weights->version));
+    for (const auto& table : tables) FOREBAY_TRY(table->Write(frames).status());
+    return frames;
+  }
+
+  const std::string label;
+  const v1::CollectorOptions options;
+  const std::vector<std::shared_ptr<Table>> tables;
+  Scheduler& scheduler;
+  Roster roster;
+  Dispatcher dispatcher;
+  Ledger ledger;
+  WeightsPtr weights = std::make_shared<Weights>();
+};
+
+// How a collector paces its workers, and what becomes of their frames. An error from Advance or
+// TakeBatch means that frames were lost, and ends the collector.
+class Mode {
+ public:
+  virtual ~Mode() = default;
+
+  // May refuse a worker that is about to become ready. `row_bytes` is of a delivered frame.
+  virtual Status CheckWorker(EnvLayout layout, int64_t row_bytes) const = 0;
+
+  // Called after every event, and at deadline().
+  virtual Status Advance() = 0;
+  virtual Time deadline() const { return kNever; }
+
+  // A trainer asks. Empty if it must wait.
+  virtual StatusOr<std::optional<Batch>> TakeBatch() = 0;
+  // What that wait is for.
+  virtual std::string Holdup() const = 0;
+
+  virtual void Describe(v1::CollectorStatus& status) const = 0;
+};
+
+}  // namespace forebay::server

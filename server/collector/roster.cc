@@ -1,0 +1,230 @@
+#include "server/collector/roster.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
+
+namespace forebay::server {
+namespace {
+
+using Phase = Session::Phase;
+
+constexpr size_t kMaxPositions = 65536;
+// A supervisor knows the signal a moment after the connection breaks.
+constexpr Duration kReportWait = std::chrono::seconds(1);
+constexpr size_t kMaxCauseBytes = 2000;
+
+bool Owes(const Worker& worker) {
+  return worker.session.phase == Phase::kStarting ||
+         (worker.ready() && (worker.credit() > 0 || worker.session.orders.evaluation_id != 0));
+}
+
+bool Awaited(const Worker& worker) {
+  return worker.session.report_deadline || worker.session.return_deadline;
+}
+
+const char* StateOf(const Worker& worker) {
+  if (worker.session.phase == Phase::kLeft) return "left";
+  if (!worker.connected()) return "dead";
+  if (worker.session.stalled) return "stalled";
+  if (!worker.ready()) return "starting";
+  return Owes(worker) ? "running" : "idle";
+}
+
+}  // namespace
+
+Roster::Roster(std::string label, const v1::CollectorOptions& options, const Scheduler& clock)
+    : label_(std::move(label)),
+      positions_(options.has_num_workers() ? options.num_workers() : kMaxPositions),
+      stall_timeout_(FromSeconds(options.stall_timeout())),
+      raises_(options.on_worker_failure() == "raise"),
+      clock_(clock) {}
+
+int64_t Roster::CountLive() const {
+  return std::count_if(workers_.begin(), workers_.end(), std::mem_fn(&Worker::live));
+}
+
+Worker* Roster::Find(const std::function<bool(const Worker&)>& matches) {
+  const auto found = std::find_if(workers_.begin(), workers_.end(), matches);
+  return found == workers_.end() ? nullptr : &*found;
+}
+
+Worker* Roster::FindByIdentity(const std::string& identity) {
+  if (identity.empty()) return nullptr;
+  return Find([&](const Worker& w) { return w.session.hello.identity() == identity; });
+}
+
+Worker* Roster::FindPosition(const std::string& identity) {
+  if (Worker* own = FindByIdentity(identity)) return own;
+  if (Worker* free = Find([](const Worker& w) { return !w.connected() && !Awaited(w); }))
+    return free;
+  if (workers_.size() < positions_) return nullptr;
+  return Find([](const Worker& w) { return !w.connected(); });
+}
+
+StatusOr<Worker*> Roster::Join(const v1::Hello& hello, WorkerLink& link) {
+  Worker* worker = FindPosition(hello.identity());
+  if (worker != nullptr) {
+    // A replacement can arrive before the news that its predecessor died.
+    if (worker->connected()) Fail(*worker, "another process took its place");
+    if (worker->session.report_deadline) WarnOfDeath(*worker, "its connection was lost");
+    ++worker->incarnation;
+  } else if (workers_.size() < positions_) {
+    worker = &workers_.emplace_back();
+    worker->index = static_cast<int>(workers_.size()) - 1;
+  } else {
+    return Error(StatusCode::kFailedPrecondition, "{} already has its {} workers (num_workers)",
+                 label_, positions_);
+  }
+  worker->session = {.hello = hello, .link = &link};
+  return worker;
+}
+
+void Roster::MarkReady(Worker& worker, EnvLayout layout) {
+  worker.session.phase = Phase::kReady;
+  worker.session.layout = layout;
+  last_failure_ = OkStatus();
+  MarkActive(worker);
+}
+
+void Roster::MarkActive(Worker& worker) {
+  Session& session = worker.session;
+  if (session.stalled) LogInfo(fmt::format("{}: worker {} is going again", label_, worker.index));
+  session.stalled = false;
+  session.owed_before = {};
+  session.owing_since.reset();
+}
+
+void Roster::End(Worker& worker, Phase phase, const Status& reason) {
+  Session& session = worker.session;
+  session.phase = phase;
+  session.orders = {};
+  session.owing_since.reset();
+  if (phase == Phase::kDead && session.hello.will_restart()) {
+    session.return_deadline = clock_.now() + stall_timeout_ + kReportWait;
+  }
+  std::exchange(session.link, nullptr)->Dismiss(reason);
+  changed_.Notify();
+}
+
+void Roster::Leave(Worker& worker) { End(worker, Phase::kLeft, OkStatus()); }
+
+void Roster::Fail(Worker& worker, std::string_view cause) {
+  End(worker, Phase::kDead, OkStatus());
+  WarnOfDeath(worker, cause);
+}
+
+void Roster::LoseConnection(Worker& worker) {
+  if (!worker.session.hello.supervised()) return Fail(worker, "its connection was lost");
+  End(worker, Phase::kDead, OkStatus());
+  worker.session.report_deadline = clock_.now() + kReportWait;
+}
+
+void Roster::Refuse(Worker& worker, const Status& reason) {
+  End(worker, Phase::kRefused, Within(label_, reason));
+  Warn(worker, reason.code(), "was refused: " + MessageOf(reason));
+}
+
+void Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
+  Worker* worker = FindByIdentity(report.identity());
+  if (worker == nullptr) return;
+  Session& session = worker->session;
+  // With another pid, a replacement died before it could say hello, and nothing else tells of it.
+  const bool same_process = session.hello.pid() == report.pid();
+  if (same_process && worker->connected()) LoseConnection(*worker);
+  if (worker->connected()) return;
+  if (session.report_deadline || !same_process) WarnOfDeath(*worker, report.cause());
+  if (!report.will_restart()) session.return_deadline.reset();
+  changed_.Notify();
+}
+
+void Roster::WarnOfDeath(Worker& worker, std::string_view cause) {
+  worker.session.report_deadline.reset();
+  Warn(worker, kWorkerError, "died: " + Printable(Abridge(cause, kMaxCauseBytes), kIndentedLine));
+}
+
+void Roster::Warn(const Worker& worker, StatusCode code, std::string_view what) {
+  const v1::Hello& hello = worker.session.hello;
+  v1::Warning warning;
+  warning.set_number(warnings_.end());
+  warning.set_worker(worker.index);
+  warning.set_message(fmt::format("{}: worker {} (pid {} on {}) {}", label_, worker.index,
+                                  hello.pid(), Quote(hello.host()), what));
+  LogWarning(warning.message());
+  last_failure_ = Error(code, "{}", warning.message());
+  if (raises_) raised_.Update(Error(kWorkerError, "{}", warning.message()));
+  warnings_.Add(std::move(warning));
+  changed_.Notify();
+}
+
+void Roster::ExpireDeadlines() {
+  const Time now = clock_.now();
+  for (Worker& worker : workers_) {
+    Session& session = worker.session;
+    if (session.report_deadline.value_or(kNever) <= now)
+      WarnOfDeath(worker, "its connection was lost");
+    if (session.return_deadline.value_or(kNever) <= now) {
+      session.return_deadline.reset();
+      changed_.Notify();
+    }
+    if (session.owing_since &&
+        session.owed_before + (now - *session.owing_since) >= stall_timeout_) {
+      session.stalled = true;
+      session.owing_since.reset();
+      Warn(worker, kWorkerError,
+           fmt::format("is stalled: it has sent no frame for {} s (stall_timeout)",
+                       ToSeconds(stall_timeout_)));
+    }
+  }
+}
+
+Time Roster::UpdateDeadlines() {
+  const Time now = clock_.now();
+  Time next = kNever;
+  for (Worker& worker : workers_) {
+    Session& session = worker.session;
+    if (Owes(worker) && !session.stalled) {
+      if (!session.owing_since) session.owing_since = now;
+      next = std::min(next, *session.owing_since + stall_timeout_ - session.owed_before);
+    } else if (session.owing_since) {
+      session.owed_before += now - *std::exchange(session.owing_since, std::nullopt);
+    }
+    next = std::min(
+        {next, session.report_deadline.value_or(kNever), session.return_deadline.value_or(kNever)});
+  }
+  return next;
+}
+
+bool Roster::Complete() const {
+  const auto has_come = [](const Worker& worker) {
+    const Session& session = worker.session;
+    return worker.connected() ? worker.ready() || session.stalled
+                              : session.phase == Phase::kDead && !Awaited(worker);
+  };
+  return workers_.size() == positions_ && std::all_of(workers_.begin(), workers_.end(), has_come);
+}
+
+Status Roster::Breakdown() const {
+  const auto remains = [](const Worker& worker) { return worker.connected() || Awaited(worker); };
+  if (last_failure_.ok() || std::any_of(workers_.begin(), workers_.end(), remains)) {
+    return OkStatus();
+  }
+  return Within("no worker is left", last_failure_);
+}
+
+void Roster::Describe(v1::CollectorStatus& status) const {
+  status.set_worker_failures(warnings_.end());
+  status.set_next_warning(warnings_.end());
+  for (const Worker& worker : workers_) {
+    v1::WorkerStatus& described = *status.add_workers();
+    described.set_index(worker.index);
+    described.set_state(StateOf(worker));
+    described.set_frames(worker.frames_received);
+    described.set_restarts(worker.incarnation);
+    described.set_host(worker.session.hello.host());
+    described.set_pid(worker.session.hello.pid());
+  }
+}
+
+}  // namespace forebay::server

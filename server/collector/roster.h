@@ -1,0 +1,74 @@
+#pragma once
+
+#include <deque>
+#include <string>
+
+#include "forebay/v1/service.pb.h"
+#include "server/collector/recent_log.h"
+#include "server/collector/worker.h"
+#include "server/scheduler.h"
+
+namespace forebay::server {
+
+// Who holds each of a collector's positions, and in what health. Not thread-safe.
+class Roster {
+ public:
+  // `label` begins every message, such as `collector "train"`.
+  Roster(std::string label, const v1::CollectorOptions& options, const Scheduler& clock);
+
+  // By index. References stay valid.
+  std::deque<Worker>& workers() { return workers_; }
+  const std::deque<Worker>& workers() const { return workers_; }
+  int64_t CountLive() const;
+
+  // Gives the worker its predecessor's position, or else the lowest that nobody will come back to.
+  StatusOr<Worker*> Join(const v1::Hello& hello, WorkerLink& link);
+  void MarkReady(Worker& worker, EnvLayout layout);
+  // It sent frames, or advanced an evaluation.
+  void MarkActive(Worker& worker);
+
+  // The ways a session ends. Each dismisses its link.
+  void Leave(Worker& worker);
+  void Fail(Worker& worker, std::string_view cause);
+  void LoseConnection(Worker& worker);
+  void Refuse(Worker& worker, const Status& reason);
+  void ReportExit(const v1::ReportWorkerExitRequest& report);
+
+  // Acts on the deadlines that have passed.
+  void ExpireDeadlines();
+  // Starts and stops the stall clocks after a change of orders. Returns the next deadline.
+  Time UpdateDeadlines();
+
+  // Whether all num_workers have come: each is ready, or has been given up on.
+  bool Complete() const;
+  // The last failure, if no worker is connected or coming back.
+  Status Breakdown() const;
+  // Under on_worker_failure "raise", a failure not yet given to the trainer.
+  Status TakeRaised() { return std::exchange(raised_, OkStatus()); }
+
+  const RecentLog<v1::Warning>& warnings() const { return warnings_; }
+  // Notified of every failure and departure.
+  Signal& changed() { return changed_; }
+  void Describe(v1::CollectorStatus& status) const;
+
+ private:
+  Worker* Find(const std::function<bool(const Worker&)>& matches);
+  Worker* FindByIdentity(const std::string& identity);
+  Worker* FindPosition(const std::string& identity);
+  void End(Worker& worker, Session::Phase phase, const Status& reason);
+  void Warn(const Worker& worker, StatusCode code, std::string_view what);
+  void WarnOfDeath(Worker& worker, std::string_view cause);
+
+  const std::string label_;
+  const size_t positions_;
+  const Duration stall_timeout_;
+  const bool raises_;
+  const Scheduler& clock_;
+  std::deque<Worker> workers_;
+  RecentLog<v1::Warning> warnings_{256};
+  Status last_failure_;
+  Status raised_;
+  Signal changed_;
+};
+
+}  // namespace forebay::server

@@ -1,0 +1,44 @@
+#include "server/collector/step_queue.h"
+
+namespace forebay::server {
+namespace {
+
+Chunk Slice(const Chunk& chunk, int64_t first_step, int64_t steps) {
+  const int64_t first_row = first_step * chunk.layout.envs;
+  const int64_t rows = steps * chunk.layout.envs;
+  const auto versions = chunk.policy_versions.begin() + first_step;
+  Chunk slice = {.frames = chunk.frames.Rows(first_row, rows),
+                 .layout = chunk.layout,
+                 .policy_versions = {versions, versions + steps},
+                 .after_reset = chunk.after_reset && first_step == 0};
+  for (const auto& [row, score] : chunk.env_returns) {
+    if (row >= first_row && row < first_row + rows) slice.env_returns[row - first_row] = score;
+  }
+  return slice;
+}
+
+}  // namespace
+
+void StepQueue::Push(Chunk chunk) {
+  steps_ += chunk.steps();
+  chunks_.push_back(std::move(chunk));
+}
+
+std::vector<Chunk> StepQueue::Pop(int64_t steps) {
+  std::vector<Chunk> popped;
+  steps_ -= steps;
+  while (steps > 0) {
+    Chunk& oldest = chunks_.front();
+    if (oldest.steps() <= steps) {
+      popped.push_back(std::move(oldest));
+      chunks_.pop_front();
+    } else {
+      popped.push_back(Slice(oldest, 0, steps));
+      oldest = Slice(oldest, steps, oldest.steps() - steps);
+    }
+    steps -= popped.back().steps();
+  }
+  return popped;
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "core/batch.h"
+
+namespace forebay::server {
+
+// How a worker's frames are laid out.
+struct EnvLayout {
+  int64_t envs = 1;
+  // False for a worker with one env and no num_envs.
+  bool has_env_axis = false;
+
+  bool operator==(const EnvLayout&) const = default;
+};
+
+// Consecutive steps of all of a worker's envs.
+struct Chunk {
+  // Step by step: row step * envs + env.
+  Batch frames;
+  EnvLayout layout;
+  // One a step.
+  std::vector<int64_t> policy_versions;
+  // Every env begins an episode with the first step.
+  bool after_reset = false;
+  // The env's own score for the episode that ends at a row.
+  std::map<int64_t, double> env_returns;
+
+  int64_t steps() const { return static_cast<int64_t>(policy_versions.size()); }
+};
+
+// The steps that a worker has sent and that are not yet delivered. Credit bounds its length.
+class StepQueue {
+ public:
+  int64_t steps() const { return steps_; }
+  bool empty() const { return steps_ == 0; }
+  // Of the oldest step.
+  EnvLayout layout() const { return chunks_.front().layout; }
+  int64_t oldest_chunk_steps() const { return chunks_.front().steps(); }
+
+  void Push(Chunk chunk);
+  // Removes the oldest `steps`, splitting a chunk if need be.
+  std::vector<Chunk> Pop(int64_t steps);
+
+ private:
+  std::deque<Chunk> chunks_;
+  int64_t steps_ = 0;
+};
+
+}  // namespace forebay::server

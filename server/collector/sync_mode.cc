@@ -1,0 +1,127 @@
+#include "server/collector/sync_mode.h"
+
+#include <algorithm>
+
+#include "core/codec.h"
+#include "core/log.h"
+#include "server/collector/assembly.h"
+
+namespace forebay::server {
+namespace {
+
+std::string LayoutText(EnvLayout layout) {
+  return layout.has_env_axis ? fmt::format("num_envs {}", layout.envs) : "no num_envs";
+}
+
+Arrangement ArrangementOf(const std::string& cat_results) {
+  if (cat_results == "stack") return Arrangement::kStack;
+  return cat_results == "0" ? Arrangement::kJoinEnvs : Arrangement::kJoinTime;
+}
+
+}  // namespace
+
+int64_t SyncMode::Share(int64_t envs) const {
+  return CeilDivide(state_.options.frames_per_batch(), state_.options.num_workers() * envs);
+}
+
+Status SyncMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
+  if (layout_ && layout != *layout_) {
+    return Invalid(
+        "the worker has {} but the others have {}; a sync collector's workers must agree",
+        LayoutText(layout), LayoutText(*layout_));
+  }
+  const v1::CollectorOptions& options = state_.options;
+  // An elastic batch is at its largest when all rows are padded to the fastest worker's.
+  const double stretch = std::clamp<double>(options.max_share(), 1, options.num_workers());
+  const int64_t rows = options.num_workers() * layout.envs * Share(layout.envs);
+  return CheckFitsMessage(static_cast<int64_t>(static_cast<double>(rows) * stretch), row_bytes);
+}
+
+Status SyncMode::Advance() {
+  for (const Worker& worker : state_.roster.workers()) {
+    if (layout_) break;
+    if (worker.ready()) layout_ = worker.session.layout;
+  }
+  if (evaluation_) evaluation_->Advance();
+  if (round_ && round_->Advance(state_.scheduler.now())) return FinishRound();
+  return OkStatus();
+}
+
+bool SyncMode::MayBegin() {
+  if (!begun_ && layout_ && state_.roster.Complete()) {
+    begun_ = true;
+    const int64_t frames = state_.options.num_workers() * layout_->envs * Share(layout_->envs);
+    if (frames != state_.options.frames_per_batch()) {
+      LogInfo(fmt::format("{}: frames_per_batch {} is rounded up to {}, to give each env {} steps",
+                          state_.label, state_.options.frames_per_batch(), frames,
+                          Share(layout_->envs)));
+    }
+  }
+  return begun_ && !round_ && !evaluation_;
+}
+
+StatusOr<std::optional<Batch>> SyncMode::TakeBatch() {
+  if (!batch_ && !state_.finished() && MayBegin()) {
+    round_.emplace(state_.options, layout_->envs, Share(layout_->envs), state_.weights,
+                   state_.roster, state_.dispatcher);
+    FOREBAY_TRY(Advance());
+  }
+  return std::exchange(batch_, std::nullopt);
+}
+
+Status SyncMode::FinishRound() {
+  const std::vector<int64_t> steps = round_->steps();
+  ++rounds_;
+  preemptions_ += round_->preempted() ? 1 : 0;
+  late_frames_ += round_->carried_frames();
+  round_.reset();
+
+  const int64_t frames_before = state_.ledger.frames();
+  std::vector<std::optional<Batch>> parts(steps.size());
+  for (Worker& worker : state_.roster.workers()) {
+    if (steps[worker.index] == 0) continue;
+    FOREBAY_ASSIGN(parts[worker.index], state_.Deliver(worker, steps[worker.index]));
+  }
+  const int64_t length = state_.options.quota() == "elastic"
+                             ? *std::max_element(steps.begin(), steps.end())
+                             : Share(layout_->envs);
+  FOREBAY_ASSIGN(batch_,
+                 Assemble(parts, *layout_, ArrangementOf(state_.options.cat_results()), length));
+  padded_frames_ += batch_->rows() - (state_.ledger.frames() - frames_before);
+  return OkStatus();
+}
+
+std::optional<std::vector<v1::Episode>> SyncMode::Evaluate(const void* caller, int64_t episodes) {
+  if (MayBegin()) {
+    evaluator_ = caller;
+    evaluation_.emplace(episodes, state_.weights, state_.roster, last_evaluation_id_);
+    evaluation_->Advance();
+  }
+  if (evaluator_ != caller || !evaluation_->done()) return std::nullopt;
+  std::vector<v1::Episode> finished = evaluation_->Episodes();
+  CancelEvaluation(caller);
+  return finished;
+}
+
+void SyncMode::CancelEvaluation(const void* caller) {
+  if (evaluator_ != caller) return;
+  evaluator_ = nullptr;
+  evaluation_.reset();
+}
+
+std::string SyncMode::Holdup() const {
+  const std::string live = fmt::format("{} of {} workers are live", state_.roster.CountLive(),
+                                       state_.options.num_workers());
+  if (!begun_) return fmt::format("it waits for all of its workers to join; {}", live);
+  return fmt::format("{} is under way; {}", evaluation_ ? "an evaluation" : "a round", live);
+}
+
+void SyncMode::Describe(v1::CollectorStatus& status) const {
+  status.set_batches(rounds_);
+  status.set_rounds(rounds_);
+  status.set_preemptions(preemptions_);
+  status.set_late_frames(late_frames_);
+  status.set_padded_frames(padded_frames_);
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "server/collector/evaluation.h"
+#include "server/collector/mode.h"
+#include "server/collector/round.h"
+
+namespace forebay::server {
+
+// Runs a round whenever a trainer asks for a batch, and evaluations between rounds.
+class SyncMode final : public Mode {
+ public:
+  explicit SyncMode(CollectorState& state) : state_(state) {}
+
+  Status CheckWorker(EnvLayout layout, int64_t row_bytes) const override;
+  Status Advance() override;
+  Time deadline() const override { return round_ ? round_->deadline() : kNever; }
+  StatusOr<std::optional<Batch>> TakeBatch() override;
+  std::string Holdup() const override;
+  void Describe(v1::CollectorStatus& status) const override;
+
+  // Asked again and again by one `caller`, until it returns the episodes or is cancelled.
+  std::optional<std::vector<v1::Episode>> Evaluate(const void* caller, int64_t episodes);
+  void CancelEvaluation(const void* caller);
+
+ private:
+  int64_t Share(int64_t envs) const;
+  bool MayBegin();
+  Status FinishRound();
+
+  CollectorState& state_;
+  // The first ready worker's.
+  std::optional<EnvLayout> layout_;
+  bool begun_ = false;
+  std::optional<Round> round_;
+  // Kept for the next caller when the one that asked has timed out.
+  std::optional<Batch> batch_;
+  std::optional<Evaluation> evaluation_;
+  const void* evaluator_ = nullptr;
+  int64_t last_evaluation_id_ = 0;
+  int64_t rounds_ = 0;
+  int64_t preemptions_ = 0;
+  int64_t late_frames_ = 0;
+  int64_t padded_frames_ = 0;
+};
+
+}  // namespace forebay::server

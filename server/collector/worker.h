@@ -1,0 +1,83 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/clock.h"
+#include "forebay/v1/worker.pb.h"
+#include "server/collector/step_queue.h"
+#include "server/collector/weights.h"
+
+namespace forebay::server {
+
+// What the daemon wants of a worker now: see v1::Orders. It is a state and not a queue of
+// commands, so a worker that does not read costs no memory, and gets only the newest weights.
+struct Orders {
+  int64_t step_limit = 0;
+  int64_t random_limit = 0;
+  int64_t stop = 0;
+  WeightsPtr weights;
+  // 0 when none is wanted.
+  int64_t evaluation_id = 0;
+  int64_t evaluation_episodes = 0;
+};
+
+// The way to a connected worker. Neither method may call back into the collector.
+class WorkerLink {
+ public:
+  virtual ~WorkerLink() = default;
+  virtual void OrdersChanged() = 0;
+  // Ends the connection. The link must forget its Worker.
+  virtual void Dismiss(const Status& reason) = 0;
+};
+
+// One connection of one process.
+struct Session {
+  enum class Phase { kStarting, kReady, kDead, kRefused, kLeft };
+
+  v1::Hello hello;
+  Phase phase = Phase::kStarting;
+  // Null once it has gone.
+  WorkerLink* link = nullptr;
+  EnvLayout layout;
+  Orders orders;
+  int64_t steps_received = 0;
+  // The highest step_limit it was ever given. A step begun before a stop may still arrive.
+  int64_t steps_allowed = 0;
+  int64_t stop_answered = 0;
+  // The result of the evaluation it was last given.
+  std::vector<v1::Episode> evaluated;
+
+  bool stalled = false;
+  // Time for which it has owed frames since it last sent any. Waiting for the trainer is not owing.
+  Duration owed_before{};
+  std::optional<Time> owing_since;
+  // Set while its supervisor may yet say how it died.
+  std::optional<Time> report_deadline;
+  // Set while a replacement is expected.
+  std::optional<Time> return_deadline;
+};
+
+// A position among a collector's workers. It outlasts the processes that hold it, and so do the
+// frames they sent.
+struct Worker {
+  int index = 0;
+  // How many sessions came before this one.
+  int incarnation = 0;
+  Session session;
+  StepQueue queue;
+  int64_t frames_received = 0;
+
+  bool connected() const { return session.link != nullptr; }
+  // Can be given credit.
+  bool ready() const { return session.phase == Session::Phase::kReady; }
+  // Is worth waiting for.
+  bool live() const { return ready() && !session.stalled; }
+  // Steps it may take and has not sent.
+  int64_t credit() const {
+    return std::max<int64_t>(0, session.orders.step_limit - session.steps_received);
+  }
+};
+
+}  // namespace forebay::server

@@ -1,0 +1,76 @@
+#include "server/collector/worker_messages.h"
+
+#include "core/codec.h"
+#include "core/columns.h"
+#include "core/text.h"
+
+namespace forebay::server {
+
+StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready) {
+  constexpr int kMaxEnvs = 1 << 20;
+  if (ready.has_num_envs() && (ready.num_envs() < 1 || ready.num_envs() > kMaxEnvs)) {
+    return Invalid("num_envs is {}; it must be from 1 to {}", ready.num_envs(), kMaxEnvs);
+  }
+  FOREBAY_ASSIGN(SchemaPtr schema, DecodeSchema(ready.columns()));
+  for (const char* name : {column::kReward, column::kTerminated, column::kTruncated}) {
+    const std::optional<size_t> index = schema->Find(name);
+    if (!index || (*schema)[*index] != *column::Fixed(name)) {
+      return Invalid("a worker must send the column {} as {}", Quote(name),
+                     column::Fixed(name)->TypeText());
+    }
+  }
+  for (const Column& c : schema->columns()) {
+    if (c.name == column::kDone || c.name.starts_with("collector/") ||
+        c.name.starts_with("sample/")) {
+      return Invalid("a worker may not send the column {}: the daemon keeps that name",
+                     Quote(c.name));
+    }
+  }
+  return WorkerShape{{ready.has_num_envs() ? ready.num_envs() : 1, ready.has_num_envs()},
+                     std::move(schema)};
+}
+
+StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<const void>& owner,
+                            const WorkerShape& shape, int64_t newest_version) {
+  FOREBAY_ASSIGN(Batch frames, DecodeBatch(message.frames(), owner));
+  FOREBAY_TRY(shape.schema->Expect(frames.schema(), "the chunk"));
+  const Shape expected = {message.policy_versions_size(), shape.layout.envs};
+  if (frames.shape() != expected || frames.rows() == 0) {
+    return Invalid(
+        "a chunk has the shape {} and {} policy versions; it must be [steps,{}] with "
+        "at least one step and a version for each",
+        ShapeText(frames.shape()), expected[0], expected[1]);
+  }
+  for (const int64_t version : message.policy_versions()) {
+    if (version < -1 || version > newest_version) {
+      return Invalid("a chunk has the policy version {}, which was never published", version);
+    }
+  }
+  Chunk chunk = {std::move(frames),
+                 shape.layout,
+                 {message.policy_versions().begin(), message.policy_versions().end()},
+                 message.after_reset()};
+  for (const auto& entry : message.env_returns()) chunk.env_returns[entry.first] = entry.second;
+  return chunk;
+}
+
+void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message) {
+  message.set_step_limit(orders.step_limit);
+  message.set_random_limit(orders.random_limit);
+  message.set_stop(orders.stop);
+  if (orders.evaluation_id != 0) {
+    message.mutable_evaluation()->set_id(orders.evaluation_id);
+    message.mutable_evaluation()->set_episodes(orders.evaluation_episodes);
+  }
+  const WeightsPtr& weights = orders.weights;
+  if (weights == nullptr || weights == sent_weights || weights->version == 0) return;
+  v1::Weights& encoded = *message.mutable_weights();
+  encoded.set_version(weights->version);
+  encoded.mutable_params()->insert(weights->params.begin(), weights->params.end());
+  if (weights->tensors != nullptr &&
+      (sent_weights == nullptr || sent_weights->tensors != weights->tensors)) {
+    EncodeBatch(*weights->tensors, *encoded.mutable_tensors());
+  }
+}
+
+}  // namespace forebay::server

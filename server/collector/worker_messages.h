@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+
+#include "forebay/v1/worker.pb.h"
+#include "server/collector/worker.h"
+
+// Checks what workers send, and words what they are told.
+namespace forebay::server {
+
+struct WorkerShape {
+  EnvLayout layout;
+  SchemaPtr schema;
+};
+
+StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready);
+
+// The chunk is a view that keeps `owner` alive. `newest_version` is the last one published.
+StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<const void>& owner,
+                            const WorkerShape& shape, int64_t newest_version);
+
+// Leaves out the weights, or their tensors, if they are those in `sent_weights`.
+void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message);
+
+}  // namespace forebay::server

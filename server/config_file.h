@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/status.h"
+#include "forebay/v1/options.pb.h"
+
+namespace forebay::server {
+
+// Reads TOML whose keys are the fields of ServerOptions. An error gives the file and the line.
+// Values are checked only for their type: see Resolve.
+StatusOr<v1::ServerOptions> ReadConfigFile(const std::string& path);
+StatusOr<v1::ServerOptions> ParseConfig(std::string_view text, std::string_view file_name);
+
+}  // namespace forebay::server

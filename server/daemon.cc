@@ -1,0 +1,84 @@
+#include "server/daemon.h"
+
+#include "server/catalog.h"
+#include "server/metrics/exporter.h"
+#include "server/options.h"
+#include "server/port_check.h"
+#include "server/rpc/handlers.h"
+#include "server/rpc/transport.h"
+
+namespace forebay::server {
+namespace {
+
+class RunningDaemon final : public Daemon {
+ public:
+  explicit RunningDaemon(v1::ServerOptions options)
+      : options_(std::move(options)), catalog_(scheduler_, options_.memory_limit()) {}
+
+  // The two call each other, so the exporter stops first and is destroyed last.
+  ~RunningDaemon() override {
+    if (exporter_ != nullptr) exporter_->Stop();
+  }
+
+  Status Start() {
+    // The first look at CUDA can take seconds, which must not be spent under the lock.
+    Gpus().IgnoreError();
+    for (const auto& table : options_.tables()) {
+      FOREBAY_TRY(catalog_.CreateTable(table.first, table.second).status());
+    }
+    for (const auto& collector : options_.collectors()) {
+      FOREBAY_TRY(catalog_.CreateCollector(collector.first, collector.second).status());
+    }
+    FOREBAY_TRY(CheckPortFree(options_.listen()));
+    FOREBAY_ASSIGN(exporter_, Exporter::Start(options_.metrics()));
+    catalog_.set_metrics_url(exporter_->url());
+    FOREBAY_ASSIGN(
+        transport_,
+        Transport::Start(options_.listen(), options_.io_threads(), AllHandlers(), scheduler_,
+                         std::bind_front(&Exporter::CountCall, exporter_.get())));
+    exporter_->Expose([this] {
+      v1::ServerStatus status;
+      transport_->Inspect([&] { catalog_.Describe(status); });
+      return status;
+    });
+    return OkStatus();
+  }
+
+  std::string address() const override {
+    const std::string& listen = options_.listen();
+    return fmt::format("{}:{}", listen.substr(0, listen.rfind(':')), transport_->port());
+  }
+
+  std::string metrics_url() const override { return exporter_->url(); }
+
+ private:
+  Handlers AllHandlers() {
+    Handlers handlers;
+    AddImmediate<v1::GetStatusRequest, v1::ServerStatus>(
+        handlers, "GetStatus", [this](const auto&, v1::ServerStatus& status) {
+          catalog_.Describe(status);
+          return OkStatus();
+        });
+    AddTableHandlers(catalog_, handlers);
+    AddCollectorHandlers(catalog_, handlers);
+    AddWorkerHandlers(catalog_, handlers);
+    return handlers;
+  }
+
+  const v1::ServerOptions options_;
+  Scheduler scheduler_;
+  Catalog catalog_;
+  std::unique_ptr<Exporter> exporter_;
+  std::unique_ptr<Transport> transport_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const v1::ServerOptions& options) {
+  FOREBAY_ASSIGN(v1::ServerOptions resolved, Resolve(options));
+  auto daemon = std::make_unique<RunningDaemon>(std::move(resolved));
+  FOREBAY_TRY(daemon->Start());
+  return {std::move(daemon)};
+}
+
+}  // namespace forebay::server

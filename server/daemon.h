@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/status.h"
+#include "forebay/v1/options.pb.h"
+
+namespace forebay::server {
+
+// A running daemon: the catalog, served over gRPC and watched by Prometheus. Destroying it stops
+// it.
+class Daemon {
+ public:
+  // Creates the options' tables and collectors before it listens.
+  static StatusOr<std::unique_ptr<Daemon>> Start(const v1::ServerOptions& options);
+  virtual ~Daemon() = default;
+
+  // With the ports that were chosen.
+  virtual std::string address() const = 0;
+  virtual std::string metrics_url() const = 0;
+};
+
+}  // namespace forebay::server

@@ -1,0 +1,69 @@
+#include "server/metrics/exporter.h"
+
+#include "prometheus/counter.h"
+#include "prometheus/exposer.h"
+#include "prometheus/histogram.h"
+#include "prometheus/registry.h"
+#include "server/metrics/families.h"
+#include "server/port_check.h"
+
+namespace forebay::server {
+
+class Exporter::Source final : public prometheus::Collectable {
+ public:
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    std::vector<prometheus::MetricFamily> families = ToMetricFamilies(status());
+    for (prometheus::MetricFamily& family : registry.Collect())
+      families.push_back(std::move(family));
+    return families;
+  }
+
+  std::function<v1::ServerStatus()> status;
+  prometheus::Registry registry;
+  prometheus::Family<prometheus::Histogram>& durations =
+      prometheus::BuildHistogram()
+          .Name("forebay_rpc_duration_seconds")
+          .Help("Time to answer a unary call, waiting included.")
+          .Register(registry);
+  prometheus::Family<prometheus::Counter>& errors = prometheus::BuildCounter()
+                                                        .Name("forebay_rpc_errors_total")
+                                                        .Help("Calls that did not end with OK.")
+                                                        .Register(registry);
+};
+
+Exporter::Exporter() : source_(std::make_shared<Source>()) {}
+Exporter::~Exporter() = default;
+
+StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const std::string& address) {
+  FOREBAY_TRY(Within("metrics", CheckPortFree(address)));
+  std::unique_ptr<Exporter> exporter(new Exporter);
+  try {
+    exporter->exposer_ = std::make_unique<prometheus::Exposer>(address);
+  } catch (const std::exception& error) {
+    return Error(StatusCode::kUnavailable, "metrics: cannot listen on {}: {}", address,
+                 error.what());
+  }
+  exporter->url_ = fmt::format("http://{}:{}/metrics", address.substr(0, address.rfind(':')),
+                               exporter->exposer_->GetListeningPorts().at(0));
+  return exporter;
+}
+
+void Exporter::Expose(std::function<v1::ServerStatus()> status) {
+  source_->status = std::move(status);
+  exposer_->RegisterCollectable(source_);
+}
+
+void Exporter::Stop() { exposer_.reset(); }
+
+void Exporter::CountCall(const std::string& method, StatusCode code,
+                         std::optional<Duration> duration) {
+  static const prometheus::Histogram::BucketBoundaries kBuckets = {
+      1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30};
+  if (duration)
+    source_->durations.Add({{"method", method}}, kBuckets).Observe(ToSeconds(*duration));
+  if (code != StatusCode::kOk) {
+    source_->errors.Add({{"method", method}, {"code", absl::StatusCodeToString(code)}}).Increment();
+  }
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/clock.h"
+#include "core/status.h"
+#include "forebay/v1/status.pb.h"
+
+namespace prometheus {
+class Exposer;
+}
+
+namespace forebay::server {
+
+// Serves /metrics, on threads of its own.
+class Exporter {
+ public:
+  class Source;
+
+  // `address` is HOST:PORT.
+  static StatusOr<std::unique_ptr<Exporter>> Start(const std::string& address);
+  ~Exporter();
+
+  const std::string& url() const { return url_; }
+
+  // Scrapes call `status` from now on.
+  void Expose(std::function<v1::ServerStatus()> status);
+  // Waits for the scrapes in progress, and serves no more.
+  void Stop();
+
+  // Thread-safe, also after Stop.
+  void CountCall(const std::string& method, StatusCode code, std::optional<Duration> duration);
+
+ private:
+  Exporter();
+
+  std::shared_ptr<Source> source_;
+  std::unique_ptr<prometheus::Exposer> exposer_;
+  std::string url_;
+};
+
+}  // namespace forebay::server

@@ -1,0 +1,130 @@
+#include "server/metrics/families.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+
+namespace forebay::server {
+namespace {
+
+using prometheus::MetricType;
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+Labels Plus(Labels labels, std::string name, std::string value) {
+  labels.push_back({std::move(name), std::move(value)});
+  return labels;
+}
+
+class Families {
+ public:
+  template <typename Number>
+  void Counter(const char* name, const char* help, const Labels& labels, Number value) {
+    Add(name, help, MetricType::Counter, labels).counter.value = static_cast<double>(value);
+  }
+
+  template <typename Number>
+  void Gauge(const char* name, const char* help, const Labels& labels, Number value) {
+    Add(name, help, MetricType::Gauge, labels).gauge.value = static_cast<double>(value);
+  }
+
+  void Summary(const char* name, const char* help, const Labels& labels, int64_t count,
+               double sum) {
+    auto& summary = Add(name, help, MetricType::Summary, labels).summary;
+    summary.sample_count = count;
+    summary.sample_sum = sum;
+  }
+
+  std::vector<prometheus::MetricFamily> Take() {
+    std::vector<prometheus::MetricFamily> all;
+    for (auto& [name, family] : by_name_) all.push_back(std::move(family));
+    return all;
+  }
+
+ private:
+  prometheus::ClientMetric& Add(const char* name, const char* help, MetricType type,
+                                const Labels& labels) {
+    prometheus::MetricFamily& family = by_name_[name];
+    if (family.name.empty()) family = {std::string("forebay_") + name, help, type};
+    prometheus::ClientMetric& metric = family.metric.emplace_back();
+    metric.label = labels;
+    return metric;
+  }
+
+  std::map<std::string, prometheus::MetricFamily> by_name_;
+};
+
+void AddTable(const v1::TableStatus& table, Families& out) {
+  const Labels labels = {{"table", table.name()}};
+  out.Gauge("table_frames", "Frames held.", labels, table.size());
+  out.Gauge("table_capacity_frames", "Frames that can be held.", labels,
+            table.options().capacity());
+  out.Gauge("table_bytes", "Memory reserved for frames.",
+            Plus(labels, "device", table.options().device()), table.bytes());
+  out.Counter("table_inserted_frames_total", "Frames written.", labels, table.inserted());
+  out.Counter("table_sampled_frames_total", "Frames drawn, prefetched ones included.", labels,
+              table.sampled());
+  out.Counter("table_refunded_frames_total", "Frames prefetched and never used.", labels,
+              table.refunded());
+  const auto add_side = [&](const char* side, int waiting, double seconds) {
+    out.Gauge("table_waiting", "Callers waiting now.", Plus(labels, "side", side), waiting);
+    out.Counter("table_blocked_seconds_total", "Time during which a caller was waiting.",
+                Plus(labels, "side", side), seconds);
+  };
+  add_side("sample", table.waiting_samplers(), table.samplers_blocked_seconds());
+  add_side("write", table.waiting_writers(), table.writers_blocked_seconds());
+}
+
+void AddCollector(const v1::CollectorStatus& collector, Families& out) {
+  const Labels labels = {{"collector", collector.name()}};
+  out.Counter("collector_frames_total", "Real frames put into batches or tables.", labels,
+              collector.frames());
+  out.Counter("collector_batches_total", "Batches made.", labels, collector.batches());
+  out.Counter("collector_rounds_total", "Synchronous rounds ended.", labels, collector.rounds());
+  out.Counter("collector_preemptions_total", "Rounds ended by the threshold.", labels,
+              collector.preemptions());
+  out.Counter("collector_late_frames_total", "Frames carried into a later round.", labels,
+              collector.late_frames());
+  out.Counter("collector_padded_frames_total", "Frames of padding in batches.", labels,
+              collector.padded_frames());
+  out.Counter("collector_worker_failures_total", "Workers that died, stalled or were refused.",
+              labels, collector.worker_failures());
+  out.Gauge("collector_policy_version", "The weights published last.", labels,
+            collector.policy_version());
+  out.Summary("collector_policy_lag_versions",
+              "How far a frame's weights were behind the newest when it was delivered.", labels,
+              collector.policy_frames(), static_cast<double>(collector.policy_lag_sum()));
+  out.Summary("collector_episode_return", "Returns of finished episodes.", labels,
+              collector.episodes(), collector.episode_return_sum());
+  if (collector.has_mean_return()) {
+    out.Gauge("collector_recent_episode_return", "Mean return of the last 100 episodes.", labels,
+              collector.mean_return());
+  }
+  for (const char* state : {"starting", "running", "idle", "stalled", "dead", "left"}) {
+    out.Gauge("collector_workers", "Workers by state.", Plus(labels, "state", state),
+              std::count_if(collector.workers().begin(), collector.workers().end(),
+                            [state](const v1::WorkerStatus& w) { return w.state() == state; }));
+  }
+  for (const v1::WorkerStatus& worker : collector.workers()) {
+    out.Counter("worker_frames_total", "Frames received.",
+                Plus(labels, "worker", std::to_string(worker.index())), worker.frames());
+  }
+}
+
+}  // namespace
+
+std::vector<prometheus::MetricFamily> ToMetricFamilies(const v1::ServerStatus& status) {
+  Families out;
+  out.Gauge("build_info", "Always 1.", {{"version", status.version()}}, 1);
+  for (const v1::TableStatus& table : status.tables()) AddTable(table, out);
+  for (const v1::CollectorStatus& collector : status.collectors()) AddCollector(collector, out);
+  for (const v1::MemoryStatus& memory : status.memory()) {
+    const Labels labels = {{"memory", memory.kind()}};
+    out.Counter("memory_allocations_total", "Device and pinned allocations.", labels,
+                memory.allocations());
+    out.Gauge("memory_bytes", "Device and pinned memory, in use or pooled.", labels,
+              memory.bytes());
+  }
+  return out.Take();
+}
+
+}  // namespace forebay::server

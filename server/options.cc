@@ -1,0 +1,213 @@
+#include "server/options.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+#include <thread>
+
+#include "core/device/device.h"
+#include "core/text.h"
+#include "google/protobuf/text_format.h"
+#include "server/memory_budget.h"
+
+namespace forebay::server {
+namespace {
+
+// Far above real use, and low enough that no product of counts overflows.
+constexpr double kMaxCount = 1e12;
+constexpr int kMaxWorkers = 65536;
+
+template <typename Number>
+Status InRange(const char* key, Number value, double low, double high = kMaxCount) {
+  const auto number = static_cast<double>(value);
+  if (number >= low && number <= high) return OkStatus();
+  if (number > high) return Invalid("{} is {}; it must be at most {}", key, value, high);
+  return Invalid("{} is {}; it must be at least {}", key, value, low);
+}
+
+Status Positive(const char* key, double value, double high = kMaxCount) {
+  if (value > 0) return InRange(key, value, 0, high);
+  return Invalid("{} is {}; it must be above 0", key, value);
+}
+
+Status OneOf(const char* key, const std::string& value, const std::vector<std::string>& allowed) {
+  if (std::find(allowed.begin(), allowed.end(), value) != allowed.end()) return OkStatus();
+  return Invalid("{} is {}; it must be one of {}", key, Quote(value), QuoteAll(allowed));
+}
+
+Status ResolveSync(v1::CollectorOptions& options) {
+  if (!options.has_num_workers()) return Invalid("a sync collector needs num_workers");
+  if (!options.has_frames_per_batch()) return Invalid("a sync collector needs frames_per_batch");
+  if (!options.has_cat_results()) options.set_cat_results("stack");
+  if (!options.has_quota()) options.set_quota("fixed");
+  if (!options.has_preemptive_threshold()) options.set_preemptive_threshold(1);
+  if (!options.has_preemption_grace()) options.set_preemption_grace(0.02);
+  FOREBAY_TRY(OneOf("cat_results", options.cat_results(), {"stack", "0", "-1"}));
+  FOREBAY_TRY(OneOf("quota", options.quota(), {"fixed", "elastic"}));
+  FOREBAY_TRY(Positive("preemptive_threshold", options.preemptive_threshold(), 1));
+  FOREBAY_TRY(InRange("preemption_grace", options.preemption_grace(), 0, 3600));
+  if (options.quota() == "fixed") {
+    return options.has_max_share() ? Invalid("max_share needs quota \"elastic\"") : OkStatus();
+  }
+  if (options.preemptive_threshold() < 1) {
+    return Invalid("quota \"elastic\" takes no preemptive_threshold: its batches are always full");
+  }
+  if (!options.has_max_share()) options.set_max_share(4);
+  return InRange("max_share", options.max_share(), 1, kMaxWorkers);
+}
+
+Status ResolveAsync(const v1::CollectorOptions& options) {
+  const std::pair<const char*, bool> sync_only[] = {
+      {"cat_results", options.has_cat_results()},
+      {"preemptive_threshold", options.has_preemptive_threshold()},
+      {"preemption_grace", options.has_preemption_grace()},
+      {"quota", options.has_quota()},
+      {"max_share", options.has_max_share()}};
+  for (const auto& [key, given] : sync_only) {
+    if (given) return Invalid("{} is for sync collectors; an async one has no rounds", key);
+  }
+  if (options.tables().empty() && !options.has_frames_per_batch()) {
+    return Invalid("an async collector needs frames_per_batch or tables");
+  }
+  return OkStatus();
+}
+
+bool IsLoopback(const std::string& host) {
+  in_addr address = {};
+  if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24 == 127;
+  return host == "[::1]";
+}
+
+Status ResolveAddress(const char* key, std::string& address, bool insecure) {
+  const size_t colon = address.rfind(':');
+  int port = -1;
+  const char* end = address.data() + address.size();
+  if (colon == std::string::npos || colon == 0 || address.starts_with("unix") ||
+      std::from_chars(address.data() + colon + 1, end, port).ptr != end || port < 0 ||
+      port > 65535 || address.find_first_of(", /") != std::string::npos) {
+    return Invalid("{} is {}; it must be HOST:PORT, such as \"127.0.0.1:7410\"", key,
+                   Quote(address));
+  }
+  std::string host = address.substr(0, colon);
+  // The name stands for two addresses, and gRPC is content to bind either, so two daemons could
+  // each take one.
+  if (host == "localhost") host = "127.0.0.1";
+  if (!IsLoopback(host) && !insecure) {
+    return Invalid(
+        "{} is {}, which is not loopback: anyone who reaches it gets in, unencrypted. "
+        "Pass --insecure if the network is trusted",
+        key, Quote(address));
+  }
+  address = fmt::format("{}:{}", host, port);
+  return OkStatus();
+}
+
+std::string FieldText(const google::protobuf::Message& message,
+                      const google::protobuf::FieldDescriptor* field) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  if (field->has_presence() && !reflection.HasField(message, field)) return "unset";
+  const auto element = [&](int index) {
+    std::string text;
+    google::protobuf::TextFormat::PrintFieldValueToString(message, field, index, &text);
+    return text;
+  };
+  if (!field->is_repeated()) return element(-1);
+  std::string list;
+  for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+    list += (i == 0 ? "" : ", ") + element(i);
+  }
+  return fmt::format("[{}]", list);
+}
+
+}  // namespace
+
+StatusOr<v1::TableOptions> Resolve(v1::TableOptions options) {
+  if (!options.has_device()) options.set_device("cpu");
+  if (!options.has_sampler()) options.set_sampler("uniform");
+  if (!options.has_remover()) options.set_remover("fifo");
+  if (!options.has_min_size()) options.set_min_size(1);
+  FOREBAY_TRY(InRange("capacity", options.capacity(), 1));
+  FOREBAY_TRY(OneOf("sampler", options.sampler(), {"uniform"}));
+  FOREBAY_TRY(OneOf("remover", options.remover(), {"fifo"}));
+  FOREBAY_TRY(InRange("min_size", options.min_size(), 1));
+  if (options.min_size() > options.capacity()) {
+    return Invalid("min_size is {} but capacity is {}, so sampling could never begin",
+                   options.min_size(), options.capacity());
+  }
+  if (options.has_samples_per_insert()) {
+    FOREBAY_TRY(Positive("samples_per_insert", options.samples_per_insert()));
+    if (options.has_tolerance()) {
+      FOREBAY_TRY(InRange("tolerance", options.tolerance(), 0, kMaxCount * kMaxCount));
+    } else {
+      options.set_tolerance(options.samples_per_insert() *
+                            static_cast<double>(std::max<int64_t>(options.min_size(), 1000)));
+    }
+  } else if (options.has_tolerance()) {
+    return Invalid("tolerance needs samples_per_insert");
+  }
+  FOREBAY_ASSIGN(const Device device, Device::Parse(options.device()));
+  options.set_device(device.Name());
+  return options;
+}
+
+StatusOr<v1::CollectorOptions> Resolve(v1::CollectorOptions options) {
+  if (!options.has_mode()) options.set_mode("sync");
+  if (!options.has_device()) options.set_device("cpu");
+  if (!options.has_init_random_frames()) options.set_init_random_frames(0);
+  if (!options.has_stall_timeout()) options.set_stall_timeout(60);
+  if (!options.has_on_worker_failure()) options.set_on_worker_failure("continue");
+  FOREBAY_TRY(OneOf("mode", options.mode(), {"sync", "async"}));
+  FOREBAY_TRY(options.mode() == "sync" ? ResolveSync(options) : ResolveAsync(options));
+  FOREBAY_TRY(OneOf("on_worker_failure", options.on_worker_failure(), {"continue", "raise"}));
+  FOREBAY_TRY(Device::CheckSpelling(options.device()));
+  FOREBAY_TRY(InRange("init_random_frames", options.init_random_frames(), 0));
+  if (!(options.stall_timeout() > 0)) return Positive("stall_timeout", options.stall_timeout());
+  if (options.has_num_workers()) {
+    FOREBAY_TRY(InRange("num_workers", options.num_workers(), 1, kMaxWorkers));
+  }
+  if (options.has_frames_per_batch()) {
+    FOREBAY_TRY(InRange("frames_per_batch", options.frames_per_batch(), 1));
+  }
+  if (options.has_total_frames())
+    FOREBAY_TRY(InRange("total_frames", options.total_frames(), 1, 1e18));
+  std::set<std::string> tables;
+  for (const std::string& table : options.tables()) {
+    if (!tables.insert(table).second) return Invalid("tables lists {} twice", Quote(table));
+  }
+  options.mutable_tables()->Assign(tables.begin(), tables.end());
+  return options;
+}
+
+StatusOr<v1::ServerOptions> Resolve(v1::ServerOptions options) {
+  if (!options.has_listen()) options.set_listen("127.0.0.1:7410");
+  if (!options.has_metrics()) options.set_metrics("127.0.0.1:7411");
+  if (!options.has_memory_limit()) options.set_memory_limit(AvailableMemory());
+  if (!options.has_io_threads()) {
+    options.set_io_threads(
+        std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / 4, 1, 4));
+  }
+  FOREBAY_TRY(ResolveAddress("listen", *options.mutable_listen(), options.insecure()));
+  FOREBAY_TRY(ResolveAddress("metrics", *options.mutable_metrics(), options.insecure()));
+  FOREBAY_TRY(InRange("memory_limit", options.memory_limit(), 1, 1e18));
+  FOREBAY_TRY(InRange("io_threads", options.io_threads(), 1, 64));
+  return options;
+}
+
+Status ExpectSameOptions(const google::protobuf::Message& existing,
+                         const google::protobuf::Message& wanted) {
+  const google::protobuf::Descriptor& type = *existing.GetDescriptor();
+  for (int i = 0; i < type.field_count(); ++i) {
+    const std::string had = FieldText(existing, type.field(i));
+    const std::string asked = FieldText(wanted, type.field(i));
+    if (had != asked) {
+      return Error(StatusCode::kAlreadyExists,
+                   "it exists with {} {}, not {}; delete it or choose another name",
+                   std::string(type.field(i)->name()), had, asked);
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace forebay::server

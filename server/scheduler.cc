@@ -1,0 +1,45 @@
+#include "server/scheduler.h"
+
+namespace forebay::server {
+
+void Scheduler::RunDue() {
+  while (NextDeadline() <= now_) {
+    Task& task = *due_.begin()->second;
+    task.Unschedule();
+    task.run_();
+  }
+}
+
+Signal::~Signal() {
+  for (Task* listener : listeners_) std::erase(listener->signals_, this);
+}
+
+void Signal::Notify() {
+  ++turn_;
+  for (size_t i = 0; i < listeners_.size(); ++i) {
+    listeners_[(turn_ + i) % listeners_.size()]->RunSoon();
+  }
+}
+
+Task::~Task() {
+  Unschedule();
+  for (Signal* signal : signals_) std::erase(signal->listeners_, this);
+}
+
+void Task::RunBy(Time time) {
+  if (time == kNever || (entry_ && (*entry_)->first <= time)) return;
+  Unschedule();
+  entry_ = scheduler_.due_.emplace(time, this);
+}
+
+void Task::Listen(Signal& signal) {
+  signal.listeners_.push_back(this);
+  signals_.push_back(&signal);
+}
+
+void Task::Unschedule() {
+  if (entry_) scheduler_.due_.erase(*entry_);
+  entry_.reset();
+}
+
+}  // namespace forebay::server
