@@ -1,0 +1,3 @@
+add_library(forebay_client STATIC
+  calls.cc client.cc collector.cc local_daemon.cc samples.cc table.cc warning_watcher.cc)
+target_link_libraries(forebay_client PUBLIC forebay_net)

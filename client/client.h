@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "client/collector.h"
+#include "client/table.h"
+
+namespace forebay {
+
+using v1::CollectorOptions;
+using v1::TableOptions;
+
+struct ClientOptions {
+  // Seconds to wait for the daemon.
+  double connect_timeout = 10;
+  // Hears of dead, stalled and refused workers, on a background thread, for as long as their
+  // Collector is held. By default they are logged to standard error.
+  std::function<void(const v1::Warning&)> on_warning;
+};
+
+// A trainer's connection to a daemon. Copies share it, and the tables and collectors it returns
+// keep it open. Thread-safe.
+class Client {
+ public:
+  static StatusOr<Client> Connect(const std::string& address, ClientOptions options = {});
+
+  const std::string& address() const { return address_; }
+  const std::string& metrics_url() const { return metrics_url_; }
+
+  // Creating one again with the same options returns it.
+  StatusOr<Table> CreateTable(const std::string& name, const TableOptions& options,
+                              const Wait& wait = {}) const;
+  StatusOr<Collector> CreateCollector(const std::string& name, const CollectorOptions& options,
+                                      const Wait& wait = {}) const;
+
+  StatusOr<Table> GetTable(const std::string& name, const Wait& wait = {}) const;
+  StatusOr<Collector> GetCollector(const std::string& name, const Wait& wait = {}) const;
+
+  Status DeleteTable(const std::string& name, const Wait& wait = {}) const;
+  // Its workers end.
+  Status DeleteCollector(const std::string& name, const Wait& wait = {}) const;
+
+  StatusOr<v1::ServerStatus> GetStatus(const Wait& wait = {}) const;
+
+ private:
+  Client() = default;
+
+  std::shared_ptr<Channel> channel_;
+  std::string address_;
+  std::string metrics_url_;
+  std::function<void(const v1::Warning&)> on_warning_;
+};
+
+}  // namespace forebay

@@ -1,0 +1,122 @@
+#include "client/collector.h"
+
+#include "client/calls.h"
+#include "client/warning_watcher.h"
+#include "core/log.h"
+#include "core/mutex.h"
+#include "core/random.h"
+#include "core/text.h"
+
+namespace forebay {
+
+struct Collector::State {
+  std::shared_ptr<Channel> channel;
+  std::string name;
+  // An error here waits for Next, so that a process without the GPU can still publish.
+  StatusOr<Device> device;
+  const std::string reader = UniqueToken();
+  std::optional<WarningWatcher> watcher;
+
+  Mutex next_mutex;
+  int64_t batches_received ABSL_GUARDED_BY(next_mutex) = 0;
+  Mutex episodes_mutex;
+  int64_t episode_cursor ABSL_GUARDED_BY(episodes_mutex) = 0;
+};
+
+StatusOr<Collector> Collector::Open(std::shared_ptr<Channel> channel,
+                                    const v1::CollectorStatus& status,
+                                    std::function<void(const v1::Warning&)> on_warning) {
+  FOREBAY_ASSIGN(std::unique_ptr<ClientStream> stream, channel->Open("WatchWarnings"));
+  v1::WatchWarningsRequest watch;
+  watch.set_collector(status.name());
+  watch.set_first(status.next_warning());
+  Collector collector;
+  collector.state_ = MakeForkSafe<State>();
+  State& state = *collector.state_;
+  state.channel = std::move(channel);
+  state.name = status.name();
+  state.device = Device::Parse(status.options().device());
+  state.watcher.emplace(std::move(stream), std::move(watch), std::move(on_warning));
+  return collector;
+}
+
+const std::string& Collector::name() const { return state_->name; }
+
+StatusOr<v1::CollectorStatus> Collector::GetStatus(const Wait& wait) const {
+  return AskForCollector(*state_->channel, name(), wait);
+}
+
+StatusOr<int64_t> Collector::Frames(const Wait& wait) const {
+  FOREBAY_ASSIGN(const v1::CollectorStatus status, GetStatus(wait));
+  return status.frames();
+}
+
+StatusOr<std::optional<Batch>> Collector::Next(const NextOptions& options) const {
+  FOREBAY_TRY(CheckNotForked());
+  State& state = *state_;
+  FOREBAY_ASSIGN(const Device device,
+                 options.device ? Device::Parse(*options.device) : state.device);
+  MutexLock lock(state.next_mutex);
+  v1::NextBatchRequest request;
+  request.set_collector(name());
+  request.set_reader(state.reader);
+  request.set_received(state.batches_received);
+  FOREBAY_ASSIGN(const auto response,
+                 Ask<v1::NextBatchResponse>(*state.channel, "NextBatch", request, options.wait));
+  if (!response.has_batch()) return std::optional<Batch>();
+  FOREBAY_ASSIGN(Batch batch, UnpackBatch(response.batch(), device));
+  ++state.batches_received;
+  return std::optional(std::move(batch));
+}
+
+StatusOr<int64_t> Collector::Publish(const Batch& tensors, const Params& params,
+                                     const Wait& wait) const {
+  v1::PublishRequest request;
+  FOREBAY_TRY(PackBatch(tensors, *request.mutable_tensors()));
+  return Send(request, params, wait);
+}
+
+StatusOr<int64_t> Collector::PublishParams(const Params& params, const Wait& wait) const {
+  v1::PublishRequest request;
+  return Send(request, params, wait);
+}
+
+StatusOr<int64_t> Collector::Send(v1::PublishRequest& request, const Params& params,
+                                  const Wait& wait) const {
+  request.set_collector(name());
+  for (const auto& [key, value] : params) {
+    FOREBAY_TRY(CheckName("parameter", key));
+    (*request.mutable_params())[key] = value;
+  }
+  FOREBAY_ASSIGN(const auto response,
+                 Ask<v1::PublishResponse>(*state_->channel, "Publish", request, wait));
+  return response.version();
+}
+
+StatusOr<std::vector<Episode>> Collector::Episodes(const Wait& wait) const {
+  FOREBAY_TRY(CheckNotForked());
+  State& state = *state_;
+  MutexLock lock(state.episodes_mutex);
+  v1::GetEpisodesRequest request;
+  request.set_collector(name());
+  request.set_cursor(state.episode_cursor);
+  FOREBAY_ASSIGN(const auto response,
+                 Ask<v1::Episodes>(*state.channel, "GetEpisodes", request, wait));
+  state.episode_cursor = response.cursor();
+  if (response.missed() > 0) {
+    LogWarning(fmt::format("collector {}: {} episodes were dropped unread; ask for them more often",
+                           Quote(name()), response.missed()));
+  }
+  return std::vector<Episode>(response.episodes().begin(), response.episodes().end());
+}
+
+StatusOr<std::vector<Episode>> Collector::Evaluate(int64_t episodes, const Wait& wait) const {
+  v1::EvaluateRequest request;
+  request.set_collector(name());
+  request.set_episodes(episodes);
+  FOREBAY_ASSIGN(const auto response,
+                 Ask<v1::Episodes>(*state_->channel, "Evaluate", request, wait));
+  return std::vector<Episode>(response.episodes().begin(), response.episodes().end());
+}
+
+}  // namespace forebay

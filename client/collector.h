@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/batch.h"
+#include "core/net/channel.h"
+#include "forebay/v1/service.pb.h"
+
+namespace forebay {
+
+using v1::Episode;
+using Params = std::map<std::string, double>;
+
+struct NextOptions {
+  // This process's device for the batch. Unset: the collector's.
+  std::optional<std::string> device;
+  Wait wait;
+};
+
+// A handle on a daemon's collector. Copies share their place among its batches and episodes.
+// Thread-safe; calls of Next take turns, so threads that read side by side each need their own
+// handle from the Client.
+class Collector {
+ public:
+  const std::string& name() const;
+  StatusOr<v1::CollectorStatus> GetStatus(const Wait& wait = {}) const;
+  // Real frames so far.
+  StatusOr<int64_t> Frames(const Wait& wait = {}) const;
+
+  // Empty once total_frames are delivered. A call that fails loses no batch. A failed worker is a
+  // kWorkerError if none is left, or under on_worker_failure "raise".
+  StatusOr<std::optional<Batch>> Next(const NextOptions& options = {}) const;
+
+  // Copies the tensors, a batch of shape {} on any device, and returns the new version. Numbers
+  // left out keep their values.
+  StatusOr<int64_t> Publish(const Batch& tensors, const Params& params = {},
+                            const Wait& wait = {}) const;
+  // The same, but the tensors stay as they are.
+  StatusOr<int64_t> PublishParams(const Params& params, const Wait& wait = {}) const;
+
+  // Those finished since the last call. The daemon keeps the last 100,000.
+  StatusOr<std::vector<Episode>> Episodes(const Wait& wait = {}) const;
+
+  // Sync collectors only: resets the envs, runs that many episodes over all of them under the
+  // newest weights, and stores nothing.
+  StatusOr<std::vector<Episode>> Evaluate(int64_t episodes, const Wait& wait = {}) const;
+
+ private:
+  friend class Client;
+  struct State;
+
+  static StatusOr<Collector> Open(std::shared_ptr<Channel> channel,
+                                  const v1::CollectorStatus& status,
+                                  std::function<void(const v1::Warning&)> on_warning);
+  Collector() = default;
+  StatusOr<int64_t> Send(v1::PublishRequest& request, const Params& params, const Wait& wait) const;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace forebay

@@ -1,0 +1,190 @@
+#include "worker/exchange.h"
+
+#include <algorithm>
+
+#include "core/codec.h"
+
+namespace forebay {
+namespace {
+
+// Finished steps are sent when this many bytes, or this much time, have gathered.
+constexpr int64_t kMessageBytes = 512 << 10;
+constexpr Duration kGatherTime = std::chrono::milliseconds(1);
+constexpr int64_t kMessagesInRing = 3;
+
+}  // namespace
+
+void Exchange::SetWakeLink(std::function<void()> wake) {
+  MutexLock lock(mutex_);
+  wake_link_ = std::move(wake);
+}
+
+void Exchange::Close(std::string failure) {
+  MutexLock lock(mutex_);
+  if (failure_) return;
+  failure_ = std::move(failure);
+  mutex_.Notify();
+  if (wake_link_) wake_link_();
+}
+
+bool Exchange::closed() {
+  MutexLock lock(mutex_);
+  return failure_.has_value();
+}
+
+std::optional<v1::Welcome> Exchange::AwaitWelcome() {
+  MutexLock lock(mutex_);
+  while (!welcome_ && !failure_) mutex_.Wait();
+  return failure_ ? std::nullopt : welcome_;
+}
+
+StatusOr<Batch> Exchange::Open(const SchemaPtr& schema, std::optional<int> num_envs) {
+  const int64_t envs = num_envs.value_or(1);
+  FOREBAY_TRY(CheckFitsMessage(envs * kMessagesInRing, schema->row_bytes()));
+  MutexLock lock(mutex_);
+  steps_per_message_ = std::max<int64_t>(1, kMessageBytes / (envs * schema->row_bytes()));
+  notes_.resize(steps_per_message_ * kMessagesInRing);
+  FOREBAY_ASSIGN(ring_, Batch::Allocate(schema, {RingSteps(), envs}));
+  v1::Ready& ready = unsent_ready_.emplace();
+  if (num_envs) ready.set_num_envs(*num_envs);
+  EncodeSchema(*schema, *ready.mutable_columns());
+  WakeLinkIfNeeded();
+  return ring_;
+}
+
+std::optional<Exchange::Job> Exchange::AwaitJob() {
+  MutexLock lock(mutex_);
+  for (; !failure_; mutex_.Wait()) {
+    if (evaluation_.id() > evaluation_begun_) {
+      evaluation_begun_ = evaluation_.id();
+      return Job{.weights = std::move(new_weights_), .evaluation = evaluation_};
+    }
+    if (finished_ < step_limit_ && finished_ - sent_ < RingSteps()) {
+      return Job{.weights = std::move(new_weights_),
+                 .row = finished_ % RingSteps(),
+                 .at_random = finished_ < random_limit_};
+    }
+  }
+  return std::nullopt;
+}
+
+void Exchange::FinishStep(int64_t policy_version, bool after_reset) {
+  MutexLock lock(mutex_);
+  notes_[finished_++ % RingSteps()] = {policy_version, after_reset};
+  WakeLinkIfNeeded();
+}
+
+bool Exchange::ContinueEvaluation(int64_t id) {
+  MutexLock lock(mutex_);
+  if (failure_ || evaluation_.id() != id) return false;
+  if (!unsent_report_) unsent_report_.emplace().set_id(id);
+  WakeLinkIfNeeded();
+  return true;
+}
+
+void Exchange::FinishEvaluation(v1::EvaluationReport report) {
+  MutexLock lock(mutex_);
+  unsent_report_ = std::move(report);
+  WakeLinkIfNeeded();
+}
+
+bool Exchange::Urgent() const {
+  const int64_t unsent = finished_ - sent_;
+  return unsent_ready_ || stop_answered_ < stop_ || unsent >= steps_per_message_ ||
+         (unsent > 0 && (finished_ >= step_limit_ || failure_)) ||
+         (unsent_report_ && !unsent_report_->episodes().empty());
+}
+
+// A fast env finishes many steps for each message, and wakes the link for few of them.
+void Exchange::WakeLinkIfNeeded() {
+  if (link_woken_ || !wake_link_ || !(link_parked_ || Urgent())) return;
+  link_woken_ = true;
+  wake_link_();
+}
+
+void Exchange::OnWelcome(const v1::Welcome& welcome) {
+  MutexLock lock(mutex_);
+  welcome_ = welcome;
+  mutex_.Notify();
+}
+
+Status Exchange::OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time now) {
+  const v1::Weights& weights = orders->weights();
+  std::shared_ptr<const Batch> tensors;
+  if (weights.has_tensors()) {
+    FOREBAY_ASSIGN(Batch decoded, DecodeBatch(weights.tensors(), orders));
+    tensors = std::make_shared<Batch>(std::move(decoded));
+  }
+  MutexLock lock(mutex_);
+  if (tensors != nullptr) tensors_ = std::move(tensors);
+  if (orders->has_weights()) {
+    auto loaded = std::make_shared<PolicyWeights>(PolicyWeights{weights.version(), tensors_});
+    for (const auto& param : weights.params()) loaded->params[param.first] = param.second;
+    new_weights_ = std::move(loaded);
+  }
+  // After a pause, the first step would otherwise look overdue and travel alone.
+  if (sent_ >= step_limit_ && sent_ == finished_) gathering_since_ = now;
+  step_limit_ = orders->step_limit();
+  random_limit_ = orders->random_limit();
+  stop_ = orders->stop();
+  evaluation_ = orders->evaluation();
+  mutex_.Notify();
+  return OkStatus();
+}
+
+std::vector<Batch> Exchange::DescribeProgress(v1::Progress& progress) {
+  progress.set_stop_answered(stop_answered_ = stop_);
+  if (unsent_report_) *progress.mutable_evaluation() = *std::exchange(unsent_report_, std::nullopt);
+  std::vector<Batch> parts;
+  for (int64_t step = sent_; step < finished_;) {
+    const int64_t first_row = step % RingSteps();
+    v1::Chunk& chunk = *progress.add_chunks();
+    chunk.set_after_reset(notes_[first_row].after_reset);
+    int64_t row = first_row;
+    do {
+      chunk.add_policy_versions(notes_[row++].policy_version);
+    } while (++step < finished_ && row < RingSteps() && !notes_[row].after_reset);
+    const int64_t envs = ring_.shape()[1];
+    parts.push_back(
+        ring_.Rows(first_row * envs, (row - first_row) * envs).Reshaped({row - first_row, envs}));
+  }
+  return parts;
+}
+
+std::optional<v1::WorkRequest> Exchange::TakeMessage(Time now, Time& ask_again) {
+  v1::WorkRequest message;
+  std::vector<Batch> parts;
+  int64_t taken_until = 0;
+  {
+    MutexLock lock(mutex_);
+    link_parked_ = link_woken_ = false;
+    ask_again = kNever;
+    if (said_goodbye_) return std::nullopt;
+    if (unsent_ready_) {
+      *message.mutable_ready() = *std::exchange(unsent_ready_, std::nullopt);
+      return message;
+    }
+    const bool overdue = now >= gathering_since_ + kGatherTime;
+    if (!Urgent() && failure_) {
+      said_goodbye_ = true;
+      message.mutable_goodbye()->set_failure(*failure_);
+      return message;
+    }
+    if (!Urgent() && !(overdue && (finished_ > sent_ || unsent_report_))) {
+      link_parked_ = overdue || (finished_ >= step_limit_ && !unsent_report_);
+      if (!link_parked_) ask_again = gathering_since_ + kGatherTime;
+      return std::nullopt;
+    }
+    gathering_since_ = now;
+    taken_until = finished_;
+    parts = DescribeProgress(*message.mutable_progress());
+  }
+  auto chunk = message.mutable_progress()->mutable_chunks()->begin();
+  for (const Batch& part : parts) EncodeBatch(part, *(chunk++)->mutable_frames());
+  MutexLock lock(mutex_);
+  sent_ = taken_until;
+  mutex_.Notify();
+  return message;
+}
+
+}  // namespace forebay

@@ -1,0 +1,96 @@
+#include "worker/supervisor.h"
+
+#include <csignal>
+
+#include "core/random.h"
+
+namespace forebay {
+
+Supervisor::Supervisor(SupervisorOptions options)
+    : options_(std::move(options)),
+      processes_(options_.processes),
+      supervising_(options_.processes) {
+  for (int i = 0; i < options_.processes; ++i)
+    threads_.emplace_back(&Supervisor::Supervise, this, i);
+}
+
+Supervisor::~Supervisor() {
+  Close();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+std::vector<pid_t> Supervisor::pids() {
+  MutexLock lock(mutex_);
+  std::vector<pid_t> pids;
+  for (const auto& process : processes_) {
+    if (process != nullptr) pids.push_back(process->pid());
+  }
+  return pids;
+}
+
+Status Supervisor::Wait() {
+  MutexLock lock(mutex_);
+  while (supervising_ > 0) mutex_.Wait();
+  return failure_;
+}
+
+void Supervisor::Close(Duration grace) {
+  MutexLock lock(mutex_);
+  closing_ = true;
+  for (const auto& [signal, deadline] :
+       {std::pair(SIGTERM, Clock::now() + grace), {SIGKILL, kNever}}) {
+    for (const auto& process : processes_) {
+      if (process != nullptr) process->Signal(signal);
+    }
+    while (supervising_ > 0 && mutex_.Wait(deadline)) {
+    }
+  }
+}
+
+void Supervisor::Supervise(size_t index) {
+  const Status status = KeepRunning(index);
+  MutexLock lock(mutex_);
+  failure_.Update(status);
+  --supervising_;
+  mutex_.Notify();
+}
+
+// Null once closing. It starts under the lock, so that Close misses no process.
+StatusOr<std::shared_ptr<Subprocess>> Supervisor::Launch(size_t index, const std::string& identity,
+                                                         bool will_restart) {
+  std::vector<std::string> command = options_.command;
+  command.insert(command.end(), {"--identity", identity});
+  if (will_restart) command.emplace_back("--will-restart");
+  MutexLock lock(mutex_);
+  if (!closing_) {
+    FOREBAY_ASSIGN(processes_[index], Subprocess::Start(std::move(command)));
+  }
+  return processes_[index];
+}
+
+Status Supervisor::KeepRunning(size_t index) {
+  const std::string identity = UniqueToken();
+  for (int restarts = 0;; ++restarts) {
+    const bool may_restart = restarts < options_.max_restarts;
+    FOREBAY_ASSIGN(const std::shared_ptr<Subprocess> process, Launch(index, identity, may_restart));
+    if (process == nullptr) return OkStatus();
+    const ExitStatus status = *process->Wait();
+    {
+      MutexLock lock(mutex_);
+      processes_[index] = nullptr;
+      if (closing_) return OkStatus();
+    }
+    const bool will_restart = may_restart && !status.ok() && status.code != kExitWithoutRestart;
+    if (options_.on_exit) options_.on_exit({identity, process->pid(), status, will_restart});
+    if (status.ok()) return OkStatus();
+    if (status.code == kExitWithoutRestart) {
+      return absl::FailedPreconditionError("a worker was refused by the daemon, or lost it");
+    }
+    if (!will_restart) {
+      return Error(kWorkerError, "a worker ended for good after {} restarts: {}", restarts,
+                   status.Text());
+    }
+  }
+}
+
+}  // namespace forebay

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "core/subprocess.h"
+
+namespace forebay {
+
+// A worker process ends with this when a restart would not help: the daemon refused it or has gone.
+inline constexpr int kExitWithoutRestart = 78;
+
+struct WorkerExit {
+  std::string identity;
+  pid_t pid = 0;
+  ExitStatus status;
+  bool will_restart = false;
+};
+
+struct SupervisorOptions {
+  // The worker's command line. "--identity TEXT" is added, and "--will-restart" while it is true.
+  std::vector<std::string> command;
+  int processes = 1;
+  // For each process.
+  int max_restarts = 3;
+  // Called, on one of the supervisor's threads, when a process ends before Close.
+  std::function<void(const WorkerExit&)> on_exit;
+};
+
+// Runs worker processes, and restarts those that fail. They end when this process does.
+// Thread-safe.
+class Supervisor {
+ public:
+  explicit Supervisor(SupervisorOptions options);
+  ~Supervisor();
+
+  // Of the processes running now.
+  std::vector<pid_t> pids();
+
+  // Blocks until every process has ended for good. Fails if one did so by failing.
+  Status Wait();
+
+  // Asks all to leave, waits once for up to `grace`, and kills the rest.
+  void Close(Duration grace = std::chrono::seconds(3));
+
+ private:
+  void Supervise(size_t index);
+  StatusOr<std::shared_ptr<Subprocess>> Launch(size_t index, const std::string& identity,
+                                               bool will_restart);
+  Status KeepRunning(size_t index);
+
+  const SupervisorOptions options_;
+  Mutex mutex_;
+  std::vector<std::shared_ptr<Subprocess>> processes_ ABSL_GUARDED_BY(mutex_);
+  int supervising_ ABSL_GUARDED_BY(mutex_);
+  bool closing_ ABSL_GUARDED_BY(mutex_) = false;
+  Status failure_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace forebay

@@ -1,0 +1,78 @@
+#include "worker/worker.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <thread>
+
+#include "core/net/channel.h"
+#include "core/text.h"
+#include "worker/evaluate.h"
+#include "worker/link.h"
+#include "worker/stepper.h"
+
+namespace forebay {
+namespace {
+
+v1::Hello HelloFrom(const WorkerOptions& options) {
+  std::array<char, 256> host = {};
+  gethostname(host.data(), host.size() - 1);
+  v1::Hello hello;
+  hello.set_collector(options.collector);
+  hello.set_identity(options.identity);
+  hello.set_supervised(!options.identity.empty());
+  hello.set_will_restart(options.will_restart);
+  hello.set_host(Printable(host.data()));
+  hello.set_pid(getpid());
+  return hello;
+}
+
+}  // namespace
+
+Status Worker::Run() {
+  FOREBAY_TRY(CheckName("collector", options_.collector));
+  if (!options_.env) return Invalid("a worker needs an env");
+  FOREBAY_ASSIGN(const auto channel, Channel::Connect(options_.server, options_.connect_timeout));
+  FOREBAY_ASSIGN(const auto stream, channel->Open("Work"));
+  Status link_status;
+  std::thread link([&] { link_status = RunLink(*stream, HelloFrom(options_), exchange_); });
+
+  Status stepped;
+  try {
+    stepped = Step();
+  } catch (const std::exception& error) {
+    stepped = absl::UnknownError(error.what());
+  }
+  const std::string failure = stepped.ok() ? "" : Printable(MessageOf(stepped), "\n");
+  exchange_.Close(stepped.ok() || !failure.empty() ? failure : "an error with no message");
+  link.join();
+  return stepped.ok() ? link_status : Error(kWorkerError, "{}", failure);
+}
+
+Status Worker::Step() {
+  // The env is made only now, since its seeds depend on the index.
+  const std::optional<v1::Welcome> welcome = exchange_.AwaitWelcome();
+  if (!welcome) return OkStatus();
+  FOREBAY_ASSIGN(const std::unique_ptr<Stepper> stepper,
+                 Stepper::Create({options_.env, options_.policy, options_.num_envs.value_or(1),
+                                  options_.seed.value_or(FreshSeed()), welcome->index(),
+                                  welcome->incarnation()}));
+  FOREBAY_ASSIGN(const Batch ring, exchange_.Open(stepper->schema(), options_.num_envs));
+
+  while (const std::optional<Exchange::Job> job = exchange_.AwaitJob()) {
+    if (job->weights != nullptr) FOREBAY_TRY(stepper->Load(*job->weights));
+    if (job->evaluation) {
+      const int64_t id = job->evaluation->id();
+      FOREBAY_ASSIGN(
+          std::optional<v1::EvaluationReport> report,
+          Evaluate(*stepper, *job->evaluation, [&] { return exchange_.ContinueEvaluation(id); }));
+      if (report) exchange_.FinishEvaluation(*std::move(report));
+    } else {
+      FOREBAY_ASSIGN(const Stepper::Step step, stepper->Advance(ring, job->row, job->at_random));
+      exchange_.FinishStep(step.policy_version, step.after_reset);
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace forebay

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "worker/exchange.h"
+
+namespace forebay {
+
+struct WorkerOptions {
+  std::string server = "127.0.0.1:7410";
+  std::string collector;
+  EnvFactory env;
+  // Null for random actions.
+  PolicyFactory policy;
+  // Unset: one env, and batches with no env axis.
+  std::optional<int> num_envs;
+  // Unset: a fresh one.
+  std::optional<uint64_t> seed;
+  // Seconds to wait for the daemon.
+  double connect_timeout = 10;
+  // Given by a supervisor: see v1::Hello.
+  std::string identity;
+  bool will_restart = false;
+};
+
+// Steps envs for one collector, on the thread that calls Run, while a second thread talks to the
+// daemon.
+class Worker {
+ public:
+  explicit Worker(WorkerOptions options) : options_(std::move(options)) {}
+
+  // Call it once. Returns OK when the collector needs the worker no more or after Leave,
+  // kWorkerError when the env or the policy failed, and otherwise what the daemon said.
+  Status Run();
+
+  // From any thread: sends the finished steps and leaves. Run returns after the step in progress.
+  void Leave() { exchange_.Close(""); }
+
+ private:
+  Status Step();
+
+  const WorkerOptions options_;
+  Exchange exchange_;
+};
+
+}  // namespace forebay
