@@ -1,0 +1,14 @@
+# Eigen is too slow to train with unless it is optimised, also in a sanitized build.
+add_library(forebay_dqn STATIC demo/dqn.cc)
+target_link_libraries(forebay_dqn PUBLIC forebay_core PRIVATE Eigen3::Eigen)
+target_compile_options(forebay_dqn PRIVATE -O2 -fno-sanitize=all)
+
+# A library, so that the tests can link the same program against the simulated CUDA runtime.
+add_library(forebay_cli STATIC
+  main.cc serve.cc status.cc stop_signals.cc work.cc demo/demo.cc demo/trainer.cc)
+target_link_libraries(forebay_cli
+  PUBLIC forebay_client forebay_server forebay_worker
+  PRIVATE forebay_dqn CLI11::CLI11)
+
+add_executable(forebay)
+target_link_libraries(forebay PRIVATE forebay_cli forebay_cuda)

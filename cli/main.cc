@@ -1,0 +1,159 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "cli/commands.h"
+#include "core/text.h"
+#include "core/version.h"
+#include "worker/supervisor.h"
+
+namespace forebay::cli {
+namespace {
+
+constexpr int kExitFailure = 1;
+constexpr int kExitUsage = 2;
+
+// CLI11 alone would wrap -1 around, and read 010 as octal.
+CLI::Validator WholeNumber(uint64_t low, uint64_t high) {
+  return {[=](std::string& text) -> std::string {
+            uint64_t value = 0;
+            const auto [end, error] =
+                std::from_chars(text.data(), text.data() + text.size(), value);
+            if (error != std::errc() || end != text.data() + text.size() || value < low ||
+                value > high) {
+              return fmt::format("{} is not a whole number from {} to {}", Quote(text), low, high);
+            }
+            text = std::to_string(value);
+            return "";
+          },
+          ""};
+}
+
+template <typename Value, typename Target>
+CLI::Option* AddChoice(CLI::App& command, const char* flag, Target& target,
+                       const std::map<std::string, Value>& choices, const char* help) {
+  std::vector<std::string> names;
+  names.reserve(choices.size());
+  for (const auto& [name, value] : choices) names.push_back(name);
+  const auto set = [&target, choices](const std::string& name) { target = choices.at(name); };
+  return command.add_option_function<std::string>(flag, set, help)->check(CLI::IsMember(names));
+}
+
+void AddFlags(CLI::App& command, ServeFlags& flags) {
+  command.add_option("--config", flags.config, "TOML file of options, tables and collectors");
+  command.add_option("--listen", flags.listen,
+                     "HOST:PORT for gRPC (127.0.0.1:7410); port 0 picks one");
+  command.add_option("--metrics", flags.metrics, "HOST:PORT for Prometheus (127.0.0.1:7411)");
+  command.add_flag("--insecure", flags.insecure, "Allow addresses other than loopback");
+}
+
+void AddFlags(CLI::App& command, WorkFlags& flags) {
+  command.add_option("--server", flags.server, "The daemon's HOST:PORT")->capture_default_str();
+  command.add_option("--collector", flags.collector, "The collector to work for")->required();
+  command.add_option("--env", flags.env, "CartPole-v1, Pendulum-v1 or plugin:PATH")->required();
+  command.add_option("--env-config", flags.env_config, "Text for a plugin");
+  command.add_option("--num-envs", flags.num_envs, "Envs in each process; adds an env axis")
+      ->transform(WholeNumber(1, 1 << 20));
+  command.add_option("--processes", flags.processes, "Worker processes")
+      ->transform(WholeNumber(1, 4096))
+      ->capture_default_str();
+  command.add_option("--seed", flags.seed, "The root seed")->transform(WholeNumber(0, UINT64_MAX));
+  command.add_option("--policy", flags.policy, "What chooses the actions")
+      ->check(CLI::IsMember(std::vector<std::string>{"random", "mlp"}))
+      ->capture_default_str();
+  AddChoice<Head>(command, "--head", flags.mlp.head,
+                  {{"greedy", Head::kGreedy},
+                   {"categorical", Head::kCategorical},
+                   {"gaussian", Head::kGaussian},
+                   {"tanh-gaussian", Head::kTanhGaussian}},
+                  "The MLP's head (greedy or gaussian, to suit the env)");
+  AddChoice<Activation>(command, "--activation", flags.mlp.activation,
+                        {{"tanh", Activation::kTanh}, {"relu", Activation::kRelu}},
+                        "Between the MLP's layers (tanh)");
+  command
+      .add_option("--hidden", flags.mlp.hidden, "Layer sizes before weights are published (64,64)")
+      ->delimiter(',')
+      ->transform(WholeNumber(1, 1 << 14));
+  command.add_option("--max-restarts", flags.max_restarts, "For each process")
+      ->transform(WholeNumber(0, INT32_MAX))
+      ->capture_default_str();
+  command.add_option("--connect-timeout", flags.connect_timeout, "Seconds to wait for the daemon")
+      ->check(CLI::PositiveNumber.description(""))
+      ->capture_default_str();
+  command.add_option("--identity", flags.identity)->group("");
+  command.add_flag("--will-restart", flags.will_restart)->group("");
+  command.callback([&command, &flags] {
+    for (const char* flag : {"--head", "--activation", "--hidden"}) {
+      if (command.count(flag) > 0 && flags.policy != "mlp")
+        throw CLI::ValidationError(flag, "needs --policy mlp");
+    }
+  });
+}
+
+int Report(const Status& status, int exit_code = kExitFailure) {
+  if (status.ok()) return 0;
+  fmt::print(stderr, "forebay: {}\n", Printable(MessageOf(status), kIndentedLine));
+  return exit_code;
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Collects and replays experience for reinforcement learning.", "forebay");
+  app.set_version_flag("--version", kVersion);
+  app.require_subcommand(0, 1);
+
+  ServeFlags serve_flags;
+  CLI::App& serve = *app.add_subcommand("serve", "Run the daemon");
+  AddFlags(serve, serve_flags);
+
+  WorkFlags work_flags;
+  CLI::App& work = *app.add_subcommand("work", "Step envs for a collector");
+  AddFlags(work, work_flags);
+
+  StatusFlags status_flags;
+  CLI::App& status =
+      *app.add_subcommand("status", "Show a daemon's tables, collectors and workers");
+  status.add_option("--server", status_flags.server, "The daemon's HOST:PORT")
+      ->capture_default_str();
+  status.add_flag("--json", status_flags.json, "Print everything, as JSON");
+
+  DemoFlags demo_flags;
+  CLI::App& demo =
+      *app.add_subcommand("demo", "Train CartPole through a daemon and workers of its own");
+  demo.add_option("--seed", demo_flags.seed, "The root seed")
+      ->transform(WholeNumber(0, UINT64_MAX))
+      ->capture_default_str();
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& done) {
+    return app.exit(done);
+  } catch (const CLI::ParseError& error) {
+    return Report(Invalid("{}; see --help", error.what()), kExitUsage);
+  }
+
+  if (serve) return Report(Serve(serve_flags));
+  if (status) return Report(ShowStatus(status_flags));
+  if (work && work_flags.identity.empty())
+    return Report(SuperviseWorkers(work_flags, {argv + 1, argv + argc}));
+  if (work) {
+    const Status worked = Work(work_flags);
+    return Report(worked, worked.code() == kWorkerError ? kExitFailure : kExitWithoutRestart);
+  }
+  if (demo) {
+    const StatusOr<bool> solved = Demo(demo_flags);
+    return solved.value_or(true) ? Report(solved.status()) : kExitFailure;
+  }
+  fmt::print(stderr, "{}", app.help());
+  return kExitUsage;
+}
+
+}  // namespace
+}  // namespace forebay::cli
+
+int main(int argc, char** argv) {
+  try {
+    return forebay::cli::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "forebay: %s\n", error.what());
+    return forebay::cli::kExitFailure;
+  }
+}

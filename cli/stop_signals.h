@@ -1,0 +1,26 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <thread>
+
+namespace forebay::cli {
+
+// Holds SIGINT and SIGTERM back for the two ways of hearing them below. Call it before any thread
+// starts, since threads inherit it.
+void BlockStopSignals();
+
+void AwaitStopSignal();
+
+// Calls `on_stop`, on a thread of its own, at the first of them.
+class StopWatcher {
+ public:
+  explicit StopWatcher(std::function<void()> on_stop);
+  ~StopWatcher();
+
+ private:
+  std::atomic<bool> cancelled_ = false;
+  std::thread thread_;
+};
+
+}  // namespace forebay::cli

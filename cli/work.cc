@@ -1,0 +1,43 @@
+#include "cli/commands.h"
+#include "cli/stop_signals.h"
+#include "core/random.h"
+#include "worker/envs/registry.h"
+#include "worker/exit_reporter.h"
+#include "worker/worker.h"
+
+namespace forebay::cli {
+
+Status SuperviseWorkers(const WorkFlags& flags, const std::vector<std::string>& arguments) {
+  // What every process would fail on is said once, and at once.
+  FOREBAY_TRY(FindEnv(flags.env, flags.env_config).status());
+  BlockStopSignals();
+  SupervisorOptions options = {{OwnExecutable()}, flags.processes, flags.max_restarts};
+  FOREBAY_ASSIGN(options.on_exit,
+                 ConnectExitReporter(flags.server, flags.collector, flags.connect_timeout));
+  options.command.insert(options.command.end(), arguments.begin(), arguments.end());
+  // One root for all, so that they share their initial weights.
+  if (!flags.seed)
+    options.command.insert(options.command.end(), {"--seed", std::to_string(FreshSeed())});
+
+  Supervisor supervisor(std::move(options));
+  const StopWatcher watcher([&supervisor] { supervisor.Close(); });
+  return supervisor.Wait();
+}
+
+Status Work(const WorkFlags& flags) {
+  BlockStopSignals();
+  FOREBAY_ASSIGN(EnvFactory env, FindEnv(flags.env, flags.env_config));
+  Worker worker({.server = flags.server,
+                 .collector = flags.collector,
+                 .env = std::move(env),
+                 .policy = flags.policy == "mlp" ? MlpPolicyFactory(flags.mlp) : nullptr,
+                 .num_envs = flags.num_envs,
+                 .seed = flags.seed,
+                 .connect_timeout = flags.connect_timeout,
+                 .identity = flags.identity,
+                 .will_restart = flags.will_restart});
+  const StopWatcher watcher([&worker] { worker.Leave(); });
+  return worker.Run();
+}
+
+}  // namespace forebay::cli
