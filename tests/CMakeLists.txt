@@ -1,0 +1,62 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+# The real CUDA back end and kernel, compiled as host C++ against the simulated runtime.
+set(kernel "${PROJECT_SOURCE_DIR}/core/device/gather_kernel.cu")
+set_source_files_properties("${kernel}" PROPERTIES LANGUAGE CXX)
+add_library(forebay_cuda_sim OBJECT
+  support/cuda_sim/cuda_sim.cc "${PROJECT_SOURCE_DIR}/core/device/cuda_backend.cc" "${kernel}")
+target_include_directories(forebay_cuda_sim PUBLIC support/cuda_sim)
+target_link_libraries(forebay_cuda_sim PUBLIC forebay_core)
+
+# The forebay command with two simulated GPUs. It stays out of bin/, which is what users get.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+add_executable(forebay_sim)
+target_link_libraries(forebay_sim PRIVATE forebay_cli forebay_cuda_sim)
+
+add_library(scripted_env MODULE support/scripted_env.cc)
+target_link_libraries(scripted_env PRIVATE forebay_options)
+
+# Tests compile in half the time unoptimised, and the code they test is not theirs.
+add_compile_options(-O0)
+
+add_library(test_support STATIC support/collector_rig.cc support/testing.cc)
+target_link_libraries(test_support PUBLIC forebay_server_logic GTest::gmock GTest::gtest_main)
+target_compile_definitions(test_support PUBLIC
+  FOREBAY_SCRIPTED_ENV="$<TARGET_FILE:scripted_env>" FOREBAY_GRIDWORLD="$<TARGET_FILE:gridworld>")
+add_dependencies(test_support scripted_env gridworld)
+
+add_library(device_tests OBJECT core/device_test.cc)
+target_link_libraries(device_tests PUBLIC test_support)
+
+# No sockets and no gRPC, so these also run under ThreadSanitizer.
+add_executable(unit_tests
+  core/batch_test.cc core/convert_test.cc core/cuda_sim_test.cc core/subprocess_test.cc
+  core/text_test.cc
+  server/async_collector_test.cc server/collector_property_test.cc server/options_test.cc
+  server/sync_collector_test.cc server/table_test.cc server/worker_health_test.cc
+  worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc worker/supervisor_test.cc)
+target_link_libraries(unit_tests PRIVATE device_tests forebay_cuda_sim forebay_worker_logic)
+
+# The device tests again, on a real GPU. Without one they report their cases as skipped.
+add_executable(gpu_tests)
+target_link_libraries(gpu_tests PRIVATE device_tests forebay_cuda)
+
+# Real processes over real sockets. The trainer's own GPUs are simulated.
+add_executable(e2e_tests
+  e2e/batches_test.cc e2e/commands_test.cc e2e/failures_test.cc e2e/monitoring_test.cc
+  e2e/stragglers_test.cc e2e/tables_test.cc support/cluster.cc)
+target_link_libraries(e2e_tests PRIVATE test_support forebay_client forebay_cuda_sim)
+target_compile_definitions(e2e_tests PRIVATE
+  FOREBAY_PROGRAM="$<TARGET_FILE:forebay>"
+  FOREBAY_SIM_PROGRAM="$<TARGET_FILE:forebay_sim>"
+  FOREBAY_BENCH="$<TARGET_FILE:forebay_bench>"
+  FOREBAY_EXAMPLE_TRAINER="$<TARGET_FILE:forebay_example_trainer>"
+  FOREBAY_SOURCE="${PROJECT_SOURCE_DIR}")
+add_dependencies(e2e_tests forebay forebay_sim forebay_bench forebay_example_trainer)
+
+foreach(kind unit gpu e2e)
+  gtest_discover_tests(${kind}_tests TEST_PREFIX "${kind}." NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
+                       PROPERTIES LABELS ${kind} TIMEOUT 180)
+endforeach()

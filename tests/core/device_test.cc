@@ -1,0 +1,190 @@
+// Linked once against the simulated CUDA runtime and once against the real one.
+
+#include <thread>
+
+#include "core/batch_ops.h"
+#include "core/device/stream.h"
+#include "server/catalog.h"
+#include "tests/support/testing.h"
+
+namespace forebay {
+namespace {
+
+class OnDevice : public ::testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    const StatusOr<Device> parsed = Device::Parse(GetParam());
+    if (!parsed.ok()) GTEST_SKIP() << MessageOf(parsed.status());
+    device = *parsed;
+  }
+
+  std::shared_ptr<server::Table> MakeTable(const std::string& name, Device on) {
+    return Must(catalog.CreateTable(name, Proto<v1::TableOptions>(fmt::format(
+                                              "capacity: 100 seed: 7 device: '{}'", on.Name()))));
+  }
+
+  Batch GatherThere(const Batch& source, const SchemaPtr& schema, const Ints& plan, Device there) {
+    const Batch from = Must(source.To(there));
+    const Batch to = Must(Batch::Allocate(schema, {std::ssize(plan)}, {there}));
+    const auto stream = Must(Stream::Create(there));
+    Must(stream->Gather(GatherColumns(from, to), plan));
+    Must(stream->Synchronize());
+    return Must(to.To(Device()));
+  }
+
+  Device device;
+  server::Scheduler scheduler;
+  server::Catalog catalog{scheduler, int64_t{1} << 30};
+};
+
+int64_t Allocations() {
+  int64_t total = 0;
+  for (const MemoryUse& use : AcceleratorMemoryUse()) total += use.allocations;
+  return total;
+}
+
+TEST_P(OnDevice, ABatchGoesThereAndBack) {
+  const Batch batch = NumberedRows(5, {4, 3});
+  const Batch there = Must(batch.To(device));
+  EXPECT_EQ(there.device(), device);
+  EXPECT_NE(there.data(0), batch.data(0));
+  EXPECT_EQ(Must(there.To(device)).data(0), there.data(0));
+  EXPECT_EQ(Fingerprint(Must(there.To(Device()))), Fingerprint(batch));
+}
+
+TEST_P(OnDevice, ANonBlockingCastKeepsItsSourceUntilItIsDone) {
+  std::vector<Batch> moving;
+  moving.reserve(20);
+  for (int i = 0; i < 20; ++i) moving.push_back(Must(NumberedRows(100 * i, {9}).To(device, true)));
+  for (int i = 0; i < 20; ++i) {
+    const Batch back = Must(moving[i].To(Device(), true));
+    Must(back.Wait());
+    EXPECT_EQ(Fingerprint(back), Fingerprint(NumberedRows(100 * i, {9})));
+  }
+}
+
+TEST_P(OnDevice, KeysStayOnTheHost) {
+  const Batch keys = Must(Batch::FromArrays({2}, {Array::Of(column::kKey, Ints{8, 9})}));
+  const Batch there = Must(Must(NumberedRows(0, {2}).With(keys)).To(device));
+  EXPECT_THAT(Must(there.Values<int64_t>(column::kKey)).back(), 9);
+  EXPECT_EQ(there.Values<int64_t>("id").ok(), !device.is_cuda());
+}
+
+TEST_P(OnDevice, GathersRowsOfEveryWidthAndZeros) {
+  for (const int64_t width : {1, 2, 3, 4, 8, 12, 16, 48, 4099}) {
+    std::vector<uint8_t> bytes(5 * width);
+    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = i % 251 + 1;
+    const Batch source =
+        Must(Batch::FromArrays({5}, {Array::Of("a", bytes, {width}), Array::Of("b", Range(1, 5))}));
+    const Ints plan = {4, kZeroRow, 0, 4, 2};
+    Ints expected;
+    for (const int64_t row : plan) {
+      for (int64_t i = 0; i < width; ++i) expected.push_back(row < 0 ? 0 : bytes[row * width + i]);
+    }
+    const Batch gathered = GatherThere(source, source.shared_schema(), plan, device);
+    EXPECT_EQ(Integers(gathered, "a"), expected) << width;
+    EXPECT_THAT(Integers(gathered, "b"), ElementsAre(5, 0, 1, 5, 3));
+  }
+}
+
+TEST_P(OnDevice, GathersMoreThanOneGridCovers) {
+  std::vector<uint8_t> bytes(2 * 600'001);
+  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = i % 251;
+  const Batch source = Must(Batch::FromArrays({2}, {Array::Of("a", bytes, {600'001})}));
+  const Batch gathered = GatherThere(source, source.shared_schema(), {0, 1}, device);
+  EXPECT_TRUE(Fingerprint(gathered) == Fingerprint(source));
+}
+
+TEST_P(OnDevice, CastsBetweenAllDTypesAsTheHostDoes) {
+  Random random(1);
+  std::vector<Column> from, to;
+  for (int a = 1; IsDType(a); ++a) {
+    for (int b = 1; IsDType(b); ++b) {
+      from.push_back({fmt::format("{} to {}", a, b), static_cast<DType>(a), {8}});
+      to.push_back({from.back().name, static_cast<DType>(b), {8}});
+    }
+  }
+  const Batch source = Must(Batch::Allocate(Must(Schema::Create(from)), {6}));
+  for (size_t i = 0; i < source.schema().size(); ++i) {
+    const Column& column = source.schema()[i];
+    std::generate_n(source.data(i), 6 * column.bytes(), [&] {
+      return static_cast<std::byte>(random.Below(column.dtype == DType::kBool ? 2 : 256));
+    });
+  }
+  const SchemaPtr target = Must(Schema::Create(to));
+  const Ints plan = {5, 1, kZeroRow, 0, 3, 2, 4};
+  EXPECT_TRUE(Fingerprint(GatherThere(source, target, plan, device)) ==
+              Fingerprint(GatherThere(source, target, plan, Device())));
+}
+
+TEST_P(OnDevice, ATableGivesTheHostTablesSamplesForOneSeed) {
+  const auto here = MakeTable("here", Device());
+  const auto there = MakeTable("there", device);
+  Random random(3);
+  for (int64_t round = 0, written = 0; round < 60; ++round) {
+    // Bursts longer than the staging queue, and writes larger than the table.
+    for (int64_t writes = 1 + random.Below(8); writes > 0; --writes) {
+      const int64_t rows = 1 + random.Below(round % 10 == 9 ? 250 : 20);
+      Must(here->Write(NumberedRows(written, {rows})));
+      Must(there->Write(NumberedRows(written, {rows})));
+      written += rows;
+    }
+    const Batch sample = Must(there->Sample(64));
+    ASSERT_TRUE(AreNumberedRows(sample));
+    ASSERT_EQ(Integers(sample, "id"), Integers(sample, column::kKey));
+    ASSERT_EQ(Fingerprint(sample), Fingerprint(Must(here->Sample(64))));
+  }
+}
+
+TEST_P(OnDevice, AWarmTableAndWarmCastsAllocateNothing) {
+  const auto table = MakeTable("replay", device);
+  const auto round = [&] {
+    for (int i = 0; i < 6; ++i) Must(table->Write(NumberedRows(0, {16})));
+    Must(Must(table->Sample(32)).To(device));
+  };
+  round();
+  const int64_t warm = Allocations();
+  EXPECT_GE(warm, device.is_cuda() ? 3 : 0);
+  for (int i = 0; i < 100; ++i) round();
+  EXPECT_EQ(Allocations(), warm);
+}
+
+TEST_P(OnDevice, ThreadsCastSideBySide) {
+  const Batch shared = Must(NumberedRows(7, {50}).To(device, true));
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (int t = 0; t < 4; ++t) {
+    threads.emplace_back([&, t] {
+      for (int i = 0; i < 25; ++i) {
+        const Batch own = NumberedRows(t * 1000 + i, {50});
+        EXPECT_EQ(Fingerprint(Must(Must(own.To(device)).To(Device()))), Fingerprint(own));
+        EXPECT_EQ(Integers(Must(shared.To(Device())), "id"), Range(7, 50));
+      }
+    });
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, OnDevice, ::testing::Values("cpu:1", "cuda", "cuda:1"),
+                         [](const auto& info) {
+                           std::string name = info.param;
+                           std::erase(name, ':');
+                           return name;
+                         });
+
+TEST(Device, RefusesWhatIsMisspeltOrNotThere) {
+  for (const char* name : {"", "gpu", "cuda:", "cuda:-1", "cpu:1x", "cuda:99999999999", "CPU"}) {
+    EXPECT_TRUE(IsInvalid(Device::Parse(name), "is not cpu, cpu:N, cuda or cuda:N")) << name;
+  }
+  EXPECT_EQ(Must(Device::Parse("cpu:0")), Must(Device::Parse("cpu")));
+  EXPECT_TRUE(Fails(Device::Parse("cuda:99"), StatusCode::kFailedPrecondition,
+                    Gpus().ok() ? "the last GPU here is" : MessageOf(Gpus().status())));
+}
+
+TEST(Device, PinningNeedsNoGpu) {
+  const Batch pinned = Must(NumberedRows(0, {3}).PinMemory());
+  EXPECT_EQ(pinned.is_pinned(), Gpus().ok());
+  EXPECT_TRUE(AreNumberedRows(pinned));
+}
+
+}  // namespace
+}  // namespace forebay

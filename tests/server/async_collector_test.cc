@@ -1,0 +1,98 @@
+#include "tests/support/collector_rig.h"
+
+namespace forebay::server {
+namespace {
+
+TEST(AsyncBatches, AreFirstComeFirstServedAndOneWaitsForEachWorker) {
+  Rig rig;
+  rig.Start("mode: 'async' frames_per_batch: 4");
+  rig.AddWorkers(2);
+  rig.workers[1].Step(4);
+  rig.workers[0].Step(4);
+  EXPECT_THAT(rig.States(), Each("idle"));
+  const Batch first = *rig.Next();
+  EXPECT_THAT(Integers(first, column::kWorker), Each(1));
+  EXPECT_THAT(Integers(first, column::kTrajId), ElementsAre(0, 0, 0, 1));
+  EXPECT_EQ(rig.workers[1].credit(), 4);
+  EXPECT_EQ(rig.workers[0].credit(), 0);
+  EXPECT_THAT(Integers(*rig.Next(), column::kTrajId), ElementsAre(2, 2, 2, 3));
+  EXPECT_FALSE(rig.Next());
+}
+
+TEST(AsyncBatches, WhatADeadWorkerSentIsDeliveredPaddedAndCut) {
+  Rig rig;
+  rig.Start("mode: 'async' frames_per_batch: 4");
+  rig.AddWorker().Step(2);
+  rig.workers[0].LoseConnection();
+  EXPECT_EQ(rig.AddWorker(2).credit(), 0);
+  const Batch batch = *rig.Next();
+  EXPECT_THAT(Integers(batch, column::kMask), ElementsAre(1, 1, 0, 0));
+  EXPECT_THAT(Integers(batch, column::kCut), ElementsAre(0, 1, 0, 0));
+  EXPECT_THAT(Integers(batch, column::kTerminated), Each(0));
+  rig.workers[1].Step(2);
+  EXPECT_THAT(Integers(*rig.Next(), column::kTrajId), ElementsAre(1, 1, 2, 2));
+}
+
+TEST(AsyncTables, WorkersRunOnlyALittleAheadOfARateLimit) {
+  Rig rig;
+  Table& table = rig.AddTable("t", "capacity: 1000 samples_per_insert: 2 tolerance: 40");
+  rig.Start("mode: 'async' tables: 't'");
+  rig.AddWorkers(2);
+  for (int i = 0; i < 100; ++i)
+    rig.workers[i % 2].Step(std::min<int64_t>(rig.workers[i % 2].credit(), 2));
+  EXPECT_EQ(table.size(), 22);
+  EXPECT_LE(rig.workers[0].sent() + rig.workers[1].sent(), 22 + 40 / 2);
+  EXPECT_EQ(table.writers().waiting(), 1);
+  rig.Pass(1000);
+  EXPECT_THAT(rig.States(), Each("idle"));
+
+  Must(table.Sample(100));
+  rig.scheduler.RunDue();
+  EXPECT_EQ(table.size(), rig.workers[0].sent() + rig.workers[1].sent());
+  EXPECT_EQ(table.writers().waiting(), 0);
+  EXPECT_THAT(rig.States(), Each("running"));
+}
+
+TEST(AsyncTables, ASamplerThatStarvesOverrulesAnotherTablesLimit) {
+  Rig rig;
+  rig.AddTable("limited", "capacity: 100 samples_per_insert: 1 tolerance: 2");
+  Table& slow = rig.AddTable("slow", "capacity: 100 min_size: 50");
+  rig.Start("mode: 'async' tables: ['limited', 'slow']");
+  Rig::FakeWorker& worker = rig.AddWorker();
+  while (worker.credit() > 0) worker.Step(1);
+  EXPECT_EQ(slow.size(), 4);
+  const WaitCounter::Waiter sampler(slow.samplers());
+  slow.changed().Notify();
+  rig.scheduler.RunDue();
+  while (worker.credit() > 0) worker.Step(1);
+  EXPECT_EQ(slow.size(), 50);
+}
+
+TEST(AsyncTables, StopAtTotalFramesAndSendTheWorkersHome) {
+  Rig rig;
+  Table& table = rig.AddTable("t", "capacity: 100");
+  rig.Start("mode: 'async' tables: 't' total_frames: 25");
+  rig.AddWorkers(2, 2);
+  EXPECT_TRUE(Fails(rig.TryNext(), StatusCode::kFailedPrecondition, "sample the table"));
+  for (int i = 0; rig.workers[0].connected(); ++i) {
+    EXPECT_FALSE(table.FeedersFinished());
+    rig.workers[i % 2].Step(rig.workers[i % 2].credit());
+  }
+  EXPECT_EQ(table.size(), 26);
+  EXPECT_TRUE(table.FeedersFinished());
+  EXPECT_THAT(rig.States(), Each("left"));
+  EXPECT_FALSE(rig.AddWorker().connected());
+}
+
+TEST(AsyncTables, AWorkerThatOneTableRefusesLeavesAllAsTheyWere) {
+  Rig rig;
+  Table& empty = rig.AddTable("a", "capacity: 10");
+  Must(rig.AddTable("b", "capacity: 10").Write(NumberedRows(0, {1})));
+  rig.Start("mode: 'async' tables: ['a', 'b']");
+  EXPECT_TRUE(IsInvalid(rig.AddWorker().dismissal(), "table \"b\": column \"id\" is missing"));
+  EXPECT_TRUE(IsInvalid(empty.FeederBreakdown(), "column \"id\" is missing"));
+  EXPECT_TRUE(empty.Write(NumberedRows(0, {1})).ok());
+}
+
+}  // namespace
+}  // namespace forebay::server

@@ -1,0 +1,122 @@
+#include "server/options.h"
+
+#include "server/config_file.h"
+#include "tests/support/collector_rig.h"
+
+namespace forebay::server {
+namespace {
+
+template <typename Options>
+void ExpectRefused(std::initializer_list<std::pair<std::string, const char*>> cases) {
+  for (const auto& [text, error] : cases)
+    EXPECT_TRUE(IsInvalid(Resolve(Proto<Options>(text)), error)) << text;
+}
+
+TEST(Options, WrongTableOptionsAreNamed) {
+  ExpectRefused<v1::TableOptions>(
+      {{"", "capacity is 0; it must be at least 1"},
+       {"capacity: 5 min_size: 6", "could never begin"},
+       {"capacity: 5 sampler: 'random'", "one of \"uniform\""},
+       {"capacity: 5 device: 'gpu'", "device \"gpu\""},
+       {"capacity: 5 samples_per_insert: nan", "samples_per_insert is nan"},
+       {"capacity: 5 samples_per_insert: 1 tolerance: -1", "tolerance is -1"},
+       {"capacity: 5 tolerance: 1", "needs samples_per_insert"}});
+}
+
+TEST(Options, WrongCollectorOptionsAreNamed) {
+  const std::string sync = "num_workers: 2 frames_per_batch: 8 ";
+  const std::string async = "mode: 'async' frames_per_batch: 8 ";
+  ExpectRefused<v1::CollectorOptions>(
+      {{"frames_per_batch: 8", "needs num_workers"},
+       {"num_workers: 2", "needs frames_per_batch"},
+       {"num_workers: 0 frames_per_batch: 8", "num_workers is 0"},
+       {"mode: 'async'", "frames_per_batch or tables"},
+       {sync + "mode: 'Sync'", "mode is \"Sync\""},
+       {sync + "cat_results: '1'", "cat_results is \"1\""},
+       {sync + "preemptive_threshold: 0", "above 0"},
+       {sync + "preemptive_threshold: 1.5", "at most 1"},
+       {sync + "quota: 'elastic' preemptive_threshold: 0.5", "takes no preemptive_threshold"},
+       {sync + "max_share: 2", "needs quota"},
+       {sync + "stall_timeout: 0", "stall_timeout is 0"},
+       {sync + "tables: ['a', 'a']", "\"a\" twice"},
+       {async + "cat_results: 'stack'", "cat_results is for sync"},
+       {async + "preemptive_threshold: 0.5", "preemptive_threshold is for sync"},
+       {async + "quota: 'fixed'", "quota is for sync"}});
+}
+
+TEST(Options, OnlyLoopbackIsServedUnlessInsecure) {
+  ExpectRefused<v1::ServerOptions>({{"listen: '0.0.0.0:1'", "--insecure"},
+                                    {"metrics: '[::]:1'", "--insecure"},
+                                    {"listen: '127.0.0.1.example:1'", "--insecure"},
+                                    {"listen: '7410'", "HOST:PORT"},
+                                    {"listen: '127.0.0.1:'", "HOST:PORT"},
+                                    {"listen: '127.0.0.1:70000'", "HOST:PORT"}});
+  EXPECT_EQ(Must(Resolve(Proto<v1::ServerOptions>("listen: 'localhost:5'"))).listen(),
+            "127.0.0.1:5");
+  EXPECT_EQ(Must(Resolve(Proto<v1::ServerOptions>("listen: '0.0.0.0:5' insecure: true"))).listen(),
+            "0.0.0.0:5");
+}
+
+TEST(Catalog, CreatingAgainReturnsItOrNamesTheDifference) {
+  Rig rig;
+  EXPECT_EQ(&rig.AddTable("t", "capacity: 5"),
+            &rig.AddTable("t", "capacity: 5 device: 'cpu:0' min_size: 1"));
+  EXPECT_TRUE(Fails(rig.catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 5 seed: 0")),
+                    StatusCode::kAlreadyExists, "table \"t\": it exists with seed unset, not 0"));
+  EXPECT_TRUE(Fails(rig.catalog.FindTable("u"), StatusCode::kNotFound, "the daemon has \"t\""));
+}
+
+TEST(Catalog, ASyncCollectorAndARateLimitExcludeEachOther) {
+  Rig rig;
+  rig.AddTable("limited", "capacity: 5 samples_per_insert: 1");
+  Table& free = rig.AddTable("free", "capacity: 5");
+  EXPECT_TRUE(IsInvalid(
+      rig.catalog.CreateCollector(
+          "c", Proto<v1::CollectorOptions>("num_workers: 1 frames_per_batch: 1 tables: 'limited'")),
+      "can make writers wait"));
+  rig.Start("num_workers: 1 frames_per_batch: 1 tables: 'free'");
+  EXPECT_TRUE(
+      Fails(free.SetRateLimit(RateLimit{}), StatusCode::kFailedPrecondition, "sync collector"));
+  EXPECT_TRUE(Fails(rig.catalog.DeleteTable("free"), StatusCode::kFailedPrecondition,
+                    "\"train\" feeds it"));
+  Must(rig.catalog.DeleteCollector("train"));
+  EXPECT_TRUE(rig.catalog.DeleteTable("free").ok());
+}
+
+TEST(ConfigFile, FillsTheOptions) {
+  const v1::ServerOptions options =
+      Must(ParseConfig("\xEF\xBB\xBFinsecure = true\r\n[tables.\"my replay\"]\r\ncapacity = "
+                       "1e6\r\nsamples_per_insert = 8\r\n"
+                       "[collectors.train]\r\ncat_results = -1\r\ntables = ['my replay']\r\n",
+                       "f.toml"));
+  EXPECT_TRUE(options.insecure());
+  EXPECT_EQ(options.tables().at("my replay").capacity(), 1'000'000);
+  EXPECT_EQ(options.tables().at("my replay").samples_per_insert(), 8);
+  EXPECT_EQ(options.collectors().at("train").cat_results(), "-1");
+  EXPECT_THAT(options.collectors().at("train").tables(), ElementsAre("my replay"));
+}
+
+TEST(ConfigFile, ErrorsGiveTheLineAndTheCause) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"[tables.t]\ncapasity = 1",
+       "f.toml: line 2: unknown key \"capasity\"; the keys here are \"capacity\""},
+      {"[table.t]", "line 1: unknown key \"table\""},
+      {"[tables.t]\ncapacity = 1.5", "capacity must be a whole number, not 1.5"},
+      {"[tables.t]\ncapacity = true", "capacity must be a whole number, not true"},
+      {"[tables.t]\ncapacity = 1e30", "capacity must be a whole number"},
+      {"[tables.t]\ncapacity = nan", "capacity must be a whole number"},
+      {"[tables.t]\nseed = -1", "seed must be a whole number from 0"},
+      {"[tables.t]\nseed = -1.0", "seed must be a whole number from 0"},
+      {"[tables]\ncapacity = 1", "line 2: tables must be sections such as [tables.NAME]"},
+      {"[collectors.c]\nnum_workers = 4294967297", "num_workers must be"},
+      {"[collectors.c]\ntables = 'replay'", "tables must be a list"},
+      {"insecure = 1", "true or false"},
+      {"listen = 7410", "text in quotes"},
+      {"\n\nlisten = ", "line 3"},
+      {"\xFF\xFEl", "UTF-16"}};
+  for (const auto& [text, error] : cases)
+    EXPECT_TRUE(IsInvalid(ParseConfig(text, "f.toml"), error)) << text;
+}
+
+}  // namespace
+}  // namespace forebay::server

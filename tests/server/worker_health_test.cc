@@ -1,0 +1,150 @@
+#include "tests/support/collector_rig.h"
+
+namespace forebay::server {
+namespace {
+
+constexpr char kSupervised[] = "identity: 'a' pid: 7 supervised: true will_restart: true";
+
+void ReportExit(Rig& rig, const std::string& rest) {
+  rig.collector->OnExitReport(
+      Proto<v1::ReportWorkerExitRequest>("identity: 'a' cause: 'SIGSEGV' " + rest));
+}
+
+TEST(WorkerHealth, WaitingForTheTrainerIsNotStalling) {
+  Rig rig;
+  rig.Start("num_workers: 2 frames_per_batch: 4 stall_timeout: 10");
+  rig.AddWorkers(2);
+  rig.Pass(1000);
+  rig.Next();
+  rig.workers[0].Step(2);
+  rig.Pass(9.9);
+  EXPECT_FALSE(rig.Next());
+  rig.Pass(0.1);
+  EXPECT_THAT(rig.States(), ElementsAre("idle", "stalled"));
+  EXPECT_THAT(rig.LastWarning(), AllOf(HasSubstr("worker 1"), HasSubstr("is stalled")));
+  EXPECT_THAT(Integers(rig.Next().value(), column::kMask), ElementsAre(1, 1, 0, 0));
+
+  rig.Next();
+  rig.workers[1].Step(1);
+  EXPECT_THAT(rig.States(), Each("running"));
+}
+
+TEST(WorkerHealth, AWorkerThatIsAlwaysPreemptedStillStalls) {
+  Rig rig;
+  rig.Start("num_workers: 2 frames_per_batch: 4 preemptive_threshold: 0.5 stall_timeout: 10");
+  rig.AddWorkers(2);
+  for (int round = 0; round < 4; ++round) {
+    EXPECT_EQ(rig.States()[1], "idle");
+    rig.Next();
+    rig.Pass(3);
+    rig.workers[0].Step(2);
+    rig.Pass(100);
+    EXPECT_TRUE(rig.Next());
+  }
+  EXPECT_EQ(rig.States()[1], "stalled");
+}
+
+TEST(WorkerHealth, TheFirstRoundGivesUpOnAnEnvThatNeverStarts) {
+  Rig rig;
+  rig.Start("num_workers: 2 frames_per_batch: 4 stall_timeout: 10");
+  rig.AddWorker();
+  rig.Join();
+  EXPECT_THAT(rig.States(), ElementsAre("idle", "starting"));
+  rig.Pass(10);
+  rig.Next();
+  EXPECT_EQ(rig.workers[0].credit(), 2);
+}
+
+TEST(WorkerHealth, TheSupervisorsReportNamesTheCauseOnceInEitherOrder) {
+  for (const bool report_first : {false, true}) {
+    Rig rig;
+    rig.Start("mode: 'async' frames_per_batch: 4");
+    rig.AddWorker(std::nullopt, kSupervised);
+    if (!report_first) rig.workers[0].LoseConnection();
+    ReportExit(rig, "pid: 7 will_restart: true");
+    rig.Pass(5);
+    EXPECT_EQ(rig.Describe().worker_failures(), 1);
+    EXPECT_THAT(rig.LastWarning(), HasSubstr("died: SIGSEGV"));
+    EXPECT_TRUE(rig.TryNext().ok());
+    ReportExit(rig, "pid: 8");
+    EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, "no worker is left"));
+  }
+}
+
+TEST(WorkerHealth, ASilentSupervisorIsNotWaitedForForEver) {
+  Rig rig;
+  rig.Start("mode: 'async' frames_per_batch: 4 stall_timeout: 10");
+  rig.AddWorker(std::nullopt, kSupervised).LoseConnection();
+  rig.Pass(1);
+  EXPECT_THAT(rig.LastWarning(), HasSubstr("connection was lost"));
+  EXPECT_TRUE(rig.TryNext().ok());
+  rig.Pass(10);
+  EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, "no worker is left"));
+  rig.AddWorker();
+  EXPECT_TRUE(rig.TryNext().ok());
+}
+
+TEST(WorkerHealth, AnIndexIsKeptForItsReplacement) {
+  Rig rig;
+  rig.Start("mode: 'async' frames_per_batch: 4 num_workers: 2");
+  rig.AddWorker(std::nullopt, kSupervised).SayGoodbye("oops");
+  EXPECT_EQ(rig.AddWorker().index(), 1);
+  EXPECT_EQ(rig.AddWorker(std::nullopt, kSupervised).index(), 0);
+  EXPECT_EQ(rig.Describe().workers(0).restarts(), 1);
+  EXPECT_TRUE(Fails(rig.collector->Join({}, rig.workers[0]), StatusCode::kFailedPrecondition,
+                    "already has its 2 workers"));
+}
+
+TEST(WorkerHealth, RaiseFailsOneCallAndLosesNoBatch) {
+  Rig rig;
+  rig.Start("num_workers: 2 frames_per_batch: 4 on_worker_failure: 'raise'");
+  rig.AddWorkers(2);
+  rig.Next();
+  rig.workers[0].Step(2);
+  rig.workers[1].SayGoodbye("Traceback\nValueError");
+  EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, "Traceback\n  ValueError"));
+  EXPECT_TRUE(rig.Next());
+}
+
+TEST(WorkerHealth, ABadMessageDismissesItsWorkerAndKeepsNothingOfIt) {
+  const std::pair<std::function<void(v1::Chunk&)>, const char*> faults[] = {
+      {[](v1::Chunk& c) { c.mutable_frames()->mutable_columns(0)->mutable_data()->pop_back(); },
+       "has 3 bytes"},
+      {[](v1::Chunk& c) { c.mutable_frames()->mutable_columns()->RemoveLast(); },
+       "\"tag\" is missing"},
+      {[](v1::Chunk& c) { c.add_policy_versions(0); }, "a version for each"},
+      {[](v1::Chunk& c) { c.set_policy_versions(0, 1); }, "never published"},
+      {[](v1::Chunk&) {}, "3 steps with credit for 2"}};
+  for (const auto& [spoil, error] : faults) {
+    Rig rig;
+    rig.Start("mode: 'async' frames_per_batch: 2");
+    Rig::FakeWorker& worker = rig.AddWorker();
+    v1::Progress progress = worker.Steps(2);
+    progress.MergeFrom(worker.Steps(1));
+    spoil(*progress.mutable_chunks(1));
+    worker.Send(progress);
+    EXPECT_TRUE(IsInvalid(worker.dismissal(), error));
+    EXPECT_EQ(rig.Describe().workers(0).frames(), 0);
+  }
+}
+
+TEST(WorkerHealth, AWorkerThatDiffersFromTheOthersIsRefusedAndItsPlaceStaysOpen) {
+  Rig rig;
+  rig.Start("num_workers: 2 frames_per_batch: 4");
+  rig.AddWorker(1);
+  EXPECT_TRUE(IsInvalid(rig.AddWorker().dismissal(), "no num_envs but the others have num_envs 1"));
+  for (const auto& [name, error] :
+       {std::pair("more", "the extra column \"more\""), {"collector/step", "keeps that name"}}) {
+    Rig::FakeWorker& worker = rig.Join(1);
+    v1::Ready ready = worker.ReadyMessage();
+    *ready.add_columns() = Proto<v1::Tensor>(fmt::format("name: '{}' dtype: DTYPE_INT64", name));
+    worker.SendReady(ready);
+    EXPECT_TRUE(IsInvalid(worker.dismissal(), error));
+  }
+  rig.Next();
+  EXPECT_EQ(rig.workers[0].credit(), 0);
+  EXPECT_EQ(rig.AddWorker(1).index(), 1);
+}
+
+}  // namespace
+}  // namespace forebay::server

@@ -1,0 +1,48 @@
+#include "worker/supervisor.h"
+
+#include <csignal>
+#include <filesystem>
+
+#include "tests/support/testing.h"
+
+namespace forebay {
+namespace {
+
+TEST(Supervisor, RestartsAFailingProcessUnderOneIdentityAndThenGivesUp) {
+  std::vector<WorkerExit> exits;
+  Supervisor supervisor(
+      {{"sh", "-c", "exit 3"}, 1, 2, [&](const WorkerExit& exit) { exits.push_back(exit); }});
+  EXPECT_TRUE(Fails(supervisor.Wait(), kWorkerError, "after 2 restarts: exited with status 3"));
+  ASSERT_EQ(exits.size(), 3);
+  EXPECT_EQ(exits[0].identity, exits[2].identity);
+  EXPECT_TRUE(exits[1].will_restart);
+  EXPECT_FALSE(exits[2].will_restart);
+}
+
+TEST(Supervisor, DoesNotRestartOneThatFinishedOrWasRefused) {
+  for (const int code : {0, kExitWithoutRestart}) {
+    std::atomic<int> exits = 0;
+    Supervisor supervisor(
+        {{"sh", "-c", fmt::format("exit {}", code)}, 3, 5, [&](const WorkerExit&) { ++exits; }});
+    EXPECT_EQ(supervisor.Wait().ok(), code == 0);
+    EXPECT_EQ(exits, 3);
+  }
+}
+
+TEST(Supervisor, ClosesOverDeadStoppedAndDeafProcessesAndLeavesNone) {
+  const TempFolder folder;
+  Supervisor supervisor(
+      {{"sh", "-c", "trap '' TERM; : > \"$0$$\"; exec sleep 1000", folder.Path("")}, 4, 0});
+  WaitUntil([&] { return supervisor.pids().size() == 4; });
+  const std::vector<pid_t> pids = supervisor.pids();
+  for (const pid_t pid : pids)
+    WaitUntil([&] { return std::filesystem::exists(folder.Path(std::to_string(pid))); });
+  kill(pids[0], SIGKILL);
+  kill(pids[1], SIGSTOP);
+  supervisor.Close(std::chrono::milliseconds(10));
+  supervisor.Close(std::chrono::hours(1));
+  for (const pid_t pid : pids) EXPECT_EQ(kill(pid, 0), -1);
+}
+
+}  // namespace
+}  // namespace forebay
