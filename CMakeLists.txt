@@ -4,7 +4,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(Forebay VERSION ${version} LANGUAGES C CXX)
 
 option(FOREBAY_CUDA "Build the CUDA back end if nvcc is found" ON)
-option(FOREBAY_TESTS "Build the tests and benchmarks" ON)
+option(FOREBAY_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(FOREBAY_WERROR "Treat compiler warnings as errors" OFF)
 set(FOREBAY_SANITIZE "" CACHE STRING "Passed to -fsanitize=")
 

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/stop_signals.h"
+#include "core/log.h"
 #include "core/random.h"
 #include "worker/envs/registry.h"
 #include "worker/exit_reporter.h"
@@ -8,12 +9,16 @@
 namespace forebay::cli {
 
 Status SuperviseWorkers(const WorkFlags& flags, const std::vector<std::string>& arguments) {
-  // What every process would fail on is said once, and at once.
-  FOREBAY_TRY(FindEnv(flags.env, flags.env_config).status());
   BlockStopSignals();
   SupervisorOptions options = {{OwnExecutable()}, flags.processes, flags.max_restarts};
-  FOREBAY_ASSIGN(options.on_exit,
-                 ConnectExitReporter(flags.server, flags.collector, flags.connect_timeout));
+  {
+    // These can take a while, and there is nothing yet to wind down.
+    const StopWatcher watcher([] { std::_Exit(0); });
+    // What every process would fail on is said once, and at once.
+    FOREBAY_TRY(FindEnv(flags.env, flags.env_config).status());
+    FOREBAY_ASSIGN(options.on_exit,
+                   ConnectExitReporter(flags.server, flags.collector, flags.connect_timeout));
+  }
   options.command.insert(options.command.end(), arguments.begin(), arguments.end());
   // One root for all, so that they share their initial weights.
   if (!flags.seed)
@@ -35,7 +40,12 @@ Status Work(const WorkFlags& flags) {
                  .seed = flags.seed,
                  .connect_timeout = flags.connect_timeout,
                  .identity = flags.identity,
-                 .will_restart = flags.will_restart});
+                 .will_restart = flags.will_restart,
+                 .on_stuck = [](const Status& status) {
+                   LogWarning(
+                       "the env has not returned from a call; ending this worker without it");
+                   std::_Exit(status.ok() ? 0 : kExitWithoutRestart);
+                 }});
   const StopWatcher watcher([&worker] { worker.Leave(); });
   return worker.Run();
 }

@@ -93,16 +93,12 @@ class SampleStream::Prefetcher {
       MutexLock lock(mutex_);
       close_by = close_by_;
       const bool due = close_by != kNever || !opened_ || consumed_ - reported_ >= report_every_;
-      if (!due || !stream_->CanWrite()) return close_by;
-      if (consumed_ > reported_) request.set_consumed(reported_ = consumed_);
+      if (!due || said_last_ || !stream_->CanWrite()) return close_by;
+      if (!std::exchange(opened_, true)) request = opening_;
+      request.set_consumed(reported_ = consumed_);
+      request.set_last(said_last_ = close_by != kNever);
     }
-    if (!std::exchange(opened_, true)) {
-      stream_->Write(opening_);
-    } else if (request.consumed() > 0) {
-      stream_->Write(request);
-    } else {
-      stream_->CloseWrites();
-    }
+    stream_->Write(request);
     return close_by;
   }
 
@@ -116,8 +112,9 @@ class SampleStream::Prefetcher {
   const std::unique_ptr<ClientStream> stream_;
   const v1::StreamSamplesRequest opening_;
   const Device device_;
-  // Only the thread uses it.
+  // Only the thread uses these two.
   bool opened_ = false;
+  bool said_last_ = false;
 
   Mutex mutex_;
   std::deque<Batch> ready_ ABSL_GUARDED_BY(mutex_);

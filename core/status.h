@@ -29,7 +29,9 @@ Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
 }
 
 // Abseil's string_view is not the standard one on every distribution.
-inline std::string MessageOf(const Status& status) { return std::string(status.message()); }
+inline std::string MessageOf(const Status& status) {
+  return {status.message().data(), status.message().size()};
+}
 
 // Puts "where: " before an error's message.
 inline Status Within(std::string_view where, const Status& status) {

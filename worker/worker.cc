@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <future>
 #include <thread>
 
 #include "core/net/channel.h"
@@ -35,7 +36,14 @@ Status Worker::Run() {
   FOREBAY_ASSIGN(const auto channel, Channel::Connect(options_.server, options_.connect_timeout));
   FOREBAY_ASSIGN(const auto stream, channel->Open("Work"));
   Status link_status;
-  std::thread link([&] { link_status = RunLink(*stream, HelloFrom(options_), exchange_); });
+  std::promise<void> stepping_ended;
+  std::thread link([&, ended = stepping_ended.get_future()] {
+    link_status = RunLink(*stream, HelloFrom(options_), exchange_);
+    if (options_.on_stuck &&
+        ended.wait_for(std::chrono::seconds(3)) == std::future_status::timeout) {
+      options_.on_stuck(link_status);
+    }
+  });
 
   Status stepped;
   try {
@@ -45,6 +53,7 @@ Status Worker::Run() {
   }
   const std::string failure = stepped.ok() ? "" : Printable(MessageOf(stepped), "\n");
   exchange_.Close(stepped.ok() || !failure.empty() ? failure : "an error with no message");
+  stepping_ended.set_value();
   link.join();
   return stepped.ok() ? link_status : Error(kWorkerError, "{}", failure);
 }

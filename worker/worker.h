@@ -22,6 +22,10 @@ struct WorkerOptions {
   // Given by a supervisor: see v1::Hello.
   std::string identity;
   bool will_restart = false;
+  // Called on another thread if the daemon is done with the worker and, three seconds later, the
+  // env still keeps Run from returning. It gets what Run would return. Only ending the process
+  // helps then.
+  std::function<void(const Status&)> on_stuck;
 };
 
 // Steps envs for one collector, on the thread that calls Run, while a second thread talks to the

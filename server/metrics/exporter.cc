@@ -1,5 +1,7 @@
 #include "server/metrics/exporter.h"
 
+#include <thread>
+
 #include "prometheus/counter.h"
 #include "prometheus/exposer.h"
 #include "prometheus/histogram.h"
@@ -53,7 +55,12 @@ void Exporter::Expose(std::function<v1::ServerStatus()> status) {
   exposer_->RegisterCollectable(source_);
 }
 
-void Exporter::Stop() { exposer_.reset(); }
+void Exporter::Stop() {
+  exposer_->RemoveCollectable(source_);
+  // The HTTP server takes up to two seconds to notice that it is stopped. Nobody need wait for
+  // that.
+  std::thread([exposer = std::move(exposer_)] {}).detach();
+}
 
 void Exporter::CountCall(const std::string& method, StatusCode code,
                          std::optional<Duration> duration) {

@@ -28,7 +28,7 @@ class Exporter {
 
   // Scrapes call `status` from now on.
   void Expose(std::function<v1::ServerStatus()> status);
-  // Waits for the scrapes in progress, and serves no more.
+  // Waits for the scrapes in progress, and calls `status` no more. Call it once.
   void Stop();
 
   // Thread-safe, also after Stop.

@@ -90,14 +90,15 @@ StatusOr<Batch> Table::Sample(int64_t rows) {
   const int64_t oldest_slot = oldest_key % options_.capacity();
   // Kept only on success, so that a failed call spends nothing.
   Random random = random_;
-  plan_.resize(rows);
+  FOREBAY_ASSIGN(const Buffer plan_memory, AllocateBuffer(rows * sizeof(int64_t), {}));
+  const std::span plan(reinterpret_cast<int64_t*>(plan_memory.get()), rows);
   for (int64_t i = 0; i < rows; ++i) {
     const int64_t age = random.Below(held);
     const int64_t slot = oldest_slot + age;
     key[i] = oldest_key + age;
-    plan_[i] = slot < options_.capacity() ? slot : slot - options_.capacity();
+    plan[i] = slot < options_.capacity() ? slot : slot - options_.capacity();
   }
-  const StatusOr<Batch> sample = storage_->Read(plan_);
+  const StatusOr<Batch> sample = storage_->Read(plan);
   FOREBAY_TRY(Named(sample.status()));
   random_ = random;
   sampled_ += rows;
@@ -145,14 +146,12 @@ Status Table::SetRateLimit(std::optional<RateLimit> limit) {
 }
 
 void Table::RemoveFeeder(Feeder& feeder) {
-  lost_a_feeder_ = true;
   std::erase(feeders_, &feeder);
   changed_.Notify();
 }
 
 bool Table::FeedersFinished() const {
-  return (lost_a_feeder_ || !feeders_.empty()) &&
-         std::all_of(feeders_.begin(), feeders_.end(), [](Feeder* f) { return f->finished(); });
+  return std::all_of(feeders_.begin(), feeders_.end(), [](Feeder* f) { return f->finished(); });
 }
 
 Status Table::FeederBreakdown() const {

@@ -72,7 +72,7 @@ class Table {
   void AddFeeder(Feeder& feeder) { feeders_.push_back(&feeder); }
   void RemoveFeeder(Feeder& feeder);
   const std::vector<Feeder*>& feeders() const { return feeders_; }
-  // Whether it has had feeders, and each has finished or is gone.
+  // Also true when it has none.
   bool FeedersFinished() const;
   // An error if a feeder has broken down and no other is still going.
   Status FeederBreakdown() const;
@@ -100,9 +100,9 @@ class Table {
   int64_t inserted_ = 0;
   int64_t sampled_ = 0;
   int64_t refunded_ = 0;
-  std::vector<int64_t> plan_;
+
   std::vector<Feeder*> feeders_;
-  bool lost_a_feeder_ = false;
+
   Status closed_;
   Signal changed_;
   WaitCounter samplers_;

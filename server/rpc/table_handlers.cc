@@ -116,6 +116,7 @@ class StreamSamplesHandler final : public Handler {
     const auto& request = static_cast<const v1::StreamSamplesRequest&>(*message);
     if (sampler_.table() == nullptr) Check(Open(request));
     consumed_ = std::clamp(request.consumed(), consumed_, sent_);
+    if (request.last()) call_.Finish(OkStatus());
     task_.RunSoon();
   }
 
@@ -139,11 +140,13 @@ class StreamSamplesHandler final : public Handler {
   }
 
   Status Pump() {
-    if (!call_.CanSend() || (prefetch_ > 0 && sent_ - consumed_ >= prefetch_)) return OkStatus();
+    if (call_.finished()) return OkStatus();
     Table& table = *sampler_.table();
+    had_feeder_ = had_feeder_ || !table.feeders().empty();
+    if (!call_.CanSend() || (prefetch_ > 0 && sent_ - consumed_ >= prefetch_)) return OkStatus();
     FOREBAY_ASSIGN(const bool admitted, sampler_.Admitted());
     if (!admitted) {
-      if (table.FeedersFinished()) End(OkStatus());
+      if (had_feeder_ && table.FeedersFinished()) End(OkStatus());
       return OkStatus();
     }
     const int64_t size = sampler_.batch_size();
@@ -183,6 +186,8 @@ class StreamSamplesHandler final : public Handler {
   int64_t sent_ = 0;
   int64_t consumed_ = 0;
   bool refundable_ = true;
+  // Without one, the table is left to writers, and nothing says that they have finished.
+  bool had_feeder_ = false;
   Task task_;
 };
 

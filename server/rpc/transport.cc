@@ -78,7 +78,8 @@ class GrpcTransport final : public Transport {
           call->Finish(absl::UnavailableError("it is shutting down"));
       });
       server_->GetHealthCheckService()->Shutdown();
-      server_->Shutdown(ToGrpcDeadline(Clock::now() + std::chrono::seconds(1)));
+      // gRPC waits out the whole deadline for any client that is connected and idle.
+      server_->Shutdown(ToGrpcDeadline(Clock::now() + std::chrono::milliseconds(50)));
       // Nothing may be started on a queue that has been shut down.
       MutexLock lock(mutex_);
       while (!calls_.empty()) mutex_.Wait();

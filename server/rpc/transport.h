@@ -23,7 +23,7 @@ class Transport {
   static StatusOr<std::unique_ptr<Transport>> Start(const std::string& address, int threads,
                                                     Handlers handlers, Scheduler& scheduler,
                                                     Observer observer);
-  // Ends every call with kUnavailable, giving peers a second to hear it.
+  // Ends every call with kUnavailable.
   virtual ~Transport() = default;
 
   virtual int port() const = 0;

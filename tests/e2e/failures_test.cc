@@ -103,6 +103,16 @@ TEST(Failures, WorkersEndWithTheirParentEvenIfHungOrFrozen) {
   }
 }
 
+TEST(Failures, AHungWorkerEndsWithItsCollector) {
+  Cluster cluster;
+  const Collector collector =
+      cluster.AddCollector("num_workers: 1 frames_per_batch: 2 preemptive_threshold: 0.5");
+  Subprocess& workers = cluster.Work(1, ScriptedEnv("hang=2"));
+  NextBatch(collector);
+  Must(cluster.client().DeleteCollector("train"));
+  EXPECT_TRUE(workers.Wait()->ok());
+}
+
 TEST(Failures, WhenTheDaemonGoesEveryoneIsToldItIsUnavailable) {
   for (const int signal : {SIGKILL, SIGTERM}) {
     Cluster cluster;

@@ -114,6 +114,20 @@ TEST(Tables, DropAWaiterThatIsInterruptedAndFailOneWhenDeleted) {
   EXPECT_TRUE(Fails(sample.get(), StatusCode::kNotFound, "deleted"));
 }
 
+TEST(Tables, DeletingACollectorEndsTheStreamsThatWaitedOnItButNoLaterOnes) {
+  Cluster cluster;
+  const Table table = cluster.AddTable("capacity: 20");
+  cluster.AddCollector("mode: 'async' tables: 'replay'");
+  SampleStream earlier = Must(table.Samples(1));
+  WaitUntil([&] { return Must(table.GetStatus()).waiting_samplers() == 1; });
+  Must(cluster.client().DeleteCollector("train"));
+  EXPECT_FALSE(Must(earlier.Next(kPatient)));
+  SampleStream later = Must(table.Samples(1));
+  WaitUntil([&] { return Must(table.GetStatus()).waiting_samplers() == 1; });
+  Must(table.Extend(NumberedRows(0, {1})));
+  EXPECT_TRUE(Must(later.Next(kPatient)));
+}
+
 TEST(RateLimit, HoldsEachSideInTurnSpendsNothingOnATimeoutAndCanBeLifted) {
   Cluster cluster;
   const Table table = cluster.AddTable("capacity: 100 samples_per_insert: 2 tolerance: 5");

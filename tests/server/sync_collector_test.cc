@@ -59,7 +59,7 @@ TEST(SyncRound, PadsWithZerosAndNotWithTheLastRoundsData) {
   const Ints cut = Integers(batch, column::kCut);
   EXPECT_EQ(cut[7], 1);
   EXPECT_EQ(cut[10], 1);
-  EXPECT_EQ(std::accumulate(cut.begin(), cut.end(), 0), 2);
+  EXPECT_EQ(std::count(cut.begin(), cut.end(), 1), 2);
   for (const Column& c : batch.schema().columns()) {
     EXPECT_THAT(Integers(batch.Rows(11, 13), c.name), Each(c.name == column::kTrajId ? -1 : 0))
         << c.name;
