@@ -24,7 +24,7 @@ if(FOREBAY_CUDA AND CMAKE_CUDA_COMPILER)
     # The last one also ships as PTX, which newer cards compile when they load it.
     set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
   endif()
-  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_RUNTIME_LIBRARY None)
   enable_language(CUDA)
   find_package(CUDAToolkit 12 REQUIRED)
@@ -39,7 +39,6 @@ endif()
 
 # What all of the project's own code is compiled with.
 add_library(forebay_options INTERFACE)
-target_compile_features(forebay_options INTERFACE cxx_std_20)
 target_include_directories(forebay_options INTERFACE "${PROJECT_SOURCE_DIR}")
 target_compile_options(forebay_options INTERFACE
   $<$<COMPILE_LANGUAGE:C,CXX>:-Wall -Wextra -Wno-missing-field-initializers>
