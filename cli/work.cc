@@ -44,7 +44,7 @@ Status Work(const WorkFlags& flags) {
                  .on_stuck = [](const Status& status) {
                    LogWarning(
                        "the env has not returned from a call; ending this worker without it");
-                   std::_Exit(status.ok() ? 0 : kExitWithoutRestart);
+                   std::_Exit(status.ok() ? kExitFinished : kExitWithoutRestart);
                  }});
   const StopWatcher watcher([&worker] { worker.Leave(); });
   return worker.Run();

@@ -36,7 +36,7 @@ StatusOr<int64_t> Table::Add(const Batch& row, const Wait& wait) const {
 }
 
 StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) const {
-  FOREBAY_ASSIGN(const Device device, Device::Parse(options.device));
+  FOREBAY_ASSIGN(const Device device, Device::Parse(options.device.value_or("cpu")));
   v1::SampleRequest request;
   request.set_table(name_);
   request.set_batch_size(batch_size);
@@ -45,7 +45,7 @@ StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) 
 }
 
 StatusOr<SampleStream> Table::Samples(int64_t batch_size, const SamplesOptions& options) const {
-  FOREBAY_ASSIGN(const Device device, Device::Parse(options.device));
+  FOREBAY_ASSIGN(const Device device, Device::Parse(options.device.value_or("cpu")));
   return SampleStream::Open(channel_, name_, batch_size, options.prefetch, device);
 }
 

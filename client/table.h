@@ -13,13 +13,13 @@
 namespace forebay {
 
 struct SampleOptions {
-  // This process's device for the result.
-  std::string device = "cpu";
+  // This process's device for the result. Unset: the host.
+  std::optional<std::string> device;
   Wait wait;
 };
 
 struct SamplesOptions {
-  std::string device = "cpu";
+  std::optional<std::string> device;
   // Batches drawn ahead. Unset: about 4 MiB of them, and at least 2.
   std::optional<int64_t> prefetch;
 };

@@ -37,6 +37,12 @@ if(FOREBAY_SANITIZE)
   add_link_options(-fsanitize=${FOREBAY_SANITIZE})
 endif()
 
+if(FOREBAY_SANITIZE STREQUAL "thread")
+  # With this macro, protobuf's map fields get another layout than its uninstrumented library has.
+  # libstdc++ reads it too, and is told directly.
+  add_compile_options(-U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
+endif()
+
 # What all of the project's own code is compiled with.
 add_library(forebay_options INTERFACE)
 target_include_directories(forebay_options INTERFACE "${PROJECT_SOURCE_DIR}")

@@ -60,6 +60,7 @@ std::optional<Exchange::Job> Exchange::AwaitJob() {
       return Job{.weights = std::move(new_weights_), .evaluation = evaluation_};
     }
     if (finished_ < step_limit_ && finished_ - sent_ < RingSteps()) {
+      stepping_ = true;
       return Job{.weights = std::move(new_weights_),
                  .row = finished_ % RingSteps(),
                  .at_random = finished_ < random_limit_};
@@ -71,6 +72,7 @@ std::optional<Exchange::Job> Exchange::AwaitJob() {
 void Exchange::FinishStep(int64_t policy_version, bool after_reset) {
   MutexLock lock(mutex_);
   notes_[finished_++ % RingSteps()] = {policy_version, after_reset};
+  stepping_ = false;
   WakeLinkIfNeeded();
 }
 
@@ -134,6 +136,7 @@ Status Exchange::OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time 
 
 std::vector<Batch> Exchange::DescribeProgress(v1::Progress& progress) {
   progress.set_stop_answered(stop_answered_ = stop_);
+  progress.set_step_in_progress(stepping_);
   if (unsent_report_) *progress.mutable_evaluation() = *std::exchange(unsent_report_, std::nullopt);
   std::vector<Batch> parts;
   for (int64_t step = sent_; step < finished_;) {

@@ -98,6 +98,7 @@ class Exchange {
   int64_t steps_per_message_ ABSL_GUARDED_BY(mutex_) = 1;
   int64_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stepping_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace forebay

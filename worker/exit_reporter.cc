@@ -18,7 +18,7 @@ StatusOr<std::function<void(const WorkerExit&)>> ConnectExitReporter(const std::
   FOREBAY_TRY(channel->Call("GetCollector", name, found, {timeout}));
 
   return {[channel, collector](const WorkerExit& exit) {
-    if (exit.status.signal != 0 || exit.will_restart) {
+    if (exit.status.code != kExitFinished && exit.status.code != kExitWithoutRestart) {
       LogWarning(fmt::format("worker process {}: {}{}", exit.pid, exit.status.Text(),
                              exit.will_restart ? "; starting another" : ""));
     }

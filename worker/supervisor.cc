@@ -80,11 +80,13 @@ Status Supervisor::KeepRunning(size_t index) {
       processes_[index] = nullptr;
       if (closing_) return OkStatus();
     }
-    const bool will_restart = may_restart && !status.ok() && status.code != kExitWithoutRestart;
+    const bool will_restart =
+        may_restart && status.code != kExitFinished && status.code != kExitWithoutRestart;
     if (options_.on_exit) options_.on_exit({identity, process->pid(), status, will_restart});
-    if (status.ok()) return OkStatus();
+    if (status.code == kExitFinished) return OkStatus();
     if (status.code == kExitWithoutRestart) {
-      return absl::FailedPreconditionError("a worker was refused by the daemon, or lost it");
+      return absl::FailedPreconditionError(
+          "a worker ended with the error above, which a restart would not mend");
     }
     if (!will_restart) {
       return Error(kWorkerError, "a worker ended for good after {} restarts: {}", restarts,

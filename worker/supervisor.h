@@ -12,6 +12,8 @@ namespace forebay {
 
 // A worker process ends with this when a restart would not help: the daemon refused it or has gone.
 inline constexpr int kExitWithoutRestart = 78;
+// And with this when its work is done. Not 0, which a simulator that calls exit() would give too.
+inline constexpr int kExitFinished = 79;
 
 struct WorkerExit {
   std::string identity;

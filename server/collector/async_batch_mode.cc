@@ -26,7 +26,7 @@ Status AsyncBatchMode::Advance() {
     if (!queue.empty() && (!worker.ready() || queue.steps() == Share(queue.layout()))) {
       waiting_.push_back(&worker);
     } else if (worker.ready()) {
-      state_.dispatcher.Grant(worker, Share(worker.session.layout));
+      state_.dispatcher.GrantFreely(worker, Share(worker.session.layout));
     }
   }
   return OkStatus();

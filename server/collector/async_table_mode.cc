@@ -87,7 +87,7 @@ void AsyncTableMode::Grant() {
         std::max<int64_t>(1, static_cast<int64_t>(*frames_ahead) / worker.session.layout.envs);
     // Renewing at the halfway mark saves a message for most chunks.
     if (worker.credit() + worker.queue.steps() <= window / 2)
-      state_.dispatcher.Grant(worker, window);
+      state_.dispatcher.GrantFreely(worker, window);
   }
 }
 

@@ -112,9 +112,7 @@ Status Collector::Admit(const WorkerShape& shape) {
   FOREBAY_ASSIGN(const SchemaPtr labelled, Schema::Create(std::move(columns)));
   constexpr int64_t kMaskAndCutBytes = 2;
   FOREBAY_TRY(mode_->CheckWorker(shape.layout, labelled->row_bytes() + kMaskAndCutBytes));
-  // Every table agrees before any has its schema fixed.
-  for (const auto& table : state_.tables) FOREBAY_TRY(table->CheckSchema(*labelled));
-  for (const auto& table : state_.tables) FOREBAY_TRY(table->Reserve(labelled));
+  FOREBAY_TRY(Table::ReserveAll(state_.tables, labelled));
   schema_ = shape.schema;
   return OkStatus();
 }
@@ -128,6 +126,7 @@ void Collector::OnReady(Worker& worker, const v1::Ready& ready) {
   // seen to first.
   Settle();
   if (worker.connected()) state_.roster.MarkReady(worker, shape->layout);
+  breakdown_told_ = false;
   Advance();
 }
 
@@ -160,6 +159,7 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress,
 
   if (!chunks.empty() || report.id() != 0) state_.roster.MarkActive(worker);
   session.steps_received = steps;
+  session.step_in_progress = progress.step_in_progress();
   session.stop_answered = std::max(session.stop_answered, progress.stop_answered());
   for (Chunk& chunk : chunks) {
     worker.frames_received += chunk.frames.rows();
@@ -208,6 +208,8 @@ StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_
     if (last->number == received) return std::optional(last->batch);
     deliveries_.erase(last);
   }
+  // A deadline that has passed can end the last round, whose batch must come before the end.
+  Settle();
   FOREBAY_TRY(broken_);
   FOREBAY_TRY(state_.roster.TakeRaised());
   StatusOr<std::optional<Batch>> batch = mode_->TakeBatch();
@@ -265,7 +267,11 @@ Status Collector::Breakdown() const { return broken_.ok() ? state_.roster.Breakd
 
 // A sync collector's trainer hears through Next.
 Status Collector::TakeErrorForSampler() {
-  return sync_ == nullptr ? state_.roster.TakeRaised() : OkStatus();
+  if (sync_ != nullptr) return OkStatus();
+  FOREBAY_TRY(state_.roster.TakeRaised());
+  // Once, even to a sampler that need not wait, or it would go on learning from a frozen table.
+  Status breakdown = finished() ? OkStatus() : Breakdown();
+  return std::exchange(breakdown_told_, !breakdown.ok()) ? OkStatus() : breakdown;
 }
 
 void Collector::Describe(v1::CollectorStatus& status) const {

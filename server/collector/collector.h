@@ -92,6 +92,7 @@ class Collector final : public Feeder {
   // Set once it can deliver no more.
   Status broken_;
   Status closed_;
+  bool breakdown_told_ = false;
   Signal changed_;
   Task advance_;
   Task wake_samplers_;

@@ -3,20 +3,44 @@
 #include <algorithm>
 
 namespace forebay::server {
+namespace {
 
-void Dispatcher::Grant(Worker& worker, int64_t steps, int64_t sharers) {
-  Session& session = worker.session;
-  const int64_t first = session.steps_received + worker.credit();
+// Returns how many steps it added.
+int64_t RaiseCredit(Worker& worker, int64_t steps) {
   const int64_t added = steps - worker.queue.steps() - worker.credit();
-  if (added <= 0) return;
-  if (const int64_t unassigned = UnassignedRandomFrames(); unassigned > 0) {
-    const int64_t share =
-        CeilDivide(unassigned, std::max<int64_t>(sharers, 1) * session.layout.envs);
-    session.orders.random_limit = first + std::min(added, share);
-  }
-  session.orders.step_limit = first + added;
-  session.steps_allowed = std::max(session.steps_allowed, first + added);
+  if (added <= 0) return 0;
+  Session& session = worker.session;
+  session.orders.step_limit = session.steps_received + worker.credit() + added;
+  session.steps_allowed = std::max(session.steps_allowed, session.orders.step_limit);
   session.link->OrdersChanged();
+  return added;
+}
+
+int64_t StepsEach(int64_t frames, int64_t workers, const Worker& worker) {
+  return CeilDivide(frames, std::max<int64_t>(workers, 1) * worker.session.layout.envs);
+}
+
+}  // namespace
+
+void Dispatcher::GrantForRound(Worker& worker, int64_t steps, int64_t sharers) {
+  const int64_t added = RaiseCredit(worker, steps);
+  const int64_t unassigned = added > 0 ? UnassignedRandomFrames() : 0;
+  if (unassigned <= 0) return;
+  Orders& orders = worker.session.orders;
+  orders.random_limit =
+      orders.step_limit - added + std::min(added, StepsEach(unassigned, sharers, worker));
+  worker.session.link->OrdersChanged();
+}
+
+void Dispatcher::GrantFreely(Worker& worker, int64_t steps) {
+  if (random_frames_due_ <= 0) {
+    RaiseCredit(worker, steps);
+    return;
+  }
+  const int64_t portion = StepsEach(random_frames_due_, roster_.CountLive(), worker);
+  if (RaiseCredit(worker, std::min(steps, worker.queue.steps() + portion)) == 0) return;
+  worker.session.orders.random_limit = worker.session.orders.step_limit;
+  worker.session.link->OrdersChanged();
 }
 
 void Dispatcher::Stop(Worker& worker) {
@@ -37,6 +61,12 @@ void Dispatcher::CountReceived(const Chunk& chunk) {
   if (random_frames_due_ <= 0) return;
   const auto& versions = chunk.policy_versions;
   random_frames_due_ -= std::count(versions.begin(), versions.end(), -1) * chunk.layout.envs;
+  if (random_frames_due_ > 0) return;
+  for (Worker& worker : roster_.workers()) {
+    if (std::exchange(worker.session.orders.random_limit, 0) > worker.session.steps_received) {
+      worker.session.link->OrdersChanged();
+    }
+  }
 }
 
 // What dead and stalled workers were given goes back to the others.

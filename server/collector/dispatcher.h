@@ -8,12 +8,18 @@ namespace forebay::server {
 // Not thread-safe.
 class Dispatcher {
  public:
-  Dispatcher(const Roster& roster, int64_t random_frames)
+  Dispatcher(Roster& roster, int64_t random_frames)
       : roster_(roster), random_frames_due_(random_frames) {}
 
-  // Raises a ready worker's credit until it and the queued steps come to `steps`. What is left of
-  // the warm-up is split among `sharers`: this worker and those about to be given credit after it.
-  void Grant(Worker& worker, int64_t steps, int64_t sharers = 1);
+  // Both raise a ready worker's credit until it and the queued steps come to `steps`.
+
+  // The warm-up is planned ahead, so that a seed fixes it. What is left of it is split among
+  // `sharers`: this worker and those about to be given credit after it.
+  void GrantForRound(Worker& worker, int64_t steps, int64_t sharers);
+
+  // There is no telling whose frames come first, so all credit is random until the warm-up's
+  // frames have arrived. It comes in portions meanwhile, which keeps the overshoot small.
+  void GrantFreely(Worker& worker, int64_t steps);
 
   // Takes its credit away, and asks for the steps it has finished.
   static void Stop(Worker& worker);
@@ -24,7 +30,7 @@ class Dispatcher {
  private:
   int64_t UnassignedRandomFrames() const;
 
-  const Roster& roster_;
+  Roster& roster_;
   int64_t random_frames_due_;
 };
 

@@ -16,8 +16,10 @@ constexpr Duration kReportWait = std::chrono::seconds(1);
 constexpr size_t kMaxCauseBytes = 2000;
 
 bool Owes(const Worker& worker) {
-  return worker.session.phase == Phase::kStarting ||
-         (worker.ready() && (worker.credit() > 0 || worker.session.orders.evaluation_id != 0));
+  const Session& session = worker.session;
+  if (!worker.ready()) return session.phase == Phase::kStarting;
+  return worker.credit() > 0 || session.orders.evaluation_id != 0 || session.step_in_progress ||
+         session.stop_answered < session.orders.stop;
 }
 
 bool Awaited(const Worker& worker) {
@@ -123,7 +125,7 @@ void Roster::LoseConnection(Worker& worker) {
 
 void Roster::Refuse(Worker& worker, const Status& reason) {
   End(worker, Phase::kRefused, Within(label_, reason));
-  Warn(worker, reason.code(), "was refused: " + MessageOf(reason));
+  WarnOfFailure(worker, reason.code(), "was refused: " + MessageOf(reason));
 }
 
 void Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
@@ -141,29 +143,51 @@ void Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
 
 void Roster::WarnOfDeath(Worker& worker, std::string_view cause) {
   worker.session.report_deadline.reset();
-  Warn(worker, kWorkerError, "died: " + Printable(Abridge(cause, kMaxCauseBytes), kIndentedLine));
+  WarnOfFailure(worker, kWorkerError,
+                "died: " + Printable(Abridge(cause, kMaxCauseBytes), kIndentedLine));
 }
 
-void Roster::Warn(const Worker& worker, StatusCode code, std::string_view what) {
+std::string Roster::Warn(const Worker& worker, std::string_view what) {
   const v1::Hello& hello = worker.session.hello;
+  std::string message = fmt::format("{}: worker {} (pid {} on {}) {}", label_, worker.index,
+                                    hello.pid(), Quote(hello.host()), what);
+  LogWarning(message);
   v1::Warning warning;
   warning.set_number(warnings_.end());
   warning.set_worker(worker.index);
-  warning.set_message(fmt::format("{}: worker {} (pid {} on {}) {}", label_, worker.index,
-                                  hello.pid(), Quote(hello.host()), what));
-  LogWarning(warning.message());
-  last_failure_ = Error(code, "{}", warning.message());
-  if (raises_) raised_.Update(Error(kWorkerError, "{}", warning.message()));
+  warning.set_message(message);
   warnings_.Add(std::move(warning));
   changed_.Notify();
+  return message;
+}
+
+void Roster::WarnOfFailure(const Worker& worker, StatusCode code, std::string_view what) {
+  const std::string message = Warn(worker, what);
+  ++failures_;
+  // A stalled worker is still here, and may recover.
+  if (!worker.connected()) last_failure_ = Status(code, message);
+  if (raises_) raised_.Update(Status(kWorkerError, message));
+}
+
+void Roster::WarnOfAbsences() {
+  if (CountLive() == 0) return;
+  for (Worker& worker : workers_) {
+    if (worker.session.phase == Phase::kLeft &&
+        !std::exchange(worker.session.absence_noted, true)) {
+      Warn(worker, "has left; rounds go on without it until another takes its place");
+    }
+  }
 }
 
 void Roster::ExpireDeadlines() {
   const Time now = clock_.now();
   for (Worker& worker : workers_) {
     Session& session = worker.session;
-    if (session.report_deadline.value_or(kNever) <= now)
+    if (session.report_deadline.value_or(kNever) <= now) {
       WarnOfDeath(worker, "its connection was lost");
+      // Its supervisor has gone with it.
+      session.return_deadline.reset();
+    }
     if (session.return_deadline.value_or(kNever) <= now) {
       session.return_deadline.reset();
       changed_.Notify();
@@ -172,9 +196,9 @@ void Roster::ExpireDeadlines() {
         session.owed_before + (now - *session.owing_since) >= stall_timeout_) {
       session.stalled = true;
       session.owing_since.reset();
-      Warn(worker, kWorkerError,
-           fmt::format("is stalled: it has sent no frame for {} s (stall_timeout)",
-                       ToSeconds(stall_timeout_)));
+      WarnOfFailure(worker, kWorkerError,
+                    fmt::format("is stalled: it has sent no frame for {} s (stall_timeout)",
+                                ToSeconds(stall_timeout_)));
     }
   }
 }
@@ -214,7 +238,7 @@ Status Roster::Breakdown() const {
 }
 
 void Roster::Describe(v1::CollectorStatus& status) const {
-  status.set_worker_failures(warnings_.end());
+  status.set_worker_failures(failures_);
   status.set_next_warning(warnings_.end());
   for (const Worker& worker : workers_) {
     v1::WorkerStatus& described = *status.add_workers();

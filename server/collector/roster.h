@@ -34,6 +34,9 @@ class Roster {
   void Refuse(Worker& worker, const Status& reason);
   void ReportExit(const v1::ReportWorkerExitRequest& report);
 
+  // Tells, once for each, of workers that left on purpose while others go on.
+  void WarnOfAbsences();
+
   // Acts on the deadlines that have passed.
   void ExpireDeadlines();
   // Starts and stops the stall clocks after a change of orders. Returns the next deadline.
@@ -43,7 +46,7 @@ class Roster {
   bool Complete() const;
   // The last failure, if no worker is connected or coming back.
   Status Breakdown() const;
-  // Under on_worker_failure "raise", a failure not yet given to the trainer.
+  // Under on_worker_failure "raise", the first failure since the trainer last asked.
   Status TakeRaised() { return std::exchange(raised_, OkStatus()); }
 
   const RecentLog<v1::Warning>& warnings() const { return warnings_; }
@@ -56,7 +59,9 @@ class Roster {
   Worker* FindByIdentity(const std::string& identity);
   Worker* FindPosition(const std::string& identity);
   void End(Worker& worker, Session::Phase phase, const Status& reason);
-  void Warn(const Worker& worker, StatusCode code, std::string_view what);
+  // Returns the whole message.
+  std::string Warn(const Worker& worker, std::string_view what);
+  void WarnOfFailure(const Worker& worker, StatusCode code, std::string_view what);
   void WarnOfDeath(Worker& worker, std::string_view cause);
 
   const std::string label_;
@@ -66,6 +71,7 @@ class Roster {
   const Scheduler& clock_;
   std::deque<Worker> workers_;
   RecentLog<v1::Warning> warnings_{256};
+  int64_t failures_ = 0;
   Status last_failure_;
   Status raised_;
   Signal changed_;

@@ -4,20 +4,23 @@
 
 namespace forebay::server {
 
-Round::Round(const v1::CollectorOptions& options, int64_t envs, int64_t share, WeightsPtr weights,
-             Roster& roster, Dispatcher& dispatcher)
+Round::Round(const v1::CollectorOptions& options, int64_t envs, int64_t share,
+             const WeightsPtr& newest_weights, Roster& roster, Dispatcher& dispatcher)
     : elastic_(options.quota() == "elastic"),
       preemptive_(options.preemptive_threshold() < 1),
       grace_(FromSeconds(options.preemption_grace())),
       envs_(envs),
       most_steps_(elastic_ ? static_cast<int64_t>(options.max_share() * static_cast<double>(share))
                            : share),
-      weights_(std::move(weights)),
+      newest_weights_(newest_weights),
       roster_(roster),
       dispatcher_(dispatcher),
       counter_(preemptive_ ? options.frames_per_batch() : options.num_workers() * envs * share,
                options.preemptive_threshold()),
       steps_(options.num_workers()) {
+  for (Worker& worker : roster_.workers()) {
+    if (worker.ready()) Dispatcher::Offer(worker, newest_weights_);
+  }
   Count();
   carried_frames_ = counter_.frames();
 }
@@ -60,10 +63,11 @@ void Round::Grant() {
   for (Worker& worker : roster_.workers()) {
     // A stalled worker gets credit too: sending frames is how it comes back to life.
     if (!worker.ready()) continue;
-    Dispatcher::Offer(worker, weights_);
+    // A newcomer gets the newest, since the round's own may be what killed its predecessor.
+    if (worker.session.orders.weights == nullptr) Dispatcher::Offer(worker, newest_weights_);
     const int64_t steps =
         elastic_ ? std::min(most_steps_, steps_[worker.index] + portion) : most_steps_;
-    dispatcher_.Grant(worker, steps, sharers);
+    dispatcher_.GrantForRound(worker, steps, sharers);
     if (worker.live()) --sharers;
   }
 }

@@ -12,9 +12,9 @@ namespace forebay::server {
 // the batch. Not thread-safe.
 class Round {
  public:
-  // `share` is T. Steps already queued count first.
-  Round(const v1::CollectorOptions& options, int64_t envs, int64_t share, WeightsPtr weights,
-        Roster& roster, Dispatcher& dispatcher);
+  // `share` is T. Steps already queued count first. `newest_weights` is followed as it changes.
+  Round(const v1::CollectorOptions& options, int64_t envs, int64_t share,
+        const WeightsPtr& newest_weights, Roster& roster, Dispatcher& dispatcher);
 
   // Counts what has arrived, and gives or takes credit. Returns true when the round is over, which
   // it never is without a frame.
@@ -41,7 +41,7 @@ class Round {
   const int64_t envs_;
   // The most that one worker gives.
   const int64_t most_steps_;
-  const WeightsPtr weights_;
+  const WeightsPtr& newest_weights_;
   Roster& roster_;
   Dispatcher& dispatcher_;
   FrameCounter counter_;

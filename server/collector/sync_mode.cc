@@ -62,6 +62,7 @@ bool SyncMode::MayBegin() {
 
 StatusOr<std::optional<Batch>> SyncMode::TakeBatch() {
   if (!batch_ && !state_.finished() && MayBegin()) {
+    state_.roster.WarnOfAbsences();
     round_.emplace(state_.options, layout_->envs, Share(layout_->envs), state_.weights,
                    state_.roster, state_.dispatcher);
     FOREBAY_TRY(Advance());
@@ -113,7 +114,13 @@ std::string SyncMode::Holdup() const {
   const std::string live = fmt::format("{} of {} workers are live", state_.roster.CountLive(),
                                        state_.options.num_workers());
   if (!begun_) return fmt::format("it waits for all of its workers to join; {}", live);
-  return fmt::format("{} is under way; {}", evaluation_ ? "an evaluation" : "a round", live);
+  std::string owing;
+  for (const Worker& worker : state_.roster.workers()) {
+    if (worker.credit() == 0 && worker.session.orders.evaluation_id == 0) continue;
+    owing += fmt::format("{} {}", owing.empty() ? ", and it waits for worker" : ",", worker.index);
+  }
+  return fmt::format("{} is under way; {}{}", evaluation_ ? "an evaluation" : "a round", live,
+                     owing);
 }
 
 void SyncMode::Describe(v1::CollectorStatus& status) const {

@@ -46,9 +46,12 @@ struct Session {
   // The highest step_limit it was ever given. A step begun before a stop may still arrive.
   int64_t steps_allowed = 0;
   int64_t stop_answered = 0;
+  // As of its last message. It owes that step, even with no credit left.
+  bool step_in_progress = false;
   // The result of the evaluation it was last given.
   std::vector<v1::Episode> evaluated;
 
+  bool absence_noted = false;
   bool stalled = false;
   // Time for which it has owed frames since it last sent any. Waiting for the trainer is not owing.
   Duration owed_before{};

@@ -50,7 +50,13 @@ StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<cons
                  shape.layout,
                  {message.policy_versions().begin(), message.policy_versions().end()},
                  message.after_reset()};
-  for (const auto& entry : message.env_returns()) chunk.env_returns[entry.first] = entry.second;
+  for (const auto& entry : message.env_returns()) {
+    if (entry.first < 0 || entry.first >= chunk.frames.rows()) {
+      return Invalid("a chunk of {} frames has an env return for frame {}", chunk.frames.rows(),
+                     entry.first);
+    }
+    chunk.env_returns[entry.first] = entry.second;
+  }
   return chunk;
 }
 

@@ -68,7 +68,8 @@ void Exporter::CountCall(const std::string& method, StatusCode code,
       1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30};
   if (duration)
     source_->durations.Add({{"method", method}}, kBuckets).Observe(ToSeconds(*duration));
-  if (code != StatusCode::kOk) {
+  // Cancelling is the usual way for a client to end a stream.
+  if (code != StatusCode::kOk && (duration || code != StatusCode::kCancelled)) {
     source_->errors.Add({{"method", method}, {"code", absl::StatusCodeToString(code)}}).Increment();
   }
 }

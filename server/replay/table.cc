@@ -30,8 +30,11 @@ Table::Table(std::string name, v1::TableOptions options, Scheduler& scheduler, M
       samplers_(scheduler),
       writers_(scheduler) {}
 
-Table::~Table() {
+Table::~Table() { Release(); }
+
+void Table::Release() {
   if (storage_ != nullptr && !device_.is_cuda()) budget_.Return(storage_->bytes());
+  storage_.reset();
 }
 
 int64_t Table::sample_row_bytes() const {
@@ -46,6 +49,19 @@ Status Table::CheckSchema(const Schema& schema) const {
   const Status same =
       storage_ == nullptr ? OkStatus() : storage_->schema().Expect(schema, "the batch");
   return same.ok() ? same : Named(NothingWritten(same));
+}
+
+Status Table::ReserveAll(const std::vector<std::shared_ptr<Table>>& tables,
+                         const SchemaPtr& schema) {
+  std::vector<Table*> fresh;
+  for (const auto& table : tables) {
+    if (table->storage_ == nullptr) fresh.push_back(table.get());
+    if (Status reserved = table->Reserve(schema); !reserved.ok()) {
+      for (Table* undone : fresh) undone->Release();
+      return reserved;
+    }
+  }
+  return OkStatus();
 }
 
 Status Table::Reserve(const SchemaPtr& schema) {
@@ -114,15 +130,16 @@ void Table::Refund(int64_t rows) {
 }
 
 Status Table::SampleTimeout() const {
-  if (size() < options_.min_size()) {
-    return Named(Error(StatusCode::kDeadlineExceeded,
-                       "timed out waiting for min_size: it holds {} of {} frames", size(),
-                       options_.min_size()));
-  }
-  return Named(Error(StatusCode::kDeadlineExceeded,
-                     "timed out on samples_per_insert: sampling is {:.0f} frames ahead of writing, "
-                     "and the tolerance is {}",
-                     -limiter_.Balance(), rate_limit()->tolerance));
+  const std::string limit = size() < options_.min_size()
+                                ? fmt::format("waiting for min_size: it holds {} of {} frames",
+                                              size(), options_.min_size())
+                                : fmt::format(
+                                      "on samples_per_insert: sampling is {:.0f} frames ahead of "
+                                      "writing, and the tolerance is {}",
+                                      -limiter_.Balance(), rate_limit()->tolerance);
+  const bool unfed = !feeders_.empty() && FeedersFinished();
+  return Named(Error(StatusCode::kDeadlineExceeded, "timed out {}{}", limit,
+                     unfed ? "; every collector that feeds it has finished" : ""));
 }
 
 Status Table::WriteTimeout() const {

@@ -48,8 +48,10 @@ class Table {
   WaitCounter& writers() { return writers_; }
 
   Status CheckSchema(const Schema& schema) const;
-  // Checks the schema. The first one is fixed, and the memory for it reserved.
-  Status Reserve(const SchemaPtr& schema);
+  // Fixes the schema of the tables that have none, and reserves their memory. If one refuses it,
+  // all stay as they were.
+  static Status ReserveAll(const std::vector<std::shared_ptr<Table>>& tables,
+                           const SchemaPtr& schema);
 
   bool AdmitsWrite() const { return limiter_.AdmitsWrite(size()); }
   // Stores host rows (see ToStoredRows), whole or not at all. Returns the first one's key.
@@ -87,7 +89,9 @@ class Table {
   Status Named(const Status& status) const;
 
  private:
+  Status Reserve(const SchemaPtr& schema);
   Status Allocate(const SchemaPtr& schema);
+  void Release();
 
   const std::string name_;
   const v1::TableOptions options_;

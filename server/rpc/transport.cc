@@ -75,7 +75,7 @@ class GrpcTransport final : public Transport {
       Step([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
         stopping_ = true;
         for (const auto& [key, call] : calls_)
-          call->Finish(absl::UnavailableError("it is shutting down"));
+          call->Finish(absl::UnavailableError("the daemon is shutting down"));
       });
       server_->GetHealthCheckService()->Shutdown();
       // gRPC waits out the whole deadline for any client that is connected and idle.

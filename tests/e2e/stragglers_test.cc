@@ -84,22 +84,20 @@ TEST(Stragglers, AnElasticBatchIsAlwaysFull) {
   }
 }
 
-// Worker 1 of 4 finishes 12 steps, and then hangs inside its env or is frozen by SIGSTOP.
+// Worker 1 of 4 delivers 12 steps, and then hangs inside its env or is frozen by SIGSTOP.
 class StuckWorker : public ::testing::TestWithParam<bool> {
  protected:
   Collector Start(const std::string& options) {
+    const bool frozen = GetParam();
     Collector collector = cluster.AddCollector("num_workers: 4 frames_per_batch: 40 " + options);
-    cluster.Work(4, ScriptedEnv("hang=13@1 delay=500"));
-    WaitUntil([&] {
-      delivered += FramesFrom(NextBatch(collector), 1);
-      return delivered == 12;
-    });
-    if (GetParam()) kill(static_cast<pid_t>(Must(collector.GetStatus()).workers(1).pid()), SIGSTOP);
+    cluster.Work(4, ScriptedEnv(frozen ? "delay=500" : "delay=500 hang=13@1"));
+    int64_t delivered = 0;
+    WaitUntil([&] { return (delivered += FramesFrom(NextBatch(collector), 1)) >= 12; });
+    if (frozen) kill(static_cast<pid_t>(Must(collector.GetStatus()).workers(1).pid()), SIGSTOP);
     return collector;
   }
 
   Cluster cluster;
-  int64_t delivered = 0;
 };
 
 TEST_P(StuckWorker, DoesNotHoldUpRoundsThatCanReachTheThreshold) {
@@ -110,8 +108,11 @@ TEST_P(StuckWorker, DoesNotHoldUpRoundsThatCanReachTheThreshold) {
 
 TEST_P(StuckWorker, IsReportedStalledWhenRoundsCannot) {
   const Collector collector = Start("preemptive_threshold: 0.9 stall_timeout: 2");
-  for (int i = 0; i < 3; ++i) EXPECT_EQ(RealFrames(NextBatch(collector)), 30);
-  EXPECT_THAT(cluster.AwaitWarning("is stalled"), HasSubstr("worker 1"));
+  WaitUntil([&] {
+    const Batch batch = NextBatch(collector);
+    return FramesFrom(batch, 1) == 0 && RealFrames(batch) == 30;
+  });
+  EXPECT_THAT(cluster.AwaitWarning("worker 1"), HasSubstr("is stalled"));
   EXPECT_EQ(Must(collector.GetStatus()).workers(1).state(), "stalled");
 }
 

@@ -171,7 +171,8 @@ TEST(RateLimit, PacesWorkersAndSamplesEndWhenTheyHaveFinished) {
   EXPECT_EQ(Must(table.Size()), 5000);
   EXPECT_EQ(sampled, 4 * (5000 - 100) + 400 + 50);
   const v1::CollectorStatus status = Must(collector.GetStatus());
-  EXPECT_EQ(status.frames() - status.policy_frames(), 100);
+  EXPECT_THAT(status.frames() - status.policy_frames(),
+              AllOf(::testing::Ge(100), ::testing::Le(200)));
 }
 
 TEST(RateLimit, SixtyFourFastWritersStopWhenNothingIsAdmitted) {

@@ -94,5 +94,45 @@ TEST(AsyncTables, AWorkerThatOneTableRefusesLeavesAllAsTheyWere) {
   EXPECT_TRUE(empty.Write(NumberedRows(0, {1})).ok());
 }
 
+TEST(AsyncTables, ATableTooLargeForAWorkerLeavesTheOthersFree) {
+  Rig rig;
+  Table& small = rig.AddTable("a", "capacity: 10");
+  rig.AddTable("b", "capacity: 1000000000");
+  rig.Start("mode: 'async' tables: ['a', 'b']");
+  EXPECT_TRUE(Fails(rig.AddWorker().dismissal(), StatusCode::kResourceExhausted, "table \"b\""));
+  EXPECT_TRUE(small.Write(NumberedRows(0, {1})).ok());
+}
+
+TEST(AsyncTables, ASamplerThatNeedNotWaitHearsOnceThatNoWorkerIsLeft) {
+  Rig rig;
+  Table& table = rig.AddTable("t", "capacity: 10");
+  rig.Start("mode: 'async' tables: 't'");
+  for (int i = 0; i < 2; ++i) {
+    Rig::FakeWorker& worker = rig.AddWorker();
+    worker.Step(5);
+    worker.SayGoodbye("oops");
+    EXPECT_TRUE(Fails(table.TakeFeederError(), kWorkerError, "no worker is left"));
+    EXPECT_TRUE(table.TakeFeederError().ok());
+  }
+}
+
+TEST(AsyncWarmUp, NoWorkerUsesThePolicyUntilTheRandomFramesHaveArrived) {
+  for (const char* options : {"tables: 't'", "frames_per_batch: 1000"}) {
+    Rig rig;
+    rig.AddTable("t", "capacity: 1000");
+    rig.Start(fmt::format("mode: 'async' init_random_frames: 100 {}", options));
+    rig.AddWorkers(3);
+    // The first to join never gets to send.
+    for (int frame = 0; frame < 110; ++frame) {
+      Rig::FakeWorker& worker = rig.workers[1 + frame % 2];
+      ASSERT_GT(worker.credit(), 0);
+      const v1::Progress step = worker.Steps(1);
+      ASSERT_EQ(step.chunks(0).policy_versions(0), frame < 100 ? -1 : 0) << frame;
+      worker.Send(step);
+    }
+    EXPECT_EQ(rig.workers[0].orders().random_limit, 0);
+  }
+}
+
 }  // namespace
 }  // namespace forebay::server

@@ -136,6 +136,17 @@ TEST(Preemption, WaitsOutTheGraceOnceAndCarriesALateFrame) {
   EXPECT_EQ(rig.Describe().policy_lag_sum(), 1);
 }
 
+TEST(Preemption, TheLastBatchComesBeforeTheEndEvenIfTheCallBeatsTheTimer) {
+  Rig rig;
+  rig.Start("num_workers: 2 frames_per_batch: 4 preemptive_threshold: 0.5 total_frames: 2");
+  rig.AddWorkers(2);
+  rig.Next();
+  rig.workers[0].Step(2);
+  rig.scheduler.SetTime(rig.scheduler.NextDeadline());
+  EXPECT_TRUE(rig.Next());
+  EXPECT_TRUE(rig.collector->finished());
+}
+
 TEST(Elastic, FastWorkersFillTheBatchAndTheSurplusOpensTheNext) {
   Rig rig;
   rig.Start("num_workers: 2 frames_per_batch: 20 quota: 'elastic'");

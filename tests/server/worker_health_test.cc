@@ -18,6 +18,7 @@ TEST(WorkerHealth, WaitingForTheTrainerIsNotStalling) {
   rig.Next();
   rig.workers[0].Step(2);
   rig.Pass(9.9);
+  EXPECT_THAT(MessageOf(rig.collector->Timeout()), HasSubstr("waits for worker 1"));
   EXPECT_FALSE(rig.Next());
   rig.Pass(0.1);
   EXPECT_THAT(rig.States(), ElementsAre("idle", "stalled"));
@@ -29,19 +30,57 @@ TEST(WorkerHealth, WaitingForTheTrainerIsNotStalling) {
   EXPECT_THAT(rig.States(), Each("running"));
 }
 
-TEST(WorkerHealth, AWorkerThatIsAlwaysPreemptedStillStalls) {
-  Rig rig;
-  rig.Start("num_workers: 2 frames_per_batch: 4 preemptive_threshold: 0.5 stall_timeout: 10");
-  rig.AddWorkers(2);
-  for (int round = 0; round < 4; ++round) {
-    EXPECT_EQ(rig.States()[1], "idle");
+TEST(WorkerHealth, AStoppedWorkerStallsIfItIsSilentOrStuckInAStep) {
+  for (const auto& [answer, state] : {std::pair("", "stalled"),
+                                      {"stop_answered: 1 step_in_progress: true", "stalled"},
+                                      {"stop_answered: 1", "idle"}}) {
+    Rig rig;
+    rig.Start("num_workers: 2 frames_per_batch: 4 preemptive_threshold: 0.5 stall_timeout: 10");
+    rig.AddWorkers(2);
     rig.Next();
-    rig.Pass(3);
     rig.workers[0].Step(2);
-    rig.Pass(100);
+    rig.workers[1].Send(Proto<v1::Progress>(answer));
+    rig.Pass(10);
+    EXPECT_THAT(rig.States(), ElementsAre("idle", state)) << answer;
+  }
+}
+
+TEST(WorkerHealth, AStallThatPassedIsNoFailureWhenTheWorkerLeaves) {
+  Rig rig;
+  rig.Start("mode: 'async' frames_per_batch: 4 stall_timeout: 10");
+  rig.AddWorker();
+  rig.Pass(10);
+  rig.workers[0].Step(4);
+  rig.workers[0].SayGoodbye();
+  EXPECT_TRUE(rig.Next());
+  EXPECT_FALSE(rig.Next());
+}
+
+TEST(WorkerHealth, ARoundThatGoesOnWithoutAWorkerThatLeftSaysSoOnce) {
+  Rig rig;
+  rig.Start("num_workers: 2 frames_per_batch: 2");
+  rig.AddWorkers(2);
+  for (int round = 0; round < 3; ++round) {
+    rig.Next();
+    if (round == 0) rig.workers[1].SayGoodbye();
+    rig.workers[0].Step(1);
     EXPECT_TRUE(rig.Next());
   }
-  EXPECT_EQ(rig.States()[1], "stalled");
+  EXPECT_EQ(rig.collector->warnings().end(), 1);
+  EXPECT_THAT(rig.LastWarning(), HasSubstr("has left"));
+  EXPECT_EQ(rig.Describe().worker_failures(), 0);
+}
+
+TEST(WorkerHealth, NewWeightsRescueARoundWhoseOwnKilledItsWorkers) {
+  Rig rig;
+  rig.Start("num_workers: 1 frames_per_batch: 2");
+  rig.AddWorker();
+  rig.collector->Publish(nullptr, {});
+  rig.Next();
+  rig.workers[0].SayGoodbye("NaN");
+  rig.collector->Publish(nullptr, {});
+  rig.AddWorker().Step(2);
+  EXPECT_THAT(Integers(*rig.Next(), column::kPolicyVersion), Each(2));
 }
 
 TEST(WorkerHealth, TheFirstRoundGivesUpOnAnEnvThatNeverStarts) {
@@ -71,17 +110,19 @@ TEST(WorkerHealth, TheSupervisorsReportNamesTheCauseOnceInEitherOrder) {
   }
 }
 
-TEST(WorkerHealth, ASilentSupervisorIsNotWaitedForForEver) {
-  Rig rig;
-  rig.Start("mode: 'async' frames_per_batch: 4 stall_timeout: 10");
-  rig.AddWorker(std::nullopt, kSupervised).LoseConnection();
-  rig.Pass(1);
-  EXPECT_THAT(rig.LastWarning(), HasSubstr("connection was lost"));
-  EXPECT_TRUE(rig.TryNext().ok());
-  rig.Pass(10);
-  EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, "no worker is left"));
-  rig.AddWorker();
-  EXPECT_TRUE(rig.TryNext().ok());
+TEST(WorkerHealth, AReplacementIsNotWaitedForForEver) {
+  for (const bool promised : {false, true}) {
+    Rig rig;
+    rig.Start("mode: 'async' frames_per_batch: 4 stall_timeout: 10");
+    rig.AddWorker(std::nullopt, kSupervised).LoseConnection();
+    if (promised) ReportExit(rig, "pid: 7 will_restart: true");
+    rig.Pass(promised ? 10.5 : 0.5);
+    EXPECT_TRUE(rig.TryNext().ok());
+    rig.Pass(0.5);
+    EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, promised ? "SIGSEGV" : "connection was lost"));
+    rig.AddWorker();
+    EXPECT_TRUE(rig.TryNext().ok());
+  }
 }
 
 TEST(WorkerHealth, AnIndexIsKeptForItsReplacement) {
@@ -114,6 +155,7 @@ TEST(WorkerHealth, ABadMessageDismissesItsWorkerAndKeepsNothingOfIt) {
        "\"tag\" is missing"},
       {[](v1::Chunk& c) { c.add_policy_versions(0); }, "a version for each"},
       {[](v1::Chunk& c) { c.set_policy_versions(0, 1); }, "never published"},
+      {[](v1::Chunk& c) { (*c.mutable_env_returns())[1] = 0; }, "env return for frame 1"},
       {[](v1::Chunk&) {}, "3 steps with credit for 2"}};
   for (const auto& [spoil, error] : faults) {
     Rig rig;

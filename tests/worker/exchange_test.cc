@@ -64,9 +64,12 @@ TEST_F(ExchangeTest, AnswersAStopAtOnceWhileAStepIsInProgress) {
   Order("stop: 1");
   const v1::Progress answer = Take()->progress();
   EXPECT_EQ(answer.stop_answered(), 1);
+  EXPECT_TRUE(answer.step_in_progress());
   EXPECT_EQ(answer.chunks(0).policy_versions_size(), 1);
   exchange.FinishStep(0, false);
-  EXPECT_EQ(Take()->progress().chunks_size(), 1);
+  const v1::Progress late = Take()->progress();
+  EXPECT_EQ(late.chunks_size(), 1);
+  EXPECT_FALSE(late.step_in_progress());
 }
 
 TEST_F(ExchangeTest, SendsFinishedStepsBeforeAFailureAndSplitsThemAtAReset) {

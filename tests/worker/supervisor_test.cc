@@ -11,8 +11,8 @@ namespace {
 TEST(Supervisor, RestartsAFailingProcessUnderOneIdentityAndThenGivesUp) {
   std::vector<WorkerExit> exits;
   Supervisor supervisor(
-      {{"sh", "-c", "exit 3"}, 1, 2, [&](const WorkerExit& exit) { exits.push_back(exit); }});
-  EXPECT_TRUE(Fails(supervisor.Wait(), kWorkerError, "after 2 restarts: exited with status 3"));
+      {{"sh", "-c", "exit 0"}, 1, 2, [&](const WorkerExit& exit) { exits.push_back(exit); }});
+  EXPECT_TRUE(Fails(supervisor.Wait(), kWorkerError, "after 2 restarts: exited with status 0"));
   ASSERT_EQ(exits.size(), 3);
   EXPECT_EQ(exits[0].identity, exits[2].identity);
   EXPECT_TRUE(exits[1].will_restart);
@@ -20,11 +20,11 @@ TEST(Supervisor, RestartsAFailingProcessUnderOneIdentityAndThenGivesUp) {
 }
 
 TEST(Supervisor, DoesNotRestartOneThatFinishedOrWasRefused) {
-  for (const int code : {0, kExitWithoutRestart}) {
+  for (const int code : {kExitFinished, kExitWithoutRestart}) {
     std::atomic<int> exits = 0;
     Supervisor supervisor(
         {{"sh", "-c", fmt::format("exit {}", code)}, 3, 5, [&](const WorkerExit&) { ++exits; }});
-    EXPECT_EQ(supervisor.Wait().ok(), code == 0);
+    EXPECT_EQ(supervisor.Wait().ok(), code == kExitFinished);
     EXPECT_EQ(exits, 3);
   }
 }

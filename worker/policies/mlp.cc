@@ -1,9 +1,12 @@
 #include "worker/policies/mlp.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/columns.h"
 #include "core/device/gather.h"
+#include "core/log.h"
+#include "core/text.h"
 #include "worker/policies/heads.h"
 #include "worker/policies/network.h"
 
@@ -38,6 +41,13 @@ class MlpPolicy final : public Policy {
         return Invalid("epsilon is {}; it must be from 0 to 1", epsilon->second);
       }
       epsilon_ = epsilon->second;
+    }
+    for (const auto& [name, value] : weights.params) {
+      if ((name != "epsilon" || head_ != Head::kGreedy) && ignored_.insert(name).second) {
+        LogWarning(fmt::format(
+            "the MLP policy ignores the number {}: only the greedy head reads one, \"epsilon\"",
+            Quote(name)));
+      }
     }
     if (weights.tensors == loaded_) return OkStatus();
     FOREBAY_TRY(LoadTensors(*weights.tensors));
@@ -132,6 +142,8 @@ class MlpPolicy final : public Policy {
   double epsilon_ = 0;
   std::shared_ptr<const Batch> loaded_;
   std::vector<float> flat_;
+  // The published numbers that it has warned of.
+  std::set<std::string> ignored_;
 };
 
 }  // namespace
