@@ -64,6 +64,18 @@ TEST(CudaBackEnd, ACastWaitsOnceForAllColumnsOrNotAtAll) {
   EXPECT_TRUE(AreNumberedRows(Must(Must(there.To(Must(Device::Parse("cuda:1")))).To(Device()))));
 }
 
+TEST(CudaBackEnd, MemoryIsOnTheGpuThatWasNamedWhicheverIsCurrent) {
+  for (const int current : {1, 0}) {
+    cudaSetDevice(current);
+    for (const int named : {0, 1}) {
+      const Batch batch =
+          Must(NumberedRows(0, {8}).To(Must(Device::Parse(fmt::format("cuda:{}", named)))));
+      EXPECT_EQ(cuda_sim::DeviceOf(batch.data(0)), named);
+      EXPECT_EQ(Must(Device::Parse("cuda")).index(), current);
+    }
+  }
+}
+
 TEST(CudaBackEnd, BareCudaIsTheCurrentDeviceAndCostsNoAllocation) {
   const Batch batch = Must(NumberedRows(0, {8}).To(Must(Device::Parse("cuda:0"))));
   const cuda_sim::Counts before = GetCounts();

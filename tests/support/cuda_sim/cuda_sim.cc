@@ -147,6 +147,12 @@ void RunGrid(const std::function<void()>& thread, dim3 grid, dim3 block, int dev
 
 Counts GetCounts() { return Locked()->counts; }
 
+int DeviceOf(const void* address) {
+  const Locked runtime;
+  const Allocation* allocation = runtime->Find(address);
+  return allocation == nullptr ? -1 : allocation->device;
+}
+
 }  // namespace cuda_sim
 
 struct SimulatedStream {

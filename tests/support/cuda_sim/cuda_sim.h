@@ -29,4 +29,7 @@ struct Counts {
 
 Counts GetCounts();
 
+// The GPU that holds the address, or -1.
+int DeviceOf(const void* address);
+
 }  // namespace cuda_sim
