@@ -68,6 +68,20 @@ TEST(Stragglers, PreemptionWorksWithBatchedEnvsJoinedAndATable) {
   EXPECT_THAT(Integers(Must(table.Sample(1000)), column::kReward), Each(1));
 }
 
+TEST(Stragglers, AShortRoundAfterAFullOneIsPaddedWithZeros) {
+  Cluster cluster;
+  const Collector collector =
+      cluster.AddCollector("num_workers: 3 frames_per_batch: 24 stall_timeout: 3");
+  cluster.Work(3, ScriptedEnv("length=100 hang=12@1 hang=9@2"));
+  EXPECT_EQ(RealFrames(NextBatch(collector)), 24);
+  const Batch batch = NextBatch(collector);
+  EXPECT_EQ(RealFrames(batch), 11);
+  Ints cut(24);
+  cut[7] = cut[10] = 1;
+  EXPECT_EQ(Integers(batch, column::kCut), cut);
+  EXPECT_THAT(Integers(batch.Rows(11, 13), "observation/id"), Each(0));
+}
+
 TEST(Stragglers, AnElasticBatchIsAlwaysFull) {
   Cluster cluster;
   const Collector collector =
