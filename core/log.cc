@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/text.h"
+#include "core/printable.h"
 #include "spdlog/logger.h"
 #include "spdlog/sinks/stdout_sinks.h"
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "fmt/core.h"
+#include "fmt/format.h"
 
 namespace forebay {
 

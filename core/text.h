@@ -5,16 +5,10 @@
 #include <string_view>
 #include <vector>
 
+#include "core/printable.h"
 #include "core/status.h"
 
 namespace forebay {
-
-// Escapes control characters and invalid UTF-8, so that the text is harmless in a log, a terminal
-// or a protobuf string. Each line break becomes `line_break`.
-std::string Printable(std::string_view text, std::string_view line_break = "\\n");
-
-// For Printable: keeps a traceback's lines, but indented, so that none can pass for a log's own.
-inline constexpr std::string_view kIndentedLine = "\n  ";
 
 // Printable, shortened if long, and in double quotes.
 std::string Quote(std::string_view text);

@@ -3,6 +3,8 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
+#include <tuple>
+
 #include "core/clock.h"
 #include "core/status.h"
 #include "google/protobuf/message.h"
@@ -20,7 +22,7 @@ inline gpr_timespec ToGrpcDeadline(Time deadline) {
 // Callers keep messages under protobuf's 2 GiB.
 inline grpc::ByteBuffer Serialize(const google::protobuf::Message& message) {
   grpc_slice bytes = grpc_slice_malloc(message.ByteSizeLong());
-  message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(bytes));
+  std::ignore = message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(bytes));
   const grpc::Slice slice(bytes, grpc::Slice::STEAL_REF);
   return {&slice, 1};
 }

@@ -92,8 +92,11 @@ TEST(Batches, ShowTrueFinalObservationsAndHowEachEpisodeEnded) {
 
   const std::vector<Episode> episodes = Must(collector.Episodes());
   ASSERT_EQ(episodes.size(), 3);
-  EXPECT_EQ(episodes[2].ShortDebugString(),
-            "episode_return: 3 length: 3 traj_id: 4 worker: 2 policy_version: -1");
+  const Episode& last = episodes[2];
+  EXPECT_EQ(last.episode_return(), 3);
+  EXPECT_THAT((Ints{last.length(), last.traj_id(), last.worker(), last.policy_version()}),
+              ElementsAre(3, 4, 2, -1));
+  EXPECT_FALSE(last.has_env_return());
   EXPECT_TRUE(Must(collector.Episodes()).empty());
 }
 
