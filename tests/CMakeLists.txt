@@ -58,5 +58,5 @@ add_dependencies(e2e_tests forebay forebay_sim forebay_bench forebay_example_tra
 
 foreach(kind unit gpu e2e)
   gtest_discover_tests(${kind}_tests TEST_PREFIX "${kind}." NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
-                       PROPERTIES LABELS ${kind} TIMEOUT 180)
+                       PROPERTIES LABELS ${kind} TIMEOUT 360)
 endforeach()

@@ -13,7 +13,8 @@ constexpr int64_t kEvaluateEvery = 250;
 constexpr double kExploringUpdates = 4000;
 // Well above the target, so that fresh episodes clear it too.
 constexpr double kGoodEnoughReturn = 497;
-constexpr double kTrainingSeconds = 58;
+// Several times what it usually takes. Counted in updates, so that a busy machine does not fail.
+constexpr int64_t kMaxUpdates = 80'000;
 
 class ProgressLine {
  public:
@@ -81,7 +82,6 @@ StatusOr<Training> SetUpTraining(const Client& client, const std::string& device
 StatusOr<double> Train(const Training& training, uint64_t seed, const Wait& wait) {
   const std::unique_ptr<Dqn> dqn = Dqn::Create(/*observation_size=*/4, /*actions=*/2, seed);
   FOREBAY_ASSIGN(SampleStream samples, training.replay.Samples(kBatchSize, {.prefetch = 16}));
-  const Time deadline = DeadlineAfter(Clock::now(), kTrainingSeconds);
   ProgressLine progress;
   Batch best_weights;
   double best_return = 0;
@@ -96,7 +96,7 @@ StatusOr<double> Train(const Training& training, uint64_t seed, const Wait& wait
         if (last_return > best_return)
           std::tie(best_return, best_weights) = std::pair(last_return, weights);
       }
-      const bool last = best_return >= kGoodEnoughReturn || Clock::now() >= deadline;
+      const bool last = best_return >= kGoodEnoughReturn || updates >= kMaxUpdates;
       FOREBAY_TRY(progress.Show(training, updates, last_return, last));
       if (last) return Judge(training.judge, best_weights, wait);
       if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");

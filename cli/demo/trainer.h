@@ -19,8 +19,8 @@ struct Training {
 // Creates them, with the table on `device`.
 StatusOr<Training> SetUpTraining(const Client& client, const std::string& device, uint64_t seed);
 
-// Trains CartPole for up to a minute, showing its progress. Returns the mean return of a last
-// evaluation, whose episodes played no part in choosing the weights.
+// Trains CartPole until it is solved or its updates run out, showing its progress. Returns the mean
+// return of a last evaluation, whose episodes played no part in choosing the weights.
 StatusOr<double> Train(const Training& training, uint64_t seed, const Wait& wait);
 
 }  // namespace forebay::cli

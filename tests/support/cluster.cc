@@ -7,7 +7,7 @@ namespace forebay {
 
 Finished RunToEnd(const std::vector<std::string>& command) {
   const auto process = Must(Subprocess::Start(command, Subprocess::Capture::kStdoutAndStderr));
-  const Time deadline = Clock::now() + std::chrono::minutes(2);
+  const Time deadline = Clock::now() + std::chrono::minutes(5);
   std::string output;
   while (const std::optional<std::string> line = process->ReadLine(deadline))
     output += *line + "\n";
