@@ -22,27 +22,24 @@ constexpr int64_t kCapacity = 1'000'000;
 
 // The same env and policy as a worker's, with nothing recorded or sent.
 StatusOr<double> BareLoop(double seconds, uint64_t seed) {
-  EnvContext context;
-  for (uint64_t env = 0; env < kEnvs; ++env) context.seeds.push_back(MixSeed(seed, {env}));
   FOREBAY_ASSIGN(const EnvFactory make_env, FindEnv("CartPole-v1"));
-  FOREBAY_ASSIGN(const auto env, make_env(context));
+  FOREBAY_ASSIGN(const auto env, make_env({.envs = kEnvs, .seed = seed}));
   FOREBAY_ASSIGN(const auto policy,
                  MlpPolicyFactory({Head::kCategorical})({env->spec(), kEnvs, seed, seed}));
 
   std::array<float, kEnvs * CartPole::kObservationSize> observation;
   std::array<int64_t, kEnvs> action;
-  std::array<float, kEnvs> log_prob, reward;
+  std::array<float, kEnvs> reward;
   std::array<bool, kEnvs> terminated, truncated, ended;
   const std::array observations = {reinterpret_cast<std::byte*>(observation.data())};
-  const std::array extras = {reinterpret_cast<std::byte*>(log_prob.data())};
-  auto* const actions = reinterpret_cast<std::byte*>(action.data());
+  const std::array actions = {reinterpret_cast<std::byte*>(action.data())};
   ended.fill(true);
 
   const Time start = Clock::now();
   int64_t steps = 0;
   for (; steps % 64 != 0 || Clock::now() < start + FromSeconds(seconds); ++steps) {
     FOREBAY_TRY(env->Reset(ended.data(), observations));
-    FOREBAY_TRY(policy->Act(observations, actions, extras));
+    FOREBAY_TRY(policy->Act(observations, ended.data(), actions));
     FOREBAY_TRY(
         env->Step(actions, {observations, reward.data(), terminated.data(), truncated.data()}));
     for (int64_t i = 0; i < kEnvs; ++i) ended[i] = terminated[i] || truncated[i];

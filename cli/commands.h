@@ -18,6 +18,8 @@ struct ServeFlags {
   std::optional<std::string> listen;
   std::optional<std::string> metrics;
   bool insecure = false;
+  // From a LocalDaemon: ServerOptions as protobuf text. It reads a failure from standard output.
+  std::optional<std::string> private_options;
 };
 Status Serve(const ServeFlags& flags);
 

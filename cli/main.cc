@@ -44,6 +44,7 @@ void AddFlags(CLI::App& command, ServeFlags& flags) {
                      "HOST:PORT for gRPC (127.0.0.1:7410); port 0 picks one");
   command.add_option("--metrics", flags.metrics, "HOST:PORT for Prometheus (127.0.0.1:7411)");
   command.add_flag("--insecure", flags.insecure, "Allow addresses other than loopback");
+  command.add_option("--private", flags.private_options)->group("");
 }
 
 void AddFlags(CLI::App& command, WorkFlags& flags) {
@@ -60,14 +61,9 @@ void AddFlags(CLI::App& command, WorkFlags& flags) {
   command.add_option("--policy", flags.policy, "What chooses the actions")
       ->check(CLI::IsMember(std::vector<std::string>{"random", "mlp"}))
       ->capture_default_str();
-  AddChoice<Head>(command, "--head", flags.mlp.head,
-                  {{"greedy", Head::kGreedy},
-                   {"categorical", Head::kCategorical},
-                   {"gaussian", Head::kGaussian},
-                   {"tanh-gaussian", Head::kTanhGaussian}},
+  AddChoice<Head>(command, "--head", flags.mlp.head, kHeads,
                   "The MLP's head (greedy or gaussian, to suit the env)");
-  AddChoice<Activation>(command, "--activation", flags.mlp.activation,
-                        {{"tanh", Activation::kTanh}, {"relu", Activation::kRelu}},
+  AddChoice<Activation>(command, "--activation", flags.mlp.activation, kActivations,
                         "Between the MLP's layers (tanh)");
   command
       .add_option("--hidden", flags.mlp.hidden, "Layer sizes before weights are published (64,64)")

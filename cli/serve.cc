@@ -1,25 +1,44 @@
+#include <google/protobuf/text_format.h>
+
 #include "cli/commands.h"
 #include "cli/stop_signals.h"
+#include "core/printable.h"
 #include "server/config_file.h"
 #include "server/daemon.h"
 
 namespace forebay::cli {
+namespace {
 
-Status Serve(const ServeFlags& flags) {
+StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
   v1::ServerOptions options;
   if (flags.config) {
     FOREBAY_ASSIGN(options, server::ReadConfigFile(*flags.config));
+  }
+  if (!google::protobuf::TextFormat::MergeFromString(flags.private_options.value_or(""),
+                                                     &options)) {
+    return Invalid("the client's options do not suit this version of the daemon");
   }
   if (flags.listen) options.set_listen(*flags.listen);
   if (flags.metrics) options.set_metrics(*flags.metrics);
   if (flags.insecure) options.set_insecure(true);
 
   BlockStopSignals();
-  FOREBAY_ASSIGN(const auto daemon, server::Daemon::Start(options));
-  fmt::print("listening on {}\nmetrics on {}\n", daemon->address(), daemon->metrics_url());
+  return server::Daemon::Start(options);
+}
+
+}  // namespace
+
+Status Serve(const ServeFlags& flags) {
+  const auto daemon = StartDaemon(flags);
+  if (daemon.ok()) {
+    fmt::print("listening on {}\nmetrics on {}\n", (*daemon)->address(), (*daemon)->metrics_url());
+  } else if (flags.private_options) {
+    fmt::print("failed with {}: {}\n", daemon.status().raw_code(),
+               Printable(MessageOf(daemon.status())));
+  }
   std::fflush(stdout);
-  AwaitStopSignal();
-  return OkStatus();
+  if (daemon.ok()) AwaitStopSignal();
+  return daemon.status();
 }
 
 }  // namespace forebay::cli

@@ -17,7 +17,7 @@ Status SuperviseWorkers(const WorkFlags& flags, const std::vector<std::string>& 
     // What every process would fail on is said once, and at once.
     FOREBAY_TRY(FindEnv(flags.env, flags.env_config).status());
     FOREBAY_ASSIGN(options.on_exit,
-                   ConnectExitReporter(flags.server, flags.collector, flags.connect_timeout));
+                   ConnectExitReporter(flags.server, flags.collector, {flags.connect_timeout}));
   }
   options.command.insert(options.command.end(), arguments.begin(), arguments.end());
   // One root for all, so that they share their initial weights.

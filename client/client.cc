@@ -12,8 +12,9 @@ StatusOr<Client> Client::Connect(const std::string& address, ClientOptions optio
   client.on_warning_ = std::move(options.on_warning);
   if (!client.on_warning_)
     client.on_warning_ = [](const v1::Warning& w) { LogWarning(w.message()); };
-  FOREBAY_ASSIGN(client.channel_, Channel::Connect(address, options.connect_timeout));
-  FOREBAY_ASSIGN(const v1::ServerStatus status, client.GetStatus({options.connect_timeout}));
+  const Wait wait = {options.connect_timeout, options.interrupted};
+  FOREBAY_ASSIGN(client.channel_, Channel::Connect(address, wait));
+  FOREBAY_ASSIGN(const v1::ServerStatus status, client.GetStatus(wait));
   client.metrics_url_ = status.metrics_url();
   return client;
 }

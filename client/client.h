@@ -15,6 +15,8 @@ using v1::TableOptions;
 struct ClientOptions {
   // Seconds to wait for the daemon.
   double connect_timeout = 10;
+  // As in Wait, while connecting.
+  std::function<bool()> interrupted;
   // Hears of dead, stalled and refused workers, on a background thread, for as long as their
   // Collector is held. By default they are logged to standard error.
   std::function<void(const v1::Warning&)> on_warning;

@@ -1,6 +1,7 @@
 #include "client/collector.h"
 
 #include "client/calls.h"
+#include "client/turn.h"
 #include "client/warning_watcher.h"
 #include "core/log.h"
 #include "core/mutex.h"
@@ -17,8 +18,9 @@ struct Collector::State {
   const std::string reader = UniqueToken();
   std::optional<WarningWatcher> watcher;
 
-  Mutex next_mutex;
-  int64_t batches_received ABSL_GUARDED_BY(next_mutex) = 0;
+  Turn next_turn;
+  // Only the caller whose turn it is uses it.
+  int64_t batches_received = 0;
   Mutex episodes_mutex;
   int64_t episode_cursor ABSL_GUARDED_BY(episodes_mutex) = 0;
 };
@@ -56,17 +58,19 @@ StatusOr<std::optional<Batch>> Collector::Next(const NextOptions& options) const
   State& state = *state_;
   FOREBAY_ASSIGN(const Device device,
                  options.device ? Device::Parse(*options.device) : state.device);
-  MutexLock lock(state.next_mutex);
-  v1::NextBatchRequest request;
-  request.set_collector(name());
-  request.set_reader(state.reader);
-  request.set_received(state.batches_received);
-  FOREBAY_ASSIGN(const auto response,
-                 Ask<v1::NextBatchResponse>(*state.channel, "NextBatch", request, options.wait));
-  if (!response.has_batch()) return std::optional<Batch>();
-  FOREBAY_ASSIGN(Batch batch, UnpackBatch(response.batch(), device));
-  ++state.batches_received;
-  return std::optional(std::move(batch));
+  return state.next_turn.Take(
+      options.wait, [&](const Wait& wait) -> StatusOr<std::optional<Batch>> {
+        v1::NextBatchRequest request;
+        request.set_collector(name());
+        request.set_reader(state.reader);
+        request.set_received(state.batches_received);
+        FOREBAY_ASSIGN(const auto response,
+                       Ask<v1::NextBatchResponse>(*state.channel, "NextBatch", request, wait));
+        if (!response.has_batch()) return std::optional<Batch>();
+        FOREBAY_ASSIGN(Batch batch, UnpackBatch(response.batch(), device));
+        ++state.batches_received;
+        return std::optional(std::move(batch));
+      });
 }
 
 StatusOr<int64_t> Collector::Publish(const Batch& tensors, const Params& params,

@@ -1,13 +1,18 @@
 #include "client/local_daemon.h"
 
+#include <google/protobuf/text_format.h>
+
 #include <csignal>
 
 namespace forebay {
 
 StatusOr<std::unique_ptr<LocalDaemon>> LocalDaemon::Start(const std::string& program,
-                                                          const std::vector<std::string>& flags) {
-  std::vector<std::string> command = {program,       "serve",     "--listen",
-                                      "127.0.0.1:0", "--metrics", "127.0.0.1:0"};
+                                                          const std::vector<std::string>& flags,
+                                                          v1::ServerOptions options) {
+  if (!options.has_listen()) options.set_listen("127.0.0.1:0");
+  if (!options.has_metrics()) options.set_metrics("127.0.0.1:0");
+  std::vector<std::string> command = {program, "serve", "--private", ""};
+  google::protobuf::TextFormat::PrintToString(options, &command.back());
   command.insert(command.end(), flags.begin(), flags.end());
   FOREBAY_ASSIGN(auto process, Subprocess::Start(std::move(command), Subprocess::Capture::kStdout));
   std::unique_ptr<LocalDaemon> daemon(new LocalDaemon(std::move(process)));
@@ -15,6 +20,11 @@ StatusOr<std::unique_ptr<LocalDaemon>> LocalDaemon::Start(const std::string& pro
   constexpr std::string_view kReady = "listening on ";
   const Time deadline = Clock::now() + std::chrono::seconds(60);
   while (const std::optional<std::string> line = daemon->process_->ReadLine(deadline)) {
+    int code = 0;
+    int length = 0;
+    if (std::sscanf(line->c_str(), "failed with %d: %n", &code, &length) == 1) {
+      return Status(static_cast<StatusCode>(code), line->substr(length));
+    }
     if (!line->starts_with(kReady)) continue;
     daemon->address_ = line->substr(kReady.size());
     return daemon;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/subprocess.h"
+#include "forebay/v1/options.pb.h"
 
 namespace forebay {
 
@@ -12,8 +13,10 @@ namespace forebay {
 class LocalDaemon {
  public:
   // `program` is the forebay executable, and `flags` are more for its serve command.
+  // `options` win over a config file's, and may name the addresses.
   static StatusOr<std::unique_ptr<LocalDaemon>> Start(const std::string& program = "forebay",
-                                                      const std::vector<std::string>& flags = {});
+                                                      const std::vector<std::string>& flags = {},
+                                                      v1::ServerOptions options = {});
   ~LocalDaemon() { Stop(); }
 
   const std::string& address() const { return address_; }

@@ -41,6 +41,7 @@ StatusOr<std::string> FindProgram(const std::string& program) {
 [[noreturn]] void BecomeChild(char* const* arguments, pid_t parent, int output, bool stderr_too) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(127);
+  setpgid(0, 0);
   if (output >= 0) dup2(output, STDOUT_FILENO);
   if (stderr_too) dup2(output, STDERR_FILENO);
   struct sigaction by_default = {};
@@ -115,6 +116,7 @@ void Subprocess::SpawnAndReap(const std::vector<std::string>& command, int outpu
   while (waitid(P_PID, pid_, &info, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
   }
   MutexLock lock(mutex_);
+  kill(-pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
   exit_ = info.si_code == CLD_EXITED ? ExitStatus{.code = info.si_status}
                                      : ExitStatus{.signal = info.si_status};

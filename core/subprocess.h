@@ -23,7 +23,8 @@ struct ExitStatus {
 };
 
 // A child that never outlives this object or this process. No shell reads its arguments.
-// Thread-safe, except that only one thread may read the output.
+// It leads a process group of its own, which ends with it, so that a Ctrl-C reaches only the
+// parent. Thread-safe, except that only one thread may read the output.
 class Subprocess {
  public:
   enum class Capture { kNothing, kStdout, kStdoutAndStderr };

@@ -35,7 +35,8 @@ add_executable(unit_tests
   core/batch_test.cc core/convert_test.cc core/cuda_sim_test.cc core/subprocess_test.cc
   core/text_test.cc
   server/async_collector_test.cc server/collector_property_test.cc server/options_test.cc
-  server/sync_collector_test.cc server/table_test.cc server/worker_health_test.cc
+  server/sync_collector_test.cc server/table_test.cc server/worker_columns_test.cc
+  server/worker_health_test.cc
   worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc worker/supervisor_test.cc)
 target_link_libraries(unit_tests PRIVATE device_tests forebay_cuda_sim forebay_worker_logic)
 

@@ -3,27 +3,24 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "core/schema.h"
+#include "core/batch.h"
+#include "worker/actions.h"
 
 namespace forebay {
-
-// Either `choices` discrete actions, sent as int64 scalars, or a box of float32 vectors.
-struct ActionSpace {
-  int64_t choices = 0;
-  std::vector<float> low;
-  std::vector<float> high;
-
-  bool discrete() const { return choices > 0; }
-  int64_t size() const { return discrete() ? choices : static_cast<int64_t>(low.size()); }
-};
 
 struct EnvSpec {
   // Named "observation", or "observation/PART" for each part.
   std::vector<Column> observations;
-  ActionSpace actions;
+  std::vector<ActionSpace> actions;
+  // Set by a vector env, which brings its own number of envs.
+  std::optional<int> envs;
+  // Set if an env that has ended cannot be reset alone. It spends its next step on that instead,
+  // ignoring the action, and Reset is only ever asked for all envs.
+  bool resets_on_next_step = false;
 };
 
 // One array for each of a list of columns, each with a leading env axis.
@@ -46,13 +43,23 @@ class Env {
   // Begins an episode in each env marked in `which`, and writes only those envs' observations.
   virtual Status Reset(const bool* which, Arrays observations) = 0;
   // Steps every env. It never resets one by itself.
-  virtual Status Step(const std::byte* actions, const StepResult& result) = 0;
+  virtual Status Step(Arrays actions, const StepResult& result) = 0;
+
+  // More columns, of shape [envs], which every Step fills anew. Empty if it takes the first Step to
+  // learn what they are.
+  virtual std::optional<Batch> Infos() const { return Batch(); }
+  // The env's own score for the episode that the last Step ended, if it keeps one.
+  virtual std::optional<double> Score(int64_t /*env*/) const { return std::nullopt; }
 };
 
 struct EnvContext {
   int worker_index = 0;
-  // One for each env.
-  std::vector<uint64_t> seeds;
+  // Asked for. A vector env may have another number.
+  int64_t envs = 1;
+  // This worker's own.
+  uint64_t seed = 0;
+
+  uint64_t SeedOf(int64_t env) const { return MixSeed(seed, {static_cast<uint64_t>(env)}); }
 };
 
 using EnvFactory = std::function<StatusOr<std::unique_ptr<Env>>(const EnvContext&)>;

@@ -9,10 +9,6 @@ StatusOr<std::optional<v1::EvaluationReport>> Evaluate(Stepper& stepper,
                                                        const v1::EvaluationOrder& order,
                                                        const std::function<bool()>& wanted) {
   const int64_t envs = stepper.envs();
-  FOREBAY_ASSIGN(const Batch frames, Batch::Allocate(stepper.schema(), {1, envs}));
-  const auto* rewards = frames.data<float>(column::kReward);
-  const auto* terminated = frames.data<bool>(column::kTerminated);
-  const auto* truncated = frames.data<bool>(column::kTruncated);
   std::vector<v1::Episode> running(envs);
   std::vector<int64_t> left(envs);
   for (int64_t env = 0; env < envs; ++env) left[env] = CeilDivide(order.episodes() - env, envs);
@@ -24,7 +20,11 @@ StatusOr<std::optional<v1::EvaluationReport>> Evaluate(Stepper& stepper,
   report.set_id(order.id());
   while (report.episodes_size() < order.episodes()) {
     if (!wanted()) return std::optional<v1::EvaluationReport>();
-    FOREBAY_ASSIGN(const Stepper::Step step, stepper.Advance(frames, 0, /*at_random=*/false));
+    FOREBAY_ASSIGN(const StepNote step, stepper.Advance(/*at_random=*/false));
+    const auto* rewards = stepper.frames()->data<float>(column::kReward);
+    const auto* terminated = stepper.frames()->data<bool>(column::kTerminated);
+    const auto* truncated = stepper.frames()->data<bool>(column::kTruncated);
+    for (const auto& [env, score] : step.scores) running[env].set_env_return(score);
     for (int64_t env = 0; env < envs; ++env) {
       if (left[env] == 0) continue;
       v1::Episode& episode = running[env];

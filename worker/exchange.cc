@@ -12,6 +12,14 @@ constexpr int64_t kMessageBytes = 512 << 10;
 constexpr Duration kGatherTime = std::chrono::milliseconds(1);
 constexpr int64_t kMessagesInRing = 3;
 
+void AddNote(const StepNote& note, int64_t first_frame, v1::Chunk& chunk) {
+  chunk.add_policy_versions(note.policy_version);
+  for (const int64_t env : note.resetting) chunk.add_resets(first_frame + env);
+  for (const auto& [env, score] : note.scores) {
+    (*chunk.mutable_env_returns())[first_frame + env] = score;
+  }
+}
+
 }  // namespace
 
 void Exchange::SetWakeLink(std::function<void()> wake) {
@@ -38,17 +46,18 @@ std::optional<v1::Welcome> Exchange::AwaitWelcome() {
   return failure_ ? std::nullopt : welcome_;
 }
 
-StatusOr<Batch> Exchange::Open(const SchemaPtr& schema, std::optional<int> num_envs) {
-  const int64_t envs = num_envs.value_or(1);
+void Exchange::SayReady(v1::Ready ready) {
+  MutexLock lock(mutex_);
+  unsent_ready_ = std::move(ready);
+  WakeLinkIfNeeded();
+}
+
+StatusOr<Batch> Exchange::MakeRing(const SchemaPtr& schema, int64_t envs) {
   FOREBAY_TRY(CheckFitsMessage(envs * kMessagesInRing, schema->row_bytes()));
   MutexLock lock(mutex_);
   steps_per_message_ = std::max<int64_t>(1, kMessageBytes / (envs * schema->row_bytes()));
   notes_.resize(steps_per_message_ * kMessagesInRing);
   FOREBAY_ASSIGN(ring_, Batch::Allocate(schema, {RingSteps(), envs}));
-  v1::Ready& ready = unsent_ready_.emplace();
-  if (num_envs) ready.set_num_envs(*num_envs);
-  EncodeSchema(*schema, *ready.mutable_columns());
-  WakeLinkIfNeeded();
   return ring_;
 }
 
@@ -69,9 +78,9 @@ std::optional<Exchange::Job> Exchange::AwaitJob() {
   return std::nullopt;
 }
 
-void Exchange::FinishStep(int64_t policy_version, bool after_reset) {
+void Exchange::FinishStep(StepNote note) {
   MutexLock lock(mutex_);
-  notes_[finished_++ % RingSteps()] = {policy_version, after_reset};
+  notes_[finished_++ % RingSteps()] = std::move(note);
   stepping_ = false;
   WakeLinkIfNeeded();
 }
@@ -140,14 +149,15 @@ std::vector<Batch> Exchange::DescribeProgress(v1::Progress& progress) {
   if (unsent_report_) *progress.mutable_evaluation() = *std::exchange(unsent_report_, std::nullopt);
   std::vector<Batch> parts;
   for (int64_t step = sent_; step < finished_;) {
+    const int64_t envs = ring_.shape()[1];
     const int64_t first_row = step % RingSteps();
     v1::Chunk& chunk = *progress.add_chunks();
     chunk.set_after_reset(notes_[first_row].after_reset);
     int64_t row = first_row;
     do {
-      chunk.add_policy_versions(notes_[row++].policy_version);
+      AddNote(notes_[row], (row - first_row) * envs, chunk);
+      ++row;
     } while (++step < finished_ && row < RingSteps() && !notes_[row].after_reset);
-    const int64_t envs = ring_.shape()[1];
     parts.push_back(
         ring_.Rows(first_row * envs, (row - first_row) * envs).Reshaped({row - first_row, envs}));
   }

@@ -8,10 +8,11 @@
 #include "core/mutex.h"
 #include "forebay/v1/worker.pb.h"
 #include "worker/policy.h"
+#include "worker/step_note.h"
 
 namespace forebay {
 
-// Where a worker's two threads meet. The stepping thread writes steps in place into a ring, and the
+// Where a worker's two threads meet. The stepping thread writes steps into a ring, and the
 // link thread takes them from it. So finished steps can be sent while the env is stuck in the next
 // one, and a link that falls behind stops the stepping. Thread-safe.
 class Exchange {
@@ -28,8 +29,9 @@ class Exchange {
 
   // Empty if the exchange was closed first.
   std::optional<v1::Welcome> AwaitWelcome();
-  // Makes the ring, of shape [steps, envs], and tells the daemon that the worker is ready.
-  StatusOr<Batch> Open(const SchemaPtr& schema, std::optional<int> num_envs);
+  void SayReady(v1::Ready ready);
+  // Of shape [steps, envs]. Call it once, before the first FinishStep.
+  StatusOr<Batch> MakeRing(const SchemaPtr& schema, int64_t envs);
 
   struct Job {
     // Null unless they are new.
@@ -41,7 +43,7 @@ class Exchange {
   };
   // Blocks until there is credit and room, or an evaluation. Empty once closed.
   std::optional<Job> AwaitJob();
-  void FinishStep(int64_t policy_version, bool after_reset);
+  void FinishStep(StepNote note);
   // Notes an evaluation's progress, and returns whether it is still wanted.
   bool ContinueEvaluation(int64_t id);
   void FinishEvaluation(v1::EvaluationReport report);
@@ -56,11 +58,6 @@ class Exchange {
   bool closed();
 
  private:
-  struct StepNote {
-    int64_t policy_version;
-    bool after_reset;
-  };
-
   int64_t RingSteps() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return static_cast<int64_t>(notes_.size());
   }
@@ -94,7 +91,8 @@ class Exchange {
   // Step n is in row n % RingSteps(). The rows of steps [sent_, finished_) belong to the link, and
   // the others to the stepping thread, so the frames themselves need no lock.
   Batch ring_ ABSL_GUARDED_BY(mutex_);
-  std::vector<StepNote> notes_ ABSL_GUARDED_BY(mutex_);
+  // One for each row. Before there is a ring, it leaves room for the first step.
+  std::vector<StepNote> notes_ ABSL_GUARDED_BY(mutex_) = std::vector<StepNote>(1);
   int64_t steps_per_message_ ABSL_GUARDED_BY(mutex_) = 1;
   int64_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;

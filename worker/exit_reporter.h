@@ -8,6 +8,6 @@ namespace forebay {
 // each process ended. Only a parent can know the signal that killed a worker.
 StatusOr<std::function<void(const WorkerExit&)>> ConnectExitReporter(const std::string& server,
                                                                      const std::string& collector,
-                                                                     double timeout);
+                                                                     const Wait& wait);
 
 }  // namespace forebay

@@ -21,11 +21,13 @@ class Policy {
  public:
   virtual ~Policy() = default;
 
-  // What it returns beside the action.
-  virtual std::vector<Column> extras() const = 0;
   // Called between steps.
   virtual Status Load(const PolicyWeights& weights) = 0;
-  virtual Status Act(Arrays observations, std::byte* actions, Arrays extras) = 0;
+  // `starting` marks the envs whose observation is the first of an episode.
+  virtual Status Act(Arrays observations, const bool* starting, Arrays actions) = 0;
+  // What it returns beside the action: columns of shape [envs], which every Act fills anew. Empty
+  // if it takes the first Act to learn what they are.
+  virtual std::optional<Batch> Extras() const = 0;
 };
 
 struct PolicyContext {
@@ -35,6 +37,7 @@ struct PolicyContext {
   uint64_t seed = 0;
   // The same in every worker with one root seed, for the initial weights.
   uint64_t shared_seed = 0;
+  int worker_index = 0;
 };
 
 using PolicyFactory = std::function<StatusOr<std::unique_ptr<Policy>>(const PolicyContext&)>;

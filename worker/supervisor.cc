@@ -28,9 +28,14 @@ std::vector<pid_t> Supervisor::pids() {
   return pids;
 }
 
-Status Supervisor::Wait() {
+Status Supervisor::Wait(const forebay::Wait& wait) {
+  FOREBAY_TRY(wait.Until("the workers to end", [this](Time until) {
+    MutexLock lock(mutex_);
+    while (supervising_ > 0 && mutex_.Wait(until)) {
+    }
+    return supervising_ == 0;
+  }));
   MutexLock lock(mutex_);
-  while (supervising_ > 0) mutex_.Wait();
   return failure_;
 }
 

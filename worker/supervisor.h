@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/net/wait.h"
 #include "core/subprocess.h"
 
 namespace forebay {
@@ -43,7 +44,7 @@ class Supervisor {
   std::vector<pid_t> pids();
 
   // Blocks until every process has ended for good. Fails if one did so by failing.
-  Status Wait();
+  Status Wait(const forebay::Wait& wait = {});
 
   // Asks all to leave, waits once for up to `grace`, and kills the rest.
   void Close(Duration grace = std::chrono::seconds(3));

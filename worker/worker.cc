@@ -6,11 +6,11 @@
 #include <future>
 #include <thread>
 
+#include "core/codec.h"
 #include "core/net/channel.h"
 #include "core/text.h"
 #include "worker/evaluate.h"
 #include "worker/link.h"
-#include "worker/stepper.h"
 
 namespace forebay {
 namespace {
@@ -28,12 +28,20 @@ v1::Hello HelloFrom(const WorkerOptions& options) {
   return hello;
 }
 
+v1::Ready ReadyFrom(const Stepper& stepper) {
+  v1::Ready ready;
+  if (stepper.num_envs()) ready.set_num_envs(*stepper.num_envs());
+  if (stepper.frames()) EncodeSchema(stepper.frames()->schema(), *ready.mutable_columns());
+  ready.set_resets_on_next_step(stepper.spec().resets_on_next_step);
+  return ready;
+}
+
 }  // namespace
 
 Status Worker::Run() {
   FOREBAY_TRY(CheckName("collector", options_.collector));
   if (!options_.env) return Invalid("a worker needs an env");
-  FOREBAY_ASSIGN(const auto channel, Channel::Connect(options_.server, options_.connect_timeout));
+  FOREBAY_ASSIGN(const auto channel, Channel::Connect(options_.server, {options_.connect_timeout}));
   FOREBAY_ASSIGN(const auto stream, channel->Open("Work"));
   Status link_status;
   std::promise<void> stepping_ended;
@@ -46,28 +54,31 @@ Status Worker::Run() {
   });
 
   Status stepped;
+  std::unique_ptr<Stepper> stepper;
   try {
-    stepped = Step();
+    stepped = Step(stepper);
   } catch (const std::exception& error) {
     stepped = absl::UnknownError(error.what());
   }
   const std::string failure = stepped.ok() ? "" : Printable(MessageOf(stepped), "\n");
   exchange_.Close(stepped.ok() || !failure.empty() ? failure : "an error with no message");
+  // Only now, so that an env that hangs or crashes as it closes does not hide why it failed.
+  stepper.reset();
   stepping_ended.set_value();
   link.join();
   return stepped.ok() ? link_status : Error(kWorkerError, "{}", failure);
 }
 
-Status Worker::Step() {
+Status Worker::Step(std::unique_ptr<Stepper>& stepper) {
   // The env is made only now, since its seeds depend on the index.
   const std::optional<v1::Welcome> welcome = exchange_.AwaitWelcome();
   if (!welcome) return OkStatus();
-  FOREBAY_ASSIGN(const std::unique_ptr<Stepper> stepper,
-                 Stepper::Create({options_.env, options_.policy, options_.num_envs.value_or(1),
-                                  options_.seed.value_or(FreshSeed()), welcome->index(),
-                                  welcome->incarnation()}));
-  FOREBAY_ASSIGN(const Batch ring, exchange_.Open(stepper->schema(), options_.num_envs));
+  FOREBAY_ASSIGN(stepper, Stepper::Create({options_.env, options_.policy, options_.num_envs,
+                                           options_.seed.value_or(FreshSeed()), welcome->index(),
+                                           welcome->incarnation()}));
+  exchange_.SayReady(ReadyFrom(*stepper));
 
+  std::optional<Batch> ring;
   while (const std::optional<Exchange::Job> job = exchange_.AwaitJob()) {
     if (job->weights != nullptr) FOREBAY_TRY(stepper->Load(*job->weights));
     if (job->evaluation) {
@@ -77,8 +88,13 @@ Status Worker::Step() {
           Evaluate(*stepper, *job->evaluation, [&] { return exchange_.ContinueEvaluation(id); }));
       if (report) exchange_.FinishEvaluation(*std::move(report));
     } else {
-      FOREBAY_ASSIGN(const Stepper::Step step, stepper->Advance(ring, job->row, job->at_random));
-      exchange_.FinishStep(step.policy_version, step.after_reset);
+      FOREBAY_ASSIGN(StepNote note, stepper->Advance(job->at_random));
+      if (!ring) {
+        FOREBAY_ASSIGN(ring,
+                       exchange_.MakeRing(stepper->frames()->shared_schema(), stepper->envs()));
+      }
+      stepper->Record(*ring, job->row);
+      exchange_.FinishStep(std::move(note));
     }
   }
   return OkStatus();

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "worker/exchange.h"
+#include "worker/stepper.h"
 
 namespace forebay {
 
@@ -13,7 +14,7 @@ struct WorkerOptions {
   EnvFactory env;
   // Null for random actions.
   PolicyFactory policy;
-  // Unset: one env, and batches with no env axis.
+  // Unset: one env and batches with no env axis, unless the env is a vector env.
   std::optional<int> num_envs;
   // Unset: a fresh one.
   std::optional<uint64_t> seed;
@@ -42,7 +43,7 @@ class Worker {
   void Leave() { exchange_.Close(""); }
 
  private:
-  Status Step();
+  Status Step(std::unique_ptr<Stepper>& stepper);
 
   const WorkerOptions options_;
   Exchange exchange_;

@@ -35,7 +35,7 @@ StatusOr<bool> Demo(const DemoFlags& flags) {
                   "--activation", "relu", "--seed", std::to_string(flags.seed)},
       .processes = 2};
   FOREBAY_ASSIGN(workers.on_exit,
-                 ConnectExitReporter(client.address(), training.collector.name(), 10));
+                 ConnectExitReporter(client.address(), training.collector.name(), wait));
   const Supervisor supervisor(std::move(workers));
 
   // A worker can also be a thread. This one plays each evaluation episode in an env of its own.
@@ -54,8 +54,6 @@ StatusOr<bool> Demo(const DemoFlags& flags) {
   };
 
   const StatusOr<double> mean_return = Train(training, flags.seed, wait);
-  // Ctrl-C reaches the daemon too, and its going is not the news.
-  if (interrupted) return absl::CancelledError("interrupted");
   FOREBAY_TRY(mean_return.status());
   fmt::print("mean return over {} evaluation episodes: {:.1f}\n", kEvaluationEpisodes,
              *mean_return);

@@ -20,5 +20,7 @@ StatusOr<void*> AllocatePinned(size_t bytes);
 void FreePinned(void* memory);
 
 StatusOr<std::unique_ptr<Stream>> CreateStream(Device device);
+// Blocks for the work on another library's stream. 1 and 2 name the two default streams.
+Status AwaitForeignStream(int device, uintptr_t stream);
 
 }  // namespace forebay::cuda

@@ -187,4 +187,10 @@ StatusOr<std::unique_ptr<Stream>> CreateStream(Device device) {
   return {std::make_unique<CudaStream>(device, stream)};
 }
 
+Status AwaitForeignStream(int device, uintptr_t stream) {
+  return OnDevice(device, "cudaStreamSynchronize", [&] {
+    return cudaStreamSynchronize(reinterpret_cast<cudaStream_t>(stream));  // NOLINT(*-int-to-ptr)
+  });
+}
+
 }  // namespace forebay::cuda

@@ -18,4 +18,6 @@ StatusOr<void*> AllocatePinned(size_t /*bytes*/) { return NotBuilt(); }
 void FreePinned(void* /*memory*/) {}
 StatusOr<std::unique_ptr<Stream>> CreateStream(Device /*device*/) { return NotBuilt(); }
 
+Status AwaitForeignStream(int /*device*/, uintptr_t /*stream*/) { return NotBuilt(); }
+
 }  // namespace forebay::cuda

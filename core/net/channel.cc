@@ -182,7 +182,7 @@ Status CheckNotForked() {
       "a fork; spawn the process instead");
 }
 
-StatusOr<std::shared_ptr<Channel>> Channel::Connect(const std::string& address, double timeout) {
+StatusOr<std::shared_ptr<Channel>> Channel::Connect(const std::string& address, const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
   if (address.find(':') == std::string::npos) {
     return Invalid("the daemon's address {} is not HOST:PORT", Quote(address));
@@ -199,10 +199,14 @@ StatusOr<std::shared_ptr<Channel>> Channel::Connect(const std::string& address, 
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   const auto channel =
       grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-  if (!channel->WaitForConnected(ToGrpcDeadline(DeadlineAfter(Clock::now(), timeout)))) {
+  const Status connected = wait.Until(
+      "the daemon", [&](Time until) { return channel->WaitForConnected(ToGrpcDeadline(until)); });
+  if (absl::IsDeadlineExceeded(connected)) {
     return Unavailable(
-        address, fmt::format("no answer within {} s; is `forebay serve` running there?", timeout));
+        address,
+        fmt::format("no answer within {} s; is `forebay serve` running there?", *wait.timeout));
   }
+  FOREBAY_TRY(connected);
   return {MakeForkSafe<GrpcChannel>(channel, address)};
 }
 

@@ -43,8 +43,8 @@ class ClientStream {
 // named as in service.proto.
 class Channel {
  public:
-  // Waits up to `timeout` seconds for the daemon to answer.
-  static StatusOr<std::shared_ptr<Channel>> Connect(const std::string& address, double timeout);
+  // Waits for the daemon to answer. A timeout is kUnavailable.
+  static StatusOr<std::shared_ptr<Channel>> Connect(const std::string& address, const Wait& wait);
   virtual ~Channel() = default;
 
   // The daemon enforces a timeout, so the request must carry it too. If the daemon is silent for

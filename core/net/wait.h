@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/clock.h"
+#include "core/status.h"
 
 namespace forebay {
 
@@ -18,6 +19,18 @@ struct Wait {
   Time NextCheck(Time deadline) const {
     return interrupted ? std::min(deadline, Clock::now() + std::chrono::milliseconds(100))
                        : deadline;
+  }
+
+  // Calls `await`, which blocks no later than the time it is given, until it returns true.
+  Status Until(std::string_view what, const std::function<bool(Time)>& await) const {
+    const Time deadline = DeadlineAfter(Clock::now(), timeout);
+    while (!await(NextCheck(deadline))) {
+      if (interrupted && interrupted()) return absl::CancelledError("interrupted");
+      if (Clock::now() >= deadline) {
+        return Error(StatusCode::kDeadlineExceeded, "timed out waiting for {}", what);
+      }
+    }
+    return OkStatus();
   }
 };
 

@@ -63,6 +63,8 @@ Status AsyncTableMode::Store() {
 }
 
 double AsyncTableMode::FramesAheadPerWorker() const {
+  // One step, which will show how large a frame is.
+  if (!state_.tables[0]->has_schema()) return 0;
   const auto live = static_cast<double>(std::max<int64_t>(state_.roster.CountLive(), 1));
   double frames = kBytesAheadPerWorker / static_cast<double>(state_.tables[0]->sample_row_bytes());
   for (const auto& table : state_.tables) {

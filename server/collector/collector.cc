@@ -105,6 +105,15 @@ StatusOr<Worker*> Collector::Join(const v1::Hello& hello, WorkerLink& link) {
 }
 
 Status Collector::Admit(const WorkerShape& shape) {
+  if (shape.layout.resets_on_next_step && (sync_ != nullptr || state_.tables.empty())) {
+    return Invalid(
+        "the vector env can reset an env only on its next step, so some steps give no frame and "
+        "batches would have holes; it can feed the tables of an async collector. For batches, "
+        "give a function that makes one env, and num_envs");
+  }
+  // With no columns to go by, it is admitted again with its first chunk.
+  if (shape.schema == nullptr) return mode_->CheckWorker(shape.layout, /*row_bytes=*/1);
+  FOREBAY_TRY(CheckWorkerColumns(*shape.schema));
   if (schema_ != nullptr) FOREBAY_TRY(schema_->Expect(*shape.schema, "the worker"));
   std::vector<Column> columns = shape.schema->columns();
   const std::vector<Column>& labels = Ledger::LabelSchema()->columns();
@@ -138,7 +147,9 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress,
   int64_t steps = session.steps_received;
   for (const v1::Chunk& message : progress.chunks()) {
     FOREBAY_ASSIGN(Chunk chunk,
-                   DecodeChunk(message, owner, {session.layout, schema_}, state_.weights->version));
+                   DecodeChunk(message, owner, session.layout, state_.weights->version));
+    if (steps == 0) FOREBAY_TRY(Admit({session.layout, chunk.frames.shared_schema()}));
+    FOREBAY_TRY(schema_->Expect(chunk.frames.schema(), "the chunk"));
     // A new process never continues its predecessor's episodes.
     chunk.after_reset = chunk.after_reset || steps == 0;
     steps += chunk.steps();
@@ -162,7 +173,7 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress,
   session.step_in_progress = progress.step_in_progress();
   session.stop_answered = std::max(session.stop_answered, progress.stop_answered());
   for (Chunk& chunk : chunks) {
-    worker.frames_received += chunk.frames.rows();
+    worker.frames_received += chunk.real_frames();
     state_.dispatcher.CountReceived(chunk);
     worker.queue.Push(std::move(chunk));
   }

@@ -61,6 +61,9 @@ void Dispatcher::CountReceived(const Chunk& chunk) {
   if (random_frames_due_ <= 0) return;
   const auto& versions = chunk.policy_versions;
   random_frames_due_ -= std::count(versions.begin(), versions.end(), -1) * chunk.layout.envs;
+  for (const int64_t row : chunk.resets) {
+    if (versions[row / chunk.layout.envs] == -1) ++random_frames_due_;
+  }
   if (random_frames_due_ > 0) return;
   for (Worker& worker : roster_.workers()) {
     if (std::exchange(worker.session.orders.random_limit, 0) > worker.session.steps_received) {

@@ -6,6 +6,18 @@
 #include "core/columns.h"
 
 namespace forebay::server {
+namespace {
+
+// `dropped` is rising.
+StatusOr<Batch> WithoutRows(const Batch& batch, const std::vector<int64_t>& dropped) {
+  std::vector<int64_t> kept;
+  for (int64_t row = 0; row < batch.rows(); ++row) {
+    if (!std::binary_search(dropped.begin(), dropped.end(), row)) kept.push_back(row);
+  }
+  return GatherRows(batch, kept, {std::ssize(kept)});
+}
+
+}  // namespace
 
 // A chunk's rewards, and its part of the labels.
 struct Ledger::ChunkColumns {
@@ -30,6 +42,7 @@ StatusOr<Batch> Ledger::Deliver(Worker& worker, int64_t steps, int64_t newest_ve
 
   std::vector<Batch> frames;
   std::vector<ChunkColumns> columns;
+  std::vector<int64_t> resets;
   int64_t first_row = 0;
   for (const Chunk& chunk : chunks) {
     const auto* terminated = chunk.frames.data<const uint8_t>(column::kTerminated);
@@ -42,6 +55,13 @@ StatusOr<Batch> Ledger::Deliver(Worker& worker, int64_t steps, int64_t newest_ve
       if (version < 0) continue;
       policy_frames_ += envs;
       policy_lag_sum_ += envs * (newest_version - version);
+    }
+    for (const int64_t row : chunk.resets) {
+      resets.push_back(first_row + row);
+      const int64_t version = chunk.policy_versions[row / envs];
+      if (version < 0) continue;
+      --policy_frames_;
+      policy_lag_sum_ -= newest_version - version;
     }
     columns.push_back({&chunk, chunk.frames.data<float>(column::kReward),
                        labels.data<bool>(column::kDone) + first_row,
@@ -57,9 +77,10 @@ StatusOr<Batch> Ledger::Deliver(Worker& worker, int64_t steps, int64_t newest_ve
   for (int64_t env = 0; env < envs; ++env) {
     for (const ChunkColumns& part : columns) FollowEnv(part, env, worker.index, open[env]);
   }
-  frames_ += labels.rows();
+  frames_ += labels.rows() - std::ssize(resets);
   FOREBAY_ASSIGN(const Batch joined, Concatenate(frames));
-  return joined.With(labels);
+  FOREBAY_ASSIGN(const Batch labelled, joined.With(labels));
+  return resets.empty() ? labelled : WithoutRows(labelled, resets);
 }
 
 void Ledger::FollowEnv(const ChunkColumns& columns, int64_t env, int worker, OpenEpisode& open) {
@@ -69,6 +90,7 @@ void Ledger::FollowEnv(const ChunkColumns& columns, int64_t env, int worker, Ope
   // A local copy stays in registers, where the stores to the labels cannot alias it.
   OpenEpisode episode = chunk.after_reset ? OpenEpisode() : open;
   for (int64_t row = env; row < rows; row += envs) {
+    if (std::binary_search(chunk.resets.begin(), chunk.resets.end(), row)) continue;
     if (episode.steps == 0) episode = {.traj_id = next_traj_id_++};
     columns.traj_id[row] = episode.traj_id;
     columns.step[row] = episode.steps++;

@@ -27,7 +27,7 @@ class Ledger {
   static const SchemaPtr& LabelSchema();
 
   // Takes the worker's oldest `steps`, which share a layout, and returns them labelled, step by
-  // step. New episodes get their ids in env, then time order.
+  // step, less any resets. New episodes get their ids in env, then time order.
   StatusOr<Batch> Deliver(Worker& worker, int64_t steps, int64_t newest_version);
 
   int64_t frames() const { return frames_; }

@@ -13,7 +13,7 @@ using Phase = Session::Phase;
 constexpr size_t kMaxPositions = 65536;
 // A supervisor knows the signal a moment after the connection breaks.
 constexpr Duration kReportWait = std::chrono::seconds(1);
-constexpr size_t kMaxCauseBytes = 2000;
+constexpr size_t kMaxCauseBytes = 4000;
 
 bool Owes(const Worker& worker) {
   const Session& session = worker.session;
@@ -65,6 +65,10 @@ Worker* Roster::FindPosition(const std::string& identity) {
   return Find([](const Worker& w) { return !w.connected(); });
 }
 
+Worker& Roster::AddPosition() {
+  return workers_.emplace_back(Worker{.index = static_cast<int>(workers_.size())});
+}
+
 StatusOr<Worker*> Roster::Join(const v1::Hello& hello, WorkerLink& link) {
   Worker* worker = FindPosition(hello.identity());
   if (worker != nullptr) {
@@ -73,8 +77,7 @@ StatusOr<Worker*> Roster::Join(const v1::Hello& hello, WorkerLink& link) {
     if (worker->session.report_deadline) WarnOfDeath(*worker, "its connection was lost");
     ++worker->incarnation;
   } else if (workers_.size() < positions_) {
-    worker = &workers_.emplace_back();
-    worker->index = static_cast<int>(workers_.size()) - 1;
+    worker = &AddPosition();
   } else {
     return Error(StatusCode::kFailedPrecondition, "{} already has its {} workers (num_workers)",
                  label_, positions_);
@@ -130,7 +133,7 @@ void Roster::Refuse(Worker& worker, const Status& reason) {
 
 void Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
   Worker* worker = FindByIdentity(report.identity());
-  if (worker == nullptr) return;
+  if (worker == nullptr) return ReportEarlyDeath(report);
   Session& session = worker->session;
   // With another pid, a replacement died before it could say hello, and nothing else tells of it.
   const bool same_process = session.hello.pid() == report.pid();
@@ -141,6 +144,25 @@ void Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
   changed_.Notify();
 }
 
+// A process that died before it could say hello takes a position all the same. Otherwise the
+// trainer would wait for it for ever.
+void Roster::ReportEarlyDeath(const v1::ReportWorkerExitRequest& report) {
+  if (!report.failed() || report.identity().empty()) return;
+  Worker* worker = FindPosition(report.identity());
+  if (worker != nullptr) {
+    ++worker->incarnation;
+  } else if (workers_.size() < positions_) {
+    worker = &AddPosition();
+  } else {
+    return;
+  }
+  Session& session = worker->session = {.phase = Phase::kDead};
+  session.hello.set_identity(report.identity());
+  session.hello.set_pid(report.pid());
+  if (report.will_restart()) session.return_deadline = clock_.now() + stall_timeout_ + kReportWait;
+  WarnOfDeath(*worker, report.cause() + ", before it had connected");
+}
+
 void Roster::WarnOfDeath(Worker& worker, std::string_view cause) {
   worker.session.report_deadline.reset();
   WarnOfFailure(worker, kWorkerError,
@@ -149,8 +171,9 @@ void Roster::WarnOfDeath(Worker& worker, std::string_view cause) {
 
 std::string Roster::Warn(const Worker& worker, std::string_view what) {
   const v1::Hello& hello = worker.session.hello;
-  std::string message = fmt::format("{}: worker {} (pid {} on {}) {}", label_, worker.index,
-                                    hello.pid(), Quote(hello.host()), what);
+  std::string message =
+      fmt::format("{}: worker {} (pid {}{}) {}", label_, worker.index, hello.pid(),
+                  hello.host().empty() ? "" : " on " + Quote(hello.host()), what);
   LogWarning(message);
   v1::Warning warning;
   warning.set_number(warnings_.end());

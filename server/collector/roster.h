@@ -58,6 +58,8 @@ class Roster {
   Worker* Find(const std::function<bool(const Worker&)>& matches);
   Worker* FindByIdentity(const std::string& identity);
   Worker* FindPosition(const std::string& identity);
+  Worker& AddPosition();
+  void ReportEarlyDeath(const v1::ReportWorkerExitRequest& report);
   void End(Worker& worker, Session::Phase phase, const Status& reason);
   // Returns the whole message.
   std::string Warn(const Worker& worker, std::string_view what);

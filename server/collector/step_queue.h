@@ -13,6 +13,8 @@ struct EnvLayout {
   int64_t envs = 1;
   // False for a worker with one env and no num_envs.
   bool has_env_axis = false;
+  // Its chunks may have resets.
+  bool resets_on_next_step = false;
 
   bool operator==(const EnvLayout&) const = default;
 };
@@ -28,7 +30,10 @@ struct Chunk {
   bool after_reset = false;
   // The env's own score for the episode that ends at a row.
   std::map<int64_t, double> env_returns;
+  // The rows that are no frames, since their env spent the step on a reset. Rising.
+  std::vector<int64_t> resets;
 
+  int64_t real_frames() const { return frames.rows() - std::ssize(resets); }
   int64_t steps() const { return static_cast<int64_t>(policy_versions.size()); }
 };
 

@@ -6,35 +6,41 @@
 
 namespace forebay::server {
 
-StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready) {
-  constexpr int kMaxEnvs = 1 << 20;
-  if (ready.has_num_envs() && (ready.num_envs() < 1 || ready.num_envs() > kMaxEnvs)) {
-    return Invalid("num_envs is {}; it must be from 1 to {}", ready.num_envs(), kMaxEnvs);
-  }
-  FOREBAY_ASSIGN(SchemaPtr schema, DecodeSchema(ready.columns()));
+Status CheckWorkerColumns(const Schema& schema) {
   for (const char* name : {column::kReward, column::kTerminated, column::kTruncated}) {
-    const std::optional<size_t> index = schema->Find(name);
-    if (!index || (*schema)[*index] != *column::Fixed(name)) {
+    const std::optional<size_t> index = schema.Find(name);
+    if (!index || schema[*index] != *column::Fixed(name)) {
       return Invalid("a worker must send the column {} as {}", Quote(name),
                      column::Fixed(name)->TypeText());
     }
   }
-  for (const Column& c : schema->columns()) {
+  for (const Column& c : schema.columns()) {
     if (c.name == column::kDone || c.name.starts_with("collector/") ||
         c.name.starts_with("sample/")) {
       return Invalid("a worker may not send the column {}: the daemon keeps that name",
                      Quote(c.name));
     }
   }
-  return WorkerShape{{ready.has_num_envs() ? ready.num_envs() : 1, ready.has_num_envs()},
-                     std::move(schema)};
+  return OkStatus();
+}
+
+StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready) {
+  constexpr int kMaxEnvs = 1 << 20;
+  if (ready.has_num_envs() && (ready.num_envs() < 1 || ready.num_envs() > kMaxEnvs)) {
+    return Invalid("num_envs is {}; it must be from 1 to {}", ready.num_envs(), kMaxEnvs);
+  }
+  WorkerShape shape = {{ready.has_num_envs() ? ready.num_envs() : 1, ready.has_num_envs(),
+                        ready.resets_on_next_step()}};
+  if (!ready.columns().empty()) {
+    FOREBAY_ASSIGN(shape.schema, DecodeSchema(ready.columns()));
+  }
+  return shape;
 }
 
 StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<const void>& owner,
-                            const WorkerShape& shape, int64_t newest_version) {
+                            EnvLayout layout, int64_t newest_version) {
   FOREBAY_ASSIGN(Batch frames, DecodeBatch(message.frames(), owner));
-  FOREBAY_TRY(shape.schema->Expect(frames.schema(), "the chunk"));
-  const Shape expected = {message.policy_versions_size(), shape.layout.envs};
+  const Shape expected = {message.policy_versions_size(), layout.envs};
   if (frames.shape() != expected || frames.rows() == 0) {
     return Invalid(
         "a chunk has the shape {} and {} policy versions; it must be [steps,{}] with "
@@ -47,7 +53,7 @@ StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<cons
     }
   }
   Chunk chunk = {std::move(frames),
-                 shape.layout,
+                 layout,
                  {message.policy_versions().begin(), message.policy_versions().end()},
                  message.after_reset()};
   for (const auto& entry : message.env_returns()) {
@@ -56,6 +62,16 @@ StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<cons
                      entry.first);
     }
     chunk.env_returns[entry.first] = entry.second;
+  }
+  for (const int64_t row : message.resets()) {
+    if (!layout.resets_on_next_step) {
+      return Invalid("a chunk has resets, but the worker did not say resets_on_next_step");
+    }
+    if (row <= (chunk.resets.empty() ? -1 : chunk.resets.back()) || row >= chunk.frames.rows()) {
+      return Invalid("a chunk of {} frames has a reset at {}, out of range or out of order",
+                     chunk.frames.rows(), row);
+    }
+    chunk.resets.push_back(row);
   }
   return chunk;
 }

@@ -10,14 +10,17 @@ namespace forebay::server {
 
 struct WorkerShape {
   EnvLayout layout;
+  // Null if its first chunk is to show it.
   SchemaPtr schema;
 };
+
+Status CheckWorkerColumns(const Schema& schema);
 
 StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready);
 
 // The chunk is a view that keeps `owner` alive. `newest_version` is the last one published.
 StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<const void>& owner,
-                            const WorkerShape& shape, int64_t newest_version);
+                            EnvLayout layout, int64_t newest_version);
 
 // Leaves out the weights, or their tensors, if they are those in `sent_weights`.
 void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message);

@@ -43,6 +43,7 @@ class Table {
   int64_t size() const { return std::min(inserted_, options_.capacity()); }
   // Of a sampled row. Needs a schema.
   int64_t sample_row_bytes() const;
+  bool has_schema() const { return static_cast<bool>(storage_); }
   Signal& changed() { return changed_; }
   WaitCounter& samplers() { return samplers_; }
   WaitCounter& writers() { return writers_; }

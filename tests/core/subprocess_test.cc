@@ -16,6 +16,16 @@ TEST(Subprocess, PassesArgumentsAsTheyAre) {
   EXPECT_TRUE(child->Wait()->ok());
 }
 
+TEST(Subprocess, TakesItsOwnChildrenWithIt) {
+  const auto child = Must(Subprocess::Start({"sh", "-c", "sleep 1000 & echo started; wait"},
+                                            Subprocess::Capture::kStdout));
+  EXPECT_EQ(child->ReadLine(), "started");
+  EXPECT_NE(getpgid(child->pid()), getpgrp());
+  child->Signal(SIGKILL);
+  // The output ends only when the grandchild, which holds the pipe too, has gone.
+  EXPECT_EQ(child->ReadLine(), std::nullopt);
+}
+
 TEST(Subprocess, ReportsHowItEnded) {
   EXPECT_EQ(Must(Subprocess::Start({"sh", "-c", "exit 3"}))->Wait()->Text(),
             "exited with status 3");

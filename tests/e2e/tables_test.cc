@@ -34,7 +34,7 @@ TEST(Tables, RefuseAMismatchedWriteWhole) {
 TEST(Tables, SurviveMalformedRequests) {
   Cluster cluster;
   const Table table = cluster.AddTable("capacity: 4");
-  const auto channel = Must(Channel::Connect(cluster.daemon().address(), 60));
+  const auto channel = Must(Channel::Connect(cluster.daemon().address(), {60}));
   auto extend = Proto<v1::ExtendRequest>(
       "table: 'replay' batch {shape: 2 columns {name: 'a' dtype: DTYPE_FLOAT32 shape: 2 data: "
       "'abc'}}");

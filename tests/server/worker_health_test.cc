@@ -10,6 +10,18 @@ void ReportExit(Rig& rig, const std::string& rest) {
       Proto<v1::ReportWorkerExitRequest>("identity: 'a' cause: 'SIGSEGV' " + rest));
 }
 
+TEST(WorkerHealth, AProcessThatDiesBeforeItsHelloIsStillReported) {
+  Rig rig;
+  rig.Start("num_workers: 1 frames_per_batch: 4");
+  ReportExit(rig, "pid: 6");
+  EXPECT_THAT(rig.States(), ::testing::IsEmpty());
+  ReportExit(rig, "pid: 7 failed: true will_restart: true");
+  EXPECT_THAT(rig.LastWarning(), HasSubstr("SIGSEGV, before it had connected"));
+  EXPECT_FALSE(rig.Next());
+  ReportExit(rig, "pid: 8 failed: true");
+  EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, "no worker is left"));
+}
+
 TEST(WorkerHealth, WaitingForTheTrainerIsNotStalling) {
   Rig rig;
   rig.Start("num_workers: 2 frames_per_batch: 4 stall_timeout: 10");

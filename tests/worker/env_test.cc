@@ -13,8 +13,12 @@ using ::testing::DoubleNear;
 
 Batch Record(const StepperOptions& options, int64_t steps, bool at_random = false) {
   const auto stepper = Must(Stepper::Create(options));
-  Batch frames = Must(Batch::Allocate(stepper->schema(), {steps, options.envs}));
-  for (int64_t step = 0; step < steps; ++step) Must(stepper->Advance(frames, step, at_random));
+  Batch frames =
+      Must(Batch::Allocate(stepper->frames()->shared_schema(), {steps, stepper->envs()}));
+  for (int64_t step = 0; step < steps; ++step) {
+    Must(stepper->Advance(at_random));
+    stepper->Record(frames, step);
+  }
   return frames;
 }
 
@@ -82,8 +86,7 @@ TEST(Stepper, WarmUpReplacesOnlyTheAction) {
 
 TEST(Evaluate, GivesEachEnvAFixedNumberOfEpisodesAndResetsAroundThem) {
   const auto stepper = Must(Stepper::Create({Scripted("length=5"), nullptr, 3}));
-  const Batch frames = Must(Batch::Allocate(stepper->schema(), {1, 3}));
-  Must(stepper->Advance(frames, 0, false));
+  Must(stepper->Advance(false));
   int steps = 0;
   const auto report = Must(
       Evaluate(*stepper, Proto<v1::EvaluationOrder>("episodes: 7"), [&] { return ++steps > 0; }));
@@ -92,8 +95,8 @@ TEST(Evaluate, GivesEachEnvAFixedNumberOfEpisodesAndResetsAroundThem) {
   EXPECT_EQ(steps, 15);
   EXPECT_FALSE(Must(
       Evaluate(*stepper, Proto<v1::EvaluationOrder>("episodes: 7"), [&] { return ++steps < 18; })));
-  EXPECT_TRUE(Must(stepper->Advance(frames, 0, false)).after_reset);
-  EXPECT_THAT(Integers(frames, "observation/count"), Each(0));
+  EXPECT_TRUE(Must(stepper->Advance(false)).after_reset);
+  EXPECT_THAT(Integers(*stepper->frames(), "observation/count"), Each(0));
 }
 
 TEST(Plugins, TheExampleWalksToItsGoal) {

@@ -13,8 +13,8 @@ class ExchangeTest : public ::testing::Test {
  protected:
   // Rows so wide that the ring has only a few.
   void SetUp() override {
-    ring =
-        Must(exchange.Open(Must(Schema::Create({{"step", DType::kInt64, {8192}}})), std::nullopt));
+    ring = Must(exchange.MakeRing(Must(Schema::Create({{"step", DType::kInt64, {8192}}})), 1));
+    exchange.SayReady({});
     ASSERT_TRUE(Take()->has_ready());
     exchange.SetWakeLink([this] { ++wakes; });
   }
@@ -28,7 +28,7 @@ class ExchangeTest : public ::testing::Test {
     const std::optional<Exchange::Job> job = exchange.AwaitJob();
     if (!job) return false;
     std::fill_n(ring.data<int64_t>("step") + job->row * 8192, 8192, steps);
-    exchange.FinishStep(steps++, after_reset);
+    exchange.FinishStep({steps++, after_reset});
     return true;
   }
 
@@ -66,7 +66,7 @@ TEST_F(ExchangeTest, AnswersAStopAtOnceWhileAStepIsInProgress) {
   EXPECT_EQ(answer.stop_answered(), 1);
   EXPECT_TRUE(answer.step_in_progress());
   EXPECT_EQ(answer.chunks(0).policy_versions_size(), 1);
-  exchange.FinishStep(0, false);
+  exchange.FinishStep({});
   const v1::Progress late = Take()->progress();
   EXPECT_EQ(late.chunks_size(), 1);
   EXPECT_FALSE(late.step_in_progress());

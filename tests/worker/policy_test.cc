@@ -79,7 +79,7 @@ TEST(Heads, GaussianDensitiesAreThoseOfTheActionsReturned) {
   const auto density = [](double x) {
     return std::exp(-2 * (x - 0.3) * (x - 0.3)) / (0.5 * std::sqrt(2 * std::numbers::pi));
   };
-  const ActionSpace box = {.low = {-1}, .high = {5}};
+  const ActionSpace box = ActionSpace::Box({-1}, {5});
   double sum = 0, squares = 0;
   for (int i = 0; i < kDraws; ++i) {
     float action = 0;
@@ -105,14 +105,13 @@ class Mlp : public ::testing::Test {
   }
 
   StatusOr<float> Act(uint8_t observation) {
-    float action = 0, log_prob = 0;
-    FOREBAY_TRY(policy->Act(std::array{reinterpret_cast<std::byte*>(&observation)},
-                            reinterpret_cast<std::byte*>(&action),
-                            std::array{reinterpret_cast<std::byte*>(&log_prob)}));
+    float action = 0;
+    FOREBAY_TRY(policy->Act(std::array{reinterpret_cast<std::byte*>(&observation)}, nullptr,
+                            std::array{reinterpret_cast<std::byte*>(&action)}));
     return action;
   }
 
-  const EnvSpec env = {{{"observation", DType::kUint8, {}}}, {.low = {-1}, .high = {INFINITY}}};
+  const EnvSpec env = {{{"observation", DType::kUint8, {}}}, {ActionSpace::Box({-1}, {INFINITY})}};
   std::unique_ptr<Policy> policy = Must(MlpPolicyFactory({})({env}));
 };
 

@@ -22,7 +22,7 @@ struct CartPole {
   using Action = int64_t;
   static constexpr int64_t kObservationSize = 4;
   static constexpr int kTimeLimit = 500;
-  static ActionSpace Actions() { return {.choices = 2}; }
+  static ActionSpace Actions() { return ActionSpace::Discrete(2); }
 
   void Reset(Random& random) {
     for (double* value : {&position, &velocity, &angle, &spin})
@@ -65,7 +65,7 @@ struct Pendulum {
   using Action = float;
   static constexpr int64_t kObservationSize = 3;
   static constexpr int kTimeLimit = 200;
-  static ActionSpace Actions() { return {.low = {-2}, .high = {2}}; }
+  static ActionSpace Actions() { return ActionSpace::Box({-2}, {2}); }
 
   void Reset(Random& random) {
     angle = random.Uniform(-std::numbers::pi, std::numbers::pi);

@@ -20,13 +20,13 @@ StatusOr<ActionSpace> ReadActions(const ForebayEnvSpec& given) {
   if ((given.action_choices > 0) == (given.action_size > 0)) {
     return Invalid("it must set exactly one of action_choices and action_size");
   }
-  if (given.action_choices > 0) return ActionSpace{.choices = given.action_choices};
+  if (given.action_choices > 0) return ActionSpace::Discrete(given.action_choices);
   if (given.action_low == nullptr || given.action_high == nullptr) {
     return Invalid("action_size needs action_low and action_high");
   }
-  ActionSpace box = {.low = {given.action_low, given.action_low + given.action_size},
-                     .high = {given.action_high, given.action_high + given.action_size}};
-  for (int64_t i = 0; i < box.size(); ++i) {
+  ActionSpace box = ActionSpace::Box({given.action_low, given.action_low + given.action_size},
+                                     {given.action_high, given.action_high + given.action_size});
+  for (size_t i = 0; i < box.low.size(); ++i) {
     if (!(box.low[i] < box.high[i])) {
       return Invalid("action {} has the bounds {} and {}", i, box.low[i], box.high[i]);
     }
@@ -48,7 +48,7 @@ StatusOr<EnvSpec> ReadSpec(const ForebayEnvSpec& given) {
         {name, static_cast<DType>(part.dtype), Shape(part.shape, part.shape + part.rank)});
   }
   FOREBAY_TRY(Schema::Create(spec.observations).status());
-  FOREBAY_ASSIGN(spec.actions, ReadActions(given));
+  FOREBAY_ASSIGN(spec.actions.emplace_back(), ReadActions(given));
   return spec;
 }
 
@@ -62,8 +62,10 @@ class PluginEnv final : public Env {
   static StatusOr<std::unique_ptr<Env>> Create(const ForebayEnvPlugin* plugin,
                                                const std::string& config,
                                                const EnvContext& context) {
-    const ForebayEnvArgs args = {static_cast<int32_t>(context.seeds.size()), context.worker_index,
-                                 context.seeds.data(), config.c_str()};
+    std::vector<uint64_t> seeds(context.envs);
+    for (int64_t i = 0; i < context.envs; ++i) seeds[i] = context.SeedOf(i);
+    const ForebayEnvArgs args = {static_cast<int32_t>(context.envs), context.worker_index,
+                                 seeds.data(), config.c_str()};
     ForebayEnvSpec given = {};
     void* instance = nullptr;
     FOREBAY_TRY(Result("create", plugin->create(&args, &given, &instance)));
@@ -90,9 +92,9 @@ class PluginEnv final : public Env {
     return OkStatus();
   }
 
-  Status Step(const std::byte* actions, const StepResult& result) override {
+  Status Step(Arrays actions, const StepResult& result) override {
     pointers_.assign(result.observations.begin(), result.observations.end());
-    FOREBAY_TRY(Result("step", plugin_.step(instance_, actions, pointers_.data(), result.rewards,
+    FOREBAY_TRY(Result("step", plugin_.step(instance_, actions[0], pointers_.data(), result.rewards,
                                             reinterpret_cast<uint8_t*>(result.terminated),
                                             reinterpret_cast<uint8_t*>(result.truncated))));
     NormalizeFlags(result.terminated, envs_);

@@ -14,7 +14,8 @@ class NativeEnv final : public Env {
  public:
   static StatusOr<std::unique_ptr<Env>> Create(const EnvContext& context) {
     auto env = std::make_unique<NativeEnv>();
-    for (const uint64_t seed : context.seeds) env->instances_.push_back({Random(seed)});
+    for (int64_t i = 0; i < context.envs; ++i)
+      env->instances_.push_back({Random(context.SeedOf(i))});
     return {std::move(env)};
   }
 
@@ -30,11 +31,11 @@ class NativeEnv final : public Env {
     return OkStatus();
   }
 
-  Status Step(const std::byte* actions, const StepResult& result) override {
+  Status Step(Arrays actions, const StepResult& result) override {
     for (size_t i = 0; i < instances_.size(); ++i) {
       Instance& instance = instances_[i];
       const Transition transition =
-          instance.task.Step(reinterpret_cast<const typename Task::Action*>(actions)[i]);
+          instance.task.Step(reinterpret_cast<const typename Task::Action*>(actions[0])[i]);
       result.rewards[i] = static_cast<float>(transition.reward);
       result.terminated[i] = transition.terminated;
       result.truncated[i] = ++instance.steps >= Task::kTimeLimit;
@@ -56,7 +57,7 @@ class NativeEnv final : public Env {
   }
 
   const EnvSpec spec_ = {{{column::kObservation, DType::kFloat32, {Task::kObservationSize}}},
-                         Task::Actions()};
+                         {Task::Actions()}};
   std::vector<Instance> instances_;
 };
 

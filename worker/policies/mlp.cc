@@ -17,23 +17,42 @@ constexpr char kLogStd[] = "log_std";
 
 bool IsDiscrete(Head head) { return head == Head::kGreedy || head == Head::kCategorical; }
 
-bool AllFinite(std::span<const float> values) {
-  return std::all_of(values.begin(), values.end(),
-                     [](float value) { return std::isfinite(value); });
+template <typename Values>
+bool AllFinite(const Values& values) {
+  return std::all_of(values.begin(), values.end(), [](auto value) { return std::isfinite(value); });
+}
+
+// How many choices, or how many numbers.
+int64_t WidthOf(const ActionSpace& space) {
+  return space.discrete() ? static_cast<int64_t>(space.high[0] - space.low[0]) + 1
+                          : space.column.elements();
+}
+
+// Copies the action of each env to `actions`, in the env's own dtype.
+template <typename T>
+void CastActions(const std::vector<T>& drawn, const Column& column, std::byte* actions) {
+  constexpr int64_t kOnlyRow = 0;
+  const GatherColumn cast = {reinterpret_cast<const std::byte*>(drawn.data()), actions,
+                             DTypeOf<T>(), column.dtype, std::ssize(drawn)};
+  GatherOnHost(&cast, 1, &kOnlyRow, 1);
 }
 
 class MlpPolicy final : public Policy {
  public:
-  MlpPolicy(const MlpOptions& options, Head head, const PolicyContext& context)
+  MlpPolicy(const MlpOptions& options, Head head, const PolicyContext& context, Batch log_probs)
       : env_(context.env),
+        space_(env_.actions[0]),
         envs_(context.envs),
         head_(head),
         activation_(options.activation),
         random_(context.seed),
         network_(InitialNetwork(options, context)),
-        log_std_(IsDiscrete(head) ? 0 : env_.actions.size()) {}
+        log_std_(IsDiscrete(head) ? 0 : WidthOf(space_)),
+        log_probs_(std::move(log_probs)),
+        choices_(envs_),
+        reals_(IsDiscrete(head) ? 0 : envs_ * WidthOf(space_)) {}
 
-  std::vector<Column> extras() const override { return {{column::kLogProb, DType::kFloat32, {}}}; }
+  std::optional<Batch> Extras() const override { return log_probs_; }
 
   Status Load(const PolicyWeights& weights) override {
     if (const auto epsilon = weights.params.find("epsilon"); epsilon != weights.params.end()) {
@@ -55,25 +74,30 @@ class MlpPolicy final : public Policy {
     return OkStatus();
   }
 
-  Status Act(Arrays observations, std::byte* actions, Arrays extras) override {
+  Status Act(Arrays observations, const bool* /*starting*/, Arrays actions) override {
     const std::span<const float> outputs = network_.Forward(Flatten(observations), envs_);
     if (!AllFinite(outputs))
       return Invalid("the MLP's output is NaN or infinite; check the observations");
-    const int64_t size = env_.actions.size();
+    const int64_t size = WidthOf(space_);
     const int64_t width = network_.outputs();
-    auto* const log_probs = reinterpret_cast<float*>(extras[0]);
-    auto* const choices = reinterpret_cast<int64_t*>(actions);
+    auto* const log_probs = reinterpret_cast<float*>(log_probs_.data(0));
     for (int64_t env = 0; env < envs_; ++env) {
       const std::span<const float> own = outputs.subspan(env * width, size);
       if (head_ == Head::kGreedy) {
-        log_probs[env] = DrawGreedy(own, epsilon_, random_, choices[env]);
+        log_probs[env] = DrawGreedy(own, epsilon_, random_, choices_[env]);
       } else if (head_ == Head::kCategorical) {
-        log_probs[env] = DrawCategorical(own, random_, choices[env]);
+        log_probs[env] = DrawCategorical(own, random_, choices_[env]);
       } else {
         log_probs[env] = DrawGaussian(own, log_std_.empty() ? own.data() + size : log_std_.data(),
-                                      head_ == Head::kTanhGaussian ? &env_.actions : nullptr,
-                                      random_, reinterpret_cast<float*>(actions) + env * size);
+                                      head_ == Head::kTanhGaussian ? &space_ : nullptr, random_,
+                                      reals_.data() + env * size);
       }
+    }
+    if (IsDiscrete(head_)) {
+      for (int64_t& choice : choices_) choice += static_cast<int64_t>(space_.low[0]);
+      CastActions(choices_, space_.column, actions[0]);
+    } else {
+      CastActions(reals_, space_.column, actions[0]);
     }
     return OkStatus();
   }
@@ -83,13 +107,13 @@ class MlpPolicy final : public Policy {
     std::vector<int64_t> sizes = {0};
     for (const Column& part : context.env.observations) sizes[0] += part.elements();
     sizes.insert(sizes.end(), options.hidden.begin(), options.hidden.end());
-    sizes.push_back(context.env.actions.size());
+    sizes.push_back(WidthOf(context.env.actions[0]));
     Random random(context.shared_seed);
     return Network::Initial(sizes, options.activation, random);
   }
 
   Status LoadTensors(const Batch& tensors) {
-    const int64_t size = env_.actions.size();
+    const int64_t size = WidthOf(space_);
     const bool gaussian = !IsDiscrete(head_);
     std::vector<float> log_std;
     if (const std::optional<size_t> index = tensors.schema().Find(kLogStd); index && gaussian) {
@@ -132,6 +156,7 @@ class MlpPolicy final : public Policy {
   }
 
   const EnvSpec env_;
+  const ActionSpace space_;
   const int64_t envs_;
   const Head head_;
   const Activation activation_;
@@ -139,6 +164,9 @@ class MlpPolicy final : public Policy {
   Network network_;
   // Empty when the network gives them.
   std::vector<float> log_std_;
+  const Batch log_probs_;
+  std::vector<int64_t> choices_;
+  std::vector<float> reals_;
   double epsilon_ = 0;
   std::shared_ptr<const Batch> loaded_;
   std::vector<float> flat_;
@@ -151,7 +179,14 @@ class MlpPolicy final : public Policy {
 PolicyFactory MlpPolicyFactory(MlpOptions options) {
   return [options = std::move(options)](
              const PolicyContext& context) -> StatusOr<std::unique_ptr<Policy>> {
-    const ActionSpace& actions = context.env.actions;
+    const ActionSpace& actions = context.env.actions[0];
+    constexpr double kMaxChoices = 1 << 20;
+    const bool few_choices = actions.discrete() && actions.high[0] - actions.low[0] < kMaxChoices;
+    if (context.env.actions.size() > 1 || !(few_choices || IsFloat(actions.column.dtype))) {
+      return Invalid(
+          "the built-in MLP takes one discrete action or one box of floats; this env's actions "
+          "need a policy of your own");
+    }
     const Head head = options.head.value_or(actions.discrete() ? Head::kGreedy : Head::kGaussian);
     if (IsDiscrete(head) != actions.discrete()) {
       return Invalid("the env's actions are {}",
@@ -162,7 +197,9 @@ PolicyFactory MlpPolicyFactory(MlpOptions options) {
     if (head == Head::kTanhGaussian && !(AllFinite(actions.low) && AllFinite(actions.high))) {
       return Invalid("the tanh-gaussian head needs finite action bounds");
     }
-    return {std::make_unique<MlpPolicy>(options, head, context)};
+    FOREBAY_ASSIGN(Batch log_probs,
+                   Batch::Allocate(*Schema::Create({{column::kLogProb}}), {context.envs}));
+    return {std::make_unique<MlpPolicy>(options, head, context, std::move(log_probs))};
   };
 }
 

@@ -10,6 +10,13 @@ namespace forebay {
 
 enum class Head { kGreedy, kCategorical, kGaussian, kTanhGaussian };
 
+inline const std::map<std::string, Head> kHeads = {{"greedy", Head::kGreedy},
+                                                   {"categorical", Head::kCategorical},
+                                                   {"gaussian", Head::kGaussian},
+                                                   {"tanh-gaussian", Head::kTanhGaussian}};
+inline const std::map<std::string, Activation> kActivations = {{"tanh", Activation::kTanh},
+                                                               {"relu", Activation::kRelu}};
+
 struct MlpOptions {
   // Unset: greedy for discrete actions, Gaussian for continuous ones.
   std::optional<Head> head;

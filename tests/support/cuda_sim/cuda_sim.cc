@@ -251,7 +251,8 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const Locked runtime;
   ++runtime->counts.waits;
-  stream->queue->RunUntil(stream->queue->end());
+  // Nothing is ever queued on the default streams, whose handles are 0 to 2.
+  if (reinterpret_cast<uintptr_t>(stream) > 2) stream->queue->RunUntil(stream->queue->end());
   return cudaSuccess;
 }
 

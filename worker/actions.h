@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "core/random.h"
+#include "core/schema.h"
+
+namespace forebay {
+
+// An env's action, or one part of it.
+struct ActionSpace {
+  // One of `choices`, as an int64 scalar from 0.
+  static ActionSpace Discrete(int64_t choices);
+  // A float32 vector.
+  static ActionSpace Box(std::vector<double> low, std::vector<double> high);
+
+  // Whether it is a single whole number.
+  bool discrete() const { return !IsFloat(column.dtype) && column.elements() == 1; }
+
+  // Named "action", or "action/PART".
+  Column column;
+  // For each element, both included. They may be infinite.
+  std::vector<double> low;
+  std::vector<double> high;
+};
+
+// Writes a random action for each env.
+void DrawActions(const ActionSpace& space, int64_t envs, Random& random, std::byte* actions);
+
+}  // namespace forebay
