@@ -132,8 +132,8 @@ int Main(int argc, char** argv) {
     return Report(SuperviseWorkers(work_flags, {argv + 1, argv + argc}));
   if (work) {
     const Status worked = Work(work_flags);
-    if (worked.ok()) return kExitFinished;
-    return Report(worked, worked.code() == kWorkerError ? kExitFailure : kExitWithoutRestart);
+    Report(worked);
+    return ExitCodeFor(worked);
   }
   if (demo) {
     const StatusOr<bool> solved = Demo(demo_flags);

@@ -1,6 +1,5 @@
 #include "cli/commands.h"
 #include "cli/stop_signals.h"
-#include "core/log.h"
 #include "core/random.h"
 #include "worker/envs/registry.h"
 #include "worker/exit_reporter.h"
@@ -41,11 +40,7 @@ Status Work(const WorkFlags& flags) {
                  .connect_timeout = flags.connect_timeout,
                  .identity = flags.identity,
                  .will_restart = flags.will_restart,
-                 .on_stuck = [](const Status& status) {
-                   LogWarning(
-                       "the env has not returned from a call; ending this worker without it");
-                   std::_Exit(status.ok() ? kExitFinished : kExitWithoutRestart);
-                 }});
+                 .on_stuck = ExitWithoutEnv});
   const StopWatcher watcher([&worker] { worker.Leave(); });
   return worker.Run();
 }

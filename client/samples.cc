@@ -21,12 +21,16 @@ class SampleStream::Prefetcher {
         thread_([this] { End(Run()); }) {}
 
   ~Prefetcher() {
-    {
-      MutexLock lock(mutex_);
-      close_by_ = Clock::now() + std::chrono::seconds(1);
-    }
-    stream_->Wake();
+    Close();
     thread_.join();
+  }
+
+  void Close() {
+    MutexLock lock(mutex_);
+    close_by_ = std::min(close_by_, Clock::now() + std::chrono::seconds(1));
+    stream_->Wake();
+    while (!ended_) mutex_.Wait();
+    ready_.clear();
   }
 
   StatusOr<std::optional<Batch>> Next(const Wait& wait) {
@@ -37,6 +41,7 @@ class SampleStream::Prefetcher {
         const Time check = wait.NextCheck(deadline);
         while (ready_.empty() && !ended_ && mutex_.Wait(check)) {
         }
+        if (close_by_ != kNever) return std::optional<Batch>();
         if (!ready_.empty()) return Pop();
         if (ended_)
           return ended_->ok() ? StatusOr<std::optional<Batch>>(std::optional<Batch>()) : *ended_;
@@ -144,6 +149,10 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel, std:
 StatusOr<std::optional<Batch>> SampleStream::Next(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
   return prefetcher_->Next(wait);
+}
+
+void SampleStream::Close() {
+  if (CheckNotForked().ok()) prefetcher_->Close();
 }
 
 }  // namespace forebay

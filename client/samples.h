@@ -16,6 +16,8 @@ class SampleStream {
   // Empty once it would wait and every collector that feeds the table has finished. It may be
   // called again after a timeout or an interruption; any other error ends the stream.
   StatusOr<std::optional<Batch>> Next(const Wait& wait = {});
+  // Ends the stream now, for all copies, and refunds the unused batches.
+  void Close();
 
  private:
   friend class Table;

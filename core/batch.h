@@ -77,6 +77,8 @@ class Batch {
   // with `non_blocking` not at all, and the result may be read only after Wait.
   StatusOr<Batch> To(Device device, bool non_blocking = false) const;
   Status Wait() const;
+  // False if Wait is sure to return at once.
+  bool in_transfer() const { return transfer_ != nullptr; }
 
   // A copy in pinned host memory. With no GPU it changes nothing, and warns once.
   StatusOr<Batch> PinMemory() const;

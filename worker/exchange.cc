@@ -35,9 +35,9 @@ void Exchange::Close(std::string failure) {
   if (wake_link_) wake_link_();
 }
 
-bool Exchange::closed() {
+std::optional<std::string> Exchange::failure() {
   MutexLock lock(mutex_);
-  return failure_.has_value();
+  return failure_;
 }
 
 std::optional<v1::Welcome> Exchange::AwaitWelcome() {

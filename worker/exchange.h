@@ -55,7 +55,8 @@ class Exchange {
   Status OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time now);
   // The next message if one is due. Otherwise sets when to ask again.
   std::optional<v1::WorkRequest> TakeMessage(Time now, Time& ask_again);
-  bool closed();
+  // Empty until it is closed; then what Close was given.
+  std::optional<std::string> failure();
 
  private:
   int64_t RingSteps() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

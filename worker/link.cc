@@ -20,7 +20,7 @@ Status RunLink(ClientStream& stream, const v1::Hello& hello, Exchange& exchange)
   *outgoing->mutable_hello() = hello;
   Time give_up = kNever;
   for (v1::WorkResponse incoming; Clock::now() < give_up;) {
-    if (give_up == kNever && exchange.closed()) give_up = Clock::now() + kGoodbyeWait;
+    if (give_up == kNever && exchange.failure()) give_up = Clock::now() + kGoodbyeWait;
     Time ask_again = kNever;
     if (stream.CanWrite()) {
       if (!outgoing) outgoing = exchange.TakeMessage(Clock::now(), ask_again);

@@ -2,9 +2,20 @@
 
 #include <csignal>
 
+#include "core/log.h"
 #include "core/random.h"
 
 namespace forebay {
+
+int ExitCodeFor(const Status& status) {
+  if (status.ok()) return kExitFinished;
+  return status.code() == kWorkerError ? EXIT_FAILURE : kExitWithoutRestart;
+}
+
+void ExitWithoutEnv(const Status& status) {
+  LogWarning("the env has not returned from a call; ending this worker without it");
+  std::_Exit(ExitCodeFor(status));
+}
 
 Supervisor::Supervisor(SupervisorOptions options)
     : options_(std::move(options)),
@@ -12,6 +23,8 @@ Supervisor::Supervisor(SupervisorOptions options)
       supervising_(options_.processes) {
   for (int i = 0; i < options_.processes; ++i)
     threads_.emplace_back(&Supervisor::Supervise, this, i);
+  MutexLock lock(mutex_);
+  while (first_launches_ < options_.processes) mutex_.Wait();
 }
 
 Supervisor::~Supervisor() {
@@ -62,11 +75,13 @@ void Supervisor::Supervise(size_t index) {
 
 // Null once closing. It starts under the lock, so that Close misses no process.
 StatusOr<std::shared_ptr<Subprocess>> Supervisor::Launch(size_t index, const std::string& identity,
-                                                         bool will_restart) {
+                                                         int restarts) {
   std::vector<std::string> command = options_.command;
   command.insert(command.end(), {"--identity", identity});
-  if (will_restart) command.emplace_back("--will-restart");
+  if (restarts < options_.max_restarts) command.emplace_back("--will-restart");
   MutexLock lock(mutex_);
+  if (restarts == 0) ++first_launches_;
+  mutex_.Notify();
   if (!closing_) {
     FOREBAY_ASSIGN(processes_[index], Subprocess::Start(std::move(command)));
   }
@@ -77,7 +92,7 @@ Status Supervisor::KeepRunning(size_t index) {
   const std::string identity = UniqueToken();
   for (int restarts = 0;; ++restarts) {
     const bool may_restart = restarts < options_.max_restarts;
-    FOREBAY_ASSIGN(const std::shared_ptr<Subprocess> process, Launch(index, identity, may_restart));
+    FOREBAY_ASSIGN(const std::shared_ptr<Subprocess> process, Launch(index, identity, restarts));
     if (process == nullptr) return OkStatus();
     const ExitStatus status = *process->Wait();
     {

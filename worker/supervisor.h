@@ -16,6 +16,11 @@ inline constexpr int kExitWithoutRestart = 78;
 // And with this when its work is done. Not 0, which a simulator that calls exit() would give too.
 inline constexpr int kExitFinished = 79;
 
+// For a worker process whose Worker::Run returned `status`.
+int ExitCodeFor(const Status& status);
+// Such a process's `on_stuck`.
+[[noreturn]] void ExitWithoutEnv(const Status& status);
+
 struct WorkerExit {
   std::string identity;
   pid_t pid = 0;
@@ -37,6 +42,7 @@ struct SupervisorOptions {
 // Thread-safe.
 class Supervisor {
  public:
+  // Returns when each process has been started once.
   explicit Supervisor(SupervisorOptions options);
   ~Supervisor();
 
@@ -52,13 +58,14 @@ class Supervisor {
  private:
   void Supervise(size_t index);
   StatusOr<std::shared_ptr<Subprocess>> Launch(size_t index, const std::string& identity,
-                                               bool will_restart);
+                                               int restarts);
   Status KeepRunning(size_t index);
 
   const SupervisorOptions options_;
   Mutex mutex_;
   std::vector<std::shared_ptr<Subprocess>> processes_ ABSL_GUARDED_BY(mutex_);
   int supervising_ ABSL_GUARDED_BY(mutex_);
+  int first_launches_ ABSL_GUARDED_BY(mutex_) = 0;
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   Status failure_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::thread> threads_;

@@ -49,7 +49,8 @@ Status Worker::Run() {
     link_status = RunLink(*stream, HelloFrom(options_), exchange_);
     if (options_.on_stuck &&
         ended.wait_for(std::chrono::seconds(3)) == std::future_status::timeout) {
-      options_.on_stuck(link_status);
+      const std::string failure = exchange_.failure().value_or("");
+      options_.on_stuck(failure.empty() ? link_status : Status(kWorkerError, failure));
     }
   });
 

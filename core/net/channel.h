@@ -60,11 +60,16 @@ Status CheckNotForked();
 
 // For an object that owns threads or gRPC state. A forked child has the object but not its
 // threads, and shares its sockets with the parent, so there it is never destroyed.
-template <typename T, typename... Args>
-std::shared_ptr<T> MakeForkSafe(Args&&... args) {
-  return std::shared_ptr<T>(new T(std::forward<Args>(args)...), [](T* object) {
+template <typename T>
+std::shared_ptr<T> ForkSafe(std::unique_ptr<T> owned) {
+  return std::shared_ptr<T>(owned.release(), [](T* object) {
     if (CheckNotForked().ok()) delete object;
   });
+}
+
+template <typename T, typename... Args>
+std::shared_ptr<T> MakeForkSafe(Args&&... args) {
+  return ForkSafe(std::make_unique<T>(std::forward<Args>(args)...));
 }
 
 }  // namespace forebay

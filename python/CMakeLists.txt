@@ -1,0 +1,36 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+# forebay_python_module(TARGET CUDA_TARGET FOLDER SOURCE...) builds forebay._core into FOLDER.
+function(forebay_python_module target cuda folder)
+  nanobind_add_module(${target} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN})
+  target_link_libraries(${target} PRIVATE forebay_client forebay_worker ${cuda})
+  # Exporting only its entry point keeps its CUDA runtime and torch's apart.
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${folder}")
+endfunction()
+
+set(sources adapters.cc batch.cc calling.cc client.cc messages.cc module.cc worker.cc)
+list(TRANSFORM sources PREPEND bindings/)
+set(package "${CMAKE_CURRENT_BINARY_DIR}/forebay")
+forebay_python_module(forebay_python forebay_cuda "${package}" ${sources})
+
+# The package finds the daemon beside the module, here as in a wheel.
+file(MAKE_DIRECTORY "${package}/bin")
+file(CREATE_LINK ../../../bin/forebay "${package}/bin/forebay" SYMBOLIC)
+add_dependencies(forebay_python forebay)
+
+if(FOREBAY_TESTS AND NOT CMAKE_UNITY_BUILD)
+  # The same module with two simulated GPUs.
+  forebay_python_module(forebay_python_sim forebay_cuda_sim "${PROJECT_BINARY_DIR}/tests/forebay"
+                        $<TARGET_OBJECTS:forebay_python>)
+  file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/tests/forebay")
+  file(CREATE_LINK "${package}/bin" "${PROJECT_BINARY_DIR}/tests/forebay/bin" SYMBOLIC)
+endif()
+
+install(TARGETS forebay_python DESTINATION forebay COMPONENT python)
+install(TARGETS forebay DESTINATION forebay/bin COMPONENT python)
+install(FILES "${PROJECT_SOURCE_DIR}/worker/envs/forebay_env.h" DESTINATION forebay/include COMPONENT python)
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/proto/forebay" DESTINATION forebay/proto COMPONENT python)

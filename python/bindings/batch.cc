@@ -1,0 +1,186 @@
+#include "core/batch.h"
+
+#include <nanobind/ndarray.h>
+
+#include <cstring>
+
+#include "core/columns.h"
+#include "core/device/cuda.h"
+#include "core/text.h"
+#include "python/bindings/calling.h"
+
+namespace forebay::python {
+namespace {
+
+// A name, a dtype's name and the shape of one frame.
+using ColumnTuple = std::tuple<std::string, std::string, Shape>;
+using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+StatusOr<SchemaPtr> SchemaOf(const std::vector<ColumnTuple>& tuples) {
+  std::vector<Column> columns;
+  for (const auto& [name, dtype_name, shape] : tuples) {
+    auto number = static_cast<int32_t>(DType::kBool);
+    while (IsDType(number) && dtype_name != NameOf(static_cast<DType>(number))) ++number;
+    if (!IsDType(number)) return Invalid("column {} has the dtype {}", Quote(name), dtype_name);
+    columns.push_back({name, static_cast<DType>(number), shape});
+  }
+  return Schema::Create(std::move(columns));
+}
+
+StatusOr<Batch> Zeros(const Shape& shape, const std::vector<ColumnTuple>& columns) {
+  FOREBAY_ASSIGN(SchemaPtr schema, SchemaOf(columns));
+  FOREBAY_ASSIGN(Batch batch, Batch::Allocate(std::move(schema), shape));
+  for (size_t i = 0; i < batch.schema().size(); ++i) {
+    std::memset(batch.data(i), 0, batch.rows() * batch.schema()[i].bytes());
+  }
+  return batch;
+}
+
+// It keeps the arrays alive, and nothing writes to it.
+StatusOr<Batch> Borrow(const Shape& shape, const std::vector<ColumnTuple>& columns,
+                       const std::vector<Bytes>& arrays) {
+  FOREBAY_ASSIGN(SchemaPtr schema, SchemaOf(columns));
+  FOREBAY_ASSIGN(const int64_t rows, CountElements(shape));
+  const auto owner = std::make_shared<std::vector<Bytes>>(arrays);
+  std::vector<Buffer> buffers(columns.size());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const size_t index = *schema->Find(std::get<0>(columns[i]));
+    const Column& column = (*schema)[index];
+    if (static_cast<int64_t>(arrays.at(i).size()) != rows * column.bytes()) {
+      return Invalid("column {} has {} bytes, which its shape does not explain", Quote(column.name),
+                     arrays[i].size());
+    }
+    buffers[index] =
+        Buffer(owner, reinterpret_cast<std::byte*>(const_cast<uint8_t*>(arrays[i].data())));
+  }
+  return Batch(std::move(schema), shape, std::move(buffers));
+}
+
+nb::dlpack::dtype DlpackType(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = NameOf(dtype)[0] == 'u' ? Code::UInt : Code::Int;
+  if (IsFloat(dtype)) code = dtype == DType::kBfloat16 ? Code::Bfloat : Code::Float;
+  if (dtype == DType::kBool) code = Code::Bool;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * SizeOf(dtype)), 1};
+}
+
+size_t IndexOf(const Batch& batch, const std::string& name) {
+  const std::optional<size_t> index = batch.schema().Find(name);
+  if (!index) throw nb::key_error(name.c_str());
+  return *index;
+}
+
+bool IsOnGpu(const Batch& batch, const std::string& name) {
+  return batch.device().is_cuda() && name != column::kKey;
+}
+
+void AwaitCopies(const Batch& batch) {
+  if (batch.in_transfer()) Released([&] { return batch.Wait(); });
+}
+
+template <typename Framework>
+nb::ndarray<Framework> View(const Batch& batch, size_t index, DType dtype, nb::handle owner) {
+  const Column& column = batch.schema()[index];
+  std::vector<size_t> shape(batch.shape().begin(), batch.shape().end());
+  shape.insert(shape.end(), column.shape.begin(), column.shape.end());
+  const bool on_gpu = IsOnGpu(batch, column.name);
+  return {batch.data(index),
+          shape.size(),
+          shape.data(),
+          owner,
+          nullptr,
+          DlpackType(dtype),
+          on_gpu ? nb::device::cuda::value : nb::device::cpu::value,
+          on_gpu ? batch.device().index() : 0};
+}
+
+nb::ndarray<nb::numpy> ToNumpy(nb::pointer_and_handle<Batch> self, const std::string& name) {
+  const Batch& batch = *self.p;
+  const size_t index = IndexOf(batch, name);
+  if (IsOnGpu(batch, name)) Raise(Invalid("column {} is not on the host", Quote(name)));
+  AwaitCopies(batch);
+  const DType dtype = batch.schema()[index].dtype;
+  return View<nb::numpy>(batch, index, dtype == DType::kBfloat16 ? DType::kUint16 : dtype, self.h);
+}
+
+// Memory lent to another library. DLPack gives it back while that library's kernels may still be
+// queued, so it stays out of the pool until they are done.
+struct Loan {
+  ~Loan() {
+    if (stream) cuda::AwaitForeignStream(batch.device().index(), *stream).IgnoreError();
+  }
+
+  Batch batch;
+  std::optional<uintptr_t> stream;
+};
+
+nb::ndarray<nb::array_api> Lend(const Batch& batch, const std::string& name,
+                                std::optional<uintptr_t> stream) {
+  const size_t index = IndexOf(batch, name);
+  AwaitCopies(batch);
+  const nb::capsule owner(new Loan{batch, IsOnGpu(batch, name) ? stream : std::nullopt},
+                          [](void* loan) noexcept { delete static_cast<Loan*>(loan); });
+  return View<nb::array_api>(batch, index, batch.schema()[index].dtype, owner);
+}
+
+ColumnTuple ToTuple(const Column& column) {
+  return {column.name, NameOf(column.dtype), column.shape};
+}
+
+nb::list NamesOf(const Batch& batch) {
+  nb::list names;
+  for (const Column& column : batch.schema().columns()) names.append(column.name);
+  return names;
+}
+
+}  // namespace
+
+void BindBatch(nb::module_& module) {
+  nb::class_<Batch>(module, "Batch")
+      .def_static("zeros",
+                  [](const Shape& shape, const std::vector<ColumnTuple>& columns) {
+                    return Unwrap(Zeros(shape, columns));
+                  })
+      .def_static(
+          "borrow",
+          [](const Shape& shape, const std::vector<ColumnTuple>& columns,
+             const std::vector<Bytes>& arrays) { return Unwrap(Borrow(shape, columns, arrays)); })
+      .def("copy",
+           [](const Batch& batch, const std::string& name) {
+             return Released([&]() -> StatusOr<Batch> {
+               FOREBAY_ASSIGN(const Device device, Device::Parse(name));
+               FOREBAY_ASSIGN(const Batch on_host, batch.To(Device()));
+               return device.is_cuda() ? on_host.To(device) : on_host.CopyOnHost({device});
+             });
+           })
+      .def_prop_ro("shape", &Batch::shape)
+      .def_prop_ro("device", [](const Batch& batch) { return batch.device().Name(); })
+      .def_prop_ro("is_pinned", &Batch::is_pinned)
+      .def_prop_ro("names", NamesOf)
+      .def("column",
+           [](const Batch& batch, const std::string& name) {
+             return ToTuple(batch.schema()[IndexOf(batch, name)]);
+           })
+      .def("is_on_gpu", IsOnGpu)
+      .def("only",
+           [](const Batch& batch, const std::string& name) {
+             return batch.Select([&](const Column& column) { return column.name == name; });
+           })
+      .def("numpy", ToNumpy)
+      .def("lend", Lend, nb::arg("name"), nb::arg("stream").none())
+      .def("to",
+           [](const Batch& batch, const std::string& name, bool non_blocking) {
+             return Released([&]() -> StatusOr<Batch> {
+               FOREBAY_ASSIGN(const Device device, Device::Parse(name));
+               return batch.To(device, non_blocking);
+             });
+           })
+      .def("wait", AwaitCopies)
+      .def("pin_memory",
+           [](const Batch& batch) { return Released([&] { return batch.PinMemory(); }); });
+
+  module.def("has_fixed_type",
+             [](const std::string& name) { return column::Fixed(name) != nullptr; });
+}
+
+}  // namespace forebay::python

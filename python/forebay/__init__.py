@@ -1,0 +1,54 @@
+"""Collects and replays experience for reinforcement learning.
+
+Begin with `serve`, for a private daemon, or `connect`, for one that is running.
+"""
+
+import pkgutil
+
+# Finds the extension module in a build folder, and gRPC stubs that were generated as forebay.v1.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from forebay._core import VERSION as __version__
+from forebay.batch import Batch, DeviceArray
+from forebay.client import Client, connect, serve
+from forebay.collector import Collector, Episode
+from forebay.errors import (
+    AlreadyExists,
+    Error,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    Timeout,
+    Unavailable,
+    WorkerError,
+    WorkerWarning,
+)
+from forebay.table import Samples, Table
+from forebay.workers import Mlp, Workers, env_seed
+
+__all__ = [
+    "AlreadyExists",
+    "Batch",
+    "Client",
+    "Collector",
+    "DeviceArray",
+    "Episode",
+    "Error",
+    "FailedPrecondition",
+    "InvalidArgument",
+    "Mlp",
+    "NotFound",
+    "ResourceExhausted",
+    "Samples",
+    "Table",
+    "Timeout",
+    "Unavailable",
+    "WorkerError",
+    "WorkerWarning",
+    "Workers",
+    "__version__",
+    "connect",
+    "env_seed",
+    "serve",
+]

@@ -1,0 +1,44 @@
+"""Checks of arguments, in better words than the extension module's own."""
+
+import json
+import numbers
+import reprlib
+
+from forebay.errors import InvalidArgument
+
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+UINT64_MAX = 2**64 - 1
+
+
+def quote(name: object) -> str:
+    return json.dumps(str(name), ensure_ascii=False)
+
+
+def whole(value: object, what: str, low: int = 1, high: int = INT64_MAX) -> int:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    is_whole = isinstance(value, int | numbers.Integral) and not isinstance(value, bool)
+    if is_whole and low <= (number := int(value)) <= high:  # type: ignore[call-overload]
+        return int(number)
+    bounds = f"from {low}" if high >= INT32_MAX and not is_whole else f"from {low} to {high}"
+    raise InvalidArgument(f"{what} must be a whole number {bounds}, not {reprlib.repr(value)}")
+
+
+def text(value: object, what: str) -> str:
+    if isinstance(value, str) and not any("\ud800" <= char <= "\udfff" for char in value):
+        return value
+    raise InvalidArgument(f"{what} must be text, not {reprlib.repr(value)}")
+
+
+def seconds(timeout: object) -> float | None:
+    if timeout is None:
+        return None
+    if isinstance(timeout, float | numbers.Real):
+        return float(timeout)
+    raise InvalidArgument(f"timeout must be seconds or None, not {reprlib.repr(timeout)}")
+
+
+def device_name(device: object) -> str | None:
+    """Also takes a `torch.device`."""
+    return None if device is None else str(device)

@@ -1,0 +1,92 @@
+"""Between nested values and columns, whose names are paths such as "observation/pixels"."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from forebay import _core
+from forebay._arrays import Array, DType, convert, dtype_named, to_numpy, type_text
+from forebay._checks import quote, text
+from forebay.errors import InvalidArgument
+
+
+def flatten(
+    nested: Mapping[Any, Any], is_branch: Callable[[str], bool] = lambda name: False
+) -> dict[str, Any]:
+    """Mappings always nest. A tuple does if `is_branch` says so of its name, or else is a leaf."""
+    if not isinstance(nested, Mapping):
+        raise InvalidArgument(f"expected a dict from names to arrays, not {type(nested).__name__}")
+    columns: dict[str, Any] = {}
+
+    def add(name: str, value: Any) -> None:
+        if isinstance(value, tuple) and is_branch(name):
+            value = dict(enumerate(value))
+        if isinstance(value, Mapping):
+            for key, part in value.items():
+                add(f"{name}/{path(key)}", part)
+        elif name in columns:
+            raise InvalidArgument(f"column {quote(name)} is given twice")
+        else:
+            columns[name] = value
+
+    for key, value in nested.items():
+        add(path(key), value)
+    return columns
+
+
+def path(key: object) -> str:
+    """Also takes TensorDict's nested keys, such as ("next", "reward")."""
+    return "/".join(map(path, key)) if isinstance(key, tuple) else str(key)
+
+
+def pack(
+    nested: Mapping[Any, Any], batch_dims: int, known: Mapping[str, DType] | None = None
+) -> _core.Batch:
+    """Borrows the arrays that are contiguous and of the `known` dtypes, and copies the others."""
+    dtypes = known or {}
+    columns = flatten(nested, lambda name: any(other.startswith(f"{name}/") for other in dtypes))
+    arrays = {}
+    for name, value in columns.items():
+        array = to_numpy(value, text(name, "a column's name"))
+        # The daemon casts the reward, the flags and the ids.
+        if name in dtypes and not _core.has_fixed_type(name):
+            array = convert(array, dtypes[name], name)
+        arrays[name] = array
+    return _core.Batch.borrow(
+        _batch_shape(arrays, batch_dims),
+        [(name, _name_of(array.dtype), array.shape[batch_dims:]) for name, array in arrays.items()],
+        [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays.values()],
+    )
+
+
+def host_array(batch: _core.Batch, name: str) -> Array:
+    """A view, which keeps the batch alive."""
+    array = batch.numpy(name)
+    if array.dtype == np.uint16 and batch.column(name)[1] == "bfloat16":
+        return array.view(dtype_named("bfloat16"))
+    return array
+
+
+# dtype.name is slow enough to show in a write of one row.
+_NAMES: dict[DType, str] = {}
+
+
+def _name_of(dtype: DType) -> str:
+    return _NAMES.get(dtype) or _NAMES.setdefault(dtype, dtype.name)
+
+
+def _batch_shape(arrays: dict[str, Array], batch_dims: int) -> tuple[int, ...]:
+    first = next(iter(arrays), None)
+    shape: tuple[int, ...] = () if first is None else arrays[first].shape[:batch_dims]
+    for name, array in arrays.items():
+        if array.ndim < batch_dims:
+            problem = f"has fewer axes than batch_dims={batch_dims}"
+        elif array.shape[:batch_dims] != shape:
+            problem = f"does not begin with {type_text('', shape)}, as {quote(first)} does"
+        else:
+            continue
+        raise InvalidArgument(
+            f"column {quote(name)} is {type_text(array.dtype, array.shape)}, which {problem}"
+        )
+    return shape

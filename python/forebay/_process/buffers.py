@@ -1,0 +1,65 @@
+"""Memory that both Python and the worker loop can see."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from forebay import _core
+from forebay._arrays import convert, to_numpy, type_text
+from forebay._checks import quote
+from forebay._columns import host_array
+from forebay._process.layouts import Layout, leaves
+from forebay.errors import InvalidArgument
+
+# A name, a dtype's name and the shape of one frame.
+Column: TypeAlias = tuple[str, str, Sequence[int]]
+# One env, some or all.
+Rows: TypeAlias = int | list[int] | slice
+ALL = slice(None)
+
+
+class Buffers:
+    """An array for each column, with a leading env axis."""
+
+    def __init__(self, envs: int, columns: Sequence[Column], layout: Layout = ()) -> None:
+        self.envs = envs
+        self.layout = layout
+        self.names = [name for name, _, _ in columns]
+        self.batch = _core.Batch.zeros([envs], columns)
+        self.arrays = {name: host_array(self.batch, name) for name in self.names}
+        self._frame_shapes = {name: tuple(shape) for name, _, shape in columns}
+
+    @classmethod
+    def like(
+        cls, envs: int, values: Iterable[tuple[str, Any]], env_axes: int, layout: Layout = ()
+    ) -> "Buffers":
+        """For values such as these, which begin with `env_axes` axes that are no frame's."""
+        arrays = [(name, to_numpy(value, name)) for name, value in values]
+        return cls(envs, [(name, a.dtype.name, a.shape[env_axes:]) for name, a in arrays], layout)
+
+    def put(self, rows: Rows, value: Any, what: str) -> None:
+        """Copies a value that is nested as the layout is. `what` names it in errors."""
+        if isinstance(self.layout, str):
+            self.put_column(self.layout, rows, value, what)
+        else:
+            for name, leaf in leaves(self.layout, value, what):
+                self.put_column(name, rows, leaf, what)
+
+    def put_column(self, name: str, rows: Rows, value: Any, what: str) -> None:
+        target = self.arrays[name]
+        shape = self._frame_shapes[name]
+        if not isinstance(rows, int):
+            shape = (self.envs if isinstance(rows, slice) else len(rows), *shape)
+        if type(value) is not np.ndarray or value.dtype != target.dtype:
+            try:
+                value = convert(to_numpy(value, name), target.dtype, name, widen_bools=True)
+            except InvalidArgument as error:
+                raise InvalidArgument(f"{what}: {error}") from None
+        if value.shape != shape:
+            raise InvalidArgument(
+                f"{what}: column {quote(name)} must have the shape {type_text('', shape)}"
+                f"{'' if isinstance(rows, int) else ', with the envs first'}, "
+                f"not {type_text('', value.shape)}"
+            )
+        target[rows] = value

@@ -1,0 +1,30 @@
+"""What a parent hands to its worker processes."""
+
+import dataclasses
+import os
+import pickle
+import sys
+from typing import BinaryIO
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    server: str
+    collector: str
+    connect_timeout: float
+    num_envs: int | None
+    seed: int
+    info_keys: list[str]
+    env_config: str
+    # The arguments of MlpOptions.parse.
+    mlp: tuple[str | None, str, list[int]] | None
+    policy_device: str
+    num_threads: int
+    # Pickled apart, so that a worker that cannot load them can still say why.
+    envs: list[bytes]
+    policy: bytes | None
+
+    def write(self, file: BinaryIO) -> None:
+        """In the form that bootstrap.py reads."""
+        pickle.dump((sys.path, os.getcwd(), self.num_threads), file)
+        pickle.dump(self, file)

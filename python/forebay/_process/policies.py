@@ -1,0 +1,137 @@
+"""Python policies, as the worker loop calls them."""
+
+import contextlib
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from forebay import _core
+from forebay._arrays import Array, to_tensor
+from forebay._checks import quote
+from forebay._columns import flatten, host_array
+from forebay._process.buffers import ALL, Buffers
+from forebay._process.layouts import build, layout_of_value, leaves
+from forebay._sources import is_torch_module, parameters_of
+from forebay.errors import InvalidArgument
+
+
+class _NumpyCaller:
+    """How a policy that is no torch module is called."""
+
+    def __init__(self, policy: Any, device: str) -> None:
+        if not device.startswith("cpu"):
+            raise InvalidArgument(
+                f"policy_device is {quote(device)}, but only a torch.nn.Module is moved there"
+            )
+        self.parameters = parameters_of(policy)
+        self.context: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+
+    def input(self, array: Array) -> Any:
+        return array.copy()
+
+    def weight(self, array: Array) -> Any:
+        return array
+
+
+class _TorchCaller:
+    def __init__(self, policy: Any, device: str) -> None:
+        import torch
+
+        self._device = torch.device(device)
+        policy.to(self._device).eval()
+        tensors = (*policy.parameters(), *policy.buffers())
+        floats = (tensor.dtype for tensor in tensors if tensor.is_floating_point())
+        self._float = next(floats, torch.get_default_dtype())
+        # torch.compile hides the signature.
+        self.parameters = parameters_of(getattr(policy, "_orig_mod", policy).forward)
+        self.context: contextlib.AbstractContextManager[Any] = torch.no_grad()
+
+    def input(self, array: Array) -> Any:
+        tensor = to_tensor(array.copy())
+        dtype = self._float if tensor.is_floating_point() else tensor.dtype
+        if dtype is tensor.dtype and self._device.type == "cpu":
+            return tensor
+        return tensor.to(self._device, dtype)
+
+    def weight(self, array: Array) -> Any:
+        return to_tensor(array)
+
+
+class PolicyAdapter:
+    """`_Policy` in _core.pyi says what the worker loop expects."""
+
+    def __init__(self, policy: Any, device: str, observations: Buffers, actions: Buffers) -> None:
+        if not callable(policy):
+            raise InvalidArgument(
+                f"the policy function returned {reprlib.repr(policy)}, which cannot be called"
+            )
+        self.observations = observations
+        self.actions = actions
+        self.extras: Buffers | None = None
+        self._policy = policy
+        self._caller = (_TorchCaller if is_torch_module(policy) else _NumpyCaller)(policy, device)
+        self._params: dict[str, float] = {}
+        self._state: Buffers | None = None
+        if "state" in self._caller.parameters:
+            initial = self._initial_state()
+            layout = layout_of_value(initial, "state")
+            self._state = Buffers.like(actions.envs, leaves(layout, initial, "state"), 0, layout)
+
+    def load(self, tensors: _core.Batch | None, params: dict[str, float]) -> None:
+        self._params = params
+        if tensors is None:
+            return
+        if not hasattr(self._policy, "load_state_dict"):
+            raise InvalidArgument("weights were published, but the policy has no load_state_dict")
+        weights = {name: self._caller.weight(host_array(tensors, name)) for name in tensors.names}
+        self._policy.load_state_dict(weights)
+
+    def act(self, starting: list[int]) -> None:
+        state = self._state
+        arguments: dict[str, Any] = {}
+        if "params" in self._caller.parameters:
+            arguments["params"] = dict(self._params)
+        if state is not None:
+            for index in starting:
+                state.put(index, self._initial_state(), "the policy's initial_state()")
+            arguments["state"] = self._input(state)
+        with self._caller.context:
+            result = self._policy(self._input(self.observations), **arguments)
+
+        if isinstance(result, Mapping) and "action" in result:
+            outputs = dict(result.items())
+        elif isinstance(result, Mapping) and not isinstance(self.actions.layout, dict):
+            raise InvalidArgument('the policy returned a dict without "action"')
+        else:
+            outputs = {"action": result}
+        self.actions.put(ALL, outputs.pop("action"), "the policy's action")
+        if state is None:
+            self._record_extras(outputs)
+            return
+        if "next/state" not in outputs or "state" in outputs:
+            raise InvalidArgument(
+                'a policy that takes state must return a dict with "next/state", and no "state"'
+            )
+        next_state = outputs.pop("next/state")
+        self._record_extras({**outputs, **state.arrays})
+        state.put(ALL, next_state, 'the policy\'s "next/state"')
+
+    def _input(self, buffers: Buffers) -> Any:
+        """Copies, which the policy may keep or change."""
+        return build(buffers.layout, lambda name: self._caller.input(buffers.arrays[name]))
+
+    def _initial_state(self) -> Any:
+        if not hasattr(self._policy, "initial_state"):
+            raise InvalidArgument("a policy that takes state needs a method initial_state()")
+        with self._caller.context:
+            return self._policy.initial_state()
+
+    def _record_extras(self, outputs: dict[str, Any]) -> None:
+        columns = flatten(outputs, lambda name: True) if outputs else outputs
+        if self.extras is None:
+            self.extras = Buffers.like(self.actions.envs, columns.items(), env_axes=1)
+        if columns.keys() != self.extras.arrays.keys():
+            changed = min(columns.keys() ^ self.extras.arrays.keys())
+            raise InvalidArgument(f"the policy returned {quote(changed)} from only some calls")
+        for name, value in columns.items():
+            self.extras.put_column(name, ALL, value, "the policy's output")

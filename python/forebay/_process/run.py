@@ -1,0 +1,124 @@
+"""A worker process's life."""
+
+import contextlib
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from forebay import _core
+from forebay._process.buffers import Buffers, Column
+from forebay._process.envs import EnvAdapter, SingleEnvs
+from forebay._process.job import Job
+from forebay._process.layouts import layout_of_names
+from forebay._process.policies import PolicyAdapter
+from forebay._process.seeding import seed_libraries
+from forebay._sources import call_factory, parameters_of
+
+# For atexit handlers and threads that the env left running.
+_EXIT_SECONDS = 3
+
+
+class Host:
+    """Makes the job's env and policy when the worker loop asks for them."""
+
+    def __init__(self, job: Job) -> None:
+        self.mlp = None if job.mlp is None else _core.MlpOptions.parse(*job.mlp)
+        self.has_python_policy = job.policy is not None
+        self._job = job
+        self._env: EnvAdapter | None = None
+        # Their imports can take seconds, which must not count towards the stall timeout. An error
+        # is left for the second try, from where it reaches the trainer.
+        with contextlib.suppress(BaseException):
+            for pickled in filter(None, dict.fromkeys([*job.envs, job.policy])):
+                pickle.loads(pickled)
+
+    def begin(self, context: _core.EnvContext) -> tuple[str, str] | None:
+        envs = self._job.envs
+        self._env_source = pickle.loads(envs[context.worker_index % len(envs)])
+        seed_libraries(context.seed)
+        is_native = isinstance(self._env_source, str)
+        return (self._env_source, self._job.env_config) if is_native else None
+
+    def make_env(self, context: _core.EnvContext) -> EnvAdapter:
+        def make(index: int) -> Any:
+            return call_factory(self._env_source, context.worker_index, context.seed_of(index))
+
+        first = make(0)
+        if hasattr(first, "single_observation_space") and hasattr(first, "num_envs"):
+            # Only here, since it needs Gymnasium.
+            from forebay._process.vector_envs import VectorEnv
+
+            is_seeded = "seed" in parameters_of(self._env_source)
+            self._env = VectorEnv(first, context.seed_of, is_seeded, self._job.info_keys)
+        else:
+            envs = [first, *map(make, range(1, context.envs))]
+            self._env = SingleEnvs(envs, context.seed_of, self._job.info_keys)
+        return self._env
+
+    def make_policy(
+        self, observations: list[Column], actions: list[Column], envs: int, index: int, seed: int
+    ) -> PolicyAdapter:
+        assert self._job.policy is not None
+        policy = call_factory(pickle.loads(self._job.policy), index, seed)
+        env = self._env
+        return PolicyAdapter(
+            policy,
+            self._job.policy_device,
+            _buffers(envs, observations, env.observations if env else None),
+            _buffers(envs, actions, env.actions if env else None),
+        )
+
+
+def _buffers(envs: int, columns: Sequence[Column], like: Buffers | None) -> Buffers:
+    """Only a Python env's own layout tells a tuple from a dict."""
+    layout = like.layout if like else layout_of_names([name for name, _, _ in columns])
+    return Buffers(envs, columns, layout)
+
+
+def _on_stop_signal(stop: Callable[[], None]) -> None:
+    """Python's own handlers would not run while the main thread waits in C++."""
+    signals = (signal.SIGINT, signal.SIGTERM)
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in signals:
+        signal.signal(number, lambda number, frame: None)
+
+    def watch() -> None:
+        while os.read(reader, 1)[0] not in signals:
+            pass
+        stop()
+
+    def forget() -> None:
+        signal.set_wakeup_fd(-1)
+        for number in signals:
+            signal.signal(number, signal.SIG_DFL)
+
+    threading.Thread(target=watch, daemon=True).start()
+    # For an env's own processes, such as those of AsyncVectorEnv.
+    os.register_at_fork(after_in_child=forget)
+
+
+def run(job: Job, identity: str, will_restart: bool) -> None:
+    faulthandler.enable()
+    worker = _core.Worker(
+        Host(job),
+        job.server,
+        job.collector,
+        job.num_envs,
+        job.seed,
+        job.connect_timeout,
+        identity,
+        will_restart,
+    )
+    _on_stop_signal(worker.leave)
+    code = worker.run()
+    deadline = threading.Timer(_EXIT_SECONDS, os._exit, [code])
+    deadline.daemon = True
+    deadline.start()
+    sys.exit(code)

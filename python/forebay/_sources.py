@@ -1,0 +1,131 @@
+"""Checks what a user gives as an env or a policy, and packs it for a worker process."""
+
+import functools
+import importlib
+import inspect
+import reprlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+from forebay import _core
+from forebay._checks import quote
+from forebay.errors import FailedPrecondition, InvalidArgument
+
+_FACTORY_ARGUMENTS = ("worker_index", "seed")
+
+
+def is_native(env: object) -> bool:
+    return isinstance(env, str) and env.startswith(("native:", "plugin:"))
+
+
+def is_torch_module(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Those that have a name, less the ones that a `functools.partial` has settled."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    settled = function.keywords if isinstance(function, functools.partial) else {}
+    return {
+        parameter.name: parameter
+        for parameter in parameters
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        and parameter.name not in settled
+    }
+
+
+def call_factory(factory: Callable[..., Any], worker_index: int, seed: int) -> Any:
+    named = parameters_of(factory)
+    offered = zip(_FACTORY_ARGUMENTS, (worker_index, seed), strict=True)
+    return factory(**{name: value for name, value in offered if name in named})
+
+
+def check_env(env: object, env_config: str) -> bytes:
+    """Returns the pickle of a native env's name, or of a function that makes a Python env."""
+    if isinstance(env, str) and is_native(env):
+        _core.check_native_env(env, env_config)
+        return _pickle(env, "env")
+    if env_config:
+        raise InvalidArgument("env_config is for plugins; give a function to set up a Python env")
+    if isinstance(env, str):
+        env = _find_env(env)
+    if not callable(env):
+        raise InvalidArgument(
+            f"env must be a Gymnasium id or a function that makes an env, not {reprlib.repr(env)}"
+        )
+    _check_factory(env, "env")
+    return _pickle(env, "env")
+
+
+def check_policy(policy: object) -> bytes:
+    """Returns the pickle of a function that makes the policy."""
+    if isinstance(policy, str) and ":" in policy:
+        module, _, name = policy.partition(":")
+        policy = getattr(_import(module), name, policy)
+    if not callable(policy):
+        raise InvalidArgument(
+            'policy must be None, "mlp", "module:function" or a function that makes a policy, '
+            f"not {reprlib.repr(policy)}"
+        )
+    if is_torch_module(policy):
+        return _pickle(lambda: policy, "policy")
+    _check_factory(policy, "policy")
+    return _pickle(policy, "policy")
+
+
+def _check_factory(factory: Callable[..., Any], what: str) -> None:
+    for name, parameter in parameters_of(factory).items():
+        if parameter.default is parameter.empty and name not in _FACTORY_ARGUMENTS:
+            raise InvalidArgument(
+                f"the {what} function needs the argument {quote(name)}, but it is called to make "
+                f"the {what}, with at most worker_index and seed; try {what}=lambda: ..."
+            )
+
+
+def _pickle(value: object, what: str) -> bytes:
+    try:
+        pickled: bytes = cloudpickle.dumps(value)
+    except Exception as error:
+        raise InvalidArgument(
+            f"the {what} cannot be sent to a worker process: {error}. Make what it refers to "
+            "inside the function"
+        ) from error
+    return pickled
+
+
+def _import(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except (ImportError, TypeError, ValueError) as error:
+        raise InvalidArgument(f"cannot import {quote(module)}: {error}") from error
+
+
+def _find_env(name: str) -> Any:
+    """`name` is a Gymnasium id, "module:id" as Gymnasium has it, or "module:function"."""
+    module, _, env_id = name.rpartition(":")
+    if module and callable(factory := getattr(_import(module), env_id, None)):
+        return factory
+    try:
+        import gymnasium
+    except ImportError:
+        raise FailedPrecondition(
+            f"env {quote(name)} needs Gymnasium: pip install gymnasium. Forebay's own envs are "
+            '"native:CartPole-v1" and "native:Pendulum-v1"'
+        ) from None
+    if env_id.startswith("ALE/"):
+        _import("ale_py")
+    versions = [spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{env_id}-v")]
+    if versions and env_id not in gymnasium.registry:
+        env_id = max(versions, key=lambda spec: spec.version or 0).id
+    try:
+        # The spec and not the id, since a script may have registered it in this process alone.
+        return functools.partial(gymnasium.make, gymnasium.spec(env_id))
+    except gymnasium.error.Error as error:
+        raise InvalidArgument(f"env {quote(name)}: {error}") from None

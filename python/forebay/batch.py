@@ -1,0 +1,189 @@
+"""Batches, and their views in NumPy, torch, JAX and TensorDict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from forebay import _core
+from forebay._arrays import Array, to_tensor, type_text
+from forebay._checks import quote, whole
+from forebay._columns import host_array, pack, path
+from forebay.errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from jax import Array as JaxArray
+    from tensordict import TensorDict
+    from torch import Tensor
+
+
+class DeviceArray:
+    """A column on a GPU, for any library's `from_dlpack`. `numpy.asarray` copies it to the host."""
+
+    def __init__(self, batch: _core.Batch, name: str) -> None:
+        self._batch = batch
+        self._name = name
+        _, dtype, frame_shape = batch.column(name)
+        self.dtype: str = dtype
+        self.shape: tuple[int, ...] = (*batch.shape, *frame_shape)
+        self.device: str = batch.device
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        # The values are complete, so the stream need not wait; but the memory must wait for it.
+        # By DLPack's rules, None is the legacy default stream, 1, and -1 asks for no such care.
+        reader = None if stream == -1 else stream or 1
+        return self._batch.lend(self._name, reader).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        device: tuple[int, int] = self._batch.lend(self._name, None).__dlpack_device__()
+        return device
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise InvalidArgument(f"an array on {self.device} cannot be read without a copy")
+        array = host_array(self._batch.only(self._name).to("cpu", False), self._name)
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({type_text(self.dtype, self.shape)}, device={self.device!r})"
+
+
+class Batch(Mapping[str, Any]):
+    """Named arrays that share their leading axes.
+
+    `batch["next/reward"]` is a NumPy array on the host, and a `DeviceArray` on a GPU. No view
+    copies, and the data stays valid for as long as the batch or any array from it is held. Writing
+    to one view changes the others, and nothing in the daemon.
+
+    `Batch(columns)` copies arrays of your own, whose first `batch_dims` axes are the batch's.
+    """
+
+    __slots__ = ("_arrays", "_batch")
+    _arrays: dict[str, Any]
+    _batch: _core.Batch
+
+    def __new__(
+        cls, columns: Mapping[Any, Any], batch_dims: int = 1, device: object = "cpu"
+    ) -> Batch:
+        dims = whole(batch_dims, "batch_dims", 0)
+        return cls._wrap(pack(columns, own_batch_dims(columns) or dims).copy(str(device)))
+
+    @classmethod
+    def _wrap(cls, batch: _core.Batch) -> Batch:
+        self = object.__new__(cls)
+        self._batch = batch
+        self._arrays = dict.fromkeys(batch.names)
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The axes that all columns share. In a collector's batch, the last is time."""
+        return tuple(self._batch.shape)
+
+    @property
+    def device(self) -> str:
+        """Where the columns are, except "sample/key", which is always on the host."""
+        return self._batch.device
+
+    def __getitem__(self, key: str | tuple[str, ...]) -> Any:
+        name = key if isinstance(key, str) else path(key)
+        if name not in self._arrays:
+            raise KeyError(f"no column {quote(name)}; there are {', '.join(map(quote, self))}")
+        array = self._arrays[name]
+        if array is None:
+            view = DeviceArray if self._batch.is_on_gpu(name) else host_array
+            array = self._arrays[name] = view(self._batch, name)
+        return array
+
+    def __contains__(self, key: object) -> bool:
+        return path(key) in self._arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        """The number of columns, as for any mapping."""
+        return len(self._arrays)
+
+    # A mapping's own would compare arrays, which gives no one answer.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def to(self, device: object, non_blocking: bool = False) -> Batch:
+        """The batch on another device; nothing is copied if it is there already.
+
+        With `non_blocking` the copies are only begun. `wait`, or the first use of a column's
+        values, waits for them.
+        """
+        return Batch._wrap(self._batch.to(str(device), bool(non_blocking)))
+
+    def wait(self) -> None:
+        """Waits for the copies that `to` began."""
+        self._batch.wait()
+
+    def pin_memory(self) -> Batch:
+        """A copy in pinned memory. With no GPU it changes nothing, and warns once."""
+        return Batch._wrap(self._batch.pin_memory())
+
+    def is_pinned(self) -> bool:
+        return self._batch.is_pinned
+
+    def torch(self) -> dict[str, Tensor]:
+        """The columns as tensors on the batch's device."""
+        import torch
+
+        return {
+            name: torch.from_dlpack(array) if isinstance(array, DeviceArray) else to_tensor(array)
+            for name, array in self.items()
+        }
+
+    def jax(self) -> dict[str, JaxArray | Array]:
+        """The columns as JAX arrays.
+
+        Unless `jax_enable_x64` is set, JAX copies 64-bit columns to 32 bits. "sample/key" stays a
+        NumPy array, since that would change it.
+        """
+        import jax.dlpack
+
+        def view(name: str) -> Any:
+            on_gpu = self._batch.is_on_gpu(name)
+            return jax.dlpack.from_dlpack(self[name] if on_gpu else self._batch.lend(name, None))
+
+        return {name: self[name] if name == "sample/key" else view(name) for name in self}
+
+    def tensordict(self, cut_as_truncated: bool = True) -> TensorDict:
+        """The columns nested as TorchRL has them, such as `("next", "reward")`.
+
+        With `cut_as_truncated`, the frames of "collector/cut" are also truncated and done, so that
+        TorchRL's advantages stop there. Those two columns are then new tensors.
+        """
+        from tensordict import TensorDict
+
+        tensors = self.torch()
+        if cut_as_truncated and "collector/cut" in tensors:
+            cut = tensors["collector/cut"].unsqueeze(-1)
+            for name in tensors.keys() & {"next/truncated", "next/done"}:
+                tensors[name] = tensors[name] | cut
+        nested = {tuple(name.split("/")): tensor for name, tensor in tensors.items()}
+        for key in nested:
+            for length in range(1, len(key)):
+                if key[:length] in nested:
+                    raise InvalidArgument(
+                        f"a TensorDict cannot hold both {quote(path(key[:length]))} and "
+                        f"{quote(path(key))}"
+                    )
+        devices = {tensor.device for tensor in tensors.values()}
+        return TensorDict(nested, self.shape, device=devices.pop() if len(devices) == 1 else None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batch, (dict(self.to("cpu")), len(self.shape), self.device)
+
+    def __repr__(self) -> str:
+        columns = (self._batch.column(name) for name in self)
+        lines = [f"  {name}: {type_text(dtype, shape)}\n" for name, dtype, shape in columns]
+        return f"Batch(shape={self.shape}, device={self.device!r}, columns={{\n{''.join(lines)}}})"
+
+
+def own_batch_dims(columns: object) -> int:
+    """The batch axes of a Batch or a TensorDict, and 0 for anything else."""
+    return len(columns.shape if isinstance(columns, Batch) else getattr(columns, "batch_size", ()))

@@ -1,0 +1,222 @@
+"""Connections to a daemon, and private daemons."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from forebay import _core
+from forebay._checks import seconds, text
+from forebay.collector import Collector
+from forebay.table import Table
+from forebay.workers import Workers
+
+PROGRAM = Path(_core.__file__).parent / "bin" / "forebay"
+
+
+def connect(address: str = "127.0.0.1:7410", timeout: float | None = 10) -> Client:
+    """Connects to the daemon at HOST:PORT, waiting up to `timeout` seconds for it."""
+    wait = seconds(timeout)
+    return Client(
+        _core.Client.connect(text(address, "address"), math.inf if wait is None else wait)
+    )
+
+
+def serve(config: str | os.PathLike[str] | None = None, **options: Any) -> Client:
+    """Starts a private daemon on free ports. It ends with its client, or with this process.
+
+    The options are the keys of the daemon's config file, such as `memory_limit`, and win over
+    those in the file `config`.
+    """
+    flags = [] if config is None else [f"--config={os.fspath(config)}"]
+    daemon = _core.Daemon.start(str(PROGRAM), flags, options)
+    return Client(_core.Client.connect(daemon.address, 60), daemon)
+
+
+class Client:
+    """A connection to a daemon, from `serve` or `connect`. Threads may share it.
+
+    As a context manager, it ends the workers and the daemon that it started.
+    """
+
+    def __init__(self, client: _core.Client, daemon: _core.Daemon | None = None) -> None:
+        self._client = client
+        self._daemon = daemon
+        self._workers: list[Workers] = []
+        # Warnings come only while a collector is held.
+        self._watched: dict[str, _core.Collector] = {}
+        _clients.add(self)
+
+    @property
+    def address(self) -> str:
+        return self._client.address
+
+    @property
+    def metrics_url(self) -> str:
+        return self._client.metrics_url
+
+    @property
+    def pid(self) -> int | None:
+        """The private daemon's process, or `None` for a client from `connect`."""
+        return None if self._daemon is None else self._daemon.pid
+
+    def create_table(
+        self,
+        name: str,
+        capacity: int,
+        device: object = "cpu",
+        sampler: str = "uniform",
+        remover: str = "fifo",
+        *,
+        min_size: int = 1,
+        samples_per_insert: float | None = None,
+        tolerance: float | None = None,
+        seed: int | None = None,
+        timeout: float | None = None,
+    ) -> Table:
+        """Creates a replay table, or returns the one that has this name and these options.
+
+        Args:
+            capacity: Frames.
+            device: The daemon's hardware that holds them.
+            sampler: How frames are drawn.
+            remover: Which frames leave a full table.
+            min_size: Sampling waits for this many frames.
+            samples_per_insert: Keeps the frames sampled near this multiple of those written.
+            tolerance: How far either side may run ahead of that, in sampled frames.
+            seed: Fixes the draws.
+        """
+        options = {
+            "capacity": capacity,
+            "device": device,
+            "sampler": sampler,
+            # None would mean the default, and not "no remover".
+            "remover": text(remover, "remover"),
+            "min_size": min_size,
+            "samples_per_insert": samples_per_insert,
+            "tolerance": tolerance,
+            "seed": seed,
+        }
+        return Table(self, self._client.create_table(text(name, "name"), options, seconds(timeout)))
+
+    def create_collector(
+        self,
+        name: str,
+        mode: Literal["sync", "async"] = "sync",
+        num_workers: int | None = None,
+        frames_per_batch: int | None = None,
+        total_frames: int | None = None,
+        cat_results: Literal["stack", 0, -1] | None = None,
+        preemptive_threshold: float | None = None,
+        quota: Literal["fixed", "elastic"] | None = None,
+        tables: Sequence[str | Table] = (),
+        device: object = "cpu",
+        *,
+        init_random_frames: int = 0,
+        stall_timeout: float = 60,
+        on_worker_failure: Literal["continue", "raise"] = "continue",
+        preemption_grace: float | None = None,
+        max_share: float | None = None,
+        timeout: float | None = None,
+    ) -> Collector:
+        """Creates a collector, or returns the one that has this name and these options.
+
+        Args:
+            mode: In "sync", workers step in rounds, one for each batch. In "async" they run freely.
+            num_workers: The workers of a round. In async mode, the most that may join.
+            frames_per_batch: Needed unless an async collector has tables.
+            total_frames: Collection ends at this many real frames.
+            cat_results: How the workers' frames are joined. Sync only; by default "stack".
+            preemptive_threshold: A round stops at this share of its frames. Sync only.
+            quota: "elastic" lets fast workers make up for slow ones. Sync only.
+            tables: Each gets every real frame.
+            device: This process's device for the batches.
+            init_random_frames: This many frames take random actions first.
+            stall_timeout: Seconds without a frame that it owes, after which a worker is stalled.
+            on_worker_failure: "raise" turns the warning into a `WorkerError`.
+            preemption_grace: Seconds that a stopped round waits for finished steps; 0.02.
+            max_share: The most that one worker gives to an elastic round, in equal shares; 4.
+        """
+        if isinstance(tables, list | tuple):
+            tables = [table.name if isinstance(table, Table) else table for table in tables]
+        options = {
+            "mode": mode,
+            "num_workers": num_workers,
+            "frames_per_batch": frames_per_batch,
+            "total_frames": total_frames,
+            "cat_results": cat_results,
+            "preemptive_threshold": preemptive_threshold,
+            "quota": quota,
+            "tables": tables,
+            "device": device,
+            "init_random_frames": init_random_frames,
+            "stall_timeout": stall_timeout,
+            "on_worker_failure": on_worker_failure,
+            "preemption_grace": preemption_grace,
+            "max_share": max_share,
+        }
+        created = self._client.create_collector(text(name, "name"), options, seconds(timeout))
+        return self._watch(created)
+
+    def table(self, name: str, timeout: float | None = None) -> Table:
+        return Table(self, self._client.table(text(name, "name"), seconds(timeout)))
+
+    def collector(self, name: str, timeout: float | None = None) -> Collector:
+        """A new handle, with its own place among the collector's episodes."""
+        return self._watch(self._client.collector(text(name, "name"), seconds(timeout)))
+
+    def delete_table(self, name: str, timeout: float | None = None) -> None:
+        """Refused while a collector feeds the table."""
+        self._client.delete_table(text(name, "name"), seconds(timeout))
+
+    def delete_collector(self, name: str, timeout: float | None = None) -> None:
+        """Its workers end."""
+        self._client.delete_collector(text(name, "name"), seconds(timeout))
+        self._watched.pop(name, None)
+
+    def status(self, timeout: float | None = None) -> dict[str, Any]:
+        """The daemon's tables, collectors, workers and GPUs: `ServerStatus` in the wire API."""
+        return self._client.status(seconds(timeout))
+
+    def close(self) -> None:
+        """Ends the workers and the daemon that this client started. Its batches stay valid."""
+        try:
+            while self._workers:
+                self._workers.pop().close()
+        finally:
+            if self._daemon is not None:
+                self._daemon.stop()
+        self._client.deliver_warnings()
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        owned = "" if self.pid is None else f", pid={self.pid}"
+        return f"Client({self.address!r}{owned})"
+
+    def _watch(self, collector: _core.Collector) -> Collector:
+        self._watched[collector.name] = collector
+        return Collector(self, collector)
+
+    def _adopt(self, workers: Workers) -> None:
+        """Keeps them running even if the caller lets go of them."""
+        self._workers = [other for other in self._workers if not other._closed] + [workers]
+
+
+_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_clients() -> None:
+    """Without it the kernel would kill the processes, and their envs would not be closed."""
+    for client in list(_clients):
+        client.close()

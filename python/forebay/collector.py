@@ -1,0 +1,157 @@
+"""Collectors: batches and episodes in, weights out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, cast
+
+from forebay import _core
+from forebay._arrays import to_numpy
+from forebay._checks import device_name, quote, seconds, text, whole
+from forebay._columns import pack
+from forebay.batch import Batch
+from forebay.errors import InvalidArgument
+from forebay.workers import EnvSource, PolicySource, Workers, start_workers
+
+if TYPE_CHECKING:
+    from forebay.client import Client
+
+_Episode = TypedDict(
+    "_Episode",
+    {"return": float, "length": int, "traj_id": int, "worker": int, "policy_version": int},
+)
+
+
+class Episode(_Episode, total=False):
+    """A finished episode. `env_return` is there if the env reports `info["episode"]`."""
+
+    env_return: float
+
+
+class Collector(Iterator[Batch]):
+    """A handle on one of the daemon's collectors, which iterates over its batches.
+
+    A worker that dies or stalls is told of by a `WorkerWarning`, during a call on the same client.
+    """
+
+    def __init__(self, client: Client, collector: _core.Collector) -> None:
+        self._client = client
+        self._collector = collector
+
+    @property
+    def name(self) -> str:
+        return self._collector.name
+
+    @property
+    def frames(self) -> int:
+        """The real frames that have gone into batches or tables."""
+        return self._collector.frames(None)
+
+    def status(self, timeout: float | None = None) -> dict[str, Any]:
+        """Its counts, options and workers: the fields of `CollectorStatus` in the wire API."""
+        return self._collector.status(seconds(timeout))
+
+    def next(self, timeout: float | None = None, *, device: object = None) -> Batch:
+        """The next batch, or `StopIteration` after `total_frames`. A `Timeout` loses no batch."""
+        batch = self._collector.next(device_name(device), seconds(timeout))
+        if batch is None:
+            raise StopIteration
+        return Batch._wrap(batch)
+
+    def __next__(self) -> Batch:
+        return self.next()
+
+    def publish(
+        self,
+        weights: Mapping[Any, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """Copies named tensors and named numbers for the workers, and returns their version.
+
+        `weights` is such as a `state_dict()`; without it, the last ones stay. Numbers that are left
+        out keep their values.
+        """
+        if not isinstance(params, Mapping | None):
+            raise InvalidArgument(f"params must be a dict of numbers, not {type(params).__name__}")
+        numbers = {
+            text(name, "a parameter's name"): _number(name, value)
+            for name, value in (params or {}).items()
+        }
+        tensors = None if weights is None else pack(weights, 0)
+        if tensors is None or not tensors.names:
+            return self._collector.publish_params(numbers, seconds(timeout))
+        return self._collector.publish(tensors, numbers, seconds(timeout))
+
+    def episodes(self, timeout: float | None = None) -> list[Episode]:
+        """The episodes that have finished since this handle last asked."""
+        return cast(list[Episode], self._collector.episodes(seconds(timeout)))
+
+    def evaluate(self, episodes: int, timeout: float | None = None) -> list[Episode]:
+        """Resets the envs and runs that many episodes in all under the newest weights.
+
+        Each env's share is fixed in advance, and nothing is stored. For sync collectors only.
+        """
+        finished = self._collector.evaluate(whole(episodes, "episodes"), seconds(timeout))
+        return cast(list[Episode], finished)
+
+    def spawn_workers(
+        self,
+        count: int,
+        env: EnvSource | Sequence[EnvSource],
+        policy: PolicySource = None,
+        num_envs: int | None = None,
+        seed: int | None = None,
+        policy_device: object = "cpu",
+        info_keys: Sequence[str] = (),
+        max_restarts: int = 3,
+        *,
+        env_config: str = "",
+        num_threads: int = 1,
+        timeout: float = 10,
+    ) -> Workers:
+        """Starts worker processes on this machine. They end with it, its client or this process.
+
+        Args:
+            count: How many.
+            env: A Gymnasium id; a function that returns a Gymnasium env, a vector env or an
+                EnvPool; "native:CartPole-v1", "native:Pendulum-v1" or "plugin:PATH"; or a list of
+                those, one a worker. A function that names `worker_index` or `seed` gets it.
+            policy: `None` for random actions; "mlp" or an `Mlp`; or a function that returns a
+                callable from a batch of observations to actions, or to a dict with "action".
+            num_envs: Envs in each worker, which gives batches an env axis.
+            seed: The root of all seeds. By default a fresh one.
+            policy_device: Where a `torch.nn.Module` runs.
+            info_keys: Keys of each step's `info` to store as "next/info/KEY".
+            max_restarts: For each worker.
+            env_config: Text for a plugin.
+            num_threads: Math threads in each worker.
+            timeout: Seconds to wait for the daemon.
+        """
+        workers = start_workers(
+            self._client.address,
+            self.name,
+            count,
+            env=env,
+            policy=policy,
+            num_envs=num_envs,
+            seed=seed,
+            policy_device=policy_device,
+            info_keys=info_keys,
+            max_restarts=max_restarts,
+            env_config=env_config,
+            num_threads=num_threads,
+            timeout=timeout,
+        )
+        self._client._adopt(workers)
+        return workers
+
+    def __repr__(self) -> str:
+        return f"Collector({self.name!r}, address={self._client.address!r})"
+
+
+def _number(name: str, value: object) -> float:
+    try:
+        return float(to_numpy(value, name).item())
+    except ValueError:
+        raise InvalidArgument(f"parameter {quote(name)} must be one number") from None

@@ -1,0 +1,72 @@
+"""`python -m forebay.worker`: workers for Python envs and policies, on any host."""
+
+import argparse
+import signal
+import sys
+
+from forebay.errors import Error
+from forebay.workers import Mlp, start_workers
+
+
+def _sizes(text: str) -> list[int]:
+    return [int(size) for size in text.split(",")]
+
+
+def _parse_flags() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m forebay.worker", description="Steps envs for a collector.", allow_abbrev=False
+    )
+    add = parser.add_argument
+    add("--server", default="127.0.0.1:7410", help="the daemon's HOST:PORT (%(default)s)")
+    add("--collector", required=True, help="the collector to work for")
+    add("--env", required=True, help="a Gymnasium id, module:factory, native:NAME or plugin:PATH")
+    add("--env-config", default="", help="text for a plugin")
+    add("--num-envs", type=int, help="envs in each process; adds an env axis")
+    add("--processes", type=int, default=1, help="worker processes (%(default)s)")
+    add("--seed", type=int, help="the root seed")
+    add("--policy", default="random", help="random, mlp or module:factory (%(default)s)")
+    add("--head", help="the MLP's: greedy, categorical, gaussian or tanh-gaussian")
+    add("--activation", help="between the MLP's layers: tanh or relu")
+    add("--hidden", type=_sizes, help="the MLP's layer sizes before weights are published (64,64)")
+    add("--policy-device", default="cpu", help="where a torch policy runs (%(default)s)")
+    add("--info-keys", default="", help="keys of info to store, with commas between")
+    add("--num-threads", type=int, default=1, help="math threads in each process (%(default)s)")
+    add("--max-restarts", type=int, default=3, help="for each process (%(default)s)")
+    add("--connect-timeout", type=float, default=10, help="seconds to wait for the daemon")
+    flags = parser.parse_args()
+    given = {name: getattr(flags, name) for name in ("head", "activation", "hidden")}
+    flags.mlp = {name: value for name, value in given.items() if value is not None}
+    if flags.mlp and flags.policy != "mlp":
+        parser.error(f"--{next(iter(flags.mlp))} needs --policy mlp")
+    return flags
+
+
+def main() -> None:
+    flags = _parse_flags()
+    for stop in signal.SIGINT, signal.SIGTERM:
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        with start_workers(
+            flags.server,
+            flags.collector,
+            flags.processes,
+            env=flags.env,
+            policy=Mlp(**flags.mlp) if flags.policy == "mlp" else flags.policy,
+            num_envs=flags.num_envs,
+            seed=flags.seed,
+            policy_device=flags.policy_device,
+            info_keys=[key for key in flags.info_keys.split(",") if key],
+            max_restarts=flags.max_restarts,
+            env_config=flags.env_config,
+            num_threads=flags.num_threads,
+            timeout=flags.connect_timeout,
+        ) as workers:
+            workers.wait()
+    except KeyboardInterrupt:
+        pass
+    except Error as error:
+        sys.exit(f"forebay: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""Starts and ends worker processes."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import secrets
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from forebay import _core
+from forebay._checks import INT32_MAX, UINT64_MAX, seconds, text, whole
+from forebay._process.job import Job
+from forebay._sources import check_env, check_policy, is_native
+from forebay.errors import InvalidArgument
+
+_BOOTSTRAP = Path(__file__).parent / "_process" / "bootstrap.py"
+
+
+@dataclasses.dataclass(frozen=True)
+class Mlp:
+    """The built-in policy, which runs in C++ on the weights of a `Sequential` of `Linear` layers.
+
+    Args:
+        head: By default "greedy" for discrete actions and "gaussian" for continuous ones.
+        activation: Between the layers.
+        hidden: The layers' sizes until weights are published.
+    """
+
+    head: Literal["greedy", "categorical", "gaussian", "tanh-gaussian"] | None = None
+    activation: Literal["tanh", "relu"] = "tanh"
+    hidden: Sequence[int] = (64, 64)
+
+    def __post_init__(self) -> None:
+        _core.MlpOptions.parse(*self._arguments())
+
+    def _arguments(self) -> tuple[str | None, str, list[int]]:
+        hidden = [whole(size, "a hidden layer's size", 1, 1 << 14) for size in self.hidden]
+        head = None if self.head is None else text(self.head, "head")
+        return head, text(self.activation, "activation"), hidden
+
+
+EnvSource: TypeAlias = str | Callable[..., Any]
+PolicySource: TypeAlias = str | Mlp | Callable[..., Any] | None
+
+
+def env_seed(seed: int, worker: int, env: int = 0, restarts: int = 0) -> int:
+    """The seed of a Gymnasium env's first `reset`, under the root `seed` of its workers."""
+    context = _core.EnvContext.of(
+        whole(seed, "seed", 0, UINT64_MAX),
+        whole(worker, "worker", 0, INT32_MAX),
+        whole(restarts, "restarts", 0, INT32_MAX),
+    )
+    return context.seed_of(whole(env, "env", 0))
+
+
+class Workers:
+    """Worker processes, which are restarted if they fail. `Collector.spawn_workers` makes them."""
+
+    def __init__(self, collector: str, supervisor: _core.Supervisor, job_file: int) -> None:
+        self._collector = collector
+        self._supervisor = supervisor
+        self._close_job_file = weakref.finalize(self, os.close, job_file)
+        self._closed = False
+
+    @property
+    def pids(self) -> list[int]:
+        """The processes that are running now. `Collector.status` says which index each has."""
+        return self._supervisor.pids()
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits until all have ended for good, and raises if one did so by failing."""
+        self._supervisor.wait(seconds(timeout))
+
+    def close(self) -> None:
+        """Asks all to send their finished steps and leave, and kills them after three seconds."""
+        self._supervisor.close()
+        self._close_job_file()
+        self._closed = True
+
+    def __enter__(self) -> Workers:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Workers(collector={self._collector!r}, pids={self.pids})"
+
+
+def start_workers(
+    server: str,
+    collector: str,
+    count: int,
+    *,
+    env: EnvSource | Sequence[EnvSource],
+    policy: PolicySource,
+    num_envs: int | None,
+    seed: int | None,
+    policy_device: object,
+    info_keys: Sequence[str],
+    max_restarts: int,
+    env_config: str,
+    num_threads: int,
+    timeout: float,
+) -> Workers:
+    """What every process would fail on is refused here, once and at once."""
+    count = whole(count, "count", 1, 4096)
+    max_restarts = whole(max_restarts, "max_restarts", 0, INT32_MAX)
+    envs = list(env) if isinstance(env, list | tuple) else [env]
+    if isinstance(env, list | tuple) and len(envs) != count:
+        raise InvalidArgument(f"env is a list of {len(envs)}, for {count} workers; give one each")
+    if isinstance(info_keys, str):
+        raise InvalidArgument(f"info_keys must be a list, such as [{info_keys!r}]")
+    if info_keys and any(map(is_native, envs)):
+        raise InvalidArgument("a native env or a plugin has no info, so it takes no info_keys")
+    if isinstance(policy, str) and policy in ("mlp", "random"):
+        policy = Mlp() if policy == "mlp" else None
+    if isinstance(policy, Mlp | None) and not str(policy_device).startswith("cpu"):
+        raise InvalidArgument(
+            "policy_device is for a torch.nn.Module; this policy runs on the host"
+        )
+    wait = seconds(timeout)
+
+    job = Job(
+        server=server,
+        collector=collector,
+        connect_timeout=float("inf") if wait is None else wait,
+        num_envs=None if num_envs is None else whole(num_envs, "num_envs", 1, 1 << 20),
+        seed=secrets.randbits(64) if seed is None else whole(seed, "seed", 0, UINT64_MAX),
+        info_keys=[text(key, "an info key") for key in info_keys],
+        env_config=text(env_config, "env_config"),
+        mlp=policy._arguments() if isinstance(policy, Mlp) else None,
+        policy_device=str(policy_device),
+        num_threads=whole(num_threads, "num_threads", 1, 4096),
+        envs=[check_env(source, env_config) for source in envs],
+        policy=None if isinstance(policy, Mlp | None) else check_policy(policy),
+    )
+    # In memory, so that nothing is left on disk however this process ends.
+    job_file = os.memfd_create("forebay-job")
+    try:
+        with open(job_file, "wb", closefd=False) as file:
+            job.write(file)
+        command = [sys.executable, str(_BOOTSTRAP), f"/proc/{os.getpid()}/fd/{job_file}"]
+        supervisor = _core.Supervisor.start(
+            command, count, max_restarts, server, collector, job.connect_timeout
+        )
+    except BaseException:
+        os.close(job_file)
+        raise
+    return Workers(collector, supervisor, job_file)

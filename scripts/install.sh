@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# Part of ./dev: what each command needs, and how it is installed.
+# shellcheck disable=SC2034
+
+mapfile -t BUILD_PACKAGES < <(grep -v '^#' cmake/debian-packages.txt)
+BUILD_PACKAGES+=(cmake ninja-build ccache libgtest-dev libgmock-dev)
+TEST_PACKAGES=(curl prometheus git)
+LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck)
+
+# Versions are fixed where a new release could fail a check that passed the day before.
+BUILD_PIP=(nanobind==3.1.0 numpy cloudpickle ml_dtypes gymnasium==1.4.0)
+TEST_PIP=(pytest pytest-timeout pytest-xdist grpcio grpcio-tools tqdm)
+HEAVY_PIP=(
+  torch==2.16.0 torchrl==0.15.0 tensordict==0.15.7 jax matplotlib
+  'gymnasium[mujoco]==1.4.0' ale-py==0.12.1 envpool==1.2.5
+)
+LINT_PIP=(ruff==0.17.8 mypy==2.5.0)
+PACKAGE_PIP=(auditwheel)
+
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "dev: this is not Debian or Ubuntu; make sure you have the equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f='${db:Status-Status}\n' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "dev: installing with apt-get: ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "dev: that needs root, and there is no sudo; install them and run this again" >&2
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+  if [[ " ${missing[*]} " == *" prometheus "* && -d /run/systemd/system ]]; then
+    echo "dev: Debian starts a Prometheus service, which the tests do not need;" \
+      "stop it with: systemctl disable --now prometheus" >&2
+  fi
+}
+
+# Into .venv, which it first makes from $PYTHON or python3.
+install_pip() {
+  if [[ ! -x .venv/bin/pip ]]; then
+    local python=${PYTHON:-python3}
+    if [[ $(command -v "$python" || echo /usr/bin/) =~ ^(/usr)?/bin/ ]]; then
+      install_packages python3-dev python3-venv
+    fi
+    "$python" -m venv .venv
+  fi
+  local stamp
+  stamp=.venv/installed-$(cksum <<<"$*" | cut -d' ' -f1)
+  [[ ! -f $stamp ]] || return 0
+  echo "dev: installing into .venv with pip: $*" >&2
+  .venv/bin/python -m pip install --quiet "$@" >&2
+  touch "$stamp"
+}

@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Part of ./dev: the linters and the formatters.
+
+sources() {
+  git ls-files -z --cached --others --exclude-standard -- '*.cc' '*.h' '*.cu' '*.c'
+}
+
+# Includes point one way: core, then server, worker and client, which know nothing of one another.
+check_layers() {
+  local rule broken=0
+  for rule in 'core:server|worker|client|cli' 'server:worker|client|cli' \
+    'worker:server|client|cli' 'client:server|worker|cli' 'cli:python' 'python/bindings:server|cli'; do
+    if grep -rnE "#include [\"<](${rule#*:}|tests)/" "${rule%%:*}"; then broken=1; fi
+  done
+  if ((broken)); then echo "dev: those includes point the wrong way" >&2; fi
+  return "$broken"
+}
+
+lint() {
+  install_packages "${LINT_PACKAGES[@]}"
+  sources | xargs -0 clang-format --dry-run --Werror
+  shellcheck dev .ci/run scripts/*.sh
+  check_layers
+  install_pip "${BUILD_PIP[@]}" "${LINT_PIP[@]}"
+  .venv/bin/ruff format --check --quiet
+  .venv/bin/ruff check --quiet
+  .venv/bin/mypy
+  enable_python lint
+  build lint forebay_generated
+  local folder unit checks
+  folder=$(build_folder lint)
+  # Each target is read as one file, since most of the time goes on the libraries' headers. In
+  # tests, the path-following analyzer would spend minutes on GoogleTest's macros.
+  sed -n 's/^ *"file": "\(.*\)",\{0,1\}$/\1/p' "$folder/compile_commands.json" | sort -ru |
+    while read -r unit; do
+      checks=''
+      if [[ $unit == *"$folder/tests/"* ]]; then checks='-clang-analyzer-*'; fi
+      if [[ $unit != *.pb.cc && $unit != */nanobind* ]]; then printf -- '--checks=%s\0%s\0' "$checks" "$unit"; fi
+    done |
+    xargs -0 -n 2 -P "$(nproc)" clang-tidy --quiet -p "$folder" --config-file=.clang-tidy
+  echo "dev: lint passed"
+}
+
+format() {
+  install_packages git clang-format
+  install_pip "${LINT_PIP[@]}"
+  sources | xargs -0 clang-format -i
+  .venv/bin/ruff check --quiet --select I --fix
+  .venv/bin/ruff format --quiet
+}

@@ -1,0 +1,9 @@
+import pytest
+
+import forebay
+
+
+@pytest.fixture
+def client():
+    with forebay.serve() as client:
+        yield client

@@ -1,0 +1,187 @@
+"""Policies in NumPy, and the built-in one."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import forebay
+from support import PATIENCE, assert_same, collect, failure_of, recorded_warnings, wait_until
+from toys import Counter, Echo, Scripted, always_one
+
+
+class OneWeight:
+    weight = 0
+
+    def load_state_dict(self, weights):
+        self.weight = weights["w"]
+
+    def __call__(self, observations):
+        return np.full(len(observations), self.weight)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_every_action_matches_its_policy_version(client, mode):
+    collector = client.create_collector("c", mode, num_workers=2, frames_per_batch=64)
+    with collector.spawn_workers(2, Counter, OneWeight, num_envs=2):
+        for version in 0, 1, 2:
+            assert version == 0 or collector.publish({"w": version}) == version
+            for batch in collector:
+                np.testing.assert_array_equal(batch["action"], batch["collector/policy_version"])
+                if batch["action"].max() == version:
+                    break
+                assert mode == "async"
+
+
+def test_params_need_not_be_published_before_the_workers_start(client):
+    def policy():
+        return lambda observations, params: {"action": [0], "seen": [[params["a"], params["b"]]]}
+
+    collector = client.create_collector("c", num_workers=1, frames_per_batch=1)
+    with collector.spawn_workers(1, Counter, policy):
+        wait_until(lambda: [w["state"] for w in collector.status()["workers"]] == ["idle"])
+        collector.publish(params={"a": 1, "b": np.float32(2)})
+        assert collector.next()["seen"].tolist() == [[[1, 2]]]
+        collector.publish({}, {"b": np.array([0.5])})
+        assert collector.next()["seen"].tolist() == [[[1, 0.5]]]
+
+
+def test_state_begins_anew_with_each_episode_and_is_stored_once(client):
+    class Sums:
+        def initial_state(self):
+            return np.float32([100, 200]), 0
+
+        def __call__(self, observations, state):
+            total, calls = state
+            total += observations
+            return {"action": calls, "next/state": (total, calls + 1), "head": {"value": -total}}
+
+    lengths = iter([2, 3])
+    batch = collect(client, 8, env=lambda: Counter(next(lengths)), policy=Sums, num_envs=2)
+    assert [name for name in batch if "state" in name] == ["state/0", "state/1"]
+    assert batch["state/1"].tolist() == batch["action"].tolist() == [[[0, 1, 0, 1], [0, 1, 2, 0]]]
+    assert batch["state/0"][0, 1].tolist() == [[100, 200], [100, 200], [101, 201], [100, 200]]
+    np.testing.assert_array_equal(batch["head/value"], -batch["state/0"] - batch["observation"])
+
+
+def test_warm_up_replaces_only_the_action(client):
+    def policy():
+        return lambda observations: {"action": [3], "value": observations[:, 0]}
+
+    batch = collect(client, 60, 1, {"init_random_frames": 40}, env=Counter, policy=policy, seed=0)
+    assert batch["collector/policy_version"].tolist() == [[-1] * 40 + [0] * 20]
+    assert set(batch["action"][0, :40]) == {0, 1, 2, 3}
+    assert set(batch["action"][0, 40:]) == {3}
+    np.testing.assert_array_equal(batch["value"], batch["observation"][..., 0])
+
+
+def test_neither_policy_nor_env_can_change_what_is_stored(client):
+    class Vandal(Echo):
+        def step(self, action):
+            result = super().step(action.copy())
+            action[:] = 99
+            return result
+
+    def policy():
+        kept = []
+
+        def act(observations):
+            kept.append(observations)
+            observations[:] = len(kept)
+            return {"action": np.full((1, 2), len(kept) / 8), "first": kept[0]}
+
+        return act
+
+    batch = collect(client, 3, env=lambda: Vandal(spaces.Box(0, 1, (2,))), policy=policy)
+    assert batch["action"][0, :, 0].tolist() == [1 / 8, 2 / 8, 3 / 8]
+    assert batch["observation"][0, 1:, 0].tolist() == [1 / 8, 2 / 8]
+    assert (batch["first"] == 1).all()
+
+
+def test_global_generators_differ_between_workers_and_repeat_with_the_seed(client):
+    def env():
+        return Scripted(lambda *step: (*step[:4], {"draws": [np.random.rand(), random.random()]}))
+
+    def draws(seed):
+        return collect(client, 8, 2, env=env, info_keys=["draws"], seed=seed)
+
+    first, neighbour = draws(0), draws(1)
+    assert_same(draws(0), first)
+    assert len({*first["next/info/draws"].flat, *neighbour["next/info/draws"].flat}) == 32
+
+
+def test_functions_get_the_index_and_seed_that_they_name(client):
+    def policy(worker_index, seed):
+        return lambda observations: {"action": [worker_index] * 2, "seed": [seed] * 2}
+
+    def env(seed):
+        return Scripted(lambda *step: (*step[:4], {"seed": seed}))
+
+    batch = collect(client, 4, 2, env=env, policy=policy, num_envs=2, info_keys=["seed"], seed=9)
+    assert batch["action"][..., 0].tolist() == [[0, 0], [1, 1]]
+    expected = [[forebay.env_seed(9, worker, env) for env in (0, 1)] for worker in (0, 1)]
+    assert batch["next/info/seed"][..., 0].tolist() == expected
+    assert len({*batch["seed"].flat, *batch["next/info/seed"].flat}) == 6
+
+
+def test_workers_have_one_math_thread_whatever_the_trainer_has(client, monkeypatch):
+    def policy():
+        return lambda observations: [int(os.environ["OPENBLAS_NUM_THREADS"])]
+
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "3")
+    assert collect(client, 1, env=Counter, policy=policy)["action"] == 1
+    assert collect(client, 1, env=Counter, policy=policy, num_threads=2)["action"] == 2
+
+
+def test_the_mlp_acts_in_the_envs_own_range_shape_and_dtype(client):
+    space = spaces.Discrete(3, start=10)
+    collector = client.create_collector("c", num_workers=1, frames_per_batch=4)
+    collector.publish({"weight": np.zeros((3, 1)), "bias": [0, 0, 1]})
+    with collector.spawn_workers(1, lambda: Echo(space), "mlp"):
+        assert collector.next(PATIENCE)["action"].tolist() == [[12] * 4]
+    box = spaces.Box(5, 6, (2, 2), np.float64)
+    action = collect(client, 4, env=lambda: Echo(box), policy=forebay.Mlp("tanh-gaussian"))[
+        "action"
+    ]
+    assert (action.dtype, action.shape, len(np.unique(action))) == ("float64", (1, 4, 2, 2), 16)
+    many = spaces.MultiBinary(2)
+    assert "need a policy of your own" in failure_of(client, env=lambda: Echo(many), policy="mlp")
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (lambda o: 1, '"action" must have the shape [1], with the envs first, not []'),
+        (lambda o: [[1]], "not [1,1]"),
+        (lambda o: [0.5], "is int64, and values of float64 are not converted"),
+        (lambda o: {"actions": [1]}, 'a dict without "action"'),
+        (lambda o: {"action": [1], "value": 0.5}, '"value" must have the shape [1]'),
+        (lambda o: {"action": [1], "observation": o}, '"observation" is given twice'),
+        (lambda o: {"action": [1], "collector/x": o}, "the daemon keeps that name"),
+        (lambda o: {"action": [1], f"x{o[0, 0]:.0f}": o}, '"x0" from only some calls'),
+        (lambda o, state: [1], "needs a method initial_state()"),
+        (None, "returned None, which cannot be called"),
+    ],
+)
+def test_a_wrong_policy_is_named(client, act, message):
+    with recorded_warnings():
+        collector = client.create_collector(
+            "c", num_workers=1, frames_per_batch=4, on_worker_failure="raise"
+        )
+        collector.spawn_workers(1, Counter, lambda: act, max_restarts=0)
+        with pytest.raises(forebay.WorkerError) as raised:
+            list(collector)
+        client.close()
+    assert message in str(raised.value)
+
+
+def test_weights_that_a_policy_cannot_take_fail_it(client):
+    collector = client.create_collector("c", num_workers=1, frames_per_batch=4)
+    collector.publish({"w": 1})
+    with recorded_warnings():
+        collector.spawn_workers(1, Counter, always_one, max_restarts=0)
+        with pytest.raises(forebay.WorkerError, match=r"weights version 1: .* no load_state_dict"):
+            collector.next(PATIENCE)
+        client.close()

@@ -1,0 +1,100 @@
+"""Gymnasium's vector envs, under each way of resetting."""
+
+import functools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import vector as wrappers
+
+from support import PATIENCE, all_rows, assert_same, collect, failure_of
+from toys import Counter
+
+
+def counters(kind, mode=AutoresetMode.NEXT_STEP, **options):
+    """Episodes of 3 and of 2 steps."""
+    # In the same-step mode, Gymnasium's own processes would write over a reused buffer.
+    reuses = kind is SyncVectorEnv or mode is not AutoresetMode.SAME_STEP
+    envs = [functools.partial(Counter, length, reuses_buffer=reuses) for length in (3, 2)]
+    return kind(envs, autoreset_mode=mode, **options)
+
+
+@pytest.mark.parametrize("scored", [False, True])
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_a_reset_is_never_a_frame(client, kind, mode, scored):
+    def env():
+        vector = counters(kind, mode, copy=False)
+        return wrappers.RecordEpisodeStatistics(vector) if scored else vector
+
+    collector = client.create_collector("c", num_workers=1, frames_per_batch=14)
+    with collector.spawn_workers(1, env, info_keys=["count"]):
+        batch = collector.next(PATIENCE)
+        evaluated = collector.evaluate(4)
+        again = collector.next()
+    counts = np.array([[[0, 1, 2, 0, 1, 2, 0], [0, 1, 0, 1, 0, 1, 0]]])
+    for frames in batch, again:
+        np.testing.assert_array_equal(frames["observation"][..., 0], counts)
+        np.testing.assert_array_equal(frames["next/observation"][..., 0], counts + 1)
+        np.testing.assert_array_equal(frames["next/info/count"], counts + 1)
+        assert (frames["next/reward"] == 1).all()
+    assert sorted(episode["length"] for episode in evaluated) == [2, 2, 3, 3]
+    for episode in collector.episodes() + evaluated:
+        assert episode.get("env_return") == (episode["length"] if scored else None)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_vector_env_gives_what_its_envs_give_singly(client, mode):
+    def vector():
+        def single():
+            return gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"))
+
+        env = SyncVectorEnv([single] * 3, autoreset_mode=mode)
+        # This changes the metadata that the two share.
+        SyncVectorEnv([single], autoreset_mode=AutoresetMode.SAME_STEP)
+        return env
+
+    singly = collect(client, 300, env="CartPole-v1", num_envs=3, seed=1)
+    collector = client.create_collector("c", num_workers=1, frames_per_batch=300)
+    with collector.spawn_workers(1, vector, seed=1):
+        assert_same(collector.next(PATIENCE), singly)
+    assert {episode["env_return"] - episode["return"] for episode in collector.episodes()} == {0}
+
+
+NEXT_STEP_ONLY = {
+    "no shared memory": lambda: counters(AsyncVectorEnv, shared_memory=False),
+    "a wrapper with state": lambda: wrappers.NormalizeReward(counters(SyncVectorEnv)),
+}
+
+
+@pytest.mark.parametrize("env", NEXT_STEP_ONLY.values(), ids=NEXT_STEP_ONLY)
+def test_an_env_that_resets_on_its_next_step_feeds_tables(client, env):
+    class Clock:
+        def initial_state(self):
+            return 0
+
+        def __call__(self, observations, state):
+            return {"action": [0, 0], "next/state": state + 1}
+
+    table = client.create_table("t", 1000)
+    collector = client.create_collector("c", "async", tables=["t"], total_frames=60)
+    with collector.spawn_workers(1, env, Clock, info_keys=["count"]) as workers:
+        workers.wait(PATIENCE)
+    rows = all_rows(table)
+    assert 60 <= len(table) == collector.frames <= 61
+    for name in "observation", "state":
+        np.testing.assert_array_equal(rows[name].ravel(), rows["collector/step"])
+    for name in "next/observation", "next/info/count":
+        np.testing.assert_array_equal(rows[name].ravel(), rows["collector/step"] + 1)
+    assert {episode["length"] for episode in collector.episodes()} == {2, 3}
+
+
+def test_gymnasiums_own_vector_cartpole_is_refused_for_batches(client):
+    message = failure_of(client, env=lambda: gym.make_vec("CartPole-v1", 2))
+    assert "only on its next step" in message
+
+
+def test_num_envs_must_agree_with_a_vector_env(client):
+    message = failure_of(client, env=lambda: counters(SyncVectorEnv), num_envs=3)
+    assert "num_envs is 3, but the env is a vector env of 2" in message

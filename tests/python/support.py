@@ -1,0 +1,98 @@
+import os
+import subprocess
+import sys
+import textwrap
+import time
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import forebay
+
+ROOT = Path(__file__).resolve().parents[2]
+# Long enough never to run out unless something hangs.
+PATIENCE = 120
+
+
+def wait_until(condition):
+    """For the states of other processes, which offer nothing to block on."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return result
+
+
+def is_gone(pid):
+    """An orphan counts once it is dead, since reaping it is up to init."""
+    try:
+        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+    return state == "Z" and int(parent) != os.getpid()
+
+
+def start_script(code, *arguments, **options):
+    command = [sys.executable, "-c", textwrap.dedent(code), *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+
+
+def run(*command, **options):
+    """Returns its output."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_script(code, *arguments, **options):
+    return run(sys.executable, "-c", textwrap.dedent(code), *arguments, **options)
+
+
+_collectors = iter(range(10**6))
+
+
+def collect(client, frames, count=1, options=None, **worker_options):
+    """One sync batch from new workers."""
+    collector = client.create_collector(
+        f"c{next(_collectors)}", num_workers=count, frames_per_batch=frames, **options or {}
+    )
+    with collector.spawn_workers(count, max_restarts=0, **worker_options):
+        return collector.next(PATIENCE)
+
+
+@contextmanager
+def recorded_warnings():
+    """Yields a function that returns the text of the workers' warnings so far."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield lambda: "\n".join(
+            str(w.message) for w in caught if w.category is forebay.WorkerWarning
+        )
+
+
+def failure_of(client, **worker_options):
+    """What the trainer is told of a worker that cannot give one batch."""
+    with recorded_warnings():
+        with pytest.raises(forebay.Error) as raised:
+            collect(client, 8, **worker_options)
+        client.close()
+    assert not isinstance(raised.value, forebay.Timeout)
+    return str(raised.value)
+
+
+def all_rows(table):
+    """Every stored frame of a small table, in the order of writing."""
+    size = len(table)
+    sample = table.sample(40 * size, timeout=PATIENCE)
+    keys, first = np.unique(sample["sample/key"], return_index=True)
+    assert len(keys) == size
+    return {name: column[first] for name, column in sample.items()}
+
+
+def assert_same(batch, expected):
+    assert batch.keys() == expected.keys()
+    for name, column in expected.items():
+        np.testing.assert_array_equal(batch[name], column, err_msg=name, strict=True)
