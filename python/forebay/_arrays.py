@@ -18,7 +18,8 @@ def dtype_named(name: str) -> DType:
     if name == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype: DType = np.dtype(ml_dtypes.bfloat16)
+        return dtype
     return np.dtype(name)
 
 

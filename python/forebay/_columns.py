@@ -63,8 +63,9 @@ def pack(
 def host_array(batch: _core.Batch, name: str) -> Array:
     """A view, which keeps the batch alive."""
     array = batch.numpy(name)
-    if array.dtype == np.uint16 and batch.column(name)[1] == "bfloat16":
-        return array.view(dtype_named("bfloat16"))
+    # 64-bit integers arrive as long longs, which are not np.int64 and which torch may refuse.
+    if array.dtype.char in "HqQ":
+        return array.view(dtype_named(batch.column(name)[1]))
     return array
 
 

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -26,13 +27,23 @@ def wait_until(condition):
     return result
 
 
-def is_gone(pid):
-    """An orphan counts once it is dead, since reaping it is up to init."""
+def _state_and_parent(pid):
     try:
         state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
     except (FileNotFoundError, ProcessLookupError):
-        return True
-    return state == "Z" and int(parent) != os.getpid()
+        return "Z", None
+    return state, int(parent)
+
+
+def children_of(pid):
+    pids = map(int, filter(str.isdigit, os.listdir("/proc")))
+    return [other for other in pids if _state_and_parent(other)[1] == pid]
+
+
+def is_gone(pid):
+    """An orphan counts once it is dead, since reaping it is up to init."""
+    state, parent = _state_and_parent(pid)
+    return state == "Z" and parent != os.getpid()
 
 
 def start_script(code, *arguments, **options):
@@ -96,3 +107,15 @@ def assert_same(batch, expected):
     assert batch.keys() == expected.keys()
     for name, column in expected.items():
         np.testing.assert_array_equal(batch[name], column, err_msg=name, strict=True)
+
+
+def generate_stubs(folder):
+    outputs = [f"--{kind}_out={folder}" for kind in ("python", "grpc_python")]
+    protos = sorted((ROOT / "proto").glob("**/*.proto"))
+    run(sys.executable, "-m", "grpc_tools.protoc", "-I", ROOT / "proto", *outputs, *protos)
+
+
+def python_blocks(page):
+    return "\n".join(
+        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    )

@@ -98,7 +98,7 @@ def _wrappers_of(env: Any) -> list[Any]:
     return [] if env is env.unwrapped else [env, *_wrappers_of(env.env)]
 
 
-class _KeepOptions(VectorWrapper):  # type: ignore[type-arg]
+class _KeepOptions(VectorWrapper):
     """Gymnasium's vector envs remove "reset_mask" from the options before a wrapper has read it."""
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import forebay
-from support import PATIENCE, ROOT, is_gone, run, run_script, wait_until
+from support import PATIENCE, ROOT, generate_stubs, is_gone, run, run_script, wait_until
 from toys import Counter
 
 
@@ -194,15 +194,14 @@ def test_it_works_with_neither_torch_nor_gymnasium():
 
 @pytest.mark.parametrize("imports", ["grpc, forebay", "forebay, grpc"])
 def test_it_works_beside_grpcio_and_stubs_named_forebay_v1(imports, tmp_path):
-    protos = sorted((ROOT / "proto").glob("**/*.proto"))
-    outputs = [f"--{kind}_out={tmp_path}" for kind in ("python", "grpc_python")]
-    run(sys.executable, "-m", "grpc_tools.protoc", "-I", ROOT / "proto", *outputs, *protos)
+    generate_stubs(tmp_path)
     code = f"""
         import {imports}
         from forebay.v1 import service_pb2, service_pb2_grpc
         with forebay.serve() as client:
             client.create_table("t", 10).add({{"x": 1}})
             channel = grpc.insecure_channel(client.address, [("grpc.enable_http_proxy", 0)])
-            print(service_pb2_grpc.ForebayStub(channel).GetTable(service_pb2.TableName(table="t")).size)
+            daemon = service_pb2_grpc.ForebayStub(channel)
+            print(daemon.GetTable(service_pb2.TableName(table="t")).size)
     """
     assert run_script(code, cwd=tmp_path) == "1\n"

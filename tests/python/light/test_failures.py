@@ -12,6 +12,7 @@ import pytest
 import forebay
 from support import (
     PATIENCE,
+    children_of,
     failure_of,
     is_gone,
     recorded_warnings,
@@ -113,19 +114,18 @@ def test_closing_leaves_nothing_behind(client):
 def test_workers_their_children_and_the_daemon_end_with_a_killed_parent():
     code = """
         import forebay, gymnasium, sys
-        from pathlib import Path
         client = forebay.serve()
         collector = client.create_collector("c", num_workers=2, frames_per_batch=4)
         workers = collector.spawn_workers(2, lambda: gymnasium.make_vec("CartPole-v1", 2, "async"))
         collector.next()
-        children = [Path(f"/proc/{p}/task/{p}/children") for p in workers.pids]
-        print(client.pid, *workers.pids, *(c.read_text() for c in children if c.exists()), flush=True)
+        print(client.pid, *workers.pids, flush=True)
         sys.stdin.read()
     """
     with start_script(code, stdin=-1) as parent:
         pids = list(map(int, parent.stdout.readline().split()))
+        pids += [child for pid in pids[1:] for child in children_of(pid)]
         parent.kill()
-    assert len(pids) >= 3
+    assert len(pids) == 1 + 2 + 4
     wait_until(lambda: all(map(is_gone, pids)))
 
 
@@ -216,7 +216,7 @@ def test_a_forked_child_is_told_to_spawn_and_harms_nothing():
         warnings.simplefilter("ignore", DeprecationWarning)
         with forebay.serve() as client:
             table = client.create_table("t", 100)
-            collector = client.create_collector("c", num_workers=1, frames_per_batch=4, tables=["t"])
+            collector = client.create_collector("c", "sync", 1, 4, tables=["t"])
             with collector.spawn_workers(1, "native:CartPole-v1") as workers:
                 batch, samples, pids = collector.next(), table.samples(2), workers.pids
                 if os.fork() == 0:
@@ -227,7 +227,8 @@ def test_a_forked_child_is_told_to_spawn_and_harms_nothing():
                             print("spawn" in str(error))
                     print(batch["collector/step"].tolist())
                     sys.exit()
-                print(os.wait()[1], workers.pids == pids, collector.next().shape, samples.next().shape)
+                print(os.wait()[1], workers.pids == pids, end=" ")
+                print(collector.next().shape, samples.next().shape)
     """
     assert run_script(code).splitlines() == ["True"] * 4 + ["[[0, 1, 2, 3]]", "0 True (1, 4) (2,)"]
 

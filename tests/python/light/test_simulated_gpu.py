@@ -12,7 +12,7 @@ SIMULATED = f"""
 def test_batches_and_samples_go_to_the_gpu_and_back():
     code = """
         with forebay.serve() as client:
-            collector = client.create_collector("c", num_workers=1, frames_per_batch=4, device="cuda")
+            collector = client.create_collector("c", "sync", 1, 4, device="cuda")
             collector.spawn_workers(1, "native:CartPole-v1")
             batch = collector.next()
             print(batch.device, batch["observation"], np.asarray(batch["collector/step"]).tolist())

@@ -7,7 +7,7 @@ import pytest
 import forebay
 from support import all_rows, assert_same
 
-DTYPES = "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()
+DTYPES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
 
 
 @pytest.fixture
@@ -24,6 +24,9 @@ def test_every_dtype_and_odd_shapes_come_back(table):
     columns |= {"scalar": np.arange(3), "empty": np.zeros((3, 0))}
     assert table.extend(columns).tolist() == [0, 1, 2]
     assert_same(all_rows(table), {**columns, "sample/key": np.arange(3)})
+    assert [array.dtype.type for array in map(table.sample(1).get, columns)] == [
+        array.dtype.type for array in columns.values()
+    ]
     assert {"name": "empty", "dtype": "float64", "shape": (0,)} in table.status()["columns"]
 
 

@@ -1,0 +1,64 @@
+"""Trains the DQN, PPO and SAC examples with several seeds, and draws their curves."""
+
+import argparse
+import dataclasses
+import re
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+ROOT = Path(__file__).resolve().parents[1]
+# The example, its env and the return to reach.
+GOALS = [("dqn", "CartPole-v1", 475), ("ppo", "CartPole-v1", 475), ("sac", "Pendulum-v1", -200)]
+
+
+@dataclasses.dataclass
+class Run:
+    frames: list[int]
+    # The last is that of the final 100 evaluation episodes.
+    returns: list[float]
+    seconds: float
+
+
+def train(example: str, seed: int) -> Run:
+    start = time.monotonic()
+    command = [sys.executable, str(ROOT / "examples" / f"{example}.py"), "--seed", str(seed)]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    points = re.findall(r"^(\d+) frames: .* (\S+)$", output, re.MULTILINE)
+    return Run([int(x) for x, _ in points], [float(y) for _, y in points], time.monotonic() - start)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, default=ROOT / "build" / "learning.png")
+    flags = parser.parse_args()
+
+    figure = Figure(figsize=(11, 3), layout="constrained")
+    missed = []
+    for (example, env, goal), axes in zip(GOALS, figure.subplots(1, len(GOALS)), strict=True):
+        runs = [train(example, seed) for seed in range(flags.seeds)]
+        for seed, run in enumerate(runs):
+            frames, final = [count / 1000 for count in run.frames], run.returns[-1]
+            [line] = axes.plot(frames[:-1], run.returns[:-1], label=f"seed {seed}")
+            axes.plot(frames[-1], final, "o", color=line.get_color())
+            print(f"{example} seed {seed}: {final} at {run.frames[-1]} frames, {run.seconds:.0f} s")
+        median = statistics.median(run.returns[-1] for run in runs)
+        print(f"{example} median: {median}, for a goal of {goal}", flush=True)
+        if median < goal:
+            missed.append(example)
+        axes.axhline(goal, color="grey", linestyle=":")
+        axes.set(title=f"{example.upper()} on {env}", xlabel="thousand frames", ylabel="return")
+    axes.legend()
+    figure.savefig(flags.chart, dpi=90)
+    print(f"curves in {flags.chart}")
+    if missed:
+        sys.exit(f"below the goal: {', '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()

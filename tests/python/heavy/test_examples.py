@@ -1,0 +1,50 @@
+"""Short runs of the examples. bench/learning.py does the long ones."""
+
+import runpy
+import sys
+import time
+
+import pytest
+import torch
+from torchrl.objectives.value.functional import generalized_advantage_estimate
+
+from support import ROOT, collect, run
+from toys import Counter, Scripted
+
+
+# Random play gets about 22 on CartPole and -1,200 on Pendulum. Timing changes every run, so the
+# marks are far below what these lengths usually reach.
+@pytest.mark.parametrize(
+    ("example", "frames", "mark"),
+    [("dqn", 8_000, 50), ("ppo", 20_000, 100), ("sac", 6_000, -900), ("torchrl_ppo", 20_000, 70)],
+)
+def test_it_begins_to_learn(example, frames, mark):
+    output = run(sys.executable, ROOT / f"examples/{example}.py", "--frames", frames)
+    assert "mean return of 100 episodes" in output
+    assert max(float(line.split()[-1]) for line in output.splitlines()) > mark, output
+
+
+def test_ppos_advantages_are_torchrls_across_masks_cuts_and_endings(client):
+    ppo = runpy.run_path(str(ROOT / "examples/ppo.py"))
+
+    def slow(*step):
+        time.sleep(0.05)
+        return step
+
+    envs = [lambda: Counter(3), lambda: Counter(7, False, True), lambda: Scripted(slow)]
+    batch = collect(client, 60, 3, {"preemptive_threshold": 0.75}, env=envs)
+    mask = batch.torch()["collector/mask"]
+    assert not mask.all()
+    values, next_values = torch.randn(2, *batch.shape, generator=torch.Generator().manual_seed(0))
+    following = batch.tensordict()["next"]
+    expected, _ = generalized_advantage_estimate(
+        ppo["GAMMA"],
+        ppo["LAMBDA"],
+        values[..., None],
+        next_values[..., None],
+        following["reward"],
+        following["done"],
+        following["terminated"],
+    )
+    advantages = ppo["advantages"](batch.torch(), values, next_values)
+    torch.testing.assert_close(advantages, expected[..., 0] * mask)
