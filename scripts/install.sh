@@ -15,7 +15,8 @@ HEAVY_PIP=(
   'gymnasium[mujoco]==1.4.0' ale-py==0.12.1 envpool==1.2.5
 )
 LINT_PIP=(ruff==0.17.8 mypy==2.5.0)
-PACKAGE_PIP=(auditwheel)
+# Later releases of auditwheel refuse Debian 12's patchelf.
+PACKAGE_PIP=(auditwheel==6.6.0 wheel)
 
 install_packages() {
   if ! command -v dpkg-query >/dev/null; then

@@ -1,14 +1,38 @@
 # shellcheck shell=bash
 # Part of ./dev: builds what users install.
 
-# A wheel that carries the daemon and every library that the two need, beyond the C and C++ runtimes.
+# copy_notices PACKAGE: the licences of the libraries that the wheel carries or has compiled in.
+copy_notices() {
+  local notices=$1/notices library package packages=(libcli11-dev libeigen3-dev libtomlplusplus-dev)
+  mkdir "$notices"
+  cp .venv/lib/*/site-packages/nanobind-*.dist-info/licenses/LICENSE "$notices/nanobind"
+  command -v dpkg-query >/dev/null || return 0
+  for library in "$1".libs/*; do
+    # Without the hash that auditwheel put into its name.
+    library=$(basename "$library" | sed -E 's/-[0-9a-f]{8}\././')
+    packages+=("$(dpkg-query --search "*/$library" | head -n 1 | cut -d: -f1)")
+  done
+  for package in "${packages[@]}"; do
+    if [[ -f /usr/share/doc/$package/copyright ]]; then
+      cp "/usr/share/doc/$package/copyright" "$notices/$package"
+    else
+      echo "dev: the wheel lacks the licence of $package, since /usr/share/doc has none" >&2
+    fi
+  done
+}
+
+# A wheel that carries the daemon and every library it needs, beyond the C and C++ runtimes.
 package_wheel() {
   install_packages "${BUILD_PACKAGES[@]}" patchelf
-  install_pip "${PACKAGE_PIP[@]}"
-  local bare=build/bare-wheel
-  rm -rf "$bare" dist/forebay-*.whl
+  install_pip "${BUILD_PIP[@]}" "${PACKAGE_PIP[@]}"
+  local stage=build/packaging
+  rm -rf "$stage" dist/forebay-*.whl
+  mkdir -p dist
   echo "dev: building the wheel" >&2
-  .venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir "$bare" . >&2
-  .venv/bin/python -m auditwheel repair --wheel-dir dist "$bare"/forebay-*.whl >&2
+  .venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir "$stage/bare" . >&2
+  .venv/bin/python -m auditwheel repair --wheel-dir "$stage/whole" "$stage"/bare/*.whl >&2
+  .venv/bin/python -m wheel unpack --dest "$stage" "$stage"/whole/*.whl >&2
+  copy_notices "$stage"/forebay-*/forebay
+  .venv/bin/python -m wheel pack --dest-dir dist "$stage"/forebay-* >&2
   ls dist/forebay-*.whl
 }

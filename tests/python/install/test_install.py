@@ -38,6 +38,7 @@ def test_the_wheel_needs_nothing_but_the_c_and_cpp_runtimes(tmp_path):
     [wheel] = (ROOT / "dist").glob("forebay-*.whl")
     run(programs / "pip", "install", f"{wheel}[gymnasium]")
     package = assert_works(programs, tmp_path)
+    assert (package / "notices/nanobind").exists()
     for binary in package / "bin/forebay", *package.glob("_core.*.so"):
         libraries = re.findall(r"(\S+) => (.*)", run("ldd", binary))
         assert any(name.startswith("libgrpc") for name, _ in libraries)
