@@ -48,7 +48,7 @@ def test_the_wheel_needs_nothing_but_the_c_and_cpp_runtimes(tmp_path):
 
 def test_the_git_url_installs(tmp_path):
     programs = new_environment(tmp_path)
-    run(programs / "pip", "install", f"forebay[gymnasium] @ git+{ROOT.as_uri()}")
+    run(programs / "pip", "install", f"git+{ROOT.as_uri()}", "gymnasium")
     assert_works(programs, tmp_path)
 
 
