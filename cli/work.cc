@@ -1,8 +1,8 @@
 #include "cli/commands.h"
 #include "cli/stop_signals.h"
 #include "core/random.h"
+#include "worker/enrolment.h"
 #include "worker/envs/registry.h"
-#include "worker/exit_reporter.h"
 #include "worker/worker.h"
 
 namespace forebay::cli {
@@ -15,8 +15,7 @@ Status SuperviseWorkers(const WorkFlags& flags, const std::vector<std::string>& 
     const StopWatcher watcher([] { std::_Exit(0); });
     // What every process would fail on is said once, and at once.
     FOREBAY_TRY(FindEnv(flags.env, flags.env_config).status());
-    FOREBAY_ASSIGN(options.on_exit,
-                   ConnectExitReporter(flags.server, flags.collector, {flags.connect_timeout}));
+    FOREBAY_TRY(Enrol(flags.server, flags.collector, {flags.connect_timeout}, options));
   }
   options.command.insert(options.command.end(), arguments.begin(), arguments.end());
   // One root for all, so that they share their initial weights.

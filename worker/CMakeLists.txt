@@ -22,5 +22,5 @@ foreach(variant IN LISTS dense_variants)
   target_sources(forebay_worker_logic PRIVATE $<TARGET_OBJECTS:${variant}>)
 endforeach()
 
-add_library(forebay_worker STATIC exit_reporter.cc link.cc worker.cc)
+add_library(forebay_worker STATIC enrolment.cc link.cc worker.cc)
 target_link_libraries(forebay_worker PUBLIC forebay_worker_logic forebay_net)

@@ -3,7 +3,6 @@
 #include <csignal>
 
 #include "core/log.h"
-#include "core/random.h"
 
 namespace forebay {
 
@@ -89,28 +88,31 @@ StatusOr<std::shared_ptr<Subprocess>> Supervisor::Launch(size_t index, const std
 }
 
 Status Supervisor::KeepRunning(size_t index) {
-  const std::string identity = UniqueToken();
+  const std::string identity = options_.IdentityOf(index);
   for (int restarts = 0;; ++restarts) {
     const bool may_restart = restarts < options_.max_restarts;
     FOREBAY_ASSIGN(const std::shared_ptr<Subprocess> process, Launch(index, identity, restarts));
-    if (process == nullptr) return OkStatus();
-    const ExitStatus status = *process->Wait();
+    WorkerExit exit = {identity};
+    if (process != nullptr) exit = {identity, process->pid(), *process->Wait()};
+    bool closing = false;
     {
       MutexLock lock(mutex_);
       processes_[index] = nullptr;
-      if (closing_) return OkStatus();
+      closing = closing_;
     }
-    const bool will_restart =
-        may_restart && status.code != kExitFinished && status.code != kExitWithoutRestart;
-    if (options_.on_exit) options_.on_exit({identity, process->pid(), status, will_restart});
-    if (status.code == kExitFinished) return OkStatus();
-    if (status.code == kExitWithoutRestart) {
+    const int code = exit.status.code;
+    exit.on_purpose = closing || code == kExitFinished || code == kExitWithoutRestart;
+    exit.will_restart = may_restart && !exit.on_purpose;
+    const std::string why = options_.on_exit ? options_.on_exit(exit) : "";
+    if (closing || code == kExitFinished) return OkStatus();
+    if (code == kExitWithoutRestart) {
       return absl::FailedPreconditionError(
-          "a worker ended with the error above, which a restart would not mend");
+          why.empty() ? "a worker ended with the error above, which a restart would not mend"
+                      : why);
     }
-    if (!will_restart) {
+    if (!exit.will_restart) {
       return Error(kWorkerError, "a worker ended for good after {} restarts: {}", restarts,
-                   status.Text());
+                   why.empty() ? exit.status.Text() : why);
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/net/wait.h"
+#include "core/random.h"
 #include "core/subprocess.h"
 
 namespace forebay {
@@ -26,6 +27,8 @@ struct WorkerExit {
   pid_t pid = 0;
   ExitStatus status;
   bool will_restart = false;
+  // It finished, was refused or was told to leave.
+  bool on_purpose = false;
 };
 
 struct SupervisorOptions {
@@ -34,8 +37,11 @@ struct SupervisorOptions {
   int processes = 1;
   // For each process.
   int max_restarts = 3;
-  // Called, on one of the supervisor's threads, when a process ends before Close.
-  std::function<void(const WorkerExit&)> on_exit;
+  // Called, on one of the supervisor's threads, when a process ends. Returns what is known of why.
+  std::function<std::string(const WorkerExit&)> on_exit;
+  std::string name = UniqueToken();
+
+  std::string IdentityOf(size_t process) const { return fmt::format("{}/{}", name, process); }
 };
 
 // Runs worker processes, and restarts those that fail. They end when this process does.

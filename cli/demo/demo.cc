@@ -3,8 +3,8 @@
 #include "cli/demo/trainer.h"
 #include "cli/stop_signals.h"
 #include "client/local_daemon.h"
+#include "worker/enrolment.h"
 #include "worker/envs/registry.h"
-#include "worker/exit_reporter.h"
 #include "worker/worker.h"
 
 namespace forebay::cli {
@@ -34,8 +34,7 @@ StatusOr<bool> Demo(const DemoFlags& flags) {
                   training.collector.name(), "--env", kEnv, "--num-envs", "4", "--policy", "mlp",
                   "--activation", "relu", "--seed", std::to_string(flags.seed)},
       .processes = 2};
-  FOREBAY_ASSIGN(workers.on_exit,
-                 ConnectExitReporter(client.address(), training.collector.name(), wait));
+  FOREBAY_TRY(Enrol(client.address(), training.collector.name(), wait, workers));
   const Supervisor supervisor(std::move(workers));
 
   // A worker can also be a thread. This one plays each evaluation episode in an env of its own.

@@ -15,8 +15,8 @@ namespace {
 
 using Timeout = std::optional<double>;
 
-// Warnings arrive on C++ threads, which must not touch Python. They wait here for the trainer's
-// next call, and so are raised in its thread and under its filters. Thread-safe.
+// Warnings arrive on C++ threads, which must not touch Python. They wait here for a call of the
+// trainer's, and so are issued in its thread and under its filters. Thread-safe.
 class WarningBox {
  public:
   void Add(const v1::Warning& warning) {
@@ -31,10 +31,18 @@ class WarningBox {
     }
   }
 
-  // With the GIL.
-  void Deliver() {
+  // With the GIL. A filter may turn a warning into an exception, which would lose the result of a
+  // call; then it is kept for the next.
+  void Deliver(bool with_result = false) {
     while (const std::optional<std::string> message = Take()) {
-      nb::module_::import_("forebay.errors").attr("_warn_of_worker")(Printable(*message, "\n"));
+      try {
+        nb::module_::import_("forebay.errors").attr("_warn_of_worker")(Printable(*message, "\n"));
+      } catch (const nb::python_error& error) {
+        if (!with_result || !error.matches(PyExc_Warning)) throw;
+        MutexLock lock(mutex_);
+        unread_.push_front(*message);
+        return;
+      }
     }
   }
 
@@ -60,7 +68,13 @@ struct Bound {
   template <typename Call>
   auto Ask(Timeout timeout, Call call) const {
     Unwrap(CheckNotForked());
-    return Waiting(timeout, call, [this] { warnings->Deliver(); });
+    if constexpr (std::is_same_v<std::invoke_result_t<Call, Wait>, Status>) {
+      Waiting(timeout, call, [this] { warnings->Deliver(); });
+    } else {
+      auto result = Waiting(timeout, call, [this] { warnings->Deliver(); });
+      warnings->Deliver(/*with_result=*/true);
+      return result;
+    }
   }
 
   template <typename Other>

@@ -1,12 +1,16 @@
 #include "worker/worker.h"
 
+#include <sys/prctl.h>
+
+#include <csignal>
+
 #include "core/log.h"
 #include "core/net/channel.h"
 #include "core/text.h"
 #include "python/bindings/adapters.h"
 #include "python/bindings/calling.h"
+#include "worker/enrolment.h"
 #include "worker/envs/registry.h"
-#include "worker/exit_reporter.h"
 #include "worker/policies/mlp.h"
 
 namespace forebay::python {
@@ -50,10 +54,11 @@ class PythonWorker {
                  .on_stuck = ExitWithoutEnv}) {}
 
   // Returns the process's exit code.
-  int Run() {
+  int Run(bool log_failure) {
     const WithoutGil released;
     const Status status = worker_.Run();
-    if (!status.ok()) LogWarning(MessageOf(status));
+    if (!status.ok() && (log_failure || status.code() != kWorkerError))
+      LogWarning(MessageOf(status));
     return ExitCodeFor(status);
   }
 
@@ -89,8 +94,7 @@ SupervisorHandle Supervise(const std::vector<std::string>& command, int processe
                            const std::string& server, const std::string& collector,
                            double timeout) {
   SupervisorOptions options = {command, processes, max_restarts};
-  options.on_exit = Waiting(
-      timeout, [&](const Wait& wait) { return ConnectExitReporter(server, collector, wait); });
+  Waiting(timeout, [&](const Wait& wait) { return Enrol(server, collector, wait, options); });
   const WithoutGil released;
   return {MakeForkSafe<Supervisor>(std::move(options))};
 }
@@ -113,6 +117,7 @@ void BindWorker(nb::module_& module) {
       .def("seed_of",
            [](const EnvContext& self, int64_t env) { return NarrowSeed(self.SeedOf(env)); });
 
+  module.def("end_with_parent", [] { prctl(PR_SET_PDEATHSIG, SIGKILL); });
   module.def("check_native_env", [](const std::string& name, const std::string& config) {
     Released([&] { return FindEnv(name, config).status(); });
   });

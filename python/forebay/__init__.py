@@ -8,10 +8,12 @@ import pkgutil
 # Finds the extension module in a build folder, and gRPC stubs that were generated as forebay.v1.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+from forebay._batch import Batch, DeviceArray
+from forebay._client import Client, connect, serve
+from forebay._collector import Collector, Episode
 from forebay._core import VERSION as __version__
-from forebay.batch import Batch, DeviceArray
-from forebay.client import Client, connect, serve
-from forebay.collector import Collector, Episode
+from forebay._table import Samples, Table
+from forebay._workers import Mlp, Workers, env_seed
 from forebay.errors import (
     AlreadyExists,
     Error,
@@ -24,8 +26,6 @@ from forebay.errors import (
     WorkerError,
     WorkerWarning,
 )
-from forebay.table import Samples, Table
-from forebay.workers import Mlp, Workers, env_seed
 
 __all__ = [
     "AlreadyExists",

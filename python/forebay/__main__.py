@@ -3,7 +3,7 @@
 import os
 import sys
 
-from forebay.client import PROGRAM
+from forebay._client import PROGRAM
 
 
 def main() -> None:

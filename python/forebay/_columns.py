@@ -49,8 +49,10 @@ def pack(
     arrays = {}
     for name, value in columns.items():
         array = to_numpy(value, text(name, "a column's name"))
-        # The daemon casts the reward, the flags and the ids.
-        if name in dtypes and not _core.has_fixed_type(name):
+        # The daemon casts the flags and the ids, and would round a reward to infinity.
+        if name == "next/reward" and known is not None:
+            array = convert(array, np.dtype(np.float32), name, widen_bools=True)
+        elif name in dtypes and not _core.has_fixed_type(name):
             array = convert(array, dtypes[name], name)
         arrays[name] = array
     return _core.Batch.borrow(

@@ -3,8 +3,11 @@
 import functools
 import importlib
 import inspect
+import io
+import marshal
 import reprlib
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -89,15 +92,25 @@ def _check_factory(factory: Callable[..., Any], what: str) -> None:
             )
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the file names of code, which tracebacks need and cloudpickle may drop."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, types.CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def _pickle(value: object, what: str) -> bytes:
+    file = io.BytesIO()
     try:
-        pickled: bytes = cloudpickle.dumps(value)
+        _Pickler(file).dump(value)
     except Exception as error:
         raise InvalidArgument(
             f"the {what} cannot be sent to a worker process: {error}. Make what it refers to "
             "inside the function"
         ) from error
-    return pickled
+    return file.getvalue()
 
 
 def _import(module: str) -> Any:
@@ -128,4 +141,5 @@ def _find_env(name: str) -> Any:
         # The spec and not the id, since a script may have registered it in this process alone.
         return functools.partial(gymnasium.make, gymnasium.spec(env_id))
     except gymnasium.error.Error as error:
-        raise InvalidArgument(f"env {quote(name)}: {error}") from None
+        also = f"{quote(module)} has no such function, and Gymnasium says: " if module else ""
+        raise InvalidArgument(f"env {quote(name)}: {also}{error}") from None

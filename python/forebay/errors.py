@@ -85,4 +85,4 @@ def _describe(error: BaseException) -> bytes:
         text = str(error)
     else:
         text = "".join(traceback.format_exception(type(error), error, trace or error.__traceback__))
-    return text.rstrip().encode(errors="backslashreplace")
+    return text.rstrip().expandtabs(4).encode(errors="backslashreplace")

@@ -4,8 +4,8 @@ import argparse
 import signal
 import sys
 
+from forebay._workers import Mlp, start_workers
 from forebay.errors import Error
-from forebay.workers import Mlp, start_workers
 
 
 def _sizes(text: str) -> list[int]:
@@ -60,6 +60,7 @@ def main() -> None:
             env_config=flags.env_config,
             num_threads=flags.num_threads,
             timeout=flags.connect_timeout,
+            log_failures=True,
         ) as workers:
             workers.wait()
     except KeyboardInterrupt:

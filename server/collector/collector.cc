@@ -107,9 +107,9 @@ StatusOr<Worker*> Collector::Join(const v1::Hello& hello, WorkerLink& link) {
 Status Collector::Admit(const WorkerShape& shape) {
   if (shape.layout.resets_on_next_step && (sync_ != nullptr || state_.tables.empty())) {
     return Invalid(
-        "the vector env can reset an env only on its next step, so some steps give no frame and "
-        "batches would have holes; it can feed the tables of an async collector. For batches, "
-        "give a function that makes one env, and num_envs");
+        "the vector env, or a wrapper around it, lets an env reset only on its next step, so some "
+        "steps give no frame and batches would have holes; it can feed the tables of an async "
+        "collector. For batches, give a function that makes one env, and num_envs");
   }
   // With no columns to go by, it is admitted again with its first chunk.
   if (shape.schema == nullptr) return mode_->CheckWorker(shape.layout, /*row_bytes=*/1);
@@ -202,9 +202,17 @@ void Collector::Refuse(Worker& worker, const Status& reason) {
   Advance();
 }
 
-void Collector::OnExitReport(const v1::ReportWorkerExitRequest& report) {
-  state_.roster.ReportExit(report);
+Status Collector::Expect(const std::vector<std::string>& identities) {
+  FOREBAY_TRY(broken_);
+  FOREBAY_TRY(state_.roster.Expect(identities));
   Advance();
+  return OkStatus();
+}
+
+std::string Collector::OnExitReport(const v1::ReportWorkerExitRequest& report) {
+  std::string failure = state_.roster.ReportExit(report);
+  Advance();
+  return failure;
 }
 
 StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_t received) {

@@ -31,7 +31,10 @@ class Collector final : public Feeder {
   void OnGoodbye(Worker& worker, const v1::Goodbye& goodbye);
   void OnConnectionLost(Worker& worker);
   void Refuse(Worker& worker, const Status& reason);
-  void OnExitReport(const v1::ReportWorkerExitRequest& report);
+
+  // Supervisors. A report returns what the trainer was told of that process, if anything.
+  Status Expect(const std::vector<std::string>& identities);
+  std::string OnExitReport(const v1::ReportWorkerExitRequest& report);
 
   // Trainers. Without a batch, the caller waits unless finished(). The same named `reader` and
   // `received` get the same batch again.

@@ -13,6 +13,8 @@ using Phase = Session::Phase;
 constexpr size_t kMaxPositions = 65536;
 // A supervisor knows the signal a moment after the connection breaks.
 constexpr Duration kReportWait = std::chrono::seconds(1);
+// For a new process's imports, on top of the stall timeout.
+constexpr Duration kStartWait = std::chrono::seconds(60);
 constexpr size_t kMaxCauseBytes = 4000;
 
 bool Owes(const Worker& worker) {
@@ -27,6 +29,7 @@ bool Awaited(const Worker& worker) {
 }
 
 const char* StateOf(const Worker& worker) {
+  if (worker.session.phase == Phase::kExpected) return Awaited(worker) ? "starting" : "left";
   if (worker.session.phase == Phase::kLeft) return "left";
   if (!worker.connected()) return "dead";
   if (worker.session.stalled) return "stalled";
@@ -62,28 +65,55 @@ Worker* Roster::FindPosition(const std::string& identity) {
   if (Worker* free = Find([](const Worker& w) { return !w.connected() && !Awaited(w); }))
     return free;
   if (workers_.size() < positions_) return nullptr;
-  return Find([](const Worker& w) { return !w.connected(); });
+  // Of those that are kept for others, the one that would be given up first.
+  Worker* kept = nullptr;
+  for (Worker& worker : workers_) {
+    if (worker.connected()) continue;
+    if (kept == nullptr || worker.session.return_deadline < kept->session.return_deadline) {
+      kept = &worker;
+    }
+  }
+  return kept;
 }
 
-Worker& Roster::AddPosition() {
-  return workers_.emplace_back(Worker{.index = static_cast<int>(workers_.size())});
-}
-
-StatusOr<Worker*> Roster::Join(const v1::Hello& hello, WorkerLink& link) {
-  Worker* worker = FindPosition(hello.identity());
-  if (worker != nullptr) {
+StatusOr<Worker*> Roster::TakePosition(const std::string& identity) {
+  if (Worker* worker = FindPosition(identity)) {
     // A replacement can arrive before the news that its predecessor died.
     if (worker->connected()) Fail(*worker, "another process took its place");
     if (worker->session.report_deadline) WarnOfDeath(*worker, "its connection was lost");
-    ++worker->incarnation;
-  } else if (workers_.size() < positions_) {
-    worker = &AddPosition();
-  } else {
-    return Error(StatusCode::kFailedPrecondition, "{} already has its {} workers (num_workers)",
-                 label_, positions_);
+    if (worker->session.phase != Phase::kExpected) ++worker->incarnation;
+    return worker;
   }
+  if (workers_.size() < positions_) {
+    return &workers_.emplace_back(Worker{.index = static_cast<int>(workers_.size())});
+  }
+  return Error(StatusCode::kFailedPrecondition, "{} already has its {} workers (num_workers)",
+               label_, positions_);
+}
+
+StatusOr<Worker*> Roster::Join(const v1::Hello& hello, WorkerLink& link) {
+  FOREBAY_ASSIGN(Worker* const worker, TakePosition(hello.identity()));
   worker->session = {.hello = hello, .link = &link};
   return worker;
+}
+
+Status Roster::Expect(const std::vector<std::string>& identities) {
+  const size_t present =
+      std::count_if(workers_.begin(), workers_.end(), std::mem_fn(&Worker::connected));
+  if (present + identities.size() > positions_) {
+    return Error(StatusCode::kFailedPrecondition,
+                 "{} takes {} workers (num_workers) and has {}, so there is no room for {} more",
+                 label_, positions_, present, identities.size());
+  }
+  for (const std::string& identity : identities) FOREBAY_TRY(CheckName("worker", identity));
+  for (const std::string& identity : identities) {
+    FOREBAY_ASSIGN(Worker* const worker, TakePosition(identity));
+    worker->session = {.phase = Phase::kExpected,
+                       .return_deadline = clock_.now() + stall_timeout_ + kStartWait};
+    worker->session.hello.set_identity(identity);
+  }
+  changed_.Notify();
+  return OkStatus();
 }
 
 void Roster::MarkReady(Worker& worker, EnvLayout layout) {
@@ -131,36 +161,24 @@ void Roster::Refuse(Worker& worker, const Status& reason) {
   WarnOfFailure(worker, reason.code(), "was refused: " + MessageOf(reason));
 }
 
-void Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
+std::string Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
   Worker* worker = FindByIdentity(report.identity());
-  if (worker == nullptr) return ReportEarlyDeath(report);
+  if (worker == nullptr) return "";
   Session& session = worker->session;
-  // With another pid, a replacement died before it could say hello, and nothing else tells of it.
-  const bool same_process = session.hello.pid() == report.pid();
-  if (same_process && worker->connected()) LoseConnection(*worker);
-  if (worker->connected()) return;
-  if (session.report_deadline || !same_process) WarnOfDeath(*worker, report.cause());
+  // With another pid it died before it could say hello, and nothing else tells of it.
+  const bool said_hello = session.hello.pid() == report.pid();
+  if (said_hello && worker->connected()) LoseConnection(*worker);
+  if (worker->connected()) return "";
+  if (session.report_deadline) {
+    WarnOfDeath(*worker, report.cause());
+  } else if (!said_hello && !report.on_purpose()) {
+    session.phase = Phase::kDead;
+    session.hello.set_pid(report.pid());
+    WarnOfDeath(*worker, report.cause() + ", before it had connected");
+  }
   if (!report.will_restart()) session.return_deadline.reset();
   changed_.Notify();
-}
-
-// A process that died before it could say hello takes a position all the same. Otherwise the
-// trainer would wait for it for ever.
-void Roster::ReportEarlyDeath(const v1::ReportWorkerExitRequest& report) {
-  if (!report.failed() || report.identity().empty()) return;
-  Worker* worker = FindPosition(report.identity());
-  if (worker != nullptr) {
-    ++worker->incarnation;
-  } else if (workers_.size() < positions_) {
-    worker = &AddPosition();
-  } else {
-    return;
-  }
-  Session& session = worker->session = {.phase = Phase::kDead};
-  session.hello.set_identity(report.identity());
-  session.hello.set_pid(report.pid());
-  if (report.will_restart()) session.return_deadline = clock_.now() + stall_timeout_ + kReportWait;
-  WarnOfDeath(*worker, report.cause() + ", before it had connected");
+  return session.failure;
 }
 
 void Roster::WarnOfDeath(Worker& worker, std::string_view cause) {
@@ -184,11 +202,11 @@ std::string Roster::Warn(const Worker& worker, std::string_view what) {
   return message;
 }
 
-void Roster::WarnOfFailure(const Worker& worker, StatusCode code, std::string_view what) {
+void Roster::WarnOfFailure(Worker& worker, StatusCode code, std::string_view what) {
   const std::string message = Warn(worker, what);
   ++failures_;
   // A stalled worker is still here, and may recover.
-  if (!worker.connected()) last_failure_ = Status(code, message);
+  if (!worker.connected()) last_failure_ = Status(code, worker.session.failure = message);
   if (raises_) raised_.Update(Status(kWorkerError, message));
 }
 

@@ -23,6 +23,8 @@ class Roster {
 
   // Gives the worker its predecessor's position, or else the lowest that nobody will come back to.
   StatusOr<Worker*> Join(const v1::Hello& hello, WorkerLink& link);
+  // Keeps a position for each, or for none if there are too few.
+  Status Expect(const std::vector<std::string>& identities);
   void MarkReady(Worker& worker, EnvLayout layout);
   // It sent frames, or advanced an evaluation.
   void MarkActive(Worker& worker);
@@ -32,7 +34,8 @@ class Roster {
   void Fail(Worker& worker, std::string_view cause);
   void LoseConnection(Worker& worker);
   void Refuse(Worker& worker, const Status& reason);
-  void ReportExit(const v1::ReportWorkerExitRequest& report);
+  // Returns what the trainer was told of that process.
+  std::string ReportExit(const v1::ReportWorkerExitRequest& report);
 
   // Tells, once for each, of workers that left on purpose while others go on.
   void WarnOfAbsences();
@@ -58,12 +61,11 @@ class Roster {
   Worker* Find(const std::function<bool(const Worker&)>& matches);
   Worker* FindByIdentity(const std::string& identity);
   Worker* FindPosition(const std::string& identity);
-  Worker& AddPosition();
-  void ReportEarlyDeath(const v1::ReportWorkerExitRequest& report);
+  StatusOr<Worker*> TakePosition(const std::string& identity);
   void End(Worker& worker, Session::Phase phase, const Status& reason);
   // Returns the whole message.
   std::string Warn(const Worker& worker, std::string_view what);
-  void WarnOfFailure(const Worker& worker, StatusCode code, std::string_view what);
+  void WarnOfFailure(Worker& worker, StatusCode code, std::string_view what);
   void WarnOfDeath(Worker& worker, std::string_view cause);
 
   const std::string label_;

@@ -34,7 +34,8 @@ class WorkerLink {
 
 // One connection of one process.
 struct Session {
-  enum class Phase { kStarting, kReady, kDead, kRefused, kLeft };
+  // kExpected: a supervisor has announced the process, and it has not connected.
+  enum class Phase { kExpected, kStarting, kReady, kDead, kRefused, kLeft };
 
   v1::Hello hello;
   Phase phase = Phase::kStarting;
@@ -58,8 +59,10 @@ struct Session {
   std::optional<Time> owing_since;
   // Set while its supervisor may yet say how it died.
   std::optional<Time> report_deadline;
-  // Set while a replacement is expected.
+  // Set while it, or a replacement, is expected.
   std::optional<Time> return_deadline;
+  // What the trainer was told of its end.
+  std::string failure;
 };
 
 // A position among a collector's workers. It outlasts the processes that hold it, and so do the

@@ -75,10 +75,15 @@ class WorkHandler final : public Handler, public WorkerLink {
 
 void AddWorkerHandlers(Catalog& catalog, Handlers& handlers) {
   AddHandler<WorkHandler>(handlers, "Work", catalog);
-  AddImmediate<v1::ReportWorkerExitRequest, v1::Empty>(
-      handlers, "ReportWorkerExit", [&catalog](const auto& request, auto&) -> Status {
+  AddImmediate<v1::ExpectWorkersRequest, v1::Empty>(
+      handlers, "ExpectWorkers", [&catalog](const auto& request, auto&) -> Status {
         FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
-        collector->OnExitReport(request);
+        return collector->Expect({request.identities().begin(), request.identities().end()});
+      });
+  AddImmediate<v1::ReportWorkerExitRequest, v1::ReportWorkerExitResponse>(
+      handlers, "ReportWorkerExit", [&catalog](const auto& request, auto& response) -> Status {
+        FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
+        response.set_failure(collector->OnExitReport(request));
         return OkStatus();
       });
 }

@@ -58,7 +58,7 @@ TEST(Commands, WorkNamesWhatIsWrongAndChangesNothing) {
   EXPECT_EQ(Must(table.Size()), 0);
   cluster.Work(1, {"--env", "CartPole-v1"});
   EXPECT_EQ(RealFrames(NextBatch(collector)), 10);
-  expect_refusal({"--env", "CartPole-v1"}, "already has its 2 workers");
+  expect_refusal({"--env", "CartPole-v1"}, "has 2, so there is no room for 1 more");
 }
 
 TEST(Commands, StatusShowsWhatTheConfigFileDeclared) {

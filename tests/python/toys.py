@@ -85,6 +85,11 @@ class Scripted(Counter):
         return self.change(*super().step(action))
 
 
+def stuck():
+    """It gives no frame, however long a round takes."""
+    return Troubled("hang", at=1)
+
+
 def nested_space():
     return spaces.Dict(
         arm=spaces.Tuple([spaces.Box(-1, 1, (2,), np.float64), spaces.Discrete(3, start=-1)]),

@@ -10,16 +10,45 @@ void ReportExit(Rig& rig, const std::string& rest) {
       Proto<v1::ReportWorkerExitRequest>("identity: 'a' cause: 'SIGSEGV' " + rest));
 }
 
-TEST(WorkerHealth, AProcessThatDiesBeforeItsHelloIsStillReported) {
+TEST(ExpectedWorkers, OneThatDiesBeforeItsHelloIsToldOfAndTheOthersAreWaitedFor) {
   Rig rig;
-  rig.Start("num_workers: 1 frames_per_batch: 4");
-  ReportExit(rig, "pid: 6");
-  EXPECT_THAT(rig.States(), ::testing::IsEmpty());
-  ReportExit(rig, "pid: 7 failed: true will_restart: true");
+  rig.Start("num_workers: 2 frames_per_batch: 4");
+  Must(rig.collector->Expect({"a", "b"}));
+  ReportExit(rig, "pid: 7");
   EXPECT_THAT(rig.LastWarning(), HasSubstr("SIGSEGV, before it had connected"));
+  EXPECT_THAT(rig.States(), ElementsAre("dead", "starting"));
   EXPECT_FALSE(rig.Next());
-  ReportExit(rig, "pid: 8 failed: true");
+  Rig::FakeWorker& late = rig.AddWorker(std::nullopt, "identity: 'b'");
+  EXPECT_FALSE(rig.Next());
+  late.Step(2);
+  EXPECT_THAT(Integers(rig.Next().value(), column::kMask), ElementsAre(0, 0, 1, 1));
+  EXPECT_EQ(rig.Describe().workers(1).restarts(), 0);
+}
+
+TEST(ExpectedWorkers, AreNotWaitedForOnceTheirSupervisorHasGone) {
+  Rig rig;
+  rig.Start("num_workers: 2 frames_per_batch: 4");
+  Must(rig.collector->Expect({"a", "b"}));
+  ReportExit(rig, "pid: 7");
+  rig.Pass(120);
   EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, "no worker is left"));
+}
+
+TEST(ExpectedWorkers, GiveWayToOthersAndUseUpNoSeed) {
+  Rig rig;
+  rig.Start("num_workers: 2 frames_per_batch: 4");
+  EXPECT_TRUE(Fails(rig.collector->Expect({"a", "b", "c"}), StatusCode::kFailedPrecondition,
+                    "no room for 3 more"));
+  Must(rig.collector->Expect({"a", "b"}));
+  ReportExit(rig, "pid: 7 on_purpose: true");
+  EXPECT_THAT(rig.States(), ElementsAre("left", "starting"));
+  rig.Pass(1);
+  Must(rig.collector->Expect({"c", "d"}));
+  EXPECT_EQ(rig.AddWorker(std::nullopt, "identity: 'd'").index(), 1);
+  EXPECT_EQ(rig.AddWorker(std::nullopt, "identity: 'c'").index(), 0);
+  ReportExit(rig, "pid: 7");
+  EXPECT_EQ(rig.Describe().worker_failures(), 0);
+  EXPECT_EQ(rig.Describe().workers(0).restarts() + rig.Describe().workers(1).restarts(), 0);
 }
 
 TEST(WorkerHealth, WaitingForTheTrainerIsNotStalling) {

@@ -10,8 +10,10 @@ namespace {
 
 TEST(Supervisor, RestartsAFailingProcessUnderOneIdentityAndThenGivesUp) {
   std::vector<WorkerExit> exits;
-  Supervisor supervisor(
-      {{"sh", "-c", "exit 0"}, 1, 2, [&](const WorkerExit& exit) { exits.push_back(exit); }});
+  Supervisor supervisor({{"sh", "-c", "exit 0"}, 1, 2, [&](const WorkerExit& exit) {
+                           exits.push_back(exit);
+                           return "";
+                         }});
   EXPECT_TRUE(Fails(supervisor.Wait(), kWorkerError, "after 2 restarts: exited with status 0"));
   ASSERT_EQ(exits.size(), 3);
   EXPECT_EQ(exits[0].identity, exits[2].identity);
@@ -23,8 +25,11 @@ TEST(Supervisor, DoesNotRestartOneThatFinishedOrWasRefused) {
   for (const int code : {kExitFinished, kExitWithoutRestart}) {
     std::atomic<int> exits = 0;
     Supervisor supervisor(
-        {{"sh", "-c", fmt::format("exit {}", code)}, 3, 5, [&](const WorkerExit&) { ++exits; }});
-    EXPECT_EQ(supervisor.Wait().ok(), code == kExitFinished);
+        {{"sh", "-c", fmt::format("exit {}", code)}, 3, 5, [&](const WorkerExit&) {
+           ++exits;
+           return "refused";
+         }});
+    EXPECT_EQ(MessageOf(supervisor.Wait()), code == kExitFinished ? "" : "refused");
     EXPECT_EQ(exits, 3);
   }
 }

@@ -1,11 +1,10 @@
 """What is known of how vector envs reset and take seeds."""
 
-import copy
 import enum
+import warnings
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 from gymnasium.vector import (
     AsyncVectorEnv,
     AutoresetMode,
@@ -15,7 +14,9 @@ from gymnasium.vector import (
 )
 from gymnasium.wrappers import vector as wrappers
 
-from forebay.errors import InvalidArgument
+from forebay._process import pools
+from forebay._process.final_steps import copy_final_steps
+from forebay._process.seeding import seed_spaces
 
 
 class Mode(enum.Enum):
@@ -25,23 +26,47 @@ class Mode(enum.Enum):
     NEXT_STEP = enum.auto()
 
 
-# Wrappers whose reset leaves the other envs alone. Those that normalise do not.
-_PARTIAL_RESETS = {
-    getattr(wrapper, "reset", None)
-    for wrapper in (
-        VectorWrapper,
-        VectorObservationWrapper,
-        wrappers.RecordEpisodeStatistics,
-        wrappers.DictInfoToList,
-    )
-}
+# Those that leave the other envs alone. The resets of the wrappers that normalise do not.
+_PARTIAL_RESETS = (
+    VectorWrapper.reset,
+    VectorObservationWrapper.reset,
+    wrappers.RecordEpisodeStatistics.reset,
+    wrappers.DictInfoToList.reset,
+)
 
 
-def is_pool(env: object) -> bool:
-    return any(base.__module__.startswith("envpool.") for base in type(env).__mro__)
+def prepare(
+    env: Any, seed_of: Callable[[int], int], is_seeded: bool
+) -> tuple[Any, Mode, int | list[int] | None]:
+    """Returns the env to use, how it resets, and the seed for its first reset."""
+    base, chain, mode = env.unwrapped, _wrappers_of(env), _mode_of(env)
+    seed: int | list[int] | None = seed_of(0)
+    if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+        seed = [seed_of(index) for index in range(env.num_envs)]
+    if isinstance(base, SyncVectorEnv):
+        for index, single in enumerate(base.envs):
+            seed_spaces(single, seed_of(index))
+            if mode is Mode.SAME_STEP:
+                copy_final_steps(single)
+    if mode is Mode.SAME_STEP:
+        for wrapper in chain:
+            if _is_users(wrapper, "step") and _is_users(wrapper, "reset"):
+                warnings.warn(
+                    f"if {type(wrapper).__name__} changes observations, it must change "
+                    'info["final_obs"] alike, since that is what is stored as an episode ends',
+                    stacklevel=1,
+                )
+
+    if pools.is_pool(base):
+        seed = None
+        base = pools.WholePool(base if is_seeded else pools.with_seed(base, seed_of(0)))
+    if not chain:
+        return base, mode, seed
+    chain[-1].env = _KeepOptions(base)
+    return env, mode, seed
 
 
-def mode_of(env: Any) -> Mode:
+def _mode_of(env: Any) -> Mode:
     base = env.unwrapped
     # The metadata is shared between vector envs of one env class, so the last one made wins there.
     declared = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
@@ -53,44 +78,21 @@ def mode_of(env: Any) -> Mode:
     takes_mask = (
         isinstance(base, SyncVectorEnv)
         or (isinstance(base, AsyncVectorEnv) and base.shared_memory)
-        or is_pool(base)
+        or pools.is_pool(base)
     )
+    # A user's wrapper may count on that step, or remember the observations that it has seen.
     passes_mask = all(
-        isinstance(wrapper, _KeepOptions) or type(wrapper).reset in _PARTIAL_RESETS
+        type(wrapper).reset in _PARTIAL_RESETS
+        and not _is_users(wrapper, "step")
+        and not _is_users(wrapper, "observations")
         for wrapper in _wrappers_of(env)
     )
     return Mode.ON_REQUEST if takes_mask and passes_mask else Mode.NEXT_STEP
 
 
-def prepare(
-    env: Any, seed_of: Callable[[int], int], is_seeded: bool
-) -> tuple[Any, int | list[int] | None]:
-    """Returns the env to use, and the seed for its first reset."""
-    base = env.unwrapped
-    seed: int | list[int] | None = seed_of(0)
-    if is_pool(base):
-        if base.is_async or base.config.get("max_num_players", 1) != 1:
-            raise InvalidArgument(
-                "an EnvPool must have one player and step all of its envs together; leave out "
-                "batch_size, and use more workers for asynchrony"
-            )
-        seed = None
-        if not is_seeded:
-            # A pool takes a seed only as it is made, and every worker's would be the same.
-            config = base.spec.config._replace(seed=seed_of(0))
-            if "env_seed" in config._fields:
-                config = config._replace(env_seed=[])
-            base = type(base)(type(base.spec)(config))
-    elif isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-        seed = [seed_of(index) for index in range(env.num_envs)]
-    if isinstance(base, SyncVectorEnv) and mode_of(env) is Mode.SAME_STEP:
-        base.envs = [_CopyFinal(single) for single in base.envs]
-
-    chain = _wrappers_of(env)
-    if not chain:
-        return base, seed
-    chain[-1].env = _KeepOptions(base)
-    return env, seed
+def _is_users(wrapper: Any, method: str) -> bool:
+    module = getattr(getattr(type(wrapper), method, None), "__module__", "gymnasium.")
+    return not str(module).startswith("gymnasium.")
 
 
 def _wrappers_of(env: Any) -> list[Any]:
@@ -103,11 +105,3 @@ class _KeepOptions(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         return self.env.reset(seed=seed, options=options and dict(options))
-
-
-class _CopyFinal(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """The reset that follows in the same step may write over the final observation and info."""
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        return copy.deepcopy(result) if result[2] or result[3] else result

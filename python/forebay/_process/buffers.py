@@ -14,8 +14,8 @@ from forebay.errors import InvalidArgument
 
 # A name, a dtype's name and the shape of one frame.
 Column: TypeAlias = tuple[str, str, Sequence[int]]
-# One env, some or all.
-Rows: TypeAlias = int | list[int] | slice
+# One env, or ALL.
+Rows: TypeAlias = int | slice
 ALL = slice(None)
 
 
@@ -50,16 +50,17 @@ class Buffers:
         target = self.arrays[name]
         shape = self._frame_shapes[name]
         if not isinstance(rows, int):
-            shape = (self.envs if isinstance(rows, slice) else len(rows), *shape)
-        if type(value) is not np.ndarray or value.dtype != target.dtype:
+            shape = (self.envs, *shape)
+        if type(value) is not np.ndarray or value.dtype != target.dtype or value.shape != shape:
             try:
-                value = convert(to_numpy(value, name), target.dtype, name, widen_bools=True)
+                array = to_numpy(value, name)
+                if array.shape != shape:
+                    raise InvalidArgument(
+                        f"column {quote(name)} must have the shape {type_text('', shape)}"
+                        f"{'' if isinstance(rows, int) else ', with the envs first'}, "
+                        f"not {type_text('', array.shape)}"
+                    )
+                value = convert(array, target.dtype, name, widen_bools=True)
             except InvalidArgument as error:
                 raise InvalidArgument(f"{what}: {error}") from None
-        if value.shape != shape:
-            raise InvalidArgument(
-                f"{what}: column {quote(name)} must have the shape {type_text('', shape)}"
-                f"{'' if isinstance(rows, int) else ', with the envs first'}, "
-                f"not {type_text('', value.shape)}"
-            )
         target[rows] = value

@@ -12,6 +12,7 @@ from forebay._checks import quote
 from forebay._columns import flatten
 from forebay._process.buffers import Buffers
 from forebay._process.layouts import build
+from forebay._process.seeding import seed_spaces
 from forebay._process.spaces import action_bounds, buffers_for
 from forebay.errors import InvalidArgument
 
@@ -103,6 +104,8 @@ class SingleEnvs(EnvAdapter):
         self._envs = envs
         # Only the first reset is seeded, and the later ones go on from it.
         self._seeds = {index: seed_of(index) for index in range(len(envs))}
+        for index, env in enumerate(envs):
+            seed_spaces(env, seed_of(index))
 
     def reset(self, which: list[int]) -> None:
         for index in which:

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import pickle
 import sys
-from typing import BinaryIO
+from typing import IO
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,6 +12,8 @@ class Job:
     server: str
     collector: str
     connect_timeout: float
+    # Off where the trainer, which is told of them, shares the terminal.
+    log_failures: bool
     num_envs: int | None
     seed: int
     info_keys: list[str]
@@ -24,7 +26,7 @@ class Job:
     envs: list[bytes]
     policy: bytes | None
 
-    def write(self, file: BinaryIO) -> None:
+    def write(self, file: IO[bytes]) -> None:
         """In the form that bootstrap.py reads."""
         pickle.dump((sys.path, os.getcwd(), self.num_threads), file)
         pickle.dump(self, file)

@@ -8,7 +8,7 @@ from typing import Any
 from forebay import _core
 from forebay._arrays import Array, to_tensor
 from forebay._checks import quote
-from forebay._columns import flatten, host_array
+from forebay._columns import flatten, host_array, path
 from forebay._process.buffers import ALL, Buffers
 from forebay._process.layouts import build, layout_of_value, leaves
 from forebay._sources import is_torch_module, parameters_of
@@ -98,14 +98,11 @@ class PolicyAdapter:
         with self._caller.context:
             result = self._policy(self._input(self.observations), **arguments)
 
-        if isinstance(result, Mapping) and "action" in result:
-            outputs = dict(result.items())
-        elif isinstance(result, Mapping) and not isinstance(self.actions.layout, dict):
-            raise InvalidArgument('the policy returned a dict without "action"')
-        else:
-            outputs = {"action": result}
+        outputs = self._outputs_of(result)
         self.actions.put(ALL, outputs.pop("action"), "the policy's action")
         if state is None:
+            if "next/state" in outputs:
+                raise InvalidArgument('the policy returned "next/state", but has no argument state')
             self._record_extras(outputs)
             return
         if "next/state" not in outputs or "state" in outputs:
@@ -115,6 +112,20 @@ class PolicyAdapter:
         next_state = outputs.pop("next/state")
         self._record_extras({**outputs, **state.arrays})
         state.put(ALL, next_state, 'the policy\'s "next/state"')
+
+    def _outputs_of(self, result: Any) -> dict[str, Any]:
+        if isinstance(result, Mapping) and "action" in result:
+            outputs = {path(key): value for key, value in result.items()}
+            if isinstance(outputs.get("next"), Mapping):
+                outputs |= {f"next/{key}": value for key, value in outputs.pop("next").items()}
+            return outputs
+        if isinstance(result, Mapping) and not isinstance(self.actions.layout, dict):
+            raise InvalidArgument('the policy returned a dict without "action"')
+        if isinstance(result, tuple) and not isinstance(self.actions.layout, tuple):
+            raise InvalidArgument(
+                'the policy returned a tuple; return the actions alone, or a dict with "action"'
+            )
+        return {"action": result}
 
     def _input(self, buffers: Buffers) -> Any:
         """Copies, which the policy may keep or change."""

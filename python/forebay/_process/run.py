@@ -4,19 +4,20 @@ import contextlib
 import faulthandler
 import os
 import pickle
-import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from forebay import _core
 from forebay._process.buffers import Buffers, Column
 from forebay._process.envs import EnvAdapter, SingleEnvs
+from forebay._process.final_steps import copy_final_steps_in_async_vector_envs
 from forebay._process.job import Job
 from forebay._process.layouts import layout_of_names
 from forebay._process.policies import PolicyAdapter
 from forebay._process.seeding import seed_libraries
+from forebay._process.signals import look_after_forks, on_stop_signal
 from forebay._sources import call_factory, parameters_of
 
 # For atexit handlers and threads that the env left running.
@@ -48,6 +49,7 @@ class Host:
         def make(index: int) -> Any:
             return call_factory(self._env_source, context.worker_index, context.seed_of(index))
 
+        copy_final_steps_in_async_vector_envs()
         first = make(0)
         if hasattr(first, "single_observation_space") and hasattr(first, "num_envs"):
             # Only here, since it needs Gymnasium.
@@ -80,30 +82,6 @@ def _buffers(envs: int, columns: Sequence[Column], like: Buffers | None) -> Buff
     return Buffers(envs, columns, layout)
 
 
-def _on_stop_signal(stop: Callable[[], None]) -> None:
-    """Python's own handlers would not run while the main thread waits in C++."""
-    signals = (signal.SIGINT, signal.SIGTERM)
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    for number in signals:
-        signal.signal(number, lambda number, frame: None)
-
-    def watch() -> None:
-        while os.read(reader, 1)[0] not in signals:
-            pass
-        stop()
-
-    def forget() -> None:
-        signal.set_wakeup_fd(-1)
-        for number in signals:
-            signal.signal(number, signal.SIG_DFL)
-
-    threading.Thread(target=watch, daemon=True).start()
-    # For an env's own processes, such as those of AsyncVectorEnv.
-    os.register_at_fork(after_in_child=forget)
-
-
 def run(job: Job, identity: str, will_restart: bool) -> None:
     faulthandler.enable()
     worker = _core.Worker(
@@ -116,8 +94,9 @@ def run(job: Job, identity: str, will_restart: bool) -> None:
         identity,
         will_restart,
     )
-    _on_stop_signal(worker.leave)
-    code = worker.run()
+    on_stop_signal(worker.leave)
+    look_after_forks()
+    code = worker.run(job.log_failures)
     deadline = threading.Timer(_EXIT_SECONDS, os._exit, [code])
     deadline.daemon = True
     deadline.start()

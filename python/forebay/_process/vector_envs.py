@@ -7,7 +7,7 @@ import numpy as np
 
 from forebay._arrays import to_numpy
 from forebay._process import autoreset
-from forebay._process.buffers import ALL, Buffers, Rows
+from forebay._process.buffers import ALL, Buffers
 from forebay._process.envs import EnvAdapter, score_in, unpack
 from forebay._process.layouts import build
 from forebay.errors import InvalidArgument
@@ -26,9 +26,7 @@ class VectorEnv(EnvAdapter):
         """`is_seeded` says whether the function that made the env was given a seed."""
         envs = int(env.num_envs)
         super().__init__(env.single_observation_space, env.single_action_space, envs, info_keys)
-        self._env, self._seed = autoreset.prepare(env, seed_of, is_seeded)
-        self._mode = autoreset.mode_of(self._env)
-        self._is_pool = autoreset.is_pool(self._env.unwrapped)
+        self._env, self._mode, self._seed = autoreset.prepare(env, seed_of, is_seeded)
         self.resets_on_next_step = self._mode is autoreset.Mode.NEXT_STEP
         self._ended: list[int] = []
         # In the same-step mode, the first observations of the envs that have just ended.
@@ -44,20 +42,19 @@ class VectorEnv(EnvAdapter):
             if len(which) < self.outcome.envs:
                 options["options"] = {"reset_mask": np.zeros(self.outcome.envs, np.bool_)}
                 options["options"]["reset_mask"][which] = True
-            observations, info = unpack(self._env.reset(**options), "reset", 2)
-            self.observations.put(self._rows(info), observations, _OBSERVATION)
+            observations, _ = unpack(self._env.reset(**options), "reset", 2)
+            self.observations.put(ALL, observations, _OBSERVATION)
         self._seed, self._ended = None, []
 
     def step(self) -> dict[int, float]:
         actions = build(self.actions.layout, lambda name: self.actions.arrays[name].copy())
         observations, *outcome, info = unpack(self._env.step(actions), "step", 5)
-        rows = self._rows(info)
-        self.observations.put(rows, observations, _OBSERVATION)
+        self.observations.put(ALL, observations, _OBSERVATION)
         for (name, target), values in zip(self.outcome.arrays.items(), outcome, strict=True):
             array = to_numpy(values, name)
             if array.size != target.size:
                 raise InvalidArgument(f"the vector env gave {array.size} of {name}, not one an env")
-            target[rows] = array.reshape(-1)
+            target[:] = array.reshape(-1)
 
         _, terminated, truncated = self.outcome.arrays.values()
         resetting = self._ended if self.resets_on_next_step else []
@@ -67,26 +64,17 @@ class VectorEnv(EnvAdapter):
         if self._ended and self._mode is autoreset.Mode.SAME_STEP:
             self._restore_final_observations(info)
         if self._info_keys:
-            for index in range(self.outcome.envs):
-                if index not in resetting:
-                    self._record_info(index, self._own_info(info, rows, index, self._info_keys))
-        scores = {i: score_in(self._own_info(info, rows, i, ["episode"])) for i in self._ended}
+            self._record_infos(info, resetting)
+        scores = {i: score_in(self._own_info(info, i, ["episode"])) for i in self._ended}
         return {index: score for index, score in scores.items() if score is not None}
 
     def close(self) -> None:
         self._env.close()
 
-    def _rows(self, info: Any) -> Rows:
-        """A pool answers in an order of its own, and only for the envs that were reset."""
-        if not self._is_pool:
-            return ALL
-        rows: list[int] = info["env_id"].tolist()
-        return rows
-
     def _restore_final_observations(self, info: Any) -> None:
         self._copy(self.observations, self._firsts)
         for index in self._ended:
-            final = self._own_info(info, ALL, index, ["final_obs"]).get("final_obs")
+            final = self._own_info(info, index, ["final_obs"]).get("final_obs")
             if final is None:
                 raise InvalidArgument(
                     'the vector env resets in the same step, but its info has no "final_obs"'
@@ -97,15 +85,23 @@ class VectorEnv(EnvAdapter):
         for name, array in source.arrays.items():
             target.arrays[name][self._ended] = array[self._ended]
 
-    def _own_info(self, info: Any, rows: Rows, index: int, keys: list[str]) -> Mapping[str, Any]:
-        """What a single env would have given: at least `keys`, or else all that it has."""
-        row = rows.index(index) if isinstance(rows, list) else index
-        own = _pick(info, row, [*keys, "final_info"])
+    def _own_info(self, info: Any, index: int, keys: list[str] | None) -> Mapping[str, Any]:
+        """What a single env would have given: at least its part of `keys`, or with None all."""
+        own = _pick(info, index, keys and [*keys, "final_info"])
         if self._mode is autoreset.Mode.SAME_STEP and "final_info" in own:
             # The other keys are now the reset's, but for what a vector wrapper adds.
             outer = {key: own[key] for key in ("episode", "final_obs") if key in own}
             return {**own["final_info"], **outer}
-        return own if keys is not self._info_keys or own.keys() >= set(keys) else _pick(info, row)
+        return own
+
+    def _record_infos(self, info: Any, resetting: list[int]) -> None:
+        for index in range(self.outcome.envs):
+            if index in resetting:
+                continue
+            own = self._own_info(info, index, self._info_keys)
+            # If a key is missing, the error lists the others.
+            is_whole = own.keys() >= set(self._info_keys)
+            self._record_info(index, own if is_whole else self._own_info(info, index, None))
 
 
 def _pick(info: Any, row: int, keys: list[str] | None = None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import runpy
 import sys
-import time
+import threading
 
 import pytest
 import torch
@@ -27,12 +27,17 @@ def test_it_begins_to_learn(example, frames, mark):
 def test_ppos_advantages_are_torchrls_across_masks_cuts_and_endings(client):
     ppo = runpy.run_path(str(ROOT / "examples/ppo.py"))
 
-    def slow(*step):
-        time.sleep(0.05)
+    def hangs_on_its_third_step(*step):
+        if step[4]["count"] == 3:
+            threading.Event().wait()
         return step
 
-    envs = [lambda: Counter(3), lambda: Counter(7, False, True), lambda: Scripted(slow)]
-    batch = collect(client, 60, 3, {"preemptive_threshold": 0.75}, env=envs)
+    envs = [
+        lambda: Counter(3),
+        lambda: Counter(7, False, True),
+        lambda: Scripted(hangs_on_its_third_step),
+    ]
+    batch = collect(client, 60, 3, {"preemptive_threshold": 0.7}, env=envs)
     mask = batch.torch()["collector/mask"]
     assert not mask.all()
     values, next_values = torch.randn(2, *batch.shape, generator=torch.Generator().manual_seed(0))

@@ -64,15 +64,19 @@ def test_a_pools_envs_each_replay_alone_from_their_workers_seed(client, name, ma
         assert assert_replays(batch, (worker, index), reset(), step, reset) > 0
 
 
-def test_a_wrapped_pool_keeps_its_scores(client):
+@pytest.mark.parametrize("wrap", [wrappers.DictInfoToList, wrappers.FlattenObservation])
+def test_a_wrapped_pool_keeps_its_scores(client, wrap):
     def env():
-        return wrappers.RecordEpisodeStatistics(envpool.make_gymnasium("CartPole-v1", num_envs=3))
+        pool = envpool.make_gymnasium("CartPole-v1", num_envs=3)
+        return wrap(wrappers.RecordEpisodeStatistics(pool))
 
     collector = client.create_collector("c", num_workers=1, frames_per_batch=600)
     with collector.spawn_workers(1, env, "mlp"):
-        collector.next(PATIENCE)
+        batch = collector.next(PATIENCE)
         episodes = collector.evaluate(9) + collector.episodes()
     assert {episode["env_return"] - episode["return"] for episode in episodes} == {0}
+    jumps = (batch["observation"][0, :, 1:] != batch["next/observation"][0, :, :-1]).any(axis=-1)
+    np.testing.assert_array_equal(jumps, batch["next/done"][0, :, :-1, 0])
 
 
 def test_an_asynchronous_pool_is_refused(client):

@@ -10,7 +10,7 @@ import pytest
 
 import forebay
 from support import PATIENCE, all_rows, assert_same, collect, recorded_warnings, wait_until
-from toys import Counter, Echo, Troubled, nested_space
+from toys import Counter, Echo, Troubled, nested_space, stuck
 
 
 @pytest.mark.parametrize(
@@ -69,31 +69,28 @@ def test_a_slow_worker_is_preempted_and_padding_reaches_no_count(client):
     collector = client.create_collector(
         "c", num_workers=4, frames_per_batch=100, preemptive_threshold=0.6, tables=[table]
     )
-    envs = [lambda: Troubled(delay=0.001)] * 3 + [lambda: Troubled(delay=1)]
-    with collector.spawn_workers(4, envs):
-        batch = collector.next(PATIENCE)
-    mask = batch["collector/mask"]
+    envs = [lambda: Troubled(delay=0.001)] * 3 + [lambda: Troubled("hang", at=2, delay=0.1)]
+    collector.spawn_workers(4, envs)
+    mask = collector.next(PATIENCE)["collector/mask"]
     assert 60 <= mask.sum() == collector.frames == len(table)
     assert not mask[3].all()
 
 
 def test_equally_slow_workers_are_stopped_before_any_has_finished(client):
     options = {"preemptive_threshold": 0.5}
-    mask = collect(client, 80, 4, options, env=lambda: Troubled(delay=0.05))["collector/mask"]
+    mask = collect(client, 80, 4, options, env=lambda: Troubled("hang", 16, 0.01))["collector/mask"]
     assert mask.sum() >= 40
     assert not mask[:, -1].any()
 
 
 def test_a_short_round_after_a_full_one_is_padded_with_zeros(client):
-    collector = client.create_collector(
-        "c", num_workers=3, frames_per_batch=24, stall_timeout=3, cat_results="stack"
-    )
+    collector = client.create_collector("c", num_workers=3, frames_per_batch=24)
     envs = [
         lambda: Troubled(seed=7),
-        lambda: Troubled("hang", at=12),
-        lambda: Troubled("hang", at=9),
+        lambda: Troubled("raise", at=12),
+        lambda: Troubled("raise", 9),
     ]
-    with recorded_warnings(), collector.spawn_workers(3, envs):
+    with recorded_warnings(), collector.spawn_workers(3, envs, max_restarts=0):
         full, short = collector.next(PATIENCE), collector.next(PATIENCE)
         client.close()
     assert full["collector/mask"].all()
@@ -106,7 +103,7 @@ def test_a_short_round_after_a_full_one_is_padded_with_zeros(client):
 
 def test_preemption_with_batched_envs_joined_along_the_env_axis(client):
     options = {"preemptive_threshold": 0.5, "cat_results": 0}
-    envs = [Troubled, lambda: Troubled(delay=1)]
+    envs = [Troubled, stuck]
     batch = collect(client, 40, 2, options, env=envs, num_envs=2)
     assert batch.shape == (4, 10)
     assert batch["collector/mask"].sum(axis=1).tolist() == [10, 10, 0, 0]

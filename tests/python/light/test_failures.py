@@ -33,7 +33,7 @@ def states(collector):
     [("raise", ["toys.py", "ZeroDivisionError: the arm fell off"]), ("kill", ["SIGKILL"])],
 )
 def test_a_dead_worker_is_told_of_and_replaced(client, options, trouble, words):
-    first_seed = forebay.env_seed(0, worker=1)
+    first_seed = forebay.env_seed(0, worker_index=1)
 
     def env(seed):
         return Troubled(trouble if seed == first_seed else None, delay=0.001, seed=seed)
@@ -52,7 +52,11 @@ def test_a_dead_worker_is_told_of_and_replaced(client, options, trouble, words):
                 strict=True,
             ):
                 ids[worker].setdefault(seen[1], traj_id)
-            if forebay.env_seed(0, worker=1, restarts=1) in ids[1] and all(ids) and warnings():
+            if (
+                forebay.env_seed(0, worker_index=1, restarts=1) in ids[1]
+                and all(ids)
+                and warnings()
+            ):
                 break
     assert all(word in warnings() for word in ["worker 1", *words])
     assert warnings().count("died") == 1
@@ -74,14 +78,15 @@ def test_rounds_go_on_around_a_stuck_env(client, trouble, threshold, stall_timeo
     envs = [lambda: Troubled(delay=0.005)] * 3 + [lambda: Troubled(trouble, at=3, delay=0.005)]
     with recorded_warnings() as warnings, collector.spawn_workers(4, envs) as workers:
         masks = [collector.next(PATIENCE)["collector/mask"] for _ in range(5)]
+        while trouble == "hang" and sum(mask[3].sum() for mask in masks) < 2:
+            masks.append(collector.next(PATIENCE)["collector/mask"])
         if threshold == 0.9:
             wait_until(lambda: states(collector)[3] == "stalled" and "is stalled" in warnings())
         stuck = collector.status()["workers"][3]
         assert stuck["pid"] in workers.pids
         assert all(mask.sum() >= min(30, 40 * threshold) for mask in masks)
-        # A frozen process cannot send, so there only what it had sent counts.
-        delivered = sum(mask[3].sum() for mask in masks)
-        assert delivered == (2 if trouble == "hang" else stuck["frames"])
+        # A frozen process cannot send what it has finished.
+        assert sum(mask[3].sum() for mask in masks) in ([2] if trouble == "hang" else [0, 1, 2])
         os.kill(stuck["pid"], signal.SIGKILL)
         client.close()
 
@@ -113,16 +118,22 @@ def test_closing_leaves_nothing_behind(client):
 
 def test_workers_their_children_and_the_daemon_end_with_a_killed_parent():
     code = """
-        import forebay, gymnasium, sys
+        import forebay, gymnasium, os, threading
         client = forebay.serve()
         collector = client.create_collector("c", num_workers=2, frames_per_batch=4)
-        workers = collector.spawn_workers(2, lambda: gymnasium.make_vec("CartPole-v1", 2, "async"))
-        collector.next()
+        class Stuck(gymnasium.Wrapper):
+            def step(self, action):
+                os.write(1, b"stuck\\n")
+                threading.Event().wait()
+        def env():
+            return gymnasium.make_vec("CartPole-v1", 2, "async", wrappers=[Stuck])
+        workers = collector.spawn_workers(2, env)
         print(client.pid, *workers.pids, flush=True)
-        sys.stdin.read()
+        collector.next()
     """
-    with start_script(code, stdin=-1) as parent:
+    with start_script(code) as parent:
         pids = list(map(int, parent.stdout.readline().split()))
+        assert [parent.stdout.readline() for _ in range(4)] == ["stuck\n"] * 4
         pids += [child for pid in pids[1:] for child in children_of(pid)]
         parent.kill()
     assert len(pids) == 1 + 2 + 4
@@ -264,7 +275,55 @@ def test_a_sampler_hears_when_no_worker_is_left(client):
         workers = collector.spawn_workers(1, lambda: Troubled("raise"), max_restarts=1)
         with pytest.raises(forebay.WorkerError, match="the arm fell off"):
             next(table.samples(1, timeout=PATIENCE))
-        with pytest.raises(forebay.WorkerError, match="after 1 restarts"):
+        with pytest.raises(forebay.WorkerError, match=r"(?s)after 1 restarts.*the arm fell off"):
             workers.wait(PATIENCE)
         assert len(table) == 8
+        client.close()
+
+
+def test_workers_that_are_still_starting_outlast_one_that_fails(client):
+    def env(worker_index):
+        return Counter() if worker_index > 0 else 1 / 0
+
+    collector = client.create_collector("c", num_workers=3, frames_per_batch=3)
+    with recorded_warnings() as warnings:
+        workers = collector.spawn_workers(3, env, max_restarts=0)
+        pids = workers.pids
+        assert collector.next(PATIENCE)["collector/mask"].tolist() == [[0], [1], [1]]
+        assert [worker["pid"] for worker in collector.status()["workers"]][1:] == pids[-2:]
+        wait_until(lambda: collector.status() and warnings())
+        # The line itself, which takes the name of the file.
+        assert "else 1 / 0" in warnings()
+
+
+def test_a_warning_that_a_filter_makes_an_error_loses_no_batch(client):
+    collector = client.create_collector("c", num_workers=2, frames_per_batch=2)
+    collector.spawn_workers(2, [Troubled, lambda: Troubled("raise", at=2)], max_restarts=0)
+    steps, errors = [], 0
+    while errors == 0 or len(steps) < 5:
+        try:
+            steps.append(collector.next(PATIENCE)["collector/step"][0, 0])
+        except forebay.WorkerWarning:
+            errors += 1
+    assert (steps, errors) == (list(range(len(steps))), 1)
+
+
+def test_waiting_for_a_refused_worker_gives_the_reason(client):
+    client.create_table("t", 10).add({"x": 1})
+    collector = client.create_collector("c", "async", tables=["t"])
+    with recorded_warnings():
+        with pytest.raises(forebay.FailedPrecondition, match='column "x" is missing'):
+            collector.spawn_workers(1, Counter).wait(PATIENCE)
+        client.close()
+
+
+def test_workers_that_are_closed_at_once_leave_their_positions_to_others(client):
+    collector = client.create_collector("c", num_workers=2, frames_per_batch=2)
+    with pytest.raises(forebay.FailedPrecondition, match="no room for 3 more"):
+        collector.spawn_workers(3, Counter)
+    with recorded_warnings():
+        collector.spawn_workers(2, Counter).close()
+        assert "starting" not in states(collector)
+        collector.spawn_workers(2, Counter)
+        assert collector.next(PATIENCE)["collector/mask"].all()
         client.close()

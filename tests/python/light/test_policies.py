@@ -102,14 +102,18 @@ def test_neither_policy_nor_env_can_change_what_is_stored(client):
 
 def test_global_generators_differ_between_workers_and_repeat_with_the_seed(client):
     def env():
-        return Scripted(lambda *step: (*step[:4], {"draws": [np.random.rand(), random.random()]}))
+        def draws(*step):
+            sampled = Scripted.observation_space.sample()[0]
+            return *step[:4], {"draws": [np.random.rand(), random.random(), sampled]}
+
+        return Scripted(draws)
 
     def draws(seed):
         return collect(client, 8, 2, env=env, info_keys=["draws"], seed=seed)
 
     first, neighbour = draws(0), draws(1)
     assert_same(draws(0), first)
-    assert len({*first["next/info/draws"].flat, *neighbour["next/info/draws"].flat}) == 32
+    assert len({*first["next/info/draws"].flat, *neighbour["next/info/draws"].flat}) == 48
 
 
 def test_functions_get_the_index_and_seed_that_they_name(client):
@@ -162,6 +166,9 @@ def test_the_mlp_acts_in_the_envs_own_range_shape_and_dtype(client):
         (lambda o: {"action": [1], "collector/x": o}, "the daemon keeps that name"),
         (lambda o: {"action": [1], f"x{o[0, 0]:.0f}": o}, '"x0" from only some calls'),
         (lambda o, state: [1], "needs a method initial_state()"),
+        (lambda o, hidden=0: {"action": [1], "next": {"state": o}}, "has no argument state"),
+        (lambda o: ([1], [0.5]), "returned a tuple"),
+        (lambda o: np.ones((1, 4)), "not [1,4]"),
         (None, "returned None, which cannot be called"),
     ],
 )

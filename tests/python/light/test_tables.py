@@ -65,6 +65,8 @@ def test_scalars_and_integers_keep_their_values(table):
     assert rows["big"].tolist() == [2**53 + 1, -1]
     assert rows["next/reward"].tolist() == [[0], [0.5]]
     assert rows["next/done"].tolist() == [[False], [True]]
+    with pytest.raises(forebay.InvalidArgument, match="cannot hold 1e"):
+        table.add({"x": 1, "big": 1, "next": {"reward": 1e60, "done": 0}})
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Gymnasium's vector envs, under each way of resetting."""
 
 import functools
+import random
 
 import gymnasium as gym
 import numpy as np
@@ -9,14 +10,12 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
 
 from support import PATIENCE, all_rows, assert_same, collect, failure_of
-from toys import Counter
+from toys import Counter, Scripted
 
 
 def counters(kind, mode=AutoresetMode.NEXT_STEP, **options):
     """Episodes of 3 and of 2 steps."""
-    # In the same-step mode, Gymnasium's own processes would write over a reused buffer.
-    reuses = kind is SyncVectorEnv or mode is not AutoresetMode.SAME_STEP
-    envs = [functools.partial(Counter, length, reuses_buffer=reuses) for length in (3, 2)]
+    envs = [functools.partial(Counter, length) for length in (3, 2)]
     return kind(envs, autoreset_mode=mode, **options)
 
 
@@ -60,6 +59,55 @@ def test_a_vector_env_gives_what_its_envs_give_singly(client, mode):
     with collector.spawn_workers(1, vector, seed=1):
         assert_same(collector.next(PATIENCE), singly)
     assert {episode["env_return"] - episode["return"] for episode in collector.episodes()} == {0}
+
+
+class Remembers(gym.vector.VectorObservationWrapper):
+    def observations(self, observations):
+        return observations
+
+
+class Shifts(gym.vector.VectorWrapper):
+    def reset(self, **options):
+        observations, info = self.env.reset(**options)
+        return observations + 100, info
+
+    def step(self, actions):
+        observations, *rest = self.env.step(actions)
+        return observations + 100, *rest
+
+
+def test_a_spawned_envs_reused_buffer_is_guarded_too(client):
+    def env():
+        return counters(AsyncVectorEnv, AutoresetMode.SAME_STEP, context="spawn")
+
+    assert collect(client, 6, env=env)["next/observation"].ravel().tolist() == [1, 2, 3, 1, 2, 1]
+
+
+def test_a_wrapper_that_may_miss_final_observations_is_warned_of(client, capfd):
+    collect(client, 2, env=lambda: Shifts(counters(SyncVectorEnv, AutoresetMode.SAME_STEP)))
+    assert (
+        'if Shifts changes observations, it must change info["final_obs"]' in capfd.readouterr().err
+    )
+
+
+def test_a_users_observation_wrapper_is_never_shown_a_partial_reset(client):
+    message = failure_of(client, env=lambda: Remembers(counters(SyncVectorEnv)))
+    assert "or a wrapper around it" in message
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_each_env_draws_its_own_numbers_and_repeats_them(client, kind):
+    def draws(*step):
+        return *step[:4], {"draws": np.array([np.random.rand(), random.random()])}
+
+    first, again = (
+        collect(
+            client, 6, env=lambda: kind([lambda: Scripted(draws)] * 3), info_keys=["draws"], seed=0
+        )
+        for _ in range(2)
+    )
+    assert_same(again, first)
+    assert len(np.unique(first["next/info/draws"])) == 12
 
 
 NEXT_STEP_ONLY = {

@@ -12,9 +12,9 @@ from typing import Any, Literal
 
 from forebay import _core
 from forebay._checks import seconds, text
-from forebay.collector import Collector
-from forebay.table import Table
-from forebay.workers import Workers
+from forebay._collector import Collector
+from forebay._table import Table
+from forebay._workers import Workers
 
 PROGRAM = Path(_core.__file__).parent / "bin" / "forebay"
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from forebay import _core
 from forebay._arrays import to_numpy
+from forebay._batch import Batch
 from forebay._checks import device_name, quote, seconds, text, whole
 from forebay._columns import pack
-from forebay.batch import Batch
+from forebay._workers import EnvSource, PolicySource, Workers, start_workers
 from forebay.errors import InvalidArgument
-from forebay.workers import EnvSource, PolicySource, Workers, start_workers
 
 if TYPE_CHECKING:
-    from forebay.client import Client
+    from forebay._client import Client
 
 _Episode = TypedDict(
     "_Episode",
@@ -72,6 +72,8 @@ class Collector(Iterator[Batch]):
         `weights` is such as a `state_dict()`; without it, the last ones stay. Numbers that are left
         out keep their values.
         """
+        if not isinstance(weights, Mapping) and hasattr(weights, "state_dict"):
+            raise InvalidArgument("weights must be a dict of tensors; publish its state_dict()")
         if not isinstance(params, Mapping | None):
             raise InvalidArgument(f"params must be a dict of numbers, not {type(params).__name__}")
         numbers = {
@@ -142,6 +144,7 @@ class Collector(Iterator[Batch]):
             env_config=env_config,
             num_threads=num_threads,
             timeout=timeout,
+            log_failures=False,
         )
         self._client._adopt(workers)
         return workers

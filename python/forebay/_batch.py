@@ -58,6 +58,8 @@ class Batch(Mapping[str, Any]):
     `Batch(columns)` copies arrays of your own, whose first `batch_dims` axes are the batch's.
     """
 
+    # So that pickles name the public module.
+    __module__ = "forebay"
     __slots__ = ("_arrays", "_batch")
     _arrays: dict[str, Any]
     _batch: _core.Batch
@@ -155,7 +157,8 @@ class Batch(Mapping[str, Any]):
         """The columns nested as TorchRL has them, such as `("next", "reward")`.
 
         With `cut_as_truncated`, the frames of "collector/cut" are also truncated and done, so that
-        TorchRL's advantages stop there. Those two columns are then new tensors.
+        TorchRL's advantages stop there. Those two columns are then new tensors. Turn it off
+        for data that will be written to a table, where those would be false ends of episodes.
         """
         from tensordict import TensorDict
 

@@ -6,10 +6,11 @@ import dataclasses
 import os
 import secrets
 import sys
+import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import IO, Any, Literal, TypeAlias
 
 from forebay import _core
 from forebay._checks import INT32_MAX, UINT64_MAX, seconds, text, whole
@@ -47,11 +48,11 @@ EnvSource: TypeAlias = str | Callable[..., Any]
 PolicySource: TypeAlias = str | Mlp | Callable[..., Any] | None
 
 
-def env_seed(seed: int, worker: int, env: int = 0, restarts: int = 0) -> int:
+def env_seed(seed: int, worker_index: int, env: int = 0, restarts: int = 0) -> int:
     """The seed of a Gymnasium env's first `reset`, under the root `seed` of its workers."""
     context = _core.EnvContext.of(
         whole(seed, "seed", 0, UINT64_MAX),
-        whole(worker, "worker", 0, INT32_MAX),
+        whole(worker_index, "worker_index", 0, INT32_MAX),
         whole(restarts, "restarts", 0, INT32_MAX),
     )
     return context.seed_of(whole(env, "env", 0))
@@ -60,15 +61,15 @@ def env_seed(seed: int, worker: int, env: int = 0, restarts: int = 0) -> int:
 class Workers:
     """Worker processes, which are restarted if they fail. `Collector.spawn_workers` makes them."""
 
-    def __init__(self, collector: str, supervisor: _core.Supervisor, job_file: int) -> None:
+    def __init__(self, collector: str, supervisor: _core.Supervisor, job_file: IO[bytes]) -> None:
         self._collector = collector
         self._supervisor = supervisor
-        self._close_job_file = weakref.finalize(self, os.close, job_file)
+        self._close_job_file = weakref.finalize(self, job_file.close)
         self._closed = False
 
     @property
     def pids(self) -> list[int]:
-        """The processes that are running now. `Collector.status` says which index each has."""
+        """Of those that are running now, by index. `Collector.status` has them too."""
         return self._supervisor.pids()
 
     def wait(self, timeout: float | None = None) -> None:
@@ -106,6 +107,7 @@ def start_workers(
     env_config: str,
     num_threads: int,
     timeout: float,
+    log_failures: bool,
 ) -> Workers:
     """What every process would fail on is refused here, once and at once."""
     count = whole(count, "count", 1, 4096)
@@ -128,6 +130,7 @@ def start_workers(
     job = Job(
         server=server,
         collector=collector,
+        log_failures=log_failures,
         connect_timeout=float("inf") if wait is None else wait,
         num_envs=None if num_envs is None else whole(num_envs, "num_envs", 1, 1 << 20),
         seed=secrets.randbits(64) if seed is None else whole(seed, "seed", 0, UINT64_MAX),
@@ -139,16 +142,16 @@ def start_workers(
         envs=[check_env(source, env_config) for source in envs],
         policy=None if isinstance(policy, Mlp | None) else check_policy(policy),
     )
-    # In memory, so that nothing is left on disk however this process ends.
-    job_file = os.memfd_create("forebay-job")
+    # It has no name, so nothing is left on disk however this process ends.
+    job_file = tempfile.TemporaryFile(prefix="forebay-job")  # noqa: SIM115
     try:
-        with open(job_file, "wb", closefd=False) as file:
-            job.write(file)
-        command = [sys.executable, str(_BOOTSTRAP), f"/proc/{os.getpid()}/fd/{job_file}"]
+        job.write(job_file)
+        job_file.flush()
+        command = [sys.executable, str(_BOOTSTRAP), f"/proc/{os.getpid()}/fd/{job_file.fileno()}"]
         supervisor = _core.Supervisor.start(
             command, count, max_restarts, server, collector, job.connect_timeout
         )
     except BaseException:
-        os.close(job_file)
+        job_file.close()
         raise
     return Workers(collector, supervisor, job_file)

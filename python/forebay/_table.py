@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from forebay import _core
 from forebay._arrays import DType, dtype_named
+from forebay._batch import Batch, own_batch_dims
 from forebay._checks import device_name, quote, seconds, whole
 from forebay._columns import pack
-from forebay.batch import Batch, own_batch_dims
 from forebay.errors import InvalidArgument
 
 if TYPE_CHECKING:
-    from forebay.client import Client
+    from forebay._client import Client
 
 Written = TypeVar("Written")
 
@@ -34,7 +34,10 @@ class Samples(Iterator[Batch]):
         self._timeout = timeout
 
     def next(self, timeout: float | None = None) -> Batch:
-        """As `next(samples)`, with a timeout for this call. After a `Timeout`, it can go on."""
+        """As `next(samples)`. A `timeout` replaces the stream's, and `math.inf` lifts it.
+
+        After a `Timeout` it can go on.
+        """
         batch = self._stream.next(self._timeout if timeout is None else seconds(timeout))
         if batch is None:
             raise StopIteration

@@ -1,4 +1,4 @@
-#include "worker/exit_reporter.h"
+#include "worker/enrolment.h"
 
 #include "core/log.h"
 #include "core/net/channel.h"
@@ -7,20 +7,18 @@
 
 namespace forebay {
 
-StatusOr<std::function<void(const WorkerExit&)>> ConnectExitReporter(const std::string& server,
-                                                                     const std::string& collector,
-                                                                     const Wait& wait) {
+Status Enrol(const std::string& server, const std::string& collector, const Wait& wait,
+             SupervisorOptions& options) {
   FOREBAY_TRY(CheckName("collector", collector));
   FOREBAY_ASSIGN(const std::shared_ptr<Channel> channel, Channel::Connect(server, wait));
-  v1::CollectorName name;
-  name.set_collector(collector);
-  v1::CollectorStatus found;
-  FOREBAY_TRY(channel->Call("GetCollector", name, found, wait));
+  v1::ExpectWorkersRequest expected;
+  expected.set_collector(collector);
+  for (int i = 0; i < options.processes; ++i) expected.add_identities(options.IdentityOf(i));
+  v1::Empty kept;
+  FOREBAY_TRY(channel->Call("ExpectWorkers", expected, kept, wait));
 
-  return {[channel, collector](const WorkerExit& exit) {
-    const bool failed =
-        exit.status.code != kExitFinished && exit.status.code != kExitWithoutRestart;
-    if (failed) {
+  options.on_exit = [channel, collector](const WorkerExit& exit) {
+    if (!exit.on_purpose) {
       LogWarning(fmt::format("worker process {}: {}{}", exit.pid, exit.status.Text(),
                              exit.will_restart ? "; starting another" : ""));
     }
@@ -30,11 +28,13 @@ StatusOr<std::function<void(const WorkerExit&)>> ConnectExitReporter(const std::
     report.set_pid(exit.pid);
     report.set_cause(exit.status.Text());
     report.set_will_restart(exit.will_restart);
-    report.set_failed(failed);
-    v1::Empty answer;
+    report.set_on_purpose(exit.on_purpose);
+    v1::ReportWorkerExitResponse answer;
     // Without the report, the daemon still learns that the connection was lost.
     channel->Call("ReportWorkerExit", report, answer, {0}).IgnoreError();
-  }};
+    return std::string(answer.failure());
+  };
+  return OkStatus();
 }
 
 }  // namespace forebay

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "worker/supervisor.h"
+
+namespace forebay {
+
+// Has the collector keep positions for the processes of `options`, and sets its `on_exit` to tell
+// the daemon how each ended. Only a parent can know the signal that killed a worker.
+Status Enrol(const std::string& server, const std::string& collector, const Wait& wait,
+             SupervisorOptions& options);
+
+}  // namespace forebay
