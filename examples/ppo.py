@@ -12,7 +12,7 @@ import forebay
 
 ENV = "CartPole-v1"
 GAMMA = 0.98
-LAMBDA = 0.8
+LAMBDA = 0.95
 FRAMES_PER_BATCH = 1024
 
 
@@ -68,12 +68,13 @@ def learn(
             critic_loss = nn.functional.mse_loss(critic(seen)[:, 0], real["return"][rows])
             optimizer.zero_grad()
             (actor_loss + critic_loss).backward()
+            nn.utils.clip_grad_norm_(actor.parameters(), 0.5)
             optimizer.step()
 
 
 def train(client: forebay.Client, seed: int, frames: int) -> None:
     actor, critic = Actor(), network(1)
-    optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()], fused=True)
+    optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()], eps=1e-5, fused=True)
     collector = client.create_collector(
         "train",
         num_workers=2,

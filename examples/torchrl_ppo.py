@@ -29,7 +29,7 @@ def train(client: forebay.Client, seed: int, frames: int) -> None:
         return_log_prob=True,
     )
     critic = ValueOperator(network(1), in_keys=["observation"])
-    estimate_advantages = GAE(gamma=0.98, lmbda=0.8, value_network=critic)
+    estimate_advantages = GAE(gamma=0.98, lmbda=0.95, value_network=critic)
     losses = ClipPPOLoss(
         actor, critic, entropy_bonus=False, loss_critic_type="l2", normalize_advantage=True
     )
