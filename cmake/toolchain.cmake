@@ -34,7 +34,12 @@ if(FOREBAY_CUDA AND CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_RUNTIME_LIBRARY None)
   enable_language(CUDA)
+  # For a project that asks for 3.25, CMake 3.25.1 marks a library as deprecated that recent
+  # toolkits no longer have, and fails.
+  set(minimum "${CMAKE_MINIMUM_REQUIRED_VERSION}")
+  set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
   find_package(CUDAToolkit 12 REQUIRED)
+  set(CMAKE_MINIMUM_REQUIRED_VERSION "${minimum}")
   set(FOREBAY_HAS_NVCC ON)
 endif()
 
