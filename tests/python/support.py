@@ -46,9 +46,20 @@ def is_gone(pid):
     return state == "Z" and parent != os.getpid()
 
 
+@contextmanager
+def start(command, **options):
+    """Popen alone would wait for ever on the process of a test that has failed or timed out."""
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+            process.communicate(timeout=PATIENCE)
+        finally:
+            process.kill()
+
+
 def start_script(code, *arguments, **options):
     command = [sys.executable, "-c", textwrap.dedent(code), *arguments]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+    return start(command, stdout=subprocess.PIPE, text=True, **options)
 
 
 def run(*command, **options):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import forebay
-from support import PATIENCE, ROOT, generate_stubs, is_gone, run, run_script, wait_until
+from support import PATIENCE, ROOT, generate_stubs, is_gone, run, run_script, start, wait_until
 from toys import Counter
 
 
@@ -148,7 +148,7 @@ def test_the_worker_command_takes_factories_and_leaves_on_sigterm(client):
     collector = client.create_collector("c", num_workers=2, frames_per_batch=12)
     flags = "--collector c --env toys:Counter --policy toys:always_one --info-keys count"
     command = worker_command(client, *flags.split(), "--processes", "2", "--num-envs", "2")
-    with subprocess.Popen(command, cwd=ROOT / "tests/python") as process:
+    with start(command, cwd=ROOT / "tests/python") as process:
         batch = collector.next(PATIENCE)
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 0

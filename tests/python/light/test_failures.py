@@ -183,7 +183,9 @@ def test_a_writer_and_a_sampler_hear_that_the_daemon_has_gone(client):
 @pytest.mark.parametrize("call", ["table.sample(1)", "next(table.samples(1))"])
 def test_ctrl_c_ends_the_wait_and_spares_the_daemon(call):
     code = f"""
-        import forebay, sys
+        import forebay, signal, sys
+        # Tests that a shell runs in the background hand down an ignored SIGINT.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         client = forebay.serve()
         table = client.create_table("t", 10)
         print(client.address, flush=True)
