@@ -4,20 +4,21 @@ Gymnasium's vector envs do not copy it, so an env that reuses a buffer would wri
 """
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
 
 def copy_final_steps(env: Any) -> Any:
     """On the env itself, since a wrapper would take the attributes that `set_attr` sets."""
-    step = env.step
-
-    def copying_step(action: Any) -> Any:
-        result = step(action)
-        return copy.deepcopy(result) if result[2] or result[3] else result
-
-    env.step = copying_step
+    # Not a closure, which a deep copy of the env would share, and so step the original.
+    env.step = functools.partial(_copying_step, env.step)
     return env
+
+
+def _copying_step(step: Callable[[Any], Any], action: Any) -> Any:
+    result = step(action)
+    return copy.deepcopy(result) if result[2] or result[3] else result
 
 
 def copy_final_steps_in_async_vector_envs() -> None:

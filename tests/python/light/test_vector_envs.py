@@ -1,5 +1,6 @@
 """Gymnasium's vector envs, under each way of resetting."""
 
+import copy
 import functools
 import random
 
@@ -81,6 +82,24 @@ def test_a_spawned_envs_reused_buffer_is_guarded_too(client):
         return counters(AsyncVectorEnv, AutoresetMode.SAME_STEP, context="spawn")
 
     assert collect(client, 6, env=env)["next/observation"].ravel().tolist() == [1, 2, 3, 1, 2, 1]
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_a_guarded_env_can_step_a_copy_of_itself(client, kind):
+    class LooksAhead(Counter):
+        is_copy = False
+
+        def step(self, action):
+            if not self.is_copy:
+                twin = copy.deepcopy(self)
+                twin.is_copy = True
+                twin.step(action)
+            return super().step(action)
+
+    def env():
+        return kind([lambda: LooksAhead(3)], autoreset_mode=AutoresetMode.SAME_STEP)
+
+    assert collect(client, 4, env=env)["next/observation"].ravel().tolist() == [1, 2, 3, 1]
 
 
 def test_a_wrapper_that_may_miss_final_observations_is_warned_of(client, capfd):
