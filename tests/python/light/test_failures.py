@@ -78,15 +78,20 @@ def test_rounds_go_on_around_a_stuck_env(client, trouble, threshold, stall_timeo
     envs = [lambda: Troubled(delay=0.005)] * 3 + [lambda: Troubled(trouble, at=3, delay=0.005)]
     with recorded_warnings() as warnings, collector.spawn_workers(4, envs) as workers:
         masks = [collector.next(PATIENCE)["collector/mask"] for _ in range(5)]
-        while trouble == "hang" and sum(mask[3].sum() for mask in masks) < 2:
+
+        def delivered_by_next_round():
             masks.append(collector.next(PATIENCE)["collector/mask"])
+            return sum(mask[3].sum() for mask in masks)
+
+        # A frozen process cannot send what it has finished.
+        if trouble == "hang":
+            wait_until(lambda: delivered_by_next_round() == 2)
         if threshold == 0.9:
             wait_until(lambda: states(collector)[3] == "stalled" and "is stalled" in warnings())
         stuck = collector.status()["workers"][3]
         assert stuck["pid"] in workers.pids
         assert all(mask.sum() >= min(30, 40 * threshold) for mask in masks)
-        # A frozen process cannot send what it has finished.
-        assert sum(mask[3].sum() for mask in masks) in ([2] if trouble == "hang" else [0, 1, 2])
+        wait_until(lambda: delivered_by_next_round() == collector.status()["workers"][3]["frames"])
         os.kill(stuck["pid"], signal.SIGKILL)
         client.close()
 
