@@ -18,15 +18,15 @@ Status Enrol(const std::string& server, const std::string& collector, const Wait
   FOREBAY_TRY(channel->Call("ExpectWorkers", expected, kept, wait));
 
   options.on_exit = [channel, collector](const WorkerExit& exit) {
-    if (!exit.on_purpose) {
-      LogWarning(fmt::format("worker process {}: {}{}", exit.pid, exit.status.Text(),
+    if (exit.pid != 0 && !exit.on_purpose && !exit.explained) {
+      LogWarning(fmt::format("worker process {}: {}{}", exit.pid, exit.cause,
                              exit.will_restart ? "; starting another" : ""));
     }
     v1::ReportWorkerExitRequest report;
     report.set_collector(collector);
     report.set_identity(exit.identity);
     report.set_pid(exit.pid);
-    report.set_cause(exit.status.Text());
+    report.set_cause(exit.cause);
     report.set_will_restart(exit.will_restart);
     report.set_on_purpose(exit.on_purpose);
     v1::ReportWorkerExitResponse answer;

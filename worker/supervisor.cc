@@ -91,28 +91,32 @@ Status Supervisor::KeepRunning(size_t index) {
   const std::string identity = options_.IdentityOf(index);
   for (int restarts = 0;; ++restarts) {
     const bool may_restart = restarts < options_.max_restarts;
-    FOREBAY_ASSIGN(const std::shared_ptr<Subprocess> process, Launch(index, identity, restarts));
-    WorkerExit exit = {identity};
-    if (process != nullptr) exit = {identity, process->pid(), *process->Wait()};
+    const StatusOr<std::shared_ptr<Subprocess>> process = Launch(index, identity, restarts);
+    if (!process.ok()) {
+      if (options_.on_exit) options_.on_exit({identity, 0, MessageOf(process.status())});
+      return process.status();
+    }
+    const ExitStatus status = *process ? *(*process)->Wait() : ExitStatus{};
+    WorkerExit exit = {identity, *process ? (*process)->pid() : 0, status.Text()};
     bool closing = false;
     {
       MutexLock lock(mutex_);
       processes_[index] = nullptr;
       closing = closing_;
     }
-    const int code = exit.status.code;
-    exit.on_purpose = closing || code == kExitFinished || code == kExitWithoutRestart;
-    exit.will_restart = may_restart && !exit.on_purpose;
+    exit.on_purpose = closing || status.code == kExitFinished;
+    exit.explained = status.code == kExitWithoutRestart;
+    exit.will_restart = may_restart && !exit.on_purpose && !exit.explained;
     const std::string why = options_.on_exit ? options_.on_exit(exit) : "";
-    if (closing || code == kExitFinished) return OkStatus();
-    if (code == kExitWithoutRestart) {
+    if (exit.on_purpose) return OkStatus();
+    if (exit.explained) {
       return absl::FailedPreconditionError(
           why.empty() ? "a worker ended with the error above, which a restart would not mend"
                       : why);
     }
     if (!exit.will_restart) {
       return Error(kWorkerError, "a worker ended for good after {} restarts: {}", restarts,
-                   why.empty() ? exit.status.Text() : why);
+                   why.empty() ? exit.cause : why);
     }
   }
 }

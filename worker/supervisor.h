@@ -24,11 +24,14 @@ int ExitCodeFor(const Status& status);
 
 struct WorkerExit {
   std::string identity;
+  // 0 if it was never started.
   pid_t pid = 0;
-  ExitStatus status;
+  std::string cause;
   bool will_restart = false;
-  // It finished, was refused or was told to leave.
+  // It finished or was told to leave.
   bool on_purpose = false;
+  // It has printed why it ended.
+  bool explained = false;
 };
 
 struct SupervisorOptions {

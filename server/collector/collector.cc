@@ -128,6 +128,8 @@ Status Collector::Admit(const WorkerShape& shape) {
 
 void Collector::OnReady(Worker& worker, const v1::Ready& ready) {
   if (worker.ready()) return Refuse(worker, Invalid("the worker sent Ready twice"));
+  // Workers that have gone and left nothing bind nobody to their columns.
+  if (state_.roster.Unused()) schema_ = nullptr;
   const StatusOr<WorkerShape> shape = DecodeReady(ready);
   const Status admitted = shape.ok() ? Admit(*shape) : shape.status();
   if (!admitted.ok()) return Refuse(worker, admitted);

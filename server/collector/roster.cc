@@ -43,6 +43,7 @@ Roster::Roster(std::string label, const v1::CollectorOptions& options, const Sch
     : label_(std::move(label)),
       positions_(options.has_num_workers() ? options.num_workers() : kMaxPositions),
       stall_timeout_(FromSeconds(options.stall_timeout())),
+      start_timeout_(stall_timeout_ + kStartWait),
       raises_(options.on_worker_failure() == "raise"),
       clock_(clock) {}
 
@@ -81,7 +82,11 @@ StatusOr<Worker*> Roster::TakePosition(const std::string& identity) {
     // A replacement can arrive before the news that its predecessor died.
     if (worker->connected()) Fail(*worker, "another process took its place");
     if (worker->session.report_deadline) WarnOfDeath(*worker, "its connection was lost");
-    if (worker->session.phase != Phase::kExpected) ++worker->incarnation;
+    if (worker->session.phase != Phase::kExpected) {
+      ++worker->incarnation;
+    } else if (Awaited(*worker) && worker->session.hello.identity() != identity) {
+      Warn(*worker, "lost its place to another before it had connected (num_workers)");
+    }
     return worker;
   }
   if (workers_.size() < positions_) {
@@ -108,8 +113,7 @@ Status Roster::Expect(const std::vector<std::string>& identities) {
   for (const std::string& identity : identities) FOREBAY_TRY(CheckName("worker", identity));
   for (const std::string& identity : identities) {
     FOREBAY_ASSIGN(Worker* const worker, TakePosition(identity));
-    worker->session = {.phase = Phase::kExpected,
-                       .return_deadline = clock_.now() + stall_timeout_ + kStartWait};
+    worker->session = {.phase = Phase::kExpected, .return_deadline = clock_.now() + start_timeout_};
     worker->session.hello.set_identity(identity);
   }
   changed_.Notify();
@@ -137,7 +141,7 @@ void Roster::End(Worker& worker, Phase phase, const Status& reason) {
   session.orders = {};
   session.owing_since.reset();
   if (phase == Phase::kDead && session.hello.will_restart()) {
-    session.return_deadline = clock_.now() + stall_timeout_ + kReportWait;
+    session.return_deadline = clock_.now() + start_timeout_;
   }
   std::exchange(session.link, nullptr)->Dismiss(reason);
   changed_.Notify();
@@ -166,7 +170,7 @@ std::string Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
   if (worker == nullptr) return "";
   Session& session = worker->session;
   // With another pid it died before it could say hello, and nothing else tells of it.
-  const bool said_hello = session.hello.pid() == report.pid();
+  const bool said_hello = report.pid() != 0 && session.hello.pid() == report.pid();
   if (said_hello && worker->connected()) LoseConnection(*worker);
   if (worker->connected()) return "";
   if (session.report_deadline) {
@@ -189,9 +193,9 @@ void Roster::WarnOfDeath(Worker& worker, std::string_view cause) {
 
 std::string Roster::Warn(const Worker& worker, std::string_view what) {
   const v1::Hello& hello = worker.session.hello;
-  std::string message =
-      fmt::format("{}: worker {} (pid {}{}) {}", label_, worker.index, hello.pid(),
-                  hello.host().empty() ? "" : " on " + Quote(hello.host()), what);
+  const std::string host = hello.host().empty() ? "" : " on " + Quote(hello.host());
+  const std::string process = hello.pid() == 0 ? "" : fmt::format(" (pid {}{})", hello.pid(), host);
+  std::string message = fmt::format("{}: worker {}{} {}", label_, worker.index, process, what);
   LogWarning(message);
   v1::Warning warning;
   warning.set_number(warnings_.end());
@@ -231,6 +235,11 @@ void Roster::ExpireDeadlines() {
     }
     if (session.return_deadline.value_or(kNever) <= now) {
       session.return_deadline.reset();
+      if (session.phase == Phase::kExpected) {
+        session.phase = Phase::kDead;
+        WarnOfFailure(worker, kWorkerError,
+                      fmt::format("has not connected within {} s", ToSeconds(start_timeout_)));
+      }
       changed_.Notify();
     }
     if (session.owing_since &&
@@ -264,10 +273,16 @@ Time Roster::UpdateDeadlines() {
 bool Roster::Complete() const {
   const auto has_come = [](const Worker& worker) {
     const Session& session = worker.session;
-    return worker.connected() ? worker.ready() || session.stalled
-                              : session.phase == Phase::kDead && !Awaited(worker);
+    if (worker.connected()) return worker.ready() || session.stalled;
+    return (session.phase == Phase::kDead || session.phase == Phase::kRefused) && !Awaited(worker);
   };
   return workers_.size() == positions_ && std::all_of(workers_.begin(), workers_.end(), has_come);
+}
+
+bool Roster::Unused() const {
+  return std::all_of(workers_.begin(), workers_.end(), [](const Worker& worker) {
+    return !worker.ready() && worker.frames_received == 0 && worker.queue.empty();
+  });
 }
 
 Status Roster::Breakdown() const {

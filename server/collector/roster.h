@@ -47,6 +47,8 @@ class Roster {
 
   // Whether all num_workers have come: each is ready, or has been given up on.
   bool Complete() const;
+  // Whether no worker is ready, and none has ever sent a frame.
+  bool Unused() const;
   // The last failure, if no worker is connected or coming back.
   Status Breakdown() const;
   // Under on_worker_failure "raise", the first failure since the trainer last asked.
@@ -71,6 +73,8 @@ class Roster {
   const std::string label_;
   const size_t positions_;
   const Duration stall_timeout_;
+  // For a process, the first or a replacement, to connect.
+  const Duration start_timeout_;
   const bool raises_;
   const Scheduler& clock_;
   std::deque<Worker> workers_;

@@ -27,7 +27,7 @@ int64_t SyncMode::Share(int64_t envs) const {
 Status SyncMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
   if (layout_ && layout != *layout_) {
     return Invalid(
-        "the worker has {} but the others have {}; a sync collector's workers must agree",
+        "the worker has {} but the first had {}; a sync collector's workers must all agree",
         LayoutText(layout), LayoutText(*layout_));
   }
   const v1::CollectorOptions& options = state_.options;
@@ -38,6 +38,7 @@ Status SyncMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
 }
 
 Status SyncMode::Advance() {
+  if (!begun_) layout_.reset();
   for (const Worker& worker : state_.roster.workers()) {
     if (layout_) break;
     if (worker.ready()) layout_ = worker.session.layout;

@@ -28,7 +28,7 @@ class SyncMode final : public Mode {
   Status FinishRound();
 
   CollectorState& state_;
-  // The first ready worker's.
+  // The ready workers', and fixed once a round or an evaluation has begun.
   std::optional<EnvLayout> layout_;
   bool begun_ = false;
   std::optional<Round> round_;

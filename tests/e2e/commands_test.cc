@@ -57,6 +57,7 @@ TEST(Commands, WorkNamesWhatIsWrongAndChangesNothing) {
                  "column \"action\" is int64[] but the worker has float32[1]");
   EXPECT_EQ(Must(table.Size()), 0);
   cluster.Work(1, {"--env", "CartPole-v1"});
+  WaitUntil([&] { return Must(collector.GetStatus()).workers(1).state() == "idle"; });
   EXPECT_EQ(RealFrames(NextBatch(collector)), 10);
   expect_refusal({"--env", "CartPole-v1"}, "has 2, so there is no room for 1 more");
 }

@@ -34,6 +34,24 @@ TEST(ExpectedWorkers, AreNotWaitedForOnceTheirSupervisorHasGone) {
   EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, "no worker is left"));
 }
 
+TEST(ExpectedWorkers, TheFirstRoundGivesUpOnOneThatHangsOrIsNeverStarted) {
+  for (const bool started : {false, true}) {
+    Rig rig;
+    rig.Start("num_workers: 2 frames_per_batch: 4 stall_timeout: 10");
+    Must(rig.collector->Expect({"a", "b"}));
+    Rig::FakeWorker& other = rig.AddWorker(std::nullopt, "identity: 'b'");
+    rig.Pass(69);
+    rig.Next();
+    EXPECT_EQ(other.credit(), 0);
+    started ? rig.Pass(1) : ReportExit(rig, "pid: 0");
+    EXPECT_THAT(rig.LastWarning(),
+                HasSubstr(started ? "worker 0 has not connected within 70 s" : "worker 0 died"));
+    EXPECT_THAT(rig.States(), ElementsAre("dead", "idle"));
+    rig.Next();
+    EXPECT_EQ(other.credit(), 2);
+  }
+}
+
 TEST(ExpectedWorkers, GiveWayToOthersAndUseUpNoSeed) {
   Rig rig;
   rig.Start("num_workers: 2 frames_per_batch: 4");
@@ -44,6 +62,8 @@ TEST(ExpectedWorkers, GiveWayToOthersAndUseUpNoSeed) {
   EXPECT_THAT(rig.States(), ElementsAre("left", "starting"));
   rig.Pass(1);
   Must(rig.collector->Expect({"c", "d"}));
+  EXPECT_EQ(rig.collector->warnings().end(), 1);
+  EXPECT_THAT(rig.LastWarning(), HasSubstr("worker 1 lost its place"));
   EXPECT_EQ(rig.AddWorker(std::nullopt, "identity: 'd'").index(), 1);
   EXPECT_EQ(rig.AddWorker(std::nullopt, "identity: 'c'").index(), 0);
   ReportExit(rig, "pid: 7");
@@ -157,7 +177,7 @@ TEST(WorkerHealth, AReplacementIsNotWaitedForForEver) {
     rig.Start("mode: 'async' frames_per_batch: 4 stall_timeout: 10");
     rig.AddWorker(std::nullopt, kSupervised).LoseConnection();
     if (promised) ReportExit(rig, "pid: 7 will_restart: true");
-    rig.Pass(promised ? 10.5 : 0.5);
+    rig.Pass(promised ? 69.5 : 0.5);
     EXPECT_TRUE(rig.TryNext().ok());
     rig.Pass(0.5);
     EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, promised ? "SIGSEGV" : "connection was lost"));
@@ -215,7 +235,7 @@ TEST(WorkerHealth, AWorkerThatDiffersFromTheOthersIsRefusedAndItsPlaceStaysOpen)
   Rig rig;
   rig.Start("num_workers: 2 frames_per_batch: 4");
   rig.AddWorker(1);
-  EXPECT_TRUE(IsInvalid(rig.AddWorker().dismissal(), "no num_envs but the others have num_envs 1"));
+  EXPECT_TRUE(IsInvalid(rig.AddWorker().dismissal(), "no num_envs but the first had num_envs 1"));
   for (const auto& [name, error] :
        {std::pair("more", "the extra column \"more\""), {"collector/step", "keeps that name"}}) {
     Rig::FakeWorker& worker = rig.Join(1);
@@ -225,8 +245,29 @@ TEST(WorkerHealth, AWorkerThatDiffersFromTheOthersIsRefusedAndItsPlaceStaysOpen)
     EXPECT_TRUE(IsInvalid(worker.dismissal(), error));
   }
   rig.Next();
-  EXPECT_EQ(rig.workers[0].credit(), 0);
+  EXPECT_EQ(rig.workers[0].credit(), 2);
   EXPECT_EQ(rig.AddWorker(1).index(), 1);
+}
+
+TEST(WorkerHealth, OneThatHasLeftBindsTheNextOnlyIfItSentFrames) {
+  for (const bool sent : {false, true}) {
+    Rig rig;
+    rig.Start("num_workers: 1 frames_per_batch: 2");
+    Rig::FakeWorker& first = rig.AddWorker(1);
+    if (sent) {
+      rig.Next();
+      first.Step(2);
+    }
+    first.SayGoodbye();
+    for (const int envs : {1, 2}) {
+      Rig::FakeWorker& next = rig.Join(envs);
+      v1::Ready ready = next.ReadyMessage();
+      if (envs == 1) *ready.add_columns() = Proto<v1::Tensor>("name: 'more' dtype: DTYPE_INT64");
+      next.SendReady(ready);
+      EXPECT_THAT(rig.States(), ElementsAre(sent ? "dead" : "idle"));
+      if (!sent) next.SayGoodbye();
+    }
+  }
 }
 
 }  // namespace

@@ -25,13 +25,26 @@ TEST(Supervisor, DoesNotRestartOneThatFinishedOrWasRefused) {
   for (const int code : {kExitFinished, kExitWithoutRestart}) {
     std::atomic<int> exits = 0;
     Supervisor supervisor(
-        {{"sh", "-c", fmt::format("exit {}", code)}, 3, 5, [&](const WorkerExit&) {
+        {{"sh", "-c", fmt::format("exit {}", code)}, 3, 5, [&](const WorkerExit& exit) {
            ++exits;
+           EXPECT_EQ(exit.on_purpose, code == kExitFinished);
            return "refused";
          }});
     EXPECT_EQ(MessageOf(supervisor.Wait()), code == kExitFinished ? "" : "refused");
     EXPECT_EQ(exits, 3);
   }
+}
+
+TEST(Supervisor, ReportsAProcessThatCannotBeStarted) {
+  std::vector<WorkerExit> exits;
+  Supervisor supervisor({{"no-such-program"}, 1, 2, [&](const WorkerExit& exit) {
+                           exits.push_back(exit);
+                           return "";
+                         }});
+  EXPECT_THAT(MessageOf(supervisor.Wait()), HasSubstr("no-such-program"));
+  ASSERT_EQ(exits.size(), 1);
+  EXPECT_THAT(exits[0].cause, HasSubstr("no-such-program"));
+  EXPECT_FALSE(exits[0].on_purpose || exits[0].will_restart);
 }
 
 TEST(Supervisor, ClosesOverDeadStoppedAndDeafProcessesAndLeavesNone) {
