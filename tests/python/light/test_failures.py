@@ -92,6 +92,7 @@ def test_rounds_go_on_around_a_stuck_env(client, trouble, threshold, stall_timeo
         assert stuck["pid"] in workers.pids
         assert all(mask.sum() >= min(30, 40 * threshold) for mask in masks)
         wait_until(lambda: delivered_by_next_round() == collector.status()["workers"][3]["frames"])
+        assert delivered_by_next_round() <= 2
         os.kill(stuck["pid"], signal.SIGKILL)
         client.close()
 
