@@ -91,13 +91,19 @@ Status Supervisor::KeepRunning(size_t index) {
   const std::string identity = options_.IdentityOf(index);
   for (int restarts = 0;; ++restarts) {
     const bool may_restart = restarts < options_.max_restarts;
-    const StatusOr<std::shared_ptr<Subprocess>> process = Launch(index, identity, restarts);
-    if (!process.ok()) {
-      if (options_.on_exit) options_.on_exit({identity, 0, MessageOf(process.status())});
-      return process.status();
+    WorkerExit exit = {identity};
+    const StatusOr<std::shared_ptr<Subprocess>> launched = Launch(index, identity, restarts);
+    if (!launched.ok()) {
+      exit.cause = MessageOf(launched.status());
+      if (options_.on_exit) options_.on_exit(exit);
+      return launched.status();
     }
-    const ExitStatus status = *process ? *(*process)->Wait() : ExitStatus{};
-    WorkerExit exit = {identity, *process ? (*process)->pid() : 0, status.Text()};
+    ExitStatus status;
+    if (Subprocess* const process = launched->get()) {
+      exit.pid = process->pid();
+      status = *process->Wait();
+    }
+    exit.cause = status.Text();
     bool closing = false;
     {
       MutexLock lock(mutex_);

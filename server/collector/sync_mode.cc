@@ -13,6 +13,13 @@ std::string LayoutText(EnvLayout layout) {
   return layout.has_env_axis ? fmt::format("num_envs {}", layout.envs) : "no num_envs";
 }
 
+std::optional<EnvLayout> LayoutOfReadyWorkers(const Roster& roster) {
+  for (const Worker& worker : roster.workers()) {
+    if (worker.ready()) return worker.session.layout;
+  }
+  return std::nullopt;
+}
+
 Arrangement ArrangementOf(const std::string& cat_results) {
   if (cat_results == "stack") return Arrangement::kStack;
   return cat_results == "0" ? Arrangement::kJoinEnvs : Arrangement::kJoinTime;
@@ -38,11 +45,7 @@ Status SyncMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
 }
 
 Status SyncMode::Advance() {
-  if (!begun_) layout_.reset();
-  for (const Worker& worker : state_.roster.workers()) {
-    if (layout_) break;
-    if (worker.ready()) layout_ = worker.session.layout;
-  }
+  if (!begun_) layout_ = LayoutOfReadyWorkers(state_.roster);
   if (evaluation_) evaluation_->Advance();
   if (round_ && round_->Advance(state_.scheduler.now())) return FinishRound();
   return OkStatus();
