@@ -32,8 +32,8 @@ target_link_libraries(device_tests PUBLIC test_support)
 
 # No sockets and no gRPC, so these also run under ThreadSanitizer.
 add_executable(unit_tests
-  core/batch_test.cc core/convert_test.cc core/cuda_sim_test.cc core/subprocess_test.cc
-  core/text_test.cc
+  core/batch_test.cc core/convert_test.cc core/cuda_sim_test.cc core/memory_test.cc
+  core/subprocess_test.cc core/text_test.cc
   server/async_collector_test.cc server/collector_property_test.cc server/options_test.cc
   server/sync_collector_test.cc server/table_test.cc server/worker_columns_test.cc
   server/worker_health_test.cc

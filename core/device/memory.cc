@@ -1,5 +1,6 @@
 #include "core/device/memory.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <bit>
@@ -23,6 +24,19 @@ int64_t RoundUp(int64_t value, int64_t multiple) { return CeilDivide(value, mult
 int64_t SizeClass(int64_t bytes) {
   const auto power = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)));
   return RoundUp(bytes, std::max<int64_t>(power / 4, 1024));
+}
+
+// All pools share it. A fork takes it too, or the child would wait for ever, as it released a
+// batch, on a thread that it does not have.
+Mutex& PoolMutex() {
+  static auto* const kMutex = [] {
+    static auto* const kMade = new Mutex;
+    const auto lock = []() ABSL_NO_THREAD_SAFETY_ANALYSIS { kMade->Lock(); };
+    const auto unlock = []() ABSL_NO_THREAD_SAFETY_ANALYSIS { kMade->Unlock(); };
+    pthread_atfork(lock, unlock, unlock);
+    return kMade;
+  }();
+  return *kMutex;
 }
 
 // The source of one kind of memory, and its released blocks.
@@ -138,7 +152,7 @@ class Pool {
   }
 
   const Place place_;
-  Mutex mutex_;
+  Mutex& mutex_ = PoolMutex();
   std::multimap<int64_t, Idle> idle_ ABSL_GUARDED_BY(mutex_);
   int64_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t releases_ ABSL_GUARDED_BY(mutex_) = 0;
