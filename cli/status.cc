@@ -14,6 +14,9 @@ void Print(const v1::TableStatus& table) {
              table.inserted(), table.sampled() - table.refunded());
   if (table.has_samples_per_insert())
     fmt::print(", limited to {} samples per insert", table.samples_per_insert());
+  if (table.evicted_early() > 0) {
+    fmt::print(", {} left early for want of frame_capacity", table.evicted_early());
+  }
   if (table.waiting_samplers() > 0) fmt::print(", samplers waiting: {}", table.waiting_samplers());
   if (table.waiting_writers() > 0) fmt::print(", writers waiting: {}", table.waiting_writers());
   fmt::print("\n");

@@ -5,11 +5,13 @@
 
 namespace forebay {
 
-StatusOr<v1::TableStatus> AskForTable(Channel& channel, const std::string& name, const Wait& wait) {
-  FOREBAY_TRY(CheckName("table", name));
-  v1::TableName request;
-  request.set_table(name);
-  return Ask<v1::TableStatus>(channel, "GetTable", request, wait);
+v1::SampleRequest SampleRequestFor(std::string table, int64_t batch_size,
+                                   const v1::DrawOptions& options) {
+  v1::SampleRequest request;
+  request.set_table(std::move(table));
+  request.set_batch_size(batch_size);
+  *request.mutable_options() = options;
+  return request;
 }
 
 StatusOr<v1::CollectorStatus> AskForCollector(Channel& channel, const std::string& name,
@@ -20,12 +22,9 @@ StatusOr<v1::CollectorStatus> AskForCollector(Channel& channel, const std::strin
   return Ask<v1::CollectorStatus>(channel, "GetCollector", request, wait);
 }
 
-Status PackBatch(const Batch& batch, v1::Batch& message) {
+StatusOr<Batch> ReadyToSend(const Batch& batch) {
   FOREBAY_TRY(CheckFitsMessage(batch.rows(), batch.schema().row_bytes()));
-  FOREBAY_ASSIGN(const Batch on_host,
-                 batch.To(batch.device().is_cuda() ? Device() : batch.device()));
-  EncodeBatch(on_host, message);
-  return OkStatus();
+  return batch.To(batch.device().is_cuda() ? Device() : batch.device());
 }
 
 StatusOr<Batch> UnpackBatch(const v1::Batch& message, Device device) {

@@ -20,12 +20,13 @@ StatusOr<Response> Ask(Channel& channel, const char* method, Request& request, c
   return response;
 }
 
-StatusOr<v1::TableStatus> AskForTable(Channel& channel, const std::string& name, const Wait& wait);
+v1::SampleRequest SampleRequestFor(std::string table, int64_t batch_size,
+                                   const v1::DrawOptions& options);
 StatusOr<v1::CollectorStatus> AskForCollector(Channel& channel, const std::string& name,
                                               const Wait& wait);
 
-// Encodes a batch from any device.
-Status PackBatch(const Batch& batch, v1::Batch& message);
+// A batch from any device, on the host and small enough for a message.
+StatusOr<Batch> ReadyToSend(const Batch& batch);
 // Copies a received batch to aligned memory on `device`.
 StatusOr<Batch> UnpackBatch(const v1::Batch& message, Device device);
 

@@ -25,8 +25,8 @@ StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions&
   v1::CreateTableRequest request;
   request.set_table(name);
   *request.mutable_options() = options;
-  FOREBAY_TRY(Ask<v1::TableStatus>(*channel_, "CreateTable", request, wait).status());
-  return Table(channel_, name);
+  FOREBAY_ASSIGN(const auto status, Ask<v1::TableStatus>(*channel_, "CreateTable", request, wait));
+  return Table(channel_, status);
 }
 
 StatusOr<Collector> Client::CreateCollector(const std::string& name,
@@ -45,8 +45,11 @@ StatusOr<Collector> Client::CreateCollector(const std::string& name,
 }
 
 StatusOr<Table> Client::GetTable(const std::string& name, const Wait& wait) const {
-  FOREBAY_TRY(AskForTable(*channel_, name, wait).status());
-  return Table(channel_, name);
+  FOREBAY_TRY(CheckName("table", name));
+  v1::TableName request;
+  request.set_table(name);
+  FOREBAY_ASSIGN(const auto status, Ask<v1::TableStatus>(*channel_, "GetTable", request, wait));
+  return Table(channel_, status);
 }
 
 StatusOr<Collector> Client::GetCollector(const std::string& name, const Wait& wait) const {

@@ -3,6 +3,7 @@
 #include "client/calls.h"
 #include "client/turn.h"
 #include "client/warning_watcher.h"
+#include "core/codec.h"
 #include "core/log.h"
 #include "core/mutex.h"
 #include "core/random.h"
@@ -76,7 +77,8 @@ StatusOr<std::optional<Batch>> Collector::Next(const NextOptions& options) const
 StatusOr<int64_t> Collector::Publish(const Batch& tensors, const Params& params,
                                      const Wait& wait) const {
   v1::PublishRequest request;
-  FOREBAY_TRY(PackBatch(tensors, *request.mutable_tensors()));
+  FOREBAY_ASSIGN(const Batch on_host, ReadyToSend(tensors));
+  EncodeBatch(on_host, *request.mutable_tensors());
   return Send(request, params, wait);
 }
 

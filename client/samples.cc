@@ -1,158 +1,115 @@
 #include "client/samples.h"
 
-#include <deque>
-#include <thread>
+#include <atomic>
 
 #include "client/calls.h"
-#include "core/mutex.h"
-#include "core/text.h"
+#include "client/prefetcher.h"
+#include "client/priority_sender.h"
+#include "client/turn.h"
+#include "core/codec.h"
 
 namespace forebay {
 
-// A thread that receives and casts batches, and tells the daemon how many have been used.
-class SampleStream::Prefetcher {
+class SampleStream::State {
  public:
-  Prefetcher(std::shared_ptr<Channel> channel, std::unique_ptr<ClientStream> stream,
-             v1::StreamSamplesRequest opening, Device device)
+  State(std::shared_ptr<Channel> channel, std::shared_ptr<PrioritySender> updates,
+        v1::SampleRequest request, Device device, std::function<double(int64_t)> beta_schedule)
       : channel_(std::move(channel)),
-        stream_(std::move(stream)),
-        opening_(std::move(opening)),
+        updates_(std::move(updates)),
+        request_(std::move(request)),
         device_(device),
-        thread_([this] { End(Run()); }) {}
+        beta_schedule_(std::move(beta_schedule)) {}
 
-  ~Prefetcher() {
-    Close();
-    thread_.join();
-  }
-
-  void Close() {
-    MutexLock lock(mutex_);
-    close_by_ = std::min(close_by_, Clock::now() + std::chrono::seconds(1));
-    stream_->Wake();
-    while (!ended_) mutex_.Wait();
-    ready_.clear();
+  Status StartPrefetching(std::optional<int64_t> depth) {
+    v1::StreamSamplesRequest opening;
+    *opening.mutable_sample() = request_;
+    // Betas are worked out before the daemon could say what depth it chose.
+    if (beta_schedule_) depth = depth.value_or(2);
+    if (depth) opening.set_prefetch(depth_ = *depth);
+    while (beta_schedule_ && betas_ < depth_) opening.add_betas(beta_schedule_(betas_++));
+    FOREBAY_ASSIGN(std::unique_ptr<ClientStream> stream, channel_->Open("StreamSamples"));
+    prefetcher_.emplace(channel_, std::move(stream), std::move(opening), device_);
+    return OkStatus();
   }
 
   StatusOr<std::optional<Batch>> Next(const Wait& wait) {
-    const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
-    do {
-      {
-        MutexLock lock(mutex_);
-        const Time check = wait.NextCheck(deadline);
-        while (ready_.empty() && !ended_ && mutex_.Wait(check)) {
-        }
-        if (close_by_ != kNever) return std::optional<Batch>();
-        if (!ready_.empty()) return Pop();
-        if (ended_)
-          return ended_->ok() ? StatusOr<std::optional<Batch>>(std::optional<Batch>()) : *ended_;
-      }
-      if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");
-    } while (Clock::now() < deadline);
-    return ExplainTimeout();
+    if (!beta_schedule_) return prefetcher_ ? prefetcher_->Next(wait) : Draw(request_, wait);
+    return turn_.Take(wait, [this](const Wait& rest) { return NextOnSchedule(rest); });
+  }
+
+  void Close() {
+    closed_ = true;
+    if (prefetcher_) prefetcher_->Close();
   }
 
  private:
-  std::optional<Batch> Pop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    Batch batch = std::move(ready_.front());
-    ready_.pop_front();
-    if (++consumed_ - reported_ == report_every_) stream_->Wake();
+  StatusOr<std::optional<Batch>> NextOnSchedule(const Wait& wait) {
+    // Taking this batch makes room for one more, whose beta must be there by then.
+    if (betas_ == delivered_ + depth_) {
+      const double beta = beta_schedule_(betas_);
+      ++betas_;
+      prefetcher_ ? prefetcher_->AddBeta(beta) : request_.mutable_options()->set_beta(beta);
+    }
+    FOREBAY_ASSIGN(std::optional<Batch> batch,
+                   prefetcher_ ? prefetcher_->Next(wait) : Draw(request_, wait));
+    if (batch) ++delivered_;
     return batch;
   }
 
-  Status ExplainTimeout() {
-    FOREBAY_ASSIGN(const v1::TableStatus table,
-                   AskForTable(*channel_, opening_.sample().table(), {0}));
-    std::string cause = "waiting for a batch to arrive";
-    if (table.size() < table.options().min_size()) {
-      cause = fmt::format("waiting for min_size: it holds {} of {} frames", table.size(),
-                          table.options().min_size());
-    } else if (table.has_samples_per_insert() && table.waiting_samplers() > 0) {
-      cause = "on samples_per_insert: sampling is ahead of writing";
-    }
-    return Error(StatusCode::kDeadlineExceeded, "table {}: timed out {}", Quote(table.name()),
-                 cause);
-  }
-
-  Status Run() {
-    for (v1::StreamSamplesResponse response;;) {
-      const Time close_by = Report();
-      if (Clock::now() >= close_by) return OkStatus();
-      const ClientStream::Event event = stream_->Poll(response, close_by);
-      if (event == ClientStream::Event::kEnded) return stream_->status();
-      if (event != ClientStream::Event::kMessage || close_by != kNever) continue;
-      for (const v1::Batch& message : response.batches()) {
-        FOREBAY_ASSIGN(Batch batch, UnpackBatch(message, device_));
-        MutexLock lock(mutex_);
-        report_every_ = std::max<int64_t>(1, response.prefetch() / 2);
-        ready_.push_back(std::move(batch));
-        mutex_.Notify();
-      }
-    }
-  }
-
-  // Writes what is due. Returns when to stop waiting for the daemon to confirm the close.
-  Time Report() {
-    v1::StreamSamplesRequest request;
-    Time close_by;
-    {
-      MutexLock lock(mutex_);
-      close_by = close_by_;
-      const bool due = close_by != kNever || !opened_ || consumed_ - reported_ >= report_every_;
-      if (!due || said_last_ || !stream_->CanWrite()) return close_by;
-      if (!std::exchange(opened_, true)) request = opening_;
-      request.set_consumed(reported_ = consumed_);
-      request.set_last(said_last_ = close_by != kNever);
-    }
-    stream_->Write(request);
-    return close_by;
-  }
-
-  void End(const Status& status) {
-    MutexLock lock(mutex_);
-    ended_ = status;
-    mutex_.Notify();
+  // A call of its own, so that a timeout leaves nothing drawn.
+  StatusOr<std::optional<Batch>> Draw(v1::SampleRequest request, const Wait& wait) {
+    if (closed_) return std::optional<Batch>();
+    FOREBAY_TRY(updates_->Flush(wait));
+    request.set_until_finished(true);
+    const auto stopped = [&] { return closed_ || (wait.interrupted && wait.interrupted()); };
+    const auto answer = Ask<v1::Batch>(*channel_, "Sample", request, {wait.timeout, stopped});
+    if (absl::IsOutOfRange(answer.status())) closed_ = true;
+    if (!answer.ok() && closed_) return std::optional<Batch>();
+    FOREBAY_TRY(answer.status());
+    FOREBAY_ASSIGN(Batch batch, UnpackBatch(*answer, device_));
+    return std::optional(std::move(batch));
   }
 
   const std::shared_ptr<Channel> channel_;
-  const std::unique_ptr<ClientStream> stream_;
-  const v1::StreamSamplesRequest opening_;
+  const std::shared_ptr<PrioritySender> updates_;
+  v1::SampleRequest request_;
   const Device device_;
-  // Only the thread uses these two.
-  bool opened_ = false;
-  bool said_last_ = false;
+  std::optional<Prefetcher> prefetcher_;
+  std::atomic<bool> closed_ = false;
 
-  Mutex mutex_;
-  std::deque<Batch> ready_ ABSL_GUARDED_BY(mutex_);
-  int64_t consumed_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t reported_ ABSL_GUARDED_BY(mutex_) = 0;
-  // Half the prefetch depth: few messages, and the daemon refills while the other half is used.
-  int64_t report_every_ ABSL_GUARDED_BY(mutex_) = 1;
-  Time close_by_ ABSL_GUARDED_BY(mutex_) = kNever;
-  std::optional<Status> ended_ ABSL_GUARDED_BY(mutex_);
-  std::thread thread_;
+  const std::function<double(int64_t)> beta_schedule_;
+  // With a schedule, it guards the request and the counts.
+  Turn turn_;
+  int64_t depth_ = 0;
+  int64_t betas_ = 0;
+  int64_t delivered_ = 0;
 };
 
-StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel, std::string table,
-                                          int64_t batch_size, std::optional<int64_t> prefetch,
-                                          Device device) {
-  v1::StreamSamplesRequest opening;
-  opening.mutable_sample()->set_table(std::move(table));
-  opening.mutable_sample()->set_batch_size(batch_size);
-  if (prefetch) opening.set_prefetch(*prefetch);
-  FOREBAY_ASSIGN(std::unique_ptr<ClientStream> stream, channel->Open("StreamSamples"));
+StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
+                                          std::shared_ptr<PrioritySender> updates,
+                                          std::string table, int64_t batch_size,
+                                          const SamplesOptions& options) {
+  FOREBAY_TRY(CheckNotForked());
+  if (options.prefetch.value_or(0) < 0 || options.prefetch > kMaxPrefetch) {
+    return Invalid("prefetch is {}; it must be from 0 to {}", options.prefetch.value_or(0),
+                   kMaxPrefetch);
+  }
+  FOREBAY_ASSIGN(const Device device, Device::Parse(options.device.value_or("cpu")));
   SampleStream samples;
-  samples.prefetcher_ =
-      MakeForkSafe<Prefetcher>(std::move(channel), std::move(stream), std::move(opening), device);
+  samples.state_ = MakeForkSafe<State>(std::move(channel), std::move(updates),
+                                       SampleRequestFor(std::move(table), batch_size, options.draw),
+                                       device, options.beta_schedule);
+  if (options.prefetch != 0) FOREBAY_TRY(samples.state_->StartPrefetching(options.prefetch));
   return samples;
 }
 
 StatusOr<std::optional<Batch>> SampleStream::Next(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
-  return prefetcher_->Next(wait);
+  return state_->Next(wait);
 }
 
 void SampleStream::Close() {
-  if (CheckNotForked().ok()) prefetcher_->Close();
+  if (CheckNotForked().ok()) state_->Close();
 }
 
 }  // namespace forebay

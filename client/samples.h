@@ -1,16 +1,35 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "core/batch.h"
 #include "core/net/channel.h"
+#include "forebay/v1/options.pb.h"
 
 namespace forebay {
 
-// Prefetched samples of one table. Copies share the stream, and destroying the last one refunds the
-// unused ones to the rate limit. Thread-safe.
+class PrioritySender;
+
+// N-step returns, slices, beta and columns: see options.proto.
+using DrawOptions = v1::DrawOptions;
+
+struct SamplesOptions {
+  DrawOptions draw;
+  // This process's device for the results. Unset: the host.
+  std::optional<std::string> device;
+  // Batches drawn ahead; with 0, each is drawn when it is asked for. Unset: 0 for a table with
+  // max_times_sampled, 2 where priorities steer the draws, and otherwise about 4 MiB of them.
+  std::optional<int64_t> prefetch;
+  // In place of draw.beta: each batch's, by its number from 0. It is called by Samples and Next, on
+  // their threads, once a batch and ahead of time.
+  std::function<double(int64_t)> beta_schedule;
+};
+
+// Samples of one table, one after another. Copies share the stream, and destroying the last one
+// refunds unused prefetches to the rate limit. Thread-safe.
 class SampleStream {
  public:
   // Empty once it would wait and every collector that feeds the table has finished. It may be
@@ -21,14 +40,14 @@ class SampleStream {
 
  private:
   friend class Table;
-  class Prefetcher;
+  class State;
 
-  static StatusOr<SampleStream> Open(std::shared_ptr<Channel> channel, std::string table,
-                                     int64_t batch_size, std::optional<int64_t> prefetch,
-                                     Device device);
+  static StatusOr<SampleStream> Open(std::shared_ptr<Channel> channel,
+                                     std::shared_ptr<PrioritySender> updates, std::string table,
+                                     int64_t batch_size, const SamplesOptions& options);
   SampleStream() = default;
 
-  std::shared_ptr<Prefetcher> prefetcher_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace forebay

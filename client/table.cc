@@ -3,11 +3,32 @@
 #include <numeric>
 
 #include "client/calls.h"
+#include "client/priority_sender.h"
+#include "core/codec.h"
+#include "core/image_codec.h"
+#include "core/priorities.h"
+#include "core/random.h"
+#include "core/text.h"
 
 namespace forebay {
 
+Table::Table(std::shared_ptr<Channel> channel, const v1::TableStatus& status)
+    : channel_(std::move(channel)),
+      name_(status.name()),
+      options_(status.options()),
+      writer_(UniqueToken()),
+      updates_(MakeForkSafe<PrioritySender>(channel_, name_)) {}
+
+template <typename Response, typename Request>
+StatusOr<Response> Table::AskInOrder(const char* method, Request& request, const Wait& wait) const {
+  FOREBAY_TRY(Flush(wait));
+  request.set_table(name_);
+  return Ask<Response>(*channel_, method, request, wait);
+}
+
 StatusOr<v1::TableStatus> Table::GetStatus(const Wait& wait) const {
-  return AskForTable(*channel_, name_, wait);
+  v1::TableName request;
+  return AskInOrder<v1::TableStatus>("GetTable", request, wait);
 }
 
 StatusOr<int64_t> Table::Size(const Wait& wait) const {
@@ -15,47 +36,87 @@ StatusOr<int64_t> Table::Size(const Wait& wait) const {
   return status.size();
 }
 
-StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch, const Wait& wait) const {
+StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
+                                             const WriteOptions& options) const {
+  FOREBAY_TRY(CheckName("writer", options.writer.value_or(writer_)));
   v1::ExtendRequest request;
-  request.set_table(name_);
-  FOREBAY_TRY(PackBatch(batch, *request.mutable_batch()));
-  FOREBAY_ASSIGN(const auto response, Ask<v1::ExtendResponse>(*channel_, "Extend", request, wait));
+  request.set_writer(options.writer.value_or(writer_));
+  request.mutable_priorities()->Add(options.priorities.begin(), options.priorities.end());
+  FOREBAY_ASSIGN(const Batch frames, ReadyToSend(batch));
+  EncodeBatch(ImagePacker(ImageColumnsOf(options_)).Pack(frames, 1, *request.mutable_images()),
+              *request.mutable_batch());
+  FOREBAY_ASSIGN(const auto response,
+                 AskInOrder<v1::ExtendResponse>("Extend", request, options.wait));
   std::vector<int64_t> keys(response.count());
   std::iota(keys.begin(), keys.end(), response.first_key());
   return keys;
 }
 
-StatusOr<int64_t> Table::Add(const Batch& row, const Wait& wait) const {
+StatusOr<int64_t> Table::Add(const Batch& row, const WriteOptions& options) const {
   if (!row.shape().empty()) {
     return Invalid("Add takes one frame, of shape []; use Extend for the shape {}",
                    ShapeText(row.shape()));
   }
-  FOREBAY_ASSIGN(const std::vector<int64_t> keys, Extend(row, wait));
+  FOREBAY_ASSIGN(const std::vector<int64_t> keys, Extend(row, options));
   if (keys.empty()) return Invalid("the frame is padding, by its mask; nothing was written");
   return keys[0];
 }
 
 StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) const {
   FOREBAY_ASSIGN(const Device device, Device::Parse(options.device.value_or("cpu")));
-  v1::SampleRequest request;
-  request.set_table(name_);
-  request.set_batch_size(batch_size);
-  FOREBAY_ASSIGN(const auto response, Ask<v1::Batch>(*channel_, "Sample", request, options.wait));
+  v1::SampleRequest request = SampleRequestFor(name_, batch_size, options.draw);
+  FOREBAY_ASSIGN(const auto response, AskInOrder<v1::Batch>("Sample", request, options.wait));
   return UnpackBatch(response, device);
 }
 
-StatusOr<SampleStream> Table::Samples(int64_t batch_size, const SamplesOptions& options) const {
-  FOREBAY_ASSIGN(const Device device, Device::Parse(options.device.value_or("cpu")));
-  return SampleStream::Open(channel_, name_, batch_size, options.prefetch, device);
+StatusOr<Batch> Table::SampleEpisodes(int64_t count, SampleOptions options) const {
+  options.draw.set_episodes(true);
+  return Sample(count, options);
+}
+
+StatusOr<SampleStream> Table::Samples(int64_t batch_size, SamplesOptions options) const {
+  if (options_.has_max_times_sampled()) options.prefetch = options.prefetch.value_or(0);
+  return SampleStream::Open(channel_, updates_, name_, batch_size, options);
+}
+
+StatusOr<int64_t> Table::UpdatePriorities(std::span<const int64_t> keys,
+                                          std::span<const double> priorities,
+                                          const Wait& wait) const {
+  v1::UpdatePrioritiesRequest request;
+  request.mutable_keys()->Add(keys.begin(), keys.end());
+  request.mutable_priorities()->Add(priorities.begin(), priorities.end());
+  FOREBAY_ASSIGN(const auto applied, AskInOrder<v1::FrameCount>("UpdatePriorities", request, wait));
+  return applied.count();
+}
+
+Status Table::SendPriorities(std::span<const int64_t> keys, std::span<const double> priorities,
+                             const Wait& wait) const {
+  const Status checked = CheckPriorityUpdate(keys.size(), priorities);
+  return checked.ok() ? updates_->Send(keys, priorities, wait)
+                      : Within("table " + Quote(name_), checked);
+}
+
+Status Table::Flush(const Wait& wait) const { return updates_->Flush(wait); }
+
+StatusOr<int64_t> Table::Delete(std::span<const int64_t> keys, const Wait& wait) const {
+  v1::DeleteFramesRequest request;
+  request.mutable_keys()->Add(keys.begin(), keys.end());
+  FOREBAY_ASSIGN(const auto deleted, AskInOrder<v1::FrameCount>("DeleteFrames", request, wait));
+  return deleted.count();
+}
+
+StatusOr<int64_t> Table::Clear(const Wait& wait) const {
+  v1::TableName request;
+  FOREBAY_ASSIGN(const auto deleted, AskInOrder<v1::FrameCount>("ClearTable", request, wait));
+  return deleted.count();
 }
 
 Status Table::SetRateLimit(std::optional<double> samples_per_insert,
                            std::optional<double> tolerance, const Wait& wait) const {
   v1::SetRateLimitRequest request;
-  request.set_table(name_);
   if (samples_per_insert) request.set_samples_per_insert(*samples_per_insert);
   if (tolerance) request.set_tolerance(*tolerance);
-  return Ask<v1::Empty>(*channel_, "SetRateLimit", request, wait).status();
+  return AskInOrder<v1::Empty>("SetRateLimit", request, wait).status();
 }
 
 }  // namespace forebay

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,16 +13,20 @@
 
 namespace forebay {
 
-struct SampleOptions {
-  // This process's device for the result. Unset: the host.
-  std::optional<std::string> device;
+struct WriteOptions {
+  // One for each frame, or for each real one. Empty: the column "priority" if there is one, or else
+  // the largest so far.
+  std::span<const double> priorities;
+  // Only frames of one writer are linked into episodes. Unset: this handle and its copies.
+  std::optional<std::string> writer;
   Wait wait;
 };
 
-struct SamplesOptions {
+struct SampleOptions {
+  DrawOptions draw;
+  // This process's device for the result. Unset: the host.
   std::optional<std::string> device;
-  // Batches drawn ahead. Unset: about 4 MiB of them, and at least 2.
-  std::optional<int64_t> prefetch;
+  Wait wait;
 };
 
 // A handle on a daemon's table. Thread-safe.
@@ -31,16 +36,33 @@ class Table {
   StatusOr<v1::TableStatus> GetStatus(const Wait& wait = {}) const;
   StatusOr<int64_t> Size(const Wait& wait = {}) const;
 
-  // Writes a batch of any rank, from any device, whole or not at all. Returns the keys of its real
-  // frames. Waits while the rate limit holds writers.
-  StatusOr<std::vector<int64_t>> Extend(const Batch& batch, const Wait& wait = {}) const;
+  // Writes a batch of any rank, from any device, whole or not at all. Its last axis is time.
+  // Returns the keys of its real frames. Waits while the rate limit or a full queue holds writers.
+  StatusOr<std::vector<int64_t>> Extend(const Batch& batch, const WriteOptions& options = {}) const;
   // Writes one frame: a batch of shape {}.
-  StatusOr<int64_t> Add(const Batch& row, const Wait& wait = {}) const;
+  StatusOr<int64_t> Add(const Batch& row, const WriteOptions& options = {}) const;
 
-  // Waits for min_size and the rate limit.
+  // Waits for min_size, the rate limit and something to draw.
   StatusOr<Batch> Sample(int64_t batch_size, const SampleOptions& options = {}) const;
+  // Episodes that are stored whole, padded to the longest of them.
+  StatusOr<Batch> SampleEpisodes(int64_t count, SampleOptions options = {}) const;
   // The fast way to sample: batches are drawn, sent and cast ahead of the trainer.
-  StatusOr<SampleStream> Samples(int64_t batch_size, const SamplesOptions& options = {}) const;
+  StatusOr<SampleStream> Samples(int64_t batch_size, SamplesOptions options = {}) const;
+
+  // Returns how many of the keys were of frames that are still stored.
+  StatusOr<int64_t> UpdatePriorities(std::span<const int64_t> keys,
+                                     std::span<const double> priorities,
+                                     const Wait& wait = {}) const;
+  // The same without waiting for a reply. Bad priorities are refused at once; another failure comes
+  // from a later call. This handle's later calls, but not prefetched batches, see the update.
+  Status SendPriorities(std::span<const int64_t> keys, std::span<const double> priorities,
+                        const Wait& wait = {}) const;
+  // Waits until all that SendPriorities was given is applied.
+  Status Flush(const Wait& wait = {}) const;
+
+  // Both return how many frames they removed.
+  StatusOr<int64_t> Delete(std::span<const int64_t> keys, const Wait& wait = {}) const;
+  StatusOr<int64_t> Clear(const Wait& wait = {}) const;
 
   // With no rate, lifts the limit.
   Status SetRateLimit(std::optional<double> samples_per_insert,
@@ -49,11 +71,17 @@ class Table {
  private:
   friend class Client;
 
-  Table(std::shared_ptr<Channel> channel, std::string name)
-      : channel_(std::move(channel)), name_(std::move(name)) {}
+  Table(std::shared_ptr<Channel> channel, const v1::TableStatus& status);
+
+  template <typename Response, typename Request>
+  StatusOr<Response> AskInOrder(const char* method, Request& request, const Wait& wait) const;
 
   std::shared_ptr<Channel> channel_;
   std::string name_;
+  // As they were when the handle was made. They only choose how to talk to the table.
+  v1::TableOptions options_;
+  std::string writer_;
+  std::shared_ptr<PrioritySender> updates_;
 };
 
 }  // namespace forebay

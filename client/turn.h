@@ -1,5 +1,6 @@
 #pragma once
 
+#include "absl/cleanup/cleanup.h"
 #include "core/mutex.h"
 #include "core/net/wait.h"
 
@@ -19,11 +20,13 @@ class Turn {
       return !std::exchange(taken_, true);
     }));
     if (wait.timeout > 0) wait.timeout = std::max(0.0, ToSeconds(deadline - Clock::now()));
-    auto result = call(wait);
-    MutexLock lock(mutex_);
-    taken_ = false;
-    mutex_.Notify();
-    return result;
+    // The call may run a user's function, which may throw.
+    const absl::Cleanup give_back = [this] {
+      MutexLock lock(mutex_);
+      taken_ = false;
+      mutex_.Notify();
+    };
+    return call(wait);
   }
 
  private:

@@ -33,7 +33,8 @@ StatusOr<Batch> Batch::FromArrays(Shape shape, const std::vector<Array>& arrays)
   FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create(std::move(columns)));
   FOREBAY_ASSIGN(const int64_t rows, CountElements(shape));
   for (const Array& array : arrays) {
-    const double needed = static_cast<double>(rows) * static_cast<double>(array.column.bytes());
+    const double needed = static_cast<double>(array.column.CountIn(shape, rows)) *
+                          static_cast<double>(array.column.bytes());
     if (static_cast<double>(array.data.size()) != needed) {
       return Invalid("column {} has {} bytes, but {} frames of {} take {:.0f}",
                      Quote(array.column.name), array.data.size(), ShapeText(shape),
@@ -47,21 +48,27 @@ StatusOr<Batch> Batch::FromArrays(Shape shape, const std::vector<Array>& arrays)
   return batch;
 }
 
+int64_t Batch::bytes() const {
+  int64_t total = 0;
+  for (size_t i = 0; i < columns_.size(); ++i) total += bytes(i);
+  return total;
+}
+
 StatusOr<Batch> Batch::CopyOnHost(Place place) const {
   FOREBAY_TRY(Wait());
   FOREBAY_ASSIGN(Batch copy, Allocate(schema_, shape_, place));
   for (size_t i = 0; i < columns_.size(); ++i) {
-    std::copy_n(data(i), rows_ * schema()[i].bytes(), copy.data(i));
+    std::copy_n(data(i), bytes(i), copy.data(i));
   }
   return copy;
 }
 
 Batch Batch::Rows(int64_t first, int64_t count) const {
-  Batch view = *this;
+  Batch view = Select([](const Column& c) { return !c.per_slice; });
   view.shape_ = {count};
   view.rows_ = count;
-  for (size_t i = 0; i < columns_.size(); ++i) {
-    view.columns_[i] = Buffer(columns_[i], data(i) + first * schema()[i].bytes());
+  for (size_t i = 0; i < view.columns_.size(); ++i) {
+    view.columns_[i] = Buffer(view.columns_[i], view.data(i) + first * view.schema()[i].bytes());
   }
   return view;
 }
@@ -111,10 +118,8 @@ StatusOr<Batch> Batch::With(const Batch& other) const {
 StatusOr<size_t> Batch::FindReadable(std::string_view name, DType dtype) const {
   const std::optional<size_t> index = schema_->Find(name);
   if (!index) {
-    std::vector<std::string> names;
-    for (const Column& column : schema().columns()) names.push_back(column.name);
     return Error(StatusCode::kNotFound, "the batch has no column {}; it has {}", Quote(name),
-                 QuoteAll(names));
+                 QuoteAll(schema().Names()));
   }
   if (schema()[*index].dtype != dtype) {
     return Invalid("column {} is {}, not {}", Quote(name), NameOf(schema()[*index].dtype),

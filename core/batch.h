@@ -51,7 +51,11 @@ class Batch {
   const Shape& shape() const { return shape_; }
   // The product of the shape, padding included.
   int64_t rows() const { return rows_; }
-  int64_t bytes() const { return rows_ * schema_->row_bytes(); }
+  int64_t bytes() const;
+  // Of one column, by its position in the schema.
+  int64_t bytes(size_t index) const {
+    return schema()[index].CountIn(shape_, rows_) * schema()[index].bytes();
+  }
   // Where the columns are, except "sample/key", which is always on the host.
   Device device() const { return place_.device; }
   bool is_pinned() const { return place_.pinned; }
@@ -61,7 +65,7 @@ class Batch {
   template <typename T>
   StatusOr<std::span<const T>> Values(std::string_view name) const {
     FOREBAY_ASSIGN(const size_t index, FindReadable(name, DTypeOf<T>()));
-    return std::span(reinterpret_cast<const T*>(data(index)), rows_ * schema()[index].elements());
+    return std::span(reinterpret_cast<const T*>(data(index)), bytes(index) / sizeof(T));
   }
 
   // A column's address on its device, by its position in the schema. Only the code that allocated
@@ -86,9 +90,10 @@ class Batch {
   // A copy of a host batch in another kind of host memory.
   StatusOr<Batch> CopyOnHost(Place place) const;
 
-  // Views, which copy no data. Rows counts in row-major order and gives the shape {count}.
+  // Views, which copy no data. Rows counts in row-major order and gives the shape {count}, so it
+  // leaves per-slice columns out.
   Batch Rows(int64_t first, int64_t count) const;
-  // `shape` has as many rows.
+  // `shape` has as many rows, and there is no per-slice column.
   Batch Reshaped(Shape shape) const;
   Batch Select(const std::function<bool(const Column&)>& keep) const;
   // Adds the columns of `other`, which has as many rows.

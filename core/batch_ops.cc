@@ -40,7 +40,7 @@ StatusOr<Batch> CastColumn(const Batch& source, size_t index, const Column& as) 
   FOREBAY_ASSIGN(Batch target, Batch::Allocate(std::move(schema), source.shape()));
   // The whole column is read as one long row.
   const GatherColumn column = {source.data(index), target.data(0), source.schema()[index].dtype,
-                               as.dtype, source.rows() * as.elements()};
+                               as.dtype, target.bytes(0) / SizeOf(as.dtype)};
   const int64_t only_row = 0;
   GatherOnHost(&column, 1, &only_row, 1);
   return target;

@@ -73,7 +73,7 @@ StatusOr<Batch> Batch::StartTransfer(Device device) const {
   FOREBAY_ASSIGN(Stream* const stream, TransferStream(device.is_cuda() ? device : this->device()));
   Status issued;
   for (size_t i = 0; i < columns_.size() && issued.ok(); ++i) {
-    issued = stream->Copy(target.data(i), source.data(i), rows_ * schema()[i].bytes());
+    issued = stream->Copy(target.data(i), source.data(i), bytes(i));
   }
   StatusOr<std::unique_ptr<Event>> done = issued.ok() ? stream->Record() : issued;
   if (!done.ok()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/columns.h"
 #include "core/text.h"
 
 namespace forebay {
@@ -15,7 +16,8 @@ v1::Tensor& AddTensor(const Column& column, const Shape& batch_shape, TensorList
   v1::Tensor& tensor = *tensors.Add();
   tensor.set_name(column.name);
   tensor.set_dtype(static_cast<v1::DType>(column.dtype));
-  tensor.mutable_shape()->Add(batch_shape.begin(), batch_shape.end());
+  tensor.mutable_shape()->Add(batch_shape.begin(),
+                              column.per_slice ? batch_shape.begin() + 1 : batch_shape.end());
   tensor.mutable_shape()->Add(column.shape.begin(), column.shape.end());
   return tensor;
 }
@@ -26,14 +28,16 @@ StatusOr<SchemaPtr> DecodeColumns(const TensorList& tensors, const Shape& batch_
   for (const v1::Tensor& tensor : tensors) {
     const auto [in_batch, frame_axes] = std::mismatch(batch_shape.begin(), batch_shape.end(),
                                                       tensor.shape().begin(), tensor.shape().end());
-    if (in_batch != batch_shape.end()) {
-      return Invalid("column {} has the shape {}, which does not begin with the batch's {}",
-                     Quote(tensor.name()),
-                     ShapeText({tensor.shape().begin(), tensor.shape().end()}),
-                     ShapeText(batch_shape));
+    const bool per_slice = in_batch != batch_shape.end();
+    if (per_slice) {
+      const Shape shape(tensor.shape().begin(), tensor.shape().end());
+      if (!column::IsPerSlice(tensor.name(), shape, batch_shape)) {
+        return Invalid("column {} has the shape {}, which does not begin with the batch's {}",
+                       Quote(tensor.name()), ShapeText(shape), ShapeText(batch_shape));
+      }
     }
     columns.push_back({tensor.name(), static_cast<DType>(tensor.dtype()),
-                       Shape(frame_axes, tensor.shape().end())});
+                       Shape(frame_axes, tensor.shape().end()), per_slice});
   }
   return Schema::Create(std::move(columns));
 }
@@ -75,7 +79,7 @@ void EncodeBatch(const Batch& batch, v1::Batch& message) {
     const Column& column = batch.schema()[i];
     AddTensor(column, batch.shape(), *message.mutable_columns())
         .mutable_data()
-        ->assign(reinterpret_cast<const char*>(batch.data(i)), batch.rows() * column.bytes());
+        ->assign(reinterpret_cast<const char*>(batch.data(i)), batch.bytes(i));
   }
 }
 
@@ -86,7 +90,7 @@ StatusOr<Batch> DecodeBatch(const v1::Batch& message, const std::shared_ptr<cons
   std::vector<Buffer> columns(schema->size());
   for (const v1::Tensor& tensor : message.columns()) {
     const size_t index = *schema->Find(tensor.name());
-    FOREBAY_TRY(CheckData(tensor, (*schema)[index], rows));
+    FOREBAY_TRY(CheckData(tensor, (*schema)[index], (*schema)[index].CountIn(shape, rows)));
     auto* data = reinterpret_cast<std::byte*>(const_cast<char*>(tensor.data().data()));
     columns[index] = Buffer(owner, data);
   }

@@ -10,6 +10,9 @@ namespace forebay {
 // Protobuf cannot carry 2 GiB; this leaves room for names and shapes.
 inline constexpr int64_t kMaxBatchBytes = (int64_t{2} << 30) - (int64_t{32} << 20);
 
+// Batches of one stream.
+inline constexpr int64_t kMaxPrefetch = 65536;
+
 // Refuses `rows` rows of `row_bytes` that would not fit in a message.
 Status CheckFitsMessage(int64_t rows, int64_t row_bytes);
 

@@ -23,6 +23,17 @@ inline constexpr char kMask[] = "collector/mask";
 inline constexpr char kCut[] = "collector/cut";
 inline constexpr char kKey[] = "sample/key";
 inline constexpr char kSampleMask[] = "sample/mask";
+inline constexpr char kProbability[] = "sample/probability";
+inline constexpr char kWeight[] = "sample/weight";
+inline constexpr char kSteps[] = "next/steps";
+inline constexpr char kDiscount[] = "next/discount";
+inline constexpr char kPriority[] = "priority";
+
+// Whether an array of this name and whole shape is a per-slice column of a batch of `batch_shape`.
+inline bool IsPerSlice(std::string_view name, const Shape& shape, const Shape& batch_shape) {
+  return batch_shape.size() == 2 && batch_shape[1] > 0 && shape == Shape{batch_shape[0]} &&
+         (name == kKey || name == kProbability || name == kWeight);
+}
 
 // The dtype and shape that a column of this name always has, or null if they are the writer's.
 inline const Column* Fixed(std::string_view name) {

@@ -35,6 +35,12 @@ StatusOr<int64_t> CountElements(const Shape& shape) {
   return empty ? 0 : product;
 }
 
+Shape Column::ShapeIn(const Shape& batch_shape) const {
+  Shape whole = per_slice ? Shape{batch_shape.at(0)} : batch_shape;
+  whole.insert(whole.end(), shape.begin(), shape.end());
+  return whole;
+}
+
 int64_t Column::elements() const {
   int64_t product = 1;
   for (const int64_t axis : shape) product *= axis;
@@ -67,6 +73,13 @@ StatusOr<SchemaPtr> Schema::Create(std::vector<Column> columns) {
   }
   schema->columns_ = std::move(columns);
   return SchemaPtr(std::move(schema));
+}
+
+std::vector<std::string> Schema::Names() const {
+  std::vector<std::string> names;
+  names.reserve(columns_.size());
+  for (const Column& column : columns_) names.push_back(column.name);
+  return names;
 }
 
 std::optional<size_t> Schema::Find(std::string_view name) const {

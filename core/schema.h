@@ -29,7 +29,15 @@ struct Column {
   std::string name;
   DType dtype = DType::kFloat32;
   Shape shape;
+  // It spans only the batch's first axis, as the key of each slice in a sample does.
+  bool per_slice = false;
 
+  // How many values of this dtype and shape a batch has, given the product of its axes.
+  int64_t CountIn(const Shape& batch_shape, int64_t rows) const {
+    return per_slice ? batch_shape.at(0) : rows;
+  }
+  // The batch's axes that it spans, and then its own.
+  Shape ShapeIn(const Shape& batch_shape) const;
   int64_t elements() const;
   int64_t bytes() const { return elements() * SizeOf(dtype); }
   // Such as "float32[6]".
@@ -52,6 +60,7 @@ class Schema {
   const Column& operator[](size_t index) const { return columns_[index]; }
   int64_t row_bytes() const { return row_bytes_; }
 
+  std::vector<std::string> Names() const;
   std::optional<size_t> Find(std::string_view name) const;
 
   // Names the first column in which `offered` differs. `offerer` is such as "the batch".

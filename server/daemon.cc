@@ -60,6 +60,7 @@ class RunningDaemon final : public Daemon {
           return OkStatus();
         });
     AddTableHandlers(catalog_, handlers);
+    AddSampleHandlers(catalog_, handlers);
     AddCollectorHandlers(catalog_, handlers);
     AddWorkerHandlers(catalog_, handlers);
     return handlers;

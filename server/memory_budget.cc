@@ -29,18 +29,17 @@ int64_t AvailableMemory() {
   return smallest;
 }
 
-Status MemoryBudget::Take(int64_t rows, int64_t row_bytes) {
-  const double needed = static_cast<double>(rows) * static_cast<double>(row_bytes);
+StatusOr<MemoryBudget::Share> MemoryBudget::Take(std::string_view what, double bytes) {
   const int64_t left = limit_ - taken_;
-  if (needed > static_cast<double>(left)) {
+  if (bytes > static_cast<double>(left)) {
     return Error(StatusCode::kResourceExhausted,
-                 "{} frames of {} bytes need {:.0f} bytes ({}), and memory_limit allows {} more "
-                 "({}); lower capacity or raise memory_limit",
-                 rows, row_bytes, needed, FormatBytes(needed), left,
-                 FormatBytes(static_cast<double>(left)));
+                 "{} needs {:.0f} bytes ({}), and memory_limit allows {} more ({}); lower capacity "
+                 "or raise memory_limit",
+                 what, bytes, FormatBytes(bytes), left, FormatBytes(static_cast<double>(left)));
   }
-  taken_ += rows * row_bytes;
-  return OkStatus();
+  const auto share = static_cast<int64_t>(bytes);
+  taken_ += share;
+  return Share(nullptr, [this, share](const void* /*nothing*/) { taken_ -= share; });
 }
 
 }  // namespace forebay::server

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <string_view>
 
 #include "core/status.h"
 
@@ -15,8 +17,11 @@ class MemoryBudget {
  public:
   explicit MemoryBudget(int64_t limit) : limit_(limit) {}
 
-  Status Take(int64_t rows, int64_t row_bytes);
-  void Return(int64_t bytes) { taken_ -= bytes; }
+  // Given back when it is destroyed, which is before the budget is.
+  using Share = std::shared_ptr<const void>;
+
+  // `what` needs them, for the error.
+  StatusOr<Share> Take(std::string_view what, double bytes);
 
  private:
   const int64_t limit_;

@@ -7,34 +7,71 @@
 #include <set>
 #include <thread>
 
+#include "core/columns.h"
 #include "core/device/device.h"
+#include "core/images.h"
+#include "core/priorities.h"
 #include "core/text.h"
 #include "google/protobuf/text_format.h"
+#include "server/checks.h"
 #include "server/memory_budget.h"
 
 namespace forebay::server {
 namespace {
 
-// Far above real use, and low enough that no product of counts overflows.
-constexpr double kMaxCount = 1e12;
 constexpr int kMaxWorkers = 65536;
+// Slots have 31 bits, and a table with no remover has twice its capacity of them.
+constexpr double kMaxCapacity = 1e9;
 
-template <typename Number>
-Status InRange(const char* key, Number value, double low, double high = kMaxCount) {
-  const auto number = static_cast<double>(value);
-  if (number >= low && number <= high) return OkStatus();
-  if (number > high) return Invalid("{} is {}; it must be at most {}", key, value, high);
-  return Invalid("{} is {}; it must be at least {}", key, value, low);
+Status ResolveSelectors(v1::TableOptions& options) {
+  if (!options.has_sampler()) options.set_sampler("uniform");
+  if (!options.has_remover()) options.set_remover("fifo");
+  if (!options.has_alpha()) options.set_alpha(0.6);
+  if (!options.has_eps()) options.set_eps(1e-8);
+  std::vector<std::string> kinds = {"uniform",  "prioritized",        "fifo", "lifo", "max_heap",
+                                    "min_heap", "without_replacement"};
+  FOREBAY_TRY(OneOf("sampler", options.sampler(), kinds));
+  kinds.back() = "none";
+  FOREBAY_TRY(OneOf("remover", options.remover(), kinds));
+  FOREBAY_TRY(InRange("alpha", options.alpha(), 0, kMaxAlpha));
+  FOREBAY_TRY(InRange("eps", options.eps(), 0));
+  return options.has_max_times_sampled()
+             ? InRange("max_times_sampled", options.max_times_sampled(), 1)
+             : OkStatus();
 }
 
-Status Positive(const char* key, double value, double high = kMaxCount) {
-  if (value > 0) return InRange(key, value, 0, high);
-  return Invalid("{} is {}; it must be above 0", key, value);
-}
-
-Status OneOf(const char* key, const std::string& value, const std::vector<std::string>& allowed) {
-  if (std::find(allowed.begin(), allowed.end(), value) != allowed.end()) return OkStatus();
-  return Invalid("{} is {}; it must be one of {}", key, Quote(value), QuoteAll(allowed));
+Status ResolveFrameStack(v1::TableOptions& options) {
+  if (!options.has_frame_stack()) {
+    if (options.has_frame_capacity()) return Invalid("frame_capacity needs frame_stack");
+    return options.frame_columns().empty() ? OkStatus()
+                                           : Invalid("frame_columns needs frame_stack");
+  }
+  FOREBAY_TRY(InRange("frame_stack", options.frame_stack(), 1, kMaxFrameStack));
+  if (options.remover() != "fifo") {
+    return Invalid(
+        "frame_stack needs the remover \"fifo\", since images leave in the order they came");
+  }
+  // A frame brings up to two stacks, and may use images that are up to half of the ring old.
+  const int64_t least = 4 * options.frame_stack();
+  if (!options.has_frame_capacity()) {
+    options.set_frame_capacity(options.capacity() +
+                               std::max(CeilDivide(options.capacity(), 20), least));
+  }
+  FOREBAY_TRY(InRange("frame_capacity", options.frame_capacity(), static_cast<double>(least),
+                      2 * kMaxCapacity));
+  std::set<std::string> names(options.frame_columns().begin(), options.frame_columns().end());
+  if (names.empty()) names.insert(column::kObservation);
+  for (const std::string& name : names) {
+    FOREBAY_TRY(CheckName("column", name));
+    if (column::Fixed(name) != nullptr)
+      return Invalid("frame_columns has {}, which is no image", Quote(name));
+    if (names.contains("next/" + name)) {
+      return Invalid("frame_columns has {}, which comes with {} unasked", Quote("next/" + name),
+                     Quote(name));
+    }
+  }
+  options.mutable_frame_columns()->Assign(names.begin(), names.end());
+  return OkStatus();
 }
 
 Status ResolveSync(v1::CollectorOptions& options) {
@@ -125,12 +162,10 @@ std::string FieldText(const google::protobuf::Message& message,
 
 StatusOr<v1::TableOptions> Resolve(v1::TableOptions options) {
   if (!options.has_device()) options.set_device("cpu");
-  if (!options.has_sampler()) options.set_sampler("uniform");
-  if (!options.has_remover()) options.set_remover("fifo");
   if (!options.has_min_size()) options.set_min_size(1);
-  FOREBAY_TRY(InRange("capacity", options.capacity(), 1));
-  FOREBAY_TRY(OneOf("sampler", options.sampler(), {"uniform"}));
-  FOREBAY_TRY(OneOf("remover", options.remover(), {"fifo"}));
+  FOREBAY_TRY(InRange("capacity", options.capacity(), 1, kMaxCapacity));
+  FOREBAY_TRY(ResolveSelectors(options));
+  FOREBAY_TRY(ResolveFrameStack(options));
   FOREBAY_TRY(InRange("min_size", options.min_size(), 1));
   if (options.min_size() > options.capacity()) {
     return Invalid("min_size is {} but capacity is {}, so sampling could never begin",

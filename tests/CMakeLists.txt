@@ -21,7 +21,7 @@ target_link_libraries(scripted_env PRIVATE forebay_options)
 # Tests compile in half the time unoptimised, and the code they test is not theirs.
 add_compile_options(-O0)
 
-add_library(test_support STATIC support/collector_rig.cc support/testing.cc)
+add_library(test_support STATIC support/collector_rig.cc support/table_rig.cc support/testing.cc)
 target_link_libraries(test_support PUBLIC forebay_server_logic GTest::gmock GTest::gtest_main)
 target_compile_definitions(test_support PUBLIC
   FOREBAY_SCRIPTED_ENV="$<TARGET_FILE:scripted_env>" FOREBAY_GRIDWORLD="$<TARGET_FILE:gridworld>")
@@ -32,11 +32,12 @@ target_link_libraries(device_tests PUBLIC test_support)
 
 # No sockets and no gRPC, so these also run under ThreadSanitizer.
 add_executable(unit_tests
-  core/batch_test.cc core/convert_test.cc core/cuda_sim_test.cc core/memory_test.cc
-  core/subprocess_test.cc core/text_test.cc
-  server/async_collector_test.cc server/collector_property_test.cc server/options_test.cc
-  server/sync_collector_test.cc server/table_test.cc server/worker_columns_test.cc
-  server/worker_health_test.cc
+  core/batch_test.cc core/convert_test.cc core/cuda_sim_test.cc core/image_codec_test.cc
+  core/memory_test.cc core/subprocess_test.cc core/text_test.cc
+  server/async_collector_test.cc server/collector_property_test.cc server/episodes_test.cc
+  server/frame_stack_test.cc server/options_test.cc server/priorities_test.cc
+  server/selectors_test.cc server/sync_collector_test.cc server/table_property_test.cc
+  server/table_test.cc server/worker_columns_test.cc server/worker_health_test.cc
   worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc worker/supervisor_test.cc)
 target_link_libraries(unit_tests PRIVATE device_tests forebay_cuda_sim forebay_worker_logic)
 
@@ -47,15 +48,17 @@ target_link_libraries(gpu_tests PRIVATE device_tests forebay_cuda)
 # Real processes over real sockets. The trainer's own GPUs are simulated.
 add_executable(e2e_tests
   e2e/batches_test.cc e2e/commands_test.cc e2e/failures_test.cc e2e/monitoring_test.cc
-  e2e/stragglers_test.cc e2e/tables_test.cc support/cluster.cc)
+  e2e/replay_test.cc e2e/stragglers_test.cc e2e/tables_test.cc support/cluster.cc)
 target_link_libraries(e2e_tests PRIVATE test_support forebay_client forebay_cuda_sim)
 target_compile_definitions(e2e_tests PRIVATE
   FOREBAY_PROGRAM="$<TARGET_FILE:forebay>"
   FOREBAY_SIM_PROGRAM="$<TARGET_FILE:forebay_sim>"
   FOREBAY_BENCH="$<TARGET_FILE:forebay_bench>"
+  FOREBAY_BENCH_SAMPLING="$<TARGET_FILE:forebay_bench_sampling>"
   FOREBAY_EXAMPLE_TRAINER="$<TARGET_FILE:forebay_example_trainer>"
   FOREBAY_SOURCE="${PROJECT_SOURCE_DIR}")
-add_dependencies(e2e_tests forebay forebay_sim forebay_bench forebay_example_trainer)
+add_dependencies(e2e_tests
+  forebay forebay_sim forebay_bench forebay_bench_sampling forebay_example_trainer)
 
 foreach(kind unit gpu e2e)
   gtest_discover_tests(${kind}_tests TEST_PREFIX "${kind}." NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60

@@ -114,6 +114,7 @@ void Exchange::WakeLinkIfNeeded() {
 }
 
 void Exchange::OnWelcome(const v1::Welcome& welcome) {
+  packer_ = ImagePacker({welcome.image_columns().begin(), welcome.image_columns().end()});
   MutexLock lock(mutex_);
   welcome_ = welcome;
   mutex_.Notify();
@@ -193,7 +194,11 @@ std::optional<v1::WorkRequest> Exchange::TakeMessage(Time now, Time& ask_again) 
     parts = DescribeProgress(*message.mutable_progress());
   }
   auto chunk = message.mutable_progress()->mutable_chunks()->begin();
-  for (const Batch& part : parts) EncodeBatch(part, *(chunk++)->mutable_frames());
+  for (const Batch& part : parts) {
+    EncodeBatch(packer_.Pack(part, part.shape()[1], *chunk->mutable_images()),
+                *chunk->mutable_frames());
+    ++chunk;
+  }
   MutexLock lock(mutex_);
   sent_ = taken_until;
   mutex_.Notify();

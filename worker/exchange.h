@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/image_codec.h"
 #include "core/mutex.h"
 #include "forebay/v1/worker.pb.h"
 #include "worker/policy.h"
@@ -66,6 +67,9 @@ class Exchange {
   void WakeLinkIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns the rows of each chunk that it adds, which are left for the caller to encode.
   std::vector<Batch> DescribeProgress(v1::Progress& progress) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  // Only the link thread uses it.
+  ImagePacker packer_;
 
   Mutex mutex_;
   std::function<void()> wake_link_ ABSL_GUARDED_BY(mutex_);

@@ -26,6 +26,13 @@ void CopyRows(const GatherColumn& column, const int64_t* plan, size_t rows, size
   }
 }
 
+void ScatterRows(const GatherColumn& column, const int64_t* plan, size_t rows, size_t bytes) {
+  for (size_t row = 0; row < rows; ++row) {
+    if (plan[row] == kZeroRow) continue;
+    std::memcpy(column.target + plan[row] * bytes, column.source + row * bytes, bytes);
+  }
+}
+
 }  // namespace
 
 void GatherOnHost(const GatherColumn* columns, size_t column_count, const int64_t* plan,
@@ -46,6 +53,7 @@ void GatherOnHost(const GatherColumn* columns, size_t column_count, const int64_
     if (bytes == 4) copy = CopyRows<4>;
     if (bytes == 8) copy = CopyRows<8>;
     if (bytes == 16) copy = CopyRows<16>;
+    if (column.scatter) copy = ScatterRows;
     copy(column, plan, rows, bytes);
   }
 }

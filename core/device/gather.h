@@ -18,6 +18,9 @@ struct GatherColumn {
   DType source_dtype;
   DType target_dtype;
   int64_t elements;
+  // The plan gives the target row of each source row instead, or kZeroRow to leave that row out.
+  // No target row is named twice, and the dtypes are the same.
+  bool scatter = false;
 };
 
 void GatherOnHost(const GatherColumn* columns, size_t column_count, const int64_t* plan,

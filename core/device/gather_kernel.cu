@@ -23,10 +23,14 @@ __host__ __device__ int64_t UnitsPerRow(const GatherColumn& column) {
 }
 
 template <typename Word>
-__device__ void CopyWord(const GatherColumn& column, int64_t source_word, int64_t target_word) {
-  Word word = {};
-  if (source_word >= 0) word = reinterpret_cast<const Word*>(column.source)[source_word];
-  reinterpret_cast<Word*>(column.target)[target_word] = word;
+__device__ void CopyWord(const GatherColumn& column, int64_t planned, int64_t in_order) {
+  const auto* const source = reinterpret_cast<const Word*>(column.source);
+  auto* const target = reinterpret_cast<Word*>(column.target);
+  if (!column.scatter) {
+    target[in_order] = planned >= 0 ? source[planned] : Word{};
+  } else if (planned >= 0) {
+    target[planned] = source[in_order];
+  }
 }
 
 // blockIdx.y picks the column. Neighbouring threads take neighbouring units, so accesses coalesce.
@@ -40,19 +44,19 @@ __global__ void GatherKernel(const GatherColumn* columns, const int64_t* plan, i
     const int64_t row = unit / units_per_row;
     const int64_t within = unit - row * units_per_row;
     // Negative for kZeroRow.
-    const int64_t source = plan[row] * units_per_row + within;
+    const int64_t planned = plan[row] * units_per_row + within;
     if (column.source_dtype != column.target_dtype) {
       CastElement(column, plan[row], row, within);
     } else if (word_bytes == 16) {
-      CopyWord<uint4>(column, source, unit);
+      CopyWord<uint4>(column, planned, unit);
     } else if (word_bytes == 8) {
-      CopyWord<uint64_t>(column, source, unit);
+      CopyWord<uint64_t>(column, planned, unit);
     } else if (word_bytes == 4) {
-      CopyWord<uint32_t>(column, source, unit);
+      CopyWord<uint32_t>(column, planned, unit);
     } else if (word_bytes == 2) {
-      CopyWord<uint16_t>(column, source, unit);
+      CopyWord<uint16_t>(column, planned, unit);
     } else {
-      CopyWord<uint8_t>(column, source, unit);
+      CopyWord<uint8_t>(column, planned, unit);
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdlib>
 #include <map>
@@ -183,6 +184,13 @@ Pool& PoolFor(Place place) {
 
 StatusOr<Buffer> AllocateBuffer(int64_t bytes, Place place, Reuse reuse) {
   return PoolFor(place).Take(std::max<int64_t>(bytes, 1), reuse);
+}
+
+StatusOr<Buffer> AllocateZeros(int64_t bytes) {
+  FOREBAY_ASSIGN(Buffer buffer, AllocateBuffer(bytes, {}, Reuse::kNever));
+  // A larger one is freshly mapped.
+  if (bytes < kHugePage) std::fill_n(buffer.get(), bytes, std::byte{0});
+  return buffer;
 }
 
 StatusOr<std::vector<Buffer>> AllocateColumns(const Schema& schema, int64_t rows, Place place,

@@ -31,6 +31,9 @@ enum class Reuse {
 // Uninitialised, and aligned to 64 bytes.
 StatusOr<Buffer> AllocateBuffer(int64_t bytes, Place place, Reuse reuse = Reuse::kPool);
 
+// Host memory that reads as zeros. A large block becomes resident only as it is written to.
+StatusOr<Buffer> AllocateZeros(int64_t bytes);
+
 // One allocation, cut into an aligned buffer for each column.
 StatusOr<std::vector<Buffer>> AllocateColumns(const Schema& schema, int64_t rows, Place place,
                                               Reuse reuse);

@@ -15,8 +15,6 @@ namespace {
 
 using google::protobuf::Message;
 
-constexpr double kAnswerSlackSeconds = 2;
-
 std::atomic<pid_t> connected_process = 0;
 
 std::string MethodPath(const std::string& method) { return "/forebay.v1.Forebay/" + method; }
@@ -137,8 +135,7 @@ class GrpcChannel final : public Channel {
   Status Call(const std::string& method, const Message& request, Message& response,
               const Wait& wait) override {
     FOREBAY_TRY(CheckNotForked());
-    const Time deadline =
-        DeadlineAfter(Clock::now() + FromSeconds(kAnswerSlackSeconds), wait.timeout);
+    const Time deadline = DeadlineAfter(Clock::now(), wait.PlusAnswerTime().timeout);
     grpc::CompletionQueue queue;
     grpc::ClientContext context;
     grpc::ByteBuffer answer;

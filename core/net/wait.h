@@ -15,6 +15,13 @@ struct Wait {
   // Asked about ten times a second, on the calling thread. True ends the call with kCancelled.
   std::function<bool()> interrupted;
 
+  // The daemon enforces timeouts, and is given up on only if it is silent for this much longer.
+  Wait PlusAnswerTime() const {
+    constexpr double kSeconds = 2;
+    return {timeout ? std::optional(std::max(*timeout, 0.0) + kSeconds) : std::nullopt,
+            interrupted};
+  }
+
   // When a blocked call with this deadline must next wake up.
   Time NextCheck(Time deadline) const {
     return interrupted ? std::min(deadline, Clock::now() + std::chrono::milliseconds(100))

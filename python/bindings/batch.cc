@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/columns.h"
@@ -16,13 +17,15 @@ namespace {
 using ColumnTuple = std::tuple<std::string, std::string, Shape>;
 using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-StatusOr<SchemaPtr> SchemaOf(const std::vector<ColumnTuple>& tuples) {
+StatusOr<SchemaPtr> SchemaOf(const std::vector<ColumnTuple>& tuples,
+                             const std::vector<std::string>& per_slice = {}) {
   std::vector<Column> columns;
   for (const auto& [name, dtype_name, shape] : tuples) {
     auto number = static_cast<int32_t>(DType::kBool);
     while (IsDType(number) && dtype_name != NameOf(static_cast<DType>(number))) ++number;
     if (!IsDType(number)) return Invalid("column {} has the dtype {}", Quote(name), dtype_name);
-    columns.push_back({name, static_cast<DType>(number), shape});
+    columns.push_back({name, static_cast<DType>(number), shape,
+                       std::find(per_slice.begin(), per_slice.end(), name) != per_slice.end()});
   }
   return Schema::Create(std::move(columns));
 }
@@ -38,15 +41,16 @@ StatusOr<Batch> Zeros(const Shape& shape, const std::vector<ColumnTuple>& column
 
 // It keeps the arrays alive, and nothing writes to it.
 StatusOr<Batch> Borrow(const Shape& shape, const std::vector<ColumnTuple>& columns,
-                       const std::vector<Bytes>& arrays) {
-  FOREBAY_ASSIGN(SchemaPtr schema, SchemaOf(columns));
+                       const std::vector<Bytes>& arrays,
+                       const std::vector<std::string>& per_slice) {
+  FOREBAY_ASSIGN(SchemaPtr schema, SchemaOf(columns, per_slice));
   FOREBAY_ASSIGN(const int64_t rows, CountElements(shape));
   const auto owner = std::make_shared<std::vector<Bytes>>(arrays);
   std::vector<Buffer> buffers(columns.size());
   for (size_t i = 0; i < columns.size(); ++i) {
     const size_t index = *schema->Find(std::get<0>(columns[i]));
     const Column& column = (*schema)[index];
-    if (static_cast<int64_t>(arrays.at(i).size()) != rows * column.bytes()) {
+    if (static_cast<int64_t>(arrays.at(i).size()) != column.CountIn(shape, rows) * column.bytes()) {
       return Invalid("column {} has {} bytes, which its shape does not explain", Quote(column.name),
                      arrays[i].size());
     }
@@ -81,8 +85,8 @@ void AwaitCopies(const Batch& batch) {
 template <typename Framework>
 nb::ndarray<Framework> View(const Batch& batch, size_t index, DType dtype, nb::handle owner) {
   const Column& column = batch.schema()[index];
-  std::vector<size_t> shape(batch.shape().begin(), batch.shape().end());
-  shape.insert(shape.end(), column.shape.begin(), column.shape.end());
+  const Shape axes = column.ShapeIn(batch.shape());
+  const std::vector<size_t> shape(axes.begin(), axes.end());
   const bool on_gpu = IsOnGpu(batch, column.name);
   return {batch.data(index),
           shape.size(),
@@ -141,10 +145,11 @@ void BindBatch(nb::module_& module) {
                   [](const Shape& shape, const std::vector<ColumnTuple>& columns) {
                     return Unwrap(Zeros(shape, columns));
                   })
-      .def_static(
-          "borrow",
-          [](const Shape& shape, const std::vector<ColumnTuple>& columns,
-             const std::vector<Bytes>& arrays) { return Unwrap(Borrow(shape, columns, arrays)); })
+      .def_static("borrow",
+                  [](const Shape& shape, const std::vector<ColumnTuple>& columns,
+                     const std::vector<Bytes>& arrays, const std::vector<std::string>& per_slice) {
+                    return Unwrap(Borrow(shape, columns, arrays, per_slice));
+                  })
       .def("copy",
            [](const Batch& batch, const std::string& name) {
              return Released([&]() -> StatusOr<Batch> {
@@ -160,6 +165,10 @@ void BindBatch(nb::module_& module) {
       .def("column",
            [](const Batch& batch, const std::string& name) {
              return ToTuple(batch.schema()[IndexOf(batch, name)]);
+           })
+      .def("shape_of",
+           [](const Batch& batch, const std::string& name) {
+             return batch.schema()[IndexOf(batch, name)].ShapeIn(batch.shape());
            })
       .def("is_on_gpu", IsOnGpu)
       .def("only",
@@ -179,6 +188,10 @@ void BindBatch(nb::module_& module) {
       .def("pin_memory",
            [](const Batch& batch) { return Released([&] { return batch.PinMemory(); }); });
 
+  module.def("is_per_slice",
+             [](const std::string& name, const Shape& shape, const Shape& batch_shape) {
+               return column::IsPerSlice(name, shape, batch_shape);
+             });
   module.def("has_fixed_type",
              [](const std::string& name) { return column::Fixed(name) != nullptr; });
 }

@@ -7,5 +7,6 @@ NB_MODULE(_core, module) {
   module.attr("VERSION") = forebay::kVersion;
   forebay::python::BindBatch(module);
   forebay::python::BindClient(module);
+  forebay::python::BindTable(module);
   forebay::python::BindWorker(module);
 }

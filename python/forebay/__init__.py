@@ -12,7 +12,8 @@ from forebay._batch import Batch, DeviceArray
 from forebay._client import Client, connect, serve
 from forebay._collector import Collector, Episode
 from forebay._core import VERSION as __version__
-from forebay._table import Samples, Table
+from forebay._samples import Samples
+from forebay._table import Table
 from forebay._workers import Mlp, Workers, env_seed
 from forebay.errors import (
     AlreadyExists,

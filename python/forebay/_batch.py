@@ -23,9 +23,8 @@ class DeviceArray:
     def __init__(self, batch: _core.Batch, name: str) -> None:
         self._batch = batch
         self._name = name
-        _, dtype, frame_shape = batch.column(name)
-        self.dtype: str = dtype
-        self.shape: tuple[int, ...] = (*batch.shape, *frame_shape)
+        self.dtype: str = batch.column(name)[1]
+        self.shape: tuple[int, ...] = tuple(batch.shape_of(name))
         self.device: str = batch.device
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
@@ -79,7 +78,10 @@ class Batch(Mapping[str, Any]):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The axes that all columns share. In a collector's batch, the last is time."""
+        """The axes that all columns share. In a collector's batch or in slices, the last is time.
+
+        A slice's key, probability and weight have only the first.
+        """
         return tuple(self._batch.shape)
 
     @property
@@ -157,12 +159,15 @@ class Batch(Mapping[str, Any]):
         """The columns nested as TorchRL has them, such as `("next", "reward")`.
 
         With `cut_as_truncated`, the frames of "collector/cut" are also truncated and done, so that
-        TorchRL's advantages stop there. Those two columns are then new tensors. Turn it off
-        for data that will be written to a table, where those would be false ends of episodes.
+        TorchRL's advantages stop there. Those two columns are then new tensors. A slice's
+        key, probability and weight are repeated along it, since a TensorDict needs that.
         """
         from tensordict import TensorDict
 
         tensors = self.torch()
+        for name, tensor in tensors.items():
+            if tensor.ndim < len(self.shape):
+                tensors[name] = tensor[:, None].expand(self.shape)
         if cut_as_truncated and "collector/cut" in tensors:
             cut = tensors["collector/cut"].unsqueeze(-1)
             for name in tensors.keys() & {"next/truncated", "next/done"}:

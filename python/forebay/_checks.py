@@ -3,6 +3,7 @@
 import json
 import numbers
 import reprlib
+from typing import Any
 
 from forebay.errors import InvalidArgument
 
@@ -23,6 +24,14 @@ def whole(value: object, what: str, low: int = 1, high: int = INT64_MAX) -> int:
         return int(number)
     bounds = f"from {low}" if high >= INT32_MAX and not is_whole else f"from {low} to {high}"
     raise InvalidArgument(f"{what} must be a whole number {bounds}, not {reprlib.repr(value)}")
+
+
+def real(value: Any, what: str) -> float:
+    """Also takes a tensor of one element."""
+    try:
+        return float(value.__float__())
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        raise InvalidArgument(f"{what} must be a number, not {reprlib.repr(value)}") from None
 
 
 def text(value: object, what: str) -> str:

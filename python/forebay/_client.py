@@ -71,11 +71,17 @@ class Client:
         capacity: int,
         device: object = "cpu",
         sampler: str = "uniform",
-        remover: str = "fifo",
-        *,
+        remover: str | None = "fifo",
+        alpha: float = 0.6,
+        eps: float = 1e-8,
         min_size: int = 1,
         samples_per_insert: float | None = None,
         tolerance: float | None = None,
+        max_times_sampled: int | None = None,
+        frame_stack: int | None = None,
+        *,
+        frame_columns: Sequence[str] | None = None,
+        frame_capacity: int | None = None,
         seed: int | None = None,
         timeout: float | None = None,
     ) -> Table:
@@ -84,22 +90,36 @@ class Client:
         Args:
             capacity: Frames.
             device: The daemon's hardware that holds them.
-            sampler: How frames are drawn.
-            remover: Which frames leave a full table.
+            sampler: How frames are drawn: "uniform", "prioritized", "without_replacement",
+                "fifo", "lifo", "max_heap" or "min_heap".
+            remover: Which frames leave a full table: any of those but "without_replacement".
+                With `None`, a full table makes writers wait.
+            alpha: A frame of priority p has the mass (p + eps) ** alpha.
+            eps: Keeps a frame of priority 0 in play.
             min_size: Sampling waits for this many frames.
             samples_per_insert: Keeps the frames sampled near this multiple of those written.
             tolerance: How far either side may run ahead of that, in sampled frames.
+            max_times_sampled: A frame leaves once it has been drawn this often.
+            frame_stack: The observation's first axis holds this many of the last images (1:
+                unstacked), and each distinct one is sent and stored once.
+            frame_columns: The columns that `frame_stack` is for, if not "observation".
+            frame_capacity: Images held for each of them; by default 5% more than `capacity`.
             seed: Fixes the draws.
         """
         options = {
             "capacity": capacity,
             "device": device,
             "sampler": sampler,
-            # None would mean the default, and not "no remover".
-            "remover": text(remover, "remover"),
+            "remover": "none" if remover is None else remover,
+            "alpha": alpha,
+            "eps": eps,
             "min_size": min_size,
             "samples_per_insert": samples_per_insert,
             "tolerance": tolerance,
+            "max_times_sampled": max_times_sampled,
+            "frame_stack": frame_stack,
+            "frame_columns": frame_columns,
+            "frame_capacity": frame_capacity,
             "seed": seed,
         }
         return Table(self, self._client.create_table(text(name, "name"), options, seconds(timeout)))

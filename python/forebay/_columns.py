@@ -55,10 +55,12 @@ def pack(
         elif name in dtypes and not _core.has_fixed_type(name):
             array = convert(array, dtypes[name], name)
         arrays[name] = array
+    shape, per_slice = _batch_shape(arrays, batch_dims)
     return _core.Batch.borrow(
-        _batch_shape(arrays, batch_dims),
+        shape,
         [(name, _name_of(array.dtype), array.shape[batch_dims:]) for name, array in arrays.items()],
         [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays.values()],
+        per_slice,
     )
 
 
@@ -79,11 +81,16 @@ def _name_of(dtype: DType) -> str:
     return _NAMES.get(dtype) or _NAMES.setdefault(dtype, dtype.name)
 
 
-def _batch_shape(arrays: dict[str, Array], batch_dims: int) -> tuple[int, ...]:
-    first = next(iter(arrays), None)
+def _batch_shape(arrays: dict[str, Array], batch_dims: int) -> tuple[tuple[int, ...], list[str]]:
+    """Also gives the columns that have one value for each slice of a sample."""
+    first = next((name for name, array in arrays.items() if array.ndim >= batch_dims), None)
     shape: tuple[int, ...] = () if first is None else arrays[first].shape[:batch_dims]
+    per_slice = []
     for name, array in arrays.items():
         if array.ndim < batch_dims:
+            if _core.is_per_slice(name, array.shape, shape):
+                per_slice.append(name)
+                continue
             problem = f"has fewer axes than batch_dims={batch_dims}"
         elif array.shape[:batch_dims] != shape:
             problem = f"does not begin with {type_text('', shape)}, as {quote(first)} does"
@@ -92,4 +99,4 @@ def _batch_shape(arrays: dict[str, Array], batch_dims: int) -> tuple[int, ...]:
         raise InvalidArgument(
             f"column {quote(name)} is {type_text(array.dtype, array.shape)}, which {problem}"
         )
-    return shape
+    return shape, per_slice

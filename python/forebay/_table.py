@@ -1,9 +1,10 @@
-"""Replay tables, and streams of their samples."""
+"""Replay tables."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,52 +12,20 @@ from numpy.typing import NDArray
 from forebay import _core
 from forebay._arrays import DType, dtype_named
 from forebay._batch import Batch, own_batch_dims
-from forebay._checks import device_name, quote, seconds, whole
-from forebay._columns import pack
+from forebay._checks import device_name, quote, seconds, text, whole
+from forebay._columns import pack, path
+from forebay._priorities import key_array, priority_array
+from forebay._samples import BetaSchedule, Samples
 from forebay.errors import InvalidArgument
 
 if TYPE_CHECKING:
     from forebay._client import Client
 
 Written = TypeVar("Written")
+Normalize = Literal["table", "batch"]
+Columns = Sequence[str | tuple[str, ...]]
 
-
-class Samples(Iterator[Batch]):
-    """Samples that are drawn ahead of the trainer. `Table.samples` makes one.
-
-    It ends when it would wait and every collector that feeds the table has finished. Closing it,
-    or letting go of it, refunds the unused batches to the rate limit.
-    """
-
-    def __init__(self, table: Table, stream: _core.SampleStream, timeout: float | None) -> None:
-        self._table = table
-        self._stream = stream
-        self._timeout = timeout
-
-    def next(self, timeout: float | None = None) -> Batch:
-        """As `next(samples)`. A `timeout` replaces the stream's, and `math.inf` lifts it.
-
-        After a `Timeout` it can go on.
-        """
-        batch = self._stream.next(self._timeout if timeout is None else seconds(timeout))
-        if batch is None:
-            raise StopIteration
-        return Batch._wrap(batch)
-
-    def __next__(self) -> Batch:
-        return self.next()
-
-    def close(self) -> None:
-        self._stream.close()
-
-    def __enter__(self) -> Samples:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        return f"Samples(table={self._table.name!r})"
+_NO_PRIORITIES = np.empty(0)
 
 
 class Table:
@@ -83,45 +52,163 @@ class Table:
         """Its size, counts, options and columns: the fields of `TableStatus` in the wire API."""
         return self._table.status(seconds(timeout))
 
-    def add(self, row: Mapping[Any, Any], timeout: float | None = None) -> int:
+    def add(
+        self,
+        row: Mapping[Any, Any],
+        priority: float | None = None,
+        *,
+        writer: str | None = None,
+        timeout: float | None = None,
+    ) -> int:
         """Writes one frame, as `extend` would, and returns its key."""
-        return self._write(self._table.add, row, own_batch_dims(row), seconds(timeout))
+        return self._write(self._table.add, row, own_batch_dims(row), priority, writer, timeout)
 
     def extend(
-        self, batch: Mapping[Any, Any], batch_dims: int = 1, *, timeout: float | None = None
+        self,
+        batch: Mapping[Any, Any],
+        batch_dims: int = 1,
+        priorities: Any = None,
+        *,
+        writer: str | None = None,
+        timeout: float | None = None,
     ) -> NDArray[np.int64]:
         """Writes frames, whole or not at all, and returns their keys. Padding is dropped.
 
         `batch` maps names to arrays, tensors, lists or more such mappings. Their first `batch_dims`
-        axes count frames; a `Batch` or a TensorDict knows its own. The first write fixes the
-        columns. Later values are converted to their dtypes if they are of the same kind, or
-        integers going to floats, and refused if they would not fit.
+        axes count frames, the last of them time; a `Batch` or a TensorDict knows its own. The first
+        write fixes the columns. Later values are converted to their dtypes if they are of the same
+        kind, or integers going to floats, and refused if they would not fit.
+
+        `priorities` have the batch's shape. Frames are linked into episodes only with others of the
+        same `writer`, which by default is this handle.
         """
         dims = own_batch_dims(batch)
         if dims == 0 and not isinstance(batch, Batch):
             dims = whole(batch_dims, "batch_dims", 0)
-        keys = self._write(self._table.extend, batch, dims, seconds(timeout))
+        keys = self._write(self._table.extend, batch, dims, priorities, writer, timeout)
         return np.frombuffer(keys, np.int64)
 
-    def sample(self, n: int, *, device: object = None, timeout: float | None = None) -> Batch:
-        """Draws `n` frames to `device`, once `min_size` and the rate limit allow it."""
-        return Batch._wrap(self._table.sample(whole(n, "n"), device_name(device), seconds(timeout)))
+    def sample(
+        self,
+        n: int,
+        *,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        slice_len: int | None = None,
+        pad: bool = False,
+        burn_in: int = 0,
+        beta: float = 0.4,
+        normalize: Normalize = "table",
+        columns: Columns | None = None,
+        device: object = None,
+        timeout: float | None = None,
+    ) -> Batch:
+        """Draws `n` frames or slices, once `min_size` and the rate limit allow it.
+
+        Args:
+            n_step: Makes "next/reward" the sum over up to this many steps of the episode, and the
+                other "next/" columns the last step's. Adds "next/steps" and "next/discount".
+            gamma: The discount for `n_step`.
+            slice_len: Gives the shape `[n, burn_in + slice_len]`: consecutive steps of an episode.
+            pad: Any frame may start a slice, and "sample/mask" is false where steps ran out.
+            burn_in: Steps from before the start, masked where there are none.
+            beta: The exponent of a prioritized table's "sample/weight".
+            normalize: Whether the weight 1 goes to the smallest mass in the table or in the batch.
+            columns: The stored ones that are wanted. "next" stands for all under it.
+            device: This process's device for the result.
+        """
+        options = _draw(n_step, gamma, beta, normalize, columns)
+        options.update(slice_len=slice_len, pad=pad, burn_in=burn_in)
+        return self._sample(n, options, device, timeout)
+
+    def sample_episodes(
+        self,
+        n: int,
+        *,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        beta: float = 0.4,
+        normalize: Normalize = "table",
+        columns: Columns | None = None,
+        device: object = None,
+        timeout: float | None = None,
+    ) -> Batch:
+        """Draws `n` episodes that are stored whole, padded to the longest under "sample/mask"."""
+        options = _draw(n_step, gamma, beta, normalize, columns)
+        return self._sample(n, {**options, "episodes": True}, device, timeout)
 
     def samples(
         self,
         n: int,
         *,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        slice_len: int | None = None,
+        pad: bool = False,
+        burn_in: int = 0,
+        beta: float | Callable[[int], float] = 0.4,
+        normalize: Normalize = "table",
+        columns: Columns | None = None,
         device: object = None,
         prefetch: int | None = None,
         timeout: float | None = None,
     ) -> Samples:
-        """The fast way to sample: iterates over batches of `n` that are drawn ahead.
+        """The fast way to `sample`: iterates over batches that are drawn ahead.
 
-        `prefetch` is how many, by default about 4 MiB of them. `timeout` is for each batch.
+        `prefetch` is how many: by default none if the table has `max_times_sampled`, 2 if
+        priorities steer the draws, and otherwise about 4 MiB of them. `beta` may be a function of
+        the batch's number, from 0. `timeout` is for each batch.
         """
-        depth = None if prefetch is None else whole(prefetch, "prefetch")
-        stream = self._table.samples(whole(n, "n"), device_name(device), depth)
-        return Samples(self, stream, seconds(timeout))
+        schedule = BetaSchedule(beta) if callable(beta) else None
+        options = _draw(n_step, gamma, None if callable(beta) else beta, normalize, columns)
+        options.update(slice_len=slice_len, pad=pad, burn_in=burn_in)
+        stream = self._table.samples(
+            whole(n, "n"),
+            options,
+            device_name(device),
+            None if prefetch is None else whole(prefetch, "prefetch", 0),
+            None if schedule is None else schedule.weakly(),
+        )
+        return Samples(self.name, stream, seconds(timeout), held=(self, schedule))
+
+    @overload
+    def update_priorities(
+        self,
+        keys: Any,
+        priorities: Any,
+        *,
+        wait: Literal[True] = True,
+        timeout: float | None = None,
+    ) -> int: ...
+    @overload
+    def update_priorities(
+        self, keys: Any, priorities: Any, *, wait: Literal[False], timeout: float | None = None
+    ) -> None: ...
+    def update_priorities(
+        self, keys: Any, priorities: Any, *, wait: bool = True, timeout: float | None = None
+    ) -> int | None:
+        """Sets the priorities of the frames that are still stored, and returns how many those were.
+
+        `priorities` have the shape of `keys`, perhaps with a last axis of 1, on any device. With
+        `wait=False` it returns `None` at once. Bad priorities are still refused now, and this
+        handle's later calls see the update or raise its error.
+        """
+        numbers = key_array(keys)
+        values = priority_array(priorities, numbers.shape)
+        send = self._table.update_priorities if wait else self._table.send_priorities
+        return send(numbers.reshape(-1), values, seconds(timeout))
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Waits until the updates that were sent with `wait=False` are applied."""
+        self._table.flush(seconds(timeout))
+
+    def delete(self, keys: Any, timeout: float | None = None) -> int:
+        """Removes frames, and returns how many were still stored. Their episodes part there."""
+        return self._table.delete(key_array(keys).reshape(-1), seconds(timeout))
+
+    def clear(self, timeout: float | None = None) -> int:
+        """Removes every frame, and returns how many. The columns stay."""
+        return self._table.clear(seconds(timeout))
 
     def set_rate_limit(
         self,
@@ -135,32 +222,69 @@ class Table:
     def __repr__(self) -> str:
         return f"Table({self.name!r}, address={self._client.address!r})"
 
+    def _sample(
+        self, n: int, options: dict[str, Any], device: object, timeout: float | None
+    ) -> Batch:
+        return Batch._wrap(
+            self._table.sample(whole(n, "n"), options, device_name(device), seconds(timeout))
+        )
+
     def _write(
         self,
-        send: Callable[[_core.Batch, float | None], Written],
+        send: Callable[[_core.Batch, NDArray[Any], str | None, float | None], Written],
         columns: Mapping[Any, Any],
         batch_dims: int,
+        priorities: Any,
+        writer: str | None,
         timeout: float | None,
     ) -> Written:
         if isinstance(columns, Batch) and columns.device.startswith("cuda"):
             columns = columns.to("cpu")
+        rest = None if writer is None else text(writer, "writer"), seconds(timeout)
         dtypes = self._dtypes or self._ask_for_dtypes(timeout)
         try:
-            return send(self._pack(columns, batch_dims, dtypes), timeout)
+            return send(*self._pack(columns, batch_dims, priorities, dtypes), *rest)
         except InvalidArgument:
             # Another writer may have fixed the columns since, or the table been made anew.
             if self._ask_for_dtypes(timeout) == dtypes:
                 raise
-        return send(self._pack(columns, batch_dims, self._dtypes), timeout)
+        return send(*self._pack(columns, batch_dims, priorities, self._dtypes), *rest)
 
-    def _pack(self, columns: Mapping[Any, Any], dims: int, dtypes: dict[str, DType]) -> _core.Batch:
+    def _pack(
+        self, columns: Mapping[Any, Any], dims: int, priorities: Any, dtypes: dict[str, DType]
+    ) -> tuple[_core.Batch, NDArray[Any]]:
         try:
-            return pack(columns, dims, dtypes)
+            batch = pack(columns, dims, dtypes)
+            if priorities is None:
+                return batch, _NO_PRIORITIES
+            return batch, priority_array(priorities, tuple(batch.shape), (math.prod(batch.shape),))
         except InvalidArgument as error:
             message = f"table {quote(self.name)}: {error}; nothing was written"
             raise InvalidArgument(message) from None
 
     def _ask_for_dtypes(self, timeout: float | None) -> dict[str, DType]:
-        columns = self._table.status(timeout)["columns"]
+        columns = self.status(timeout)["columns"]
         self._dtypes = {column["name"]: dtype_named(column["dtype"]) for column in columns}
         return self._dtypes
+
+
+def _draw(
+    n_step: int | None,
+    gamma: float | None,
+    beta: float | None,
+    normalize: Normalize,
+    columns: Columns | None,
+) -> dict[str, Any]:
+    """The fields of the wire API's `DrawOptions` that every kind of sample takes."""
+    if columns is not None:
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
+            raise InvalidArgument(f"columns must be a list of names, not {columns!r}")
+        # On the wire, none stands for all.
+        columns = [path(column) for column in columns] or ["sample/key"]
+    return {
+        "n_step": n_step,
+        "gamma": gamma,
+        "beta": beta,
+        "normalize": normalize,
+        "columns": columns,
+    }

@@ -1,6 +1,7 @@
 #include "server/collector/async_table_mode.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "core/codec.h"
 
@@ -14,6 +15,11 @@ constexpr double kBytesAheadPerWorker = 8 << 20;
 }  // namespace
 
 Status AsyncTableMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
+  for (const auto& table : state_.tables) {
+    if (table->has_remover() || layout.envs <= table->options().capacity()) continue;
+    return table->Named(Invalid("a step of {} envs cannot go into a capacity of {} with no remover",
+                                layout.envs, table->options().capacity()));
+  }
   return CheckFitsMessage(layout.envs, row_bytes);
 }
 
@@ -23,15 +29,13 @@ Status AsyncTableMode::Advance() {
   return OkStatus();
 }
 
-// A sampler that waits on one table overrules the limits of the others: its trainer may be the
+// A sampler that waits on one table overrules the rate limits of the others: its trainer may be the
 // one that they are waiting for.
 bool AsyncTableMode::TablesAdmit() const {
-  const auto admits = [](const auto& table) { return table->AdmitsWrite(); };
-  const auto starves = [](const auto& table) {
-    return table->samplers().waiting() > 0 && table->AdmittedSamples(1, 1) == 0;
-  };
-  return std::all_of(state_.tables.begin(), state_.tables.end(), admits) ||
-         std::any_of(state_.tables.begin(), state_.tables.end(), starves);
+  const auto& tables = state_.tables;
+  return std::all_of(tables.begin(), tables.end(), std::mem_fn(&Table::AdmitsWrite)) ||
+         (std::all_of(tables.begin(), tables.end(), std::mem_fn(&Table::HasRoom)) &&
+          std::any_of(tables.begin(), tables.end(), std::mem_fn(&Table::StarvesASampler)));
 }
 
 Status AsyncTableMode::Store() {
@@ -43,6 +47,10 @@ Status AsyncTableMode::Store() {
       held = !TablesAdmit();
       if (held) break;
       int64_t steps = worker.queue.oldest_chunk_steps();
+      for (const auto& table : state_.tables) {
+        if (table->has_remover()) continue;
+        steps = std::min(steps, table->options().capacity() / worker.queue.layout().envs);
+      }
       if (state_.options.has_total_frames()) {
         const int64_t frames_left = state_.options.total_frames() - state_.ledger.frames();
         steps = std::min(steps, CeilDivide(frames_left, worker.queue.layout().envs));
@@ -64,12 +72,16 @@ Status AsyncTableMode::Store() {
 
 double AsyncTableMode::FramesAheadPerWorker() const {
   // One step, which will show how large a frame is.
-  if (!state_.tables[0]->has_schema()) return 0;
+  const Contents* const contents = state_.tables[0]->contents();
+  if (contents == nullptr) return 0;
   const auto live = static_cast<double>(std::max<int64_t>(state_.roster.CountLive(), 1));
-  double frames = kBytesAheadPerWorker / static_cast<double>(state_.tables[0]->sample_row_bytes());
+  double frames = kBytesAheadPerWorker / static_cast<double>(contents->schema().row_bytes());
   for (const auto& table : state_.tables) {
     if (const std::optional<RateLimit>& limit = table->rate_limit()) {
       frames = std::min(frames, limit->tolerance / limit->samples_per_insert / live);
+    }
+    if (!table->has_remover()) {
+      frames = std::min(frames, static_cast<double>(table->options().capacity()) / live);
     }
   }
   if (state_.options.has_total_frames()) {

@@ -20,11 +20,11 @@ StatusOr<std::shared_ptr<Collector>> Collector::Create(std::string name,
                                                        std::vector<std::shared_ptr<Table>> tables,
                                                        Scheduler& scheduler) {
   for (const auto& table : tables) {
-    if (options.mode() == "sync" && table->rate_limit()) {
+    if (options.mode() == "sync" && (table->rate_limit() || !table->has_remover())) {
       return Invalid(
-          "table {} has samples_per_insert, so it can make writers wait, and a sync "
+          "table {} has {}, so it can make writers wait, and a sync "
           "round would wait for the trainer that waits for it; use mode \"async\"",
-          Quote(table->name()));
+          Quote(table->name()), table->rate_limit() ? "samples_per_insert" : "no remover");
     }
   }
   return std::shared_ptr<Collector>(
@@ -34,7 +34,7 @@ StatusOr<std::shared_ptr<Collector>> Collector::Create(std::string name,
 Collector::Collector(std::string name, v1::CollectorOptions options,
                      std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler)
     : name_(std::move(name)),
-      state_("collector " + Quote(name_), std::move(options), std::move(tables), scheduler),
+      state_(name_, std::move(options), std::move(tables), scheduler),
       advance_(scheduler, [this] { Advance(); }),
       wake_samplers_(scheduler, [this] { WakeSamplers(); }) {
   if (state_.options.mode() == "sync") {
@@ -104,6 +104,15 @@ StatusOr<Worker*> Collector::Join(const v1::Hello& hello, WorkerLink& link) {
   return worker;
 }
 
+std::vector<v1::ImageColumn> Collector::ImageColumns() const {
+  std::vector<v1::ImageColumn> all;
+  for (const auto& table : state_.tables) {
+    const std::vector<v1::ImageColumn> columns = ImageColumnsOf(table->options());
+    all.insert(all.end(), columns.begin(), columns.end());
+  }
+  return all;
+}
+
 Status Collector::Admit(const WorkerShape& shape) {
   if (shape.layout.resets_on_next_step && (sync_ != nullptr || state_.tables.empty())) {
     return Invalid(
@@ -148,8 +157,9 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress,
   std::vector<Chunk> chunks;
   int64_t steps = session.steps_received;
   for (const v1::Chunk& message : progress.chunks()) {
-    FOREBAY_ASSIGN(Chunk chunk,
-                   DecodeChunk(message, owner, session.layout, state_.weights->version));
+    FOREBAY_ASSIGN(Chunk chunk, DecodeChunk(message, owner, session.layout, state_.weights->version,
+                                            session.images));
+    for (const auto& table : state_.tables) FOREBAY_TRY(table->CheckPriorityColumn(chunk.frames));
     if (steps == 0) FOREBAY_TRY(Admit({session.layout, chunk.frames.shared_schema()}));
     FOREBAY_TRY(schema_->Expect(chunk.frames.schema(), "the chunk"));
     // A new process never continues its predecessor's episodes.
@@ -176,6 +186,7 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress,
   session.stop_answered = std::max(session.stop_answered, progress.stop_answered());
   for (Chunk& chunk : chunks) {
     worker.frames_received += chunk.real_frames();
+    worker.bytes_received += chunk.bytes_sent;
     state_.dispatcher.CountReceived(chunk);
     worker.queue.Push(std::move(chunk));
   }

@@ -25,6 +25,8 @@ class Collector final : public Feeder {
 
   // Workers. A worker that breaks the protocol is dismissed, and nothing of that message is kept.
   StatusOr<Worker*> Join(const v1::Hello& hello, WorkerLink& link);
+  // For its Welcome.
+  std::vector<v1::ImageColumn> ImageColumns() const;
   void OnReady(Worker& worker, const v1::Ready& ready);
   void OnProgress(Worker& worker, const v1::Progress& progress,
                   const std::shared_ptr<const void>& owner);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/text.h"
 #include "server/collector/dispatcher.h"
 #include "server/collector/ledger.h"
 #include "server/collector/roster.h"
@@ -13,9 +14,10 @@ namespace forebay::server {
 
 // What a collector shares with its mode.
 struct CollectorState {
-  CollectorState(const std::string& label, v1::CollectorOptions options,
+  CollectorState(const std::string& name, v1::CollectorOptions options,
                  std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler)
-      : label(label),
+      : label("collector " + Quote(name)),
+        source(SourceOfCollector(name)),
         options(std::move(options)),
         tables(std::move(tables)),
         scheduler(scheduler),
@@ -29,11 +31,12 @@ struct CollectorState {
   // Labels the worker's oldest steps, and stores them in every table.
   StatusOr<Batch> Deliver(Worker& worker, int64_t steps) {
     FOREBAY_ASSIGN(Batch frames, ledger.Deliver(worker, steps, weights->version));
-    for (const auto& table : tables) FOREBAY_TRY(table->Write(frames).status());
+    for (const auto& table : tables) FOREBAY_TRY(table->Write({frames, source}).status());
     return frames;
   }
 
   const std::string label;
+  const uint64_t source;
   const v1::CollectorOptions options;
   const std::vector<std::shared_ptr<Table>> tables;
   Scheduler& scheduler;

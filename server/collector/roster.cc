@@ -301,6 +301,7 @@ void Roster::Describe(v1::CollectorStatus& status) const {
     described.set_index(worker.index);
     described.set_state(StateOf(worker));
     described.set_frames(worker.frames_received);
+    described.set_bytes(worker.bytes_received);
     described.set_restarts(worker.incarnation);
     described.set_host(worker.session.hello.host());
     described.set_pid(worker.session.hello.pid());

@@ -32,6 +32,8 @@ struct Chunk {
   std::map<int64_t, double> env_returns;
   // The rows that are no frames, since their env spent the step on a reset. Rising.
   std::vector<int64_t> resets;
+  // Of its arrays, as they travelled.
+  int64_t bytes_sent = 0;
 
   int64_t real_frames() const { return frames.rows() - std::ssize(resets); }
   int64_t steps() const { return static_cast<int64_t>(policy_versions.size()); }

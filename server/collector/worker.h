@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/clock.h"
+#include "core/image_codec.h"
 #include "forebay/v1/worker.pb.h"
 #include "server/collector/step_queue.h"
 #include "server/collector/weights.h"
@@ -42,6 +43,7 @@ struct Session {
   // Null once it has gone.
   WorkerLink* link = nullptr;
   EnvLayout layout;
+  ImageUnpacker images;
   Orders orders;
   int64_t steps_received = 0;
   // The highest step_limit it was ever given. A step begun before a stop may still arrive.
@@ -74,6 +76,7 @@ struct Worker {
   Session session;
   StepQueue queue;
   int64_t frames_received = 0;
+  int64_t bytes_received = 0;
 
   bool connected() const { return session.link != nullptr; }
   // Can be given credit.

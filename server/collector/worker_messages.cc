@@ -38,7 +38,7 @@ StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready) {
 }
 
 StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<const void>& owner,
-                            EnvLayout layout, int64_t newest_version) {
+                            EnvLayout layout, int64_t newest_version, ImageUnpacker& images) {
   FOREBAY_ASSIGN(Batch frames, DecodeBatch(message.frames(), owner));
   const Shape expected = {message.policy_versions_size(), layout.envs};
   if (frames.shape() != expected || frames.rows() == 0) {
@@ -52,10 +52,16 @@ StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<cons
       return Invalid("a chunk has the policy version {}, which was never published", version);
     }
   }
+  int64_t bytes_sent = frames.bytes();
+  FOREBAY_ASSIGN(frames, images.Unpack(frames, layout.envs, message.images()));
+  for (const v1::PackedImages& packed : message.images()) {
+    bytes_sent += std::ssize(packed.images().columns(0).data());
+  }
   Chunk chunk = {std::move(frames),
                  layout,
                  {message.policy_versions().begin(), message.policy_versions().end()},
                  message.after_reset()};
+  chunk.bytes_sent = bytes_sent;
   for (const auto& entry : message.env_returns()) {
     if (entry.first < 0 || entry.first >= chunk.frames.rows()) {
       return Invalid("a chunk of {} frames has an env return for frame {}", chunk.frames.rows(),

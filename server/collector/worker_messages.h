@@ -20,7 +20,7 @@ StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready);
 
 // The chunk is a view that keeps `owner` alive. `newest_version` is the last one published.
 StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<const void>& owner,
-                            EnvLayout layout, int64_t newest_version);
+                            EnvLayout layout, int64_t newest_version, ImageUnpacker& images);
 
 // Leaves out the weights, or their tensors, if they are those in `sent_weights`.
 void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message);

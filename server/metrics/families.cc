@@ -60,6 +60,19 @@ void AddTable(const v1::TableStatus& table, Families& out) {
             table.options().capacity());
   out.Gauge("table_bytes", "Memory reserved for frames.",
             Plus(labels, "device", table.options().device()), table.bytes());
+  out.Gauge("table_index_bytes", "Host memory reserved for keys, links, priorities and indexes.",
+            labels, table.index_bytes());
+  for (const auto& [reason, frames] :
+       {std::pair("evicted", table.evicted()), std::pair("evicted_early", table.evicted_early()),
+        std::pair("consumed", table.consumed()), std::pair("deleted", table.deleted())}) {
+    out.Counter("table_removed_frames_total", "Frames that have left.",
+                Plus(labels, "reason", reason), frames);
+  }
+  for (const auto& [result, updates] : {std::pair("applied", table.priority_updates()),
+                                        std::pair("stale", table.stale_priority_updates())}) {
+    out.Counter("table_priority_updates_total", "Priorities sent for keys.",
+                Plus(labels, "result", result), updates);
+  }
   out.Counter("table_inserted_frames_total", "Frames written.", labels, table.inserted());
   out.Counter("table_sampled_frames_total", "Frames drawn, prefetched ones included.", labels,
               table.sampled());
@@ -105,8 +118,10 @@ void AddCollector(const v1::CollectorStatus& collector, Families& out) {
                             [state](const v1::WorkerStatus& w) { return w.state() == state; }));
   }
   for (const v1::WorkerStatus& worker : collector.workers()) {
-    out.Counter("worker_frames_total", "Frames received.",
-                Plus(labels, "worker", std::to_string(worker.index())), worker.frames());
+    const Labels of_worker = Plus(labels, "worker", std::to_string(worker.index()));
+    out.Counter("worker_frames_total", "Frames received.", of_worker, worker.frames());
+    out.Counter("worker_received_bytes_total", "Bytes of the arrays that frames came in.",
+                of_worker, worker.bytes());
   }
 }
 

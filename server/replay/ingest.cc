@@ -1,10 +1,13 @@
 #include "server/replay/ingest.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/batch_ops.h"
 #include "core/columns.h"
 #include "core/device/convert.h"
+#include "core/priorities.h"
+#include "core/random.h"
 #include "core/text.h"
 
 namespace forebay::server {
@@ -51,30 +54,110 @@ bool IsStored(const Column& c) {
   return c.name != column::kMask && c.name != column::kCut && !c.name.starts_with("sample/");
 }
 
-}  // namespace
+const bool* FlagsOrNull(const Batch& batch, const char* name) {
+  return batch.Has(name) ? batch.data<bool>(name) : nullptr;
+}
 
-StatusOr<Batch> ToStoredRows(const Batch& batch) {
-  // The other sample columns go unchecked: a slice has one key for many frames.
-  const Batch relevant = batch.Rows(0, batch.rows()).Select([](const Column& c) {
-    return IsStored(c) || c.name == column::kMask || c.name == column::kSampleMask;
-  });
-  FOREBAY_ASSIGN(const Batch fixed, WithFixedColumns(relevant));
-  Batch stored = fixed.Select(IsStored);
-  if (stored.schema().row_bytes() == 0) return Invalid("the batch has no data to store");
-
-  std::vector<const bool*> masks;
-  for (const char* name : {column::kMask, column::kSampleMask}) {
-    if (fixed.Has(name)) masks.push_back(fixed.data<bool>(name));
+// A TensorDict marks cut frames as truncated and done. A cut frame never is, so that is undone.
+StatusOr<Batch> WithoutFalseEnds(Batch batch) {
+  const bool* const cut = FlagsOrNull(batch, column::kCut);
+  const bool* const truncated = FlagsOrNull(batch, column::kTruncated);
+  if (cut == nullptr || truncated == nullptr) return batch;
+  const auto is_flag = [](const Column& c) {
+    return c.name == column::kTruncated || c.name == column::kDone;
+  };
+  FOREBAY_ASSIGN(const Batch flags, batch.Select(is_flag).CopyOnHost({}));
+  for (int64_t row = 0; row < batch.rows(); ++row) {
+    if (!cut[row] || !truncated[row]) continue;
+    for (size_t i = 0; i < flags.schema().size(); ++i) flags.data(i)[row] = std::byte{0};
   }
-  if (masks.empty()) return stored;
-  std::vector<int64_t> real;
-  for (int64_t row = 0; row < fixed.rows(); ++row) {
-    if (std::all_of(masks.begin(), masks.end(), [row](const bool* mask) { return mask[row]; })) {
-      real.push_back(row);
+  return batch.Select(std::not_fn(is_flag)).With(flags);
+}
+
+std::vector<int64_t> RealRows(const Batch& batch) {
+  std::vector<int64_t> real(batch.rows());
+  std::iota(real.begin(), real.end(), 0);
+  for (const char* name : {column::kMask, column::kSampleMask}) {
+    if (const bool* const mask = FlagsOrNull(batch, name)) {
+      std::erase_if(real, [mask](int64_t row) { return !mask[row]; });
     }
   }
-  const auto count = static_cast<int64_t>(real.size());
-  return count == stored.rows() ? stored : GatherRows(stored, real, {count});
+  return real;
+}
+
+uint64_t SourceOf(const std::string& name, uint64_t kind) {
+  uint64_t source = MixSeed(kind, {name.size()});
+  for (const char byte : name) source = MixSeed(source, {static_cast<uint8_t>(byte)});
+  return source;
+}
+
+// Says how the real rows follow one another, where their own columns do not.
+void TraceLanes(const Shape& shape, const Batch& rows, const std::vector<int64_t>& real,
+                const std::string& writer, Incoming& incoming) {
+  const bool has_ids = rows.Has(column::kTrajId);
+  const int64_t length = shape.empty() ? 1 : std::max<int64_t>(shape.back(), 1);
+  // Batches with another number of lanes are not of the same envs.
+  incoming.source = SourceOf(writer, has_ids ? 1 : 2 + rows.rows() / length);
+  if (has_ids && rows.Has(column::kStep)) return;
+  const bool* const cut = has_ids ? nullptr : FlagsOrNull(rows, column::kCut);
+  for (size_t i = 0; i < real.size(); ++i) {
+    const int64_t lane = real[i] / length;
+    const bool ends_lane = i + 1 == real.size() || real[i + 1] / length != lane;
+    const bool ends_draw = incoming.sampled && (shape.size() < 2 || ends_lane);
+    incoming.lanes.push_back(lane);
+    incoming.cuts.push_back(ends_draw || (cut != nullptr && cut[real[i]]));
+  }
+}
+
+StatusOr<std::vector<double>> RealPriorities(std::span<const double> given, int64_t rows,
+                                             const std::vector<int64_t>& real) {
+  std::vector<double> priorities(given.begin(), given.end());
+  if (!given.empty() && given.size() != real.size()) {
+    if (std::ssize(given) != rows) {
+      return Invalid("there are {} frames and {} priorities", rows, given.size());
+    }
+    priorities.clear();
+    for (const int64_t row : real) priorities.push_back(given[row]);
+  }
+  FOREBAY_TRY(CheckPriorities(priorities));
+  return priorities;
+}
+
+}  // namespace
+
+uint64_t SourceOfCollector(const std::string& name) { return SourceOf(name, 0); }
+
+StatusOr<Incoming> Ingest(const Batch& batch, const std::string& writer,
+                          std::span<const double> priorities) {
+  FOREBAY_ASSIGN(Batch rows,
+                 WithFixedColumns(batch.Rows(0, batch.rows()).Select([](const Column& c) {
+                   return !c.name.starts_with("sample/") || c.name == column::kSampleMask;
+                 })));
+  FOREBAY_ASSIGN(rows, WithoutFalseEnds(rows));
+  Incoming incoming = {.frames = rows.Select(IsStored), .sampled = batch.Has(column::kKey)};
+  if (incoming.frames.schema().row_bytes() == 0) return Invalid("the batch has no data to store");
+
+  const std::vector<int64_t> real = RealRows(rows);
+  FOREBAY_ASSIGN(incoming.priorities, RealPriorities(priorities, rows.rows(), real));
+  TraceLanes(batch.shape(), rows, real, writer, incoming);
+  if (std::ssize(real) != rows.rows()) {
+    FOREBAY_ASSIGN(incoming.frames, GatherRows(incoming.frames, real, {std::ssize(real)}));
+  }
+  return incoming;
+}
+
+StatusOr<std::vector<double>> PrioritiesIn(const Batch& frames) {
+  const std::optional<size_t> index = frames.schema().Find(column::kPriority);
+  if (!index) return std::vector<double>();
+  const Column& given = frames.schema()[*index];
+  if (given.elements() != 1) {
+    return Invalid("column {} is {}, but a frame has one priority", Quote(given.name),
+                   given.TypeText());
+  }
+  FOREBAY_ASSIGN(const Batch cast, CastColumn(frames, *index, {given.name, DType::kFloat64}));
+  const std::span values(cast.data<const double>(given.name), cast.rows());
+  FOREBAY_TRY(Within("column " + Quote(given.name), CheckPriorities(values)));
+  return std::vector(values.begin(), values.end());
 }
 
 }  // namespace forebay::server

@@ -2,18 +2,21 @@
 
 #include <algorithm>
 
-#include "core/codec.h"
-#include "core/columns.h"
+#include "core/log.h"
+#include "core/priorities.h"
 #include "core/text.h"
 
 namespace forebay::server {
 namespace {
 
+constexpr char kUnusedPriorities[] =
+    "priorities were given, but neither its sampler nor its remover uses them";
+
+}  // namespace
+
 Status NothingWritten(const Status& status) {
   return Error(status.code(), "{}; nothing was written", MessageOf(status));
 }
-
-}  // namespace
 
 std::optional<RateLimit> RateLimitOf(const v1::TableOptions& options) {
   if (!options.has_samples_per_insert()) return std::nullopt;
@@ -30,34 +33,42 @@ Table::Table(std::string name, v1::TableOptions options, Scheduler& scheduler, M
       samplers_(scheduler),
       writers_(scheduler) {}
 
-Table::~Table() { Release(); }
-
-void Table::Release() {
-  if (storage_ != nullptr && !device_.is_cuda()) budget_.Return(storage_->bytes());
-  storage_.reset();
-}
-
-int64_t Table::sample_row_bytes() const {
-  return storage_->schema().row_bytes() + column::Fixed(column::kKey)->bytes();
-}
-
 Status Table::Named(const Status& status) const {
   return status.ok() ? status : Within("table " + Quote(name_), status);
 }
 
+void Table::WarnOnce(bool& warned, std::string_view message) const {
+  if (!std::exchange(warned, true)) LogWarning(fmt::format("table {}: {}", Quote(name_), message));
+}
+
 Status Table::CheckSchema(const Schema& schema) const {
   const Status same =
-      storage_ == nullptr ? OkStatus() : storage_->schema().Expect(schema, "the batch");
+      contents_ == nullptr ? OkStatus() : contents_->schema().Expect(schema, "the batch");
   return same.ok() ? same : Named(NothingWritten(same));
+}
+
+Status Table::CheckPriorityColumn(const Batch& frames) const {
+  const Status checked = UsesPriorities(options_) ? PrioritiesIn(frames).status() : OkStatus();
+  return checked.ok() ? checked : Named(NothingWritten(checked));
+}
+
+Status Table::CheckWrite(const Incoming& incoming) const {
+  FOREBAY_TRY(CheckSchema(incoming.frames.schema()));
+  if (!has_remover() && incoming.frames.rows() > options_.capacity()) {
+    return Named(NothingWritten(
+        Invalid("the write has {} frames, and with no remover a capacity of {} cannot take them",
+                incoming.frames.rows(), options_.capacity())));
+  }
+  return incoming.priorities.empty() ? CheckPriorityColumn(incoming.frames) : OkStatus();
 }
 
 Status Table::ReserveAll(const std::vector<std::shared_ptr<Table>>& tables,
                          const SchemaPtr& schema) {
   std::vector<Table*> fresh;
   for (const auto& table : tables) {
-    if (table->storage_ == nullptr) fresh.push_back(table.get());
+    if (table->contents_ == nullptr) fresh.push_back(table.get());
     if (Status reserved = table->Reserve(schema); !reserved.ok()) {
-      for (Table* undone : fresh) undone->Release();
+      for (Table* undone : fresh) undone->contents_.reset();
       return reserved;
     }
   }
@@ -65,88 +76,166 @@ Status Table::ReserveAll(const std::vector<std::shared_ptr<Table>>& tables,
 }
 
 Status Table::Reserve(const SchemaPtr& schema) {
-  if (storage_ != nullptr) return CheckSchema(*schema);
-  const Status allocated = Allocate(schema);
-  return allocated.ok() ? allocated : Named(NothingWritten(allocated));
-}
-
-Status Table::Allocate(const SchemaPtr& schema) {
-  const int64_t host_row_bytes = device_.is_cuda() ? 0 : schema->row_bytes();
-  FOREBAY_TRY(budget_.Take(options_.capacity(), host_row_bytes));
-  StatusOr<std::unique_ptr<Storage>> storage =
-      Storage::Create(schema, options_.capacity(), device_);
-  if (!storage.ok()) budget_.Return(options_.capacity() * host_row_bytes);
-  FOREBAY_ASSIGN(storage_, std::move(storage));
+  if (contents_ != nullptr) return CheckSchema(*schema);
+  StatusOr<std::unique_ptr<Contents>> made = Contents::Create(options_, schema, budget_);
+  if (!made.ok()) return Named(NothingWritten(made.status()));
+  contents_ = *std::move(made);
   return OkStatus();
 }
 
-StatusOr<int64_t> Table::Write(const Batch& rows) {
-  const int64_t first_key = inserted_;
-  if (rows.rows() == 0) {
-    FOREBAY_TRY(CheckSchema(rows.schema()));
-    return first_key;
+bool Table::AdmitsWrite() const {
+  return HasRoom() && (limiter_.AdmitsWrite(SizeForMinimum()) || StarvesASampler());
+}
+
+StatusOr<int64_t> Table::Write(Incoming incoming) {
+  FOREBAY_TRY(closed_);
+  FOREBAY_TRY(CheckWrite(incoming));
+  const int64_t first_key = contents_ == nullptr ? 0 : contents_->keys().next_key();
+  if (incoming.frames.rows() == 0) return first_key;
+  if (!UsesPriorities(options_)) {
+    if (!incoming.priorities.empty()) WarnOnce(warned_of_priorities_, kUnusedPriorities);
+  } else if (incoming.priorities.empty()) {
+    FOREBAY_ASSIGN(incoming.priorities, PrioritiesIn(incoming.frames));
   }
-  FOREBAY_TRY(Reserve(rows.shared_schema()));
-  const int64_t kept = std::min(rows.rows(), options_.capacity());
-  const int64_t evicted_at_once = rows.rows() - kept;
-  FOREBAY_TRY(Named(storage_->Write(rows.Rows(evicted_at_once, kept),
-                                    (first_key + evicted_at_once) % options_.capacity())));
-  inserted_ += rows.rows();
-  limiter_.CountInserted(rows.rows());
+  if (device_.is_cuda()) {
+    StatusOr<Batch> pinned = incoming.frames.PinMemory();
+    if (!pinned.ok()) return Named(NothingWritten(pinned.status()));
+    incoming.frames = *std::move(pinned);
+  }
+  FOREBAY_TRY(Reserve(incoming.frames.shared_schema()));
+  closed_ = Named(Within("its device failed in a write", contents_->Write(incoming, random_)));
   changed_.Notify();
+  FOREBAY_TRY(closed_);
+  limiter_.CountInserted(incoming.frames.rows());
+  if (contents_->full_of_images() && !warned_of_images_) {
+    WarnOnce(warned_of_images_,
+             fmt::format("frames are leaving early, at {} of {}, because their images are "
+                         "overwritten: episodes are short, or stacks do not overlap. Raise "
+                         "frame_capacity from {}",
+                         size(), options_.capacity(), options_.frame_capacity()));
+  }
   return first_key;
 }
 
-StatusOr<Batch> Table::Sample(int64_t rows) {
-  static const SchemaPtr kKeySchema = column::FixedSchema({column::kKey});
-  FOREBAY_ASSIGN(const Batch keys, Batch::Allocate(kKeySchema, {rows}));
-  auto* const key = keys.data<int64_t>(column::kKey);
-  const int64_t held = size();
-  const int64_t oldest_key = inserted_ - held;
-  const int64_t oldest_slot = oldest_key % options_.capacity();
-  // Kept only on success, so that a failed call spends nothing.
-  Random random = random_;
-  FOREBAY_ASSIGN(const Buffer plan_memory, AllocateBuffer(rows * sizeof(int64_t), {}));
-  const std::span plan(reinterpret_cast<int64_t*>(plan_memory.get()), rows);
-  for (int64_t i = 0; i < rows; ++i) {
-    const int64_t age = random.Below(held);
-    const int64_t slot = oldest_slot + age;
-    key[i] = oldest_key + age;
-    plan[i] = slot < options_.capacity() ? slot : slot - options_.capacity();
-  }
-  const StatusOr<Batch> sample = storage_->Read(plan);
-  FOREBAY_TRY(Named(sample.status()));
-  random_ = random;
-  sampled_ += rows;
-  limiter_.CountSampled(rows);
-  if (limiter_.limit()) changed_.Notify();
-  return sample->With(keys);
+StatusOr<int64_t> Table::UpdatePriorities(std::span<const int64_t> keys,
+                                          std::span<const double> priorities) {
+  FOREBAY_TRY(Named(CheckPriorityUpdate(keys.size(), priorities)));
+  if (!UsesPriorities(options_)) WarnOnce(warned_of_priorities_, kUnusedPriorities);
+  const int64_t applied = contents_ == nullptr ? 0 : contents_->UpdatePriorities(keys, priorities);
+  priority_updates_ += applied;
+  stale_priority_updates_ += std::ssize(keys) - applied;
+  return applied;
 }
 
-void Table::Refund(int64_t rows) {
-  refunded_ += rows;
-  limiter_.CountSampled(-rows);
+int64_t Table::Delete(std::span<const int64_t> keys) {
+  changed_.Notify();
+  return contents_ == nullptr ? 0 : contents_->Delete(keys);
+}
+
+int64_t Table::Clear() {
+  const int64_t held = size();
+  if (contents_ != nullptr) contents_->Clear();
+  changed_.Notify();
+  return held;
+}
+
+int64_t Table::SizeForMinimum() const {
+  return size() > 0 && contents_->full_of_images() ? std::max(size(), options_.min_size()) : size();
+}
+
+bool Table::HasDataFor(const Query& query) const {
+  if (SizeForMinimum() < options_.min_size()) return false;
+  if (const std::optional<int64_t> length = query.starts()) {
+    const Starts* const starts = contents_->FindStarts(*length);
+    return starts != nullptr && !starts->empty();
+  }
+  return !options_.has_max_times_sampled() || contents_->draws_left() >= query.draws_needed();
+}
+
+bool Table::AdmitsSample(const Query& query) const {
+  return HasDataFor(query) && limiter_.AdmittedSamples(SizeForMinimum(), 1, 1) == 1;
+}
+
+StatusOr<std::vector<Sample>> Table::Draw(const Query& query, std::span<const double> betas,
+                                          const Reader& reader) {
+  const bool consumes = options_.has_max_times_sampled();
+  const int64_t batches =
+      limiter_.AdmittedSamples(SizeForMinimum(), query.batch_size * query.length(),
+                               consumes || query.episodes ? 1 : std::ssize(betas));
+  // Kept only on success, so that a failed call spends nothing.
+  Random random = random_;
+  StatusOr<std::vector<Sample>> samples =
+      DrawSamples(query, betas.first(batches), consumes, *contents_, reader, random);
+  FOREBAY_TRY(Named(samples.status()));
+  random_ = random;
+  for (const Sample& sample : *samples) {
+    sampled_ += sample.frames;
+    limiter_.CountSampled(sample.frames);
+  }
+  if (limiter_.limit() || consumes) changed_.Notify();
+  return samples;
+}
+
+void Table::AddWaiting(const Query& query) {
+  waiting_.push_back(&query);
+  // Writers that a limit holds, this table's or another's, must learn that it starves.
   changed_.Notify();
 }
 
-Status Table::SampleTimeout() const {
-  const std::string limit = size() < options_.min_size()
-                                ? fmt::format("waiting for min_size: it holds {} of {} frames",
-                                              size(), options_.min_size())
-                                : fmt::format(
-                                      "on samples_per_insert: sampling is {:.0f} frames ahead of "
-                                      "writing, and the tolerance is {}",
-                                      -limiter_.Balance(), rate_limit()->tolerance);
+bool Table::StarvesASampler() const {
+  return std::any_of(waiting_.begin(), waiting_.end(),
+                     [this](const Query* query) { return !AdmitsSample(*query); });
+}
+
+void Table::Refund(int64_t frames) {
+  refunded_ += frames;
+  limiter_.CountSampled(-frames);
+  changed_.Notify();
+}
+
+std::string Table::SampleHoldup(const Query& query) const {
+  if (SizeForMinimum() < options_.min_size()) {
+    return fmt::format("waiting for min_size: it holds {} of {} frames", size(),
+                       options_.min_size());
+  }
+  if (HasDataFor(query)) {
+    return fmt::format(
+        "on samples_per_insert: sampling is {:.0f} frames ahead of writing, and the "
+        "tolerance is {}",
+        -limiter_.Balance(), rate_limit()->tolerance);
+  }
+  if (query.episodes) {
+    return fmt::format(
+        "waiting for a whole episode: none among its {} frames is stored from its "
+        "first step to its last",
+        size());
+  }
+  if (query.starts()) {
+    return fmt::format(
+        "waiting for a slice: no {} of its {} frames are consecutive steps of one "
+        "episode from one writer; pad admits shorter runs",
+        query.slice_len, size());
+  }
+  return fmt::format(
+      "waiting for frames: max_times_sampled leaves {} draws, and the sample needs {}",
+      contents_->draws_left(), query.draws_needed());
+}
+
+Status Table::SampleTimeout(const Query& query) const {
   const bool unfed = !feeders_.empty() && FeedersFinished();
-  return Named(Error(StatusCode::kDeadlineExceeded, "timed out {}{}", limit,
+  return Named(Error(StatusCode::kDeadlineExceeded, "timed out {}{}", SampleHoldup(query),
                      unfed ? "; every collector that feeds it has finished" : ""));
 }
 
 Status Table::WriteTimeout() const {
-  return Named(NothingWritten(Error(StatusCode::kDeadlineExceeded,
-                                    "timed out on samples_per_insert: sampling is {:.0f} frames "
-                                    "behind writing, and the tolerance is {}",
-                                    limiter_.Balance(), rate_limit()->tolerance)));
+  const std::string limit =
+      HasRoom() ? fmt::format(
+                      "on samples_per_insert: sampling is {:.0f} frames behind writing, and "
+                      "the tolerance is {}",
+                      limiter_.Balance(), rate_limit()->tolerance)
+                : fmt::format("waiting for room: it holds {} of {} frames, and has no remover",
+                              size(), options_.capacity());
+  return Named(NothingWritten(Error(StatusCode::kDeadlineExceeded, "timed out {}", limit)));
 }
 
 Status Table::SetRateLimit(std::optional<RateLimit> limit) {
@@ -196,7 +285,8 @@ void Table::Describe(v1::TableStatus& status) const {
   status.set_name(name_);
   *status.mutable_options() = options_;
   status.set_size(size());
-  status.set_inserted(inserted_);
+  status.set_priority_updates(priority_updates_);
+  status.set_stale_priority_updates(stale_priority_updates_);
   status.set_sampled(sampled_);
   status.set_refunded(refunded_);
   if (rate_limit()) {
@@ -207,10 +297,7 @@ void Table::Describe(v1::TableStatus& status) const {
   status.set_waiting_writers(writers_.waiting());
   status.set_samplers_blocked_seconds(samplers_.seconds());
   status.set_writers_blocked_seconds(writers_.seconds());
-  if (storage_ != nullptr) {
-    status.set_bytes(storage_->bytes());
-    EncodeSchema(storage_->schema(), *status.mutable_columns());
-  }
+  if (contents_ != nullptr) contents_->Describe(status);
 }
 
 }  // namespace forebay::server

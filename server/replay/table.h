@@ -8,8 +8,8 @@
 #include "core/random.h"
 #include "forebay/v1/status.pb.h"
 #include "server/memory_budget.h"
+#include "server/replay/draw.h"
 #include "server/replay/rate_limiter.h"
-#include "server/replay/storage.h"
 #include "server/replay/wait_counter.h"
 #include "server/scheduler.h"
 
@@ -29,45 +29,57 @@ class Feeder {
   virtual Status TakeErrorForSampler() = 0;
 };
 
-// A replay buffer: uniform sampling over the newest `capacity` frames. It never blocks. Callers
-// ask what is admitted, and ask again when changed() is notified. Not thread-safe.
+// A replay buffer, as its callers meet it: who may write or sample now, and why not. It never
+// blocks. Callers ask what is admitted, and ask again when changed() is notified. Not thread-safe.
 class Table {
  public:
   // `options` are resolved.
   Table(std::string name, v1::TableOptions options, Scheduler& scheduler, MemoryBudget& budget);
-  ~Table();
 
   const std::string& name() const { return name_; }
   const v1::TableOptions& options() const { return options_; }
   const std::optional<RateLimit>& rate_limit() const { return limiter_.limit(); }
-  int64_t size() const { return std::min(inserted_, options_.capacity()); }
-  // Of a sampled row. Needs a schema.
-  int64_t sample_row_bytes() const;
-  bool has_schema() const { return static_cast<bool>(storage_); }
+  int64_t size() const { return contents_ == nullptr ? 0 : contents_->keys().size(); }
+  // Null until it has a schema.
+  Contents* contents() const { return contents_.get(); }
+  // With no remover it takes no write larger than its capacity, and none while it is full.
+  bool has_remover() const { return options_.remover() != "none"; }
   Signal& changed() { return changed_; }
   WaitCounter& samplers() { return samplers_; }
   WaitCounter& writers() { return writers_; }
 
-  Status CheckSchema(const Schema& schema) const;
+  // Refuses a write that waiting would not help.
+  Status CheckWrite(const Incoming& incoming) const;
+  // The part of that which needs no schema, and takes frames that lack their labels.
+  Status CheckPriorityColumn(const Batch& frames) const;
   // Fixes the schema of the tables that have none, and reserves their memory. If one refuses it,
   // all stay as they were.
   static Status ReserveAll(const std::vector<std::shared_ptr<Table>>& tables,
                            const SchemaPtr& schema);
 
-  bool AdmitsWrite() const { return limiter_.AdmitsWrite(size()); }
-  // Stores host rows (see ToStoredRows), whole or not at all. Returns the first one's key.
-  StatusOr<int64_t> Write(const Batch& rows);
+  bool HasRoom() const { return has_remover() || size() < options_.capacity(); }
+  bool AdmitsWrite() const;
+  // Stores the frames whole or not at all, and returns the first one's key. It must have room.
+  StatusOr<int64_t> Write(Incoming incoming);
 
-  // How many samples of `batch_size` may be drawn now, up to `wanted`.
-  int64_t AdmittedSamples(int64_t batch_size, int64_t wanted) const {
-    return limiter_.AdmittedSamples(size(), batch_size, wanted);
-  }
-  // Draws admitted rows into a host batch. Two calls draw what one would for their sum.
-  StatusOr<Batch> Sample(int64_t rows);
-  void Refund(int64_t rows);
+  // Each returns how many stored frames it met.
+  StatusOr<int64_t> UpdatePriorities(std::span<const int64_t> keys,
+                                     std::span<const double> priorities);
+  int64_t Delete(std::span<const int64_t> keys);
+  int64_t Clear();
+
+  // For Sampler. A query that draws from an index of starts is admitted only while there is one.
+  bool AdmitsSample(const Query& query) const;
+  StatusOr<std::vector<Sample>> Draw(const Query& query, std::span<const double> betas,
+                                     const Reader& reader);
+  void AddWaiting(const Query& query);
+  void RemoveWaiting(const Query& query) { std::erase(waiting_, &query); }
+  // Whether a sampler waits for something that only writes can bring.
+  bool StarvesASampler() const;
+  void Refund(int64_t frames);
 
   // Name the limit that holds a waiting caller.
-  Status SampleTimeout() const;
+  Status SampleTimeout(const Query& query) const;
   Status WriteTimeout() const;
 
   Status SetRateLimit(std::optional<RateLimit> limit);
@@ -91,21 +103,28 @@ class Table {
 
  private:
   Status Reserve(const SchemaPtr& schema);
-  Status Allocate(const SchemaPtr& schema);
-  void Release();
+  Status CheckSchema(const Schema& schema) const;
+  // Its size, or min_size if it can hold no more.
+  int64_t SizeForMinimum() const;
+  bool HasDataFor(const Query& query) const;
+  std::string SampleHoldup(const Query& query) const;
+  void WarnOnce(bool& warned, std::string_view message) const;
 
   const std::string name_;
   const v1::TableOptions options_;
   const Device device_;
   MemoryBudget& budget_;
-  std::unique_ptr<Storage> storage_;
+  std::unique_ptr<Contents> contents_;
   RateLimiter limiter_;
   Random random_;
-  // A frame's key is its number in this count, and its slot is the key modulo the capacity.
-  int64_t inserted_ = 0;
   int64_t sampled_ = 0;
   int64_t refunded_ = 0;
+  int64_t priority_updates_ = 0;
+  int64_t stale_priority_updates_ = 0;
+  bool warned_of_images_ = false;
+  bool warned_of_priorities_ = false;
 
+  std::vector<const Query*> waiting_;
   std::vector<Feeder*> feeders_;
 
   Status closed_;
@@ -113,6 +132,9 @@ class Table {
   WaitCounter samplers_;
   WaitCounter writers_;
 };
+
+// Adds that to an error.
+Status NothingWritten(const Status& status);
 
 // The limit in resolved options.
 std::optional<RateLimit> RateLimitOf(const v1::TableOptions& options);

@@ -7,6 +7,7 @@
 namespace forebay::server {
 
 void AddTableHandlers(Catalog& catalog, Handlers& handlers);
+void AddSampleHandlers(Catalog& catalog, Handlers& handlers);
 void AddCollectorHandlers(Catalog& catalog, Handlers& handlers);
 void AddWorkerHandlers(Catalog& catalog, Handlers& handlers);
 

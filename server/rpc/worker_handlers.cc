@@ -49,6 +49,9 @@ class WorkHandler final : public Handler, public WorkerLink {
     auto response = std::make_unique<v1::WorkResponse>();
     response->mutable_welcome()->set_index(worker_->index);
     response->mutable_welcome()->set_incarnation(worker_->incarnation);
+    for (const v1::ImageColumn& column : collector_->ImageColumns()) {
+      *response->mutable_welcome()->add_image_columns() = column;
+    }
     call_.Send(std::move(response));
     return OkStatus();
   }

@@ -5,7 +5,7 @@
 #include <cuda_runtime.h>
 
 #include "server/catalog.h"
-#include "tests/support/testing.h"
+#include "tests/support/table_rig.h"
 
 namespace forebay {
 namespace {
@@ -90,13 +90,13 @@ TEST(CudaBackEnd, BareCudaIsTheCurrentDeviceAndCostsNoAllocation) {
 
 TEST(CudaBackEnd, ATableWritesWithoutWaitingAndSamplesWithOneLaunchAndOneWait) {
   server::Scheduler scheduler;
-  server::Catalog catalog(scheduler, 1);
+  server::Catalog catalog(scheduler, int64_t{8} << 30);
   const auto table =
       Must(catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 10 device: 'cuda:1'")));
   const cuda_sim::Counts before = GetCounts();
-  Must(table->Write(NumberedRows(0, {4})));
+  Must(table->Write({NumberedRows(0, {4})}));
   EXPECT_EQ(GetCounts().waits, before.waits);
-  EXPECT_TRUE(AreNumberedRows(Must(table->Sample(16))));
+  EXPECT_TRUE(AreNumberedRows(server::SampleOf(*table, 16)));
   EXPECT_EQ(GetCounts().waits, before.waits + 1);
   EXPECT_EQ(GetCounts().launches, before.launches + 1);
   EXPECT_EQ(GetCounts().pageable_copies, before.pageable_copies);
@@ -105,10 +105,10 @@ TEST(CudaBackEnd, ATableWritesWithoutWaitingAndSamplesWithOneLaunchAndOneWait) {
 
 TEST(CudaBackEnd, ATableTooLargeForTheGpuIsRefusedWithItsSize) {
   server::Scheduler scheduler;
-  server::Catalog catalog(scheduler, 1);
+  server::Catalog catalog(scheduler, int64_t{8} << 30);
   const auto table =
       Must(catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 100000000 device: 'cuda'")));
-  EXPECT_TRUE(Fails(table->Write(NumberedRows(0, {1})), StatusCode::kResourceExhausted,
+  EXPECT_TRUE(Fails(table->Write({NumberedRows(0, {1})}), StatusCode::kResourceExhausted,
                     "3.3 GiB of cuda:0"));
   EXPECT_EQ(table->size(), 0);
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);

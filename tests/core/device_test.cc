@@ -5,7 +5,8 @@
 #include "core/batch_ops.h"
 #include "core/device/stream.h"
 #include "server/catalog.h"
-#include "tests/support/testing.h"
+#include "tests/support/stacked_envs.h"
+#include "tests/support/table_rig.h"
 
 namespace forebay {
 namespace {
@@ -18,9 +19,11 @@ class OnDevice : public ::testing::TestWithParam<const char*> {
     device = *parsed;
   }
 
-  std::shared_ptr<server::Table> MakeTable(const std::string& name, Device on) {
-    return Must(catalog.CreateTable(name, Proto<v1::TableOptions>(fmt::format(
-                                              "capacity: 100 seed: 7 device: '{}'", on.Name()))));
+  std::shared_ptr<server::Table> MakeTable(const std::string& name, Device on,
+                                           const std::string& more = "") {
+    return Must(
+        catalog.CreateTable(name, Proto<v1::TableOptions>(fmt::format(
+                                      "capacity: 100 seed: 7 device: '{}' {}", on.Name(), more))));
   }
 
   Batch GatherThere(const Batch& source, const SchemaPtr& schema, const Ints& plan, Device there) {
@@ -125,22 +128,56 @@ TEST_P(OnDevice, ATableGivesTheHostTablesSamplesForOneSeed) {
     // Bursts longer than the staging queue, and writes larger than the table.
     for (int64_t writes = 1 + random.Below(8); writes > 0; --writes) {
       const int64_t rows = 1 + random.Below(round % 10 == 9 ? 250 : 20);
-      Must(here->Write(NumberedRows(written, {rows})));
-      Must(there->Write(NumberedRows(written, {rows})));
+      Must(here->Write({NumberedRows(written, {rows})}));
+      Must(there->Write({NumberedRows(written, {rows})}));
       written += rows;
     }
-    const Batch sample = Must(there->Sample(64));
+    const Batch sample = server::SampleOf(*there, 64);
     ASSERT_TRUE(AreNumberedRows(sample));
     ASSERT_EQ(Integers(sample, "id"), Integers(sample, column::kKey));
-    ASSERT_EQ(Fingerprint(sample), Fingerprint(Must(here->Sample(64))));
+    ASSERT_EQ(Fingerprint(sample), Fingerprint(server::SampleOf(*here, 64)));
   }
+}
+
+TEST_P(OnDevice, EveryKindOfTableAndSampleGivesTheHostsBytes) {
+  for (const std::string options :
+       {"sampler: 'prioritized' remover: 'uniform'", "remover: 'min_heap'", "frame_stack: 4",
+        "sampler: 'lifo' max_times_sampled: 2"}) {
+    const auto here = MakeTable("here " + options, Device(), options);
+    const auto there = MakeTable("there " + options, device, options);
+    StackedEnvs envs(StackedEnvs::Kind::kPadsWithZeros, 2, 4, 3);
+    for (int round = 0; round < 12; ++round) {
+      const Batch frames = envs.Step(round == 6 ? 130 : 20);
+      server::Extend(*here, frames);
+      server::Extend(*there, frames);
+      for (const char* draw : {"", "n_step: 3 gamma: 0.9", "slice_len: 2 burn_in: 1 pad: true",
+                               "slice_len: 2 n_step: 2 gamma: 1", "episodes: true"}) {
+        const StatusOr<Batch> expected = server::TrySample(*here, 8, draw);
+        const StatusOr<Batch> sample = server::TrySample(*there, 8, draw);
+        ASSERT_EQ(sample.status().code(), expected.status().code());
+        ASSERT_TRUE(sample.ok() ? Fingerprint(*sample) == Fingerprint(*expected)
+                                : round > 0 || options.starts_with("sampler: 'lifo'"))
+            << options << "; " << draw;
+      }
+    }
+  }
+}
+
+TEST_P(OnDevice, ASlicesKeyAndWeightKeepTheirOneAxis) {
+  const auto table = MakeTable("slices", device, "sampler: 'prioritized'");
+  server::Extend(*table, NumberedRows(0, {9}));
+  const Batch sample = server::SampleOf(*table, 3, "slice_len: 4");
+  const Batch there = Must(sample.To(device));
+  EXPECT_EQ(Must(there.Values<int64_t>(column::kKey)).size(), 3);
+  EXPECT_THAT(Reals(Must(there.To(Device())), column::kWeight), ElementsAre(1, 1, 1));
+  EXPECT_TRUE(Fingerprint(Must(there.To(Device()))) == Fingerprint(sample));
 }
 
 TEST_P(OnDevice, AWarmTableAndWarmCastsAllocateNothing) {
   const auto table = MakeTable("replay", device);
   const auto round = [&] {
-    for (int i = 0; i < 6; ++i) Must(table->Write(NumberedRows(0, {16})));
-    Must(Must(table->Sample(32)).To(device));
+    for (int i = 0; i < 6; ++i) Must(table->Write({NumberedRows(0, {16})}));
+    Must(server::SampleOf(*table, 32).To(device));
   };
   round();
   const int64_t warm = Allocations();

@@ -116,5 +116,11 @@ TEST(Examples, TheBenchmarkFindsItsFramesRight) {
   EXPECT_THAT(bench.output, HasSubstr("median"));
 }
 
+TEST(Examples, TheSamplingBenchmarkFindsItsSamplesRight) {
+  const Finished bench = RunToEnd({FOREBAY_BENCH_SAMPLING, "26000", "1"});
+  EXPECT_TRUE(bench.exit.ok()) << bench.output;
+  EXPECT_THAT(bench.output, HasSubstr("from a heap"));
+}
+
 }  // namespace
 }  // namespace forebay

@@ -80,7 +80,7 @@ TEST(Failures, AWorkerThatATableRefusesTellsWaitingSamplersWhy) {
   const Finished work = RunToEnd(cluster.WorkCommand(1, ScriptedEnv("padding=28224")));
   EXPECT_EQ(work.exit.code, 1);
   EXPECT_THAT(work.output, HasSubstr("memory_limit allows 1073741824"));
-  EXPECT_TRUE(Fails(sample.get(), StatusCode::kResourceExhausted, "need 56563000000 bytes"));
+  EXPECT_TRUE(Fails(sample.get(), StatusCode::kResourceExhausted, "needs 56607250907 bytes"));
 }
 
 TEST(Failures, WorkersEndWithTheirParentEvenIfHungOrFrozen) {

@@ -82,7 +82,7 @@ TEST_F(Monitoring, ARealPrometheusScrapesTheDaemon) {
         "forebay_collector_episode_return_sum / forebay_collector_episode_return_count == 4",
         "forebay_collector_workers{state='dead'} == 0", "sum(forebay_collector_workers) == 2",
         R"(forebay_table_frames{table='a "table" \\ 表'} == 12)",
-        "forebay_table_bytes{device='cuda:0'} == 11900",
+        "forebay_table_bytes{device='cuda:0'} == 12019",
         "forebay_table_inserted_frames_total == 12", "forebay_table_sampled_frames_total == 5",
         "forebay_table_blocked_seconds_total{side='sample'} == 0",
         "forebay_rpc_duration_seconds_count{method='Sample'} == 2",

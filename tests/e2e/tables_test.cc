@@ -50,7 +50,7 @@ TEST(Tables, SurviveMalformedRequests) {
   Must(table.Extend(NumberedRows(0, {2})));
   EXPECT_TRUE(IsInvalid(table.Sample(0), "batch_size is 0"));
   EXPECT_TRUE(IsInvalid(table.Sample(1, {.wait = {-1}}), "timeout is -1"));
-  EXPECT_TRUE(IsInvalid(Must(table.Samples(1, {.prefetch = 0})).Next(), "prefetch is 0"));
+  EXPECT_TRUE(IsInvalid(table.Samples(1, {.prefetch = -1}), "prefetch is -1"));
   EXPECT_TRUE(
       Fails(table.Sample(INT64_MAX), StatusCode::kResourceExhausted, "use smaller batches"));
   EXPECT_EQ(Must(table.GetStatus()).sampled(), 0);
@@ -132,8 +132,8 @@ TEST(RateLimit, HoldsEachSideInTurnSpendsNothingOnATimeoutAndCanBeLifted) {
   Cluster cluster;
   const Table table = cluster.AddTable("capacity: 100 samples_per_insert: 2 tolerance: 5");
   Must(table.Extend(NumberedRows(0, {11})));
-  EXPECT_TRUE(Fails(table.Extend(NumberedRows(0, {1}), {0}), StatusCode::kDeadlineExceeded,
-                    "20 frames behind writing"));
+  EXPECT_TRUE(Fails(table.Extend(NumberedRows(0, {1}), {.wait = {0}}),
+                    StatusCode::kDeadlineExceeded, "20 frames behind writing"));
   auto write = std::async([&] { return table.Extend(NumberedRows(11, {1})); });
   Must(table.Sample(50));
   EXPECT_THAT(Must(write.get()), ElementsAre(11));

@@ -1,4 +1,5 @@
 #include "tests/support/collector_rig.h"
+#include "tests/support/table_rig.h"
 
 namespace forebay::server {
 namespace {
@@ -46,7 +47,7 @@ TEST(AsyncTables, WorkersRunOnlyALittleAheadOfARateLimit) {
   rig.Pass(1000);
   EXPECT_THAT(rig.States(), Each("idle"));
 
-  Must(table.Sample(100));
+  SampleOf(table, 100);
   rig.scheduler.RunDue();
   EXPECT_EQ(table.size(), rig.workers[0].sent() + rig.workers[1].sent());
   EXPECT_EQ(table.writers().waiting(), 0);
@@ -61,11 +62,32 @@ TEST(AsyncTables, ASamplerThatStarvesOverrulesAnotherTablesLimit) {
   Rig::FakeWorker& worker = rig.AddWorker();
   while (worker.credit() > 0) worker.Step(1);
   EXPECT_EQ(slow.size(), 4);
-  const WaitCounter::Waiter sampler(slow.samplers());
-  slow.changed().Notify();
+  const auto sampler = OpenSampler(slow, 1);
+  EXPECT_FALSE(Must(sampler->Admitted()));
   rig.scheduler.RunDue();
   while (worker.credit() > 0) worker.Step(1);
   EXPECT_EQ(slow.size(), 50);
+}
+
+TEST(AsyncTables, AFullQueueHoldsWorkersEvenWhileAnotherTableStarves) {
+  Rig rig;
+  Table& queue =
+      rig.AddTable("q", "capacity: 7 sampler: 'fifo' remover: 'none' max_times_sampled: 1");
+  const auto starving = OpenSampler(rig.AddTable("slow", "capacity: 100 min_size: 50"), 1);
+  EXPECT_FALSE(Must(starving->Admitted()));
+  EXPECT_TRUE(IsInvalid(
+      rig.catalog.CreateCollector(
+          "sync", Proto<v1::CollectorOptions>("num_workers: 1 frames_per_batch: 1 tables: 'q'")),
+      "has no remover"));
+  rig.Start("mode: 'async' tables: ['q', 'slow']");
+  Rig::FakeWorker& worker = rig.AddWorker(2);
+  for (int64_t first = 0; first < 35; first += 7) {
+    while (worker.credit() > 0) worker.Step(worker.credit());
+    ASSERT_THAT(queue.size(), AllOf(::testing::Ge(7), ::testing::Le(13)));
+    ASSERT_EQ(Integers(SampleOf(queue, 7), column::kKey), Range(first, 7));
+    rig.scheduler.RunDue();
+  }
+  EXPECT_TRUE(IsInvalid(rig.AddWorker(8).dismissal(), "a step of 8 envs"));
 }
 
 TEST(AsyncTables, StopAtTotalFramesAndSendTheWorkersHome) {
@@ -87,11 +109,11 @@ TEST(AsyncTables, StopAtTotalFramesAndSendTheWorkersHome) {
 TEST(AsyncTables, AWorkerThatOneTableRefusesLeavesAllAsTheyWere) {
   Rig rig;
   Table& empty = rig.AddTable("a", "capacity: 10");
-  Must(rig.AddTable("b", "capacity: 10").Write(NumberedRows(0, {1})));
+  Must(rig.AddTable("b", "capacity: 10").Write({NumberedRows(0, {1})}));
   rig.Start("mode: 'async' tables: ['a', 'b']");
   EXPECT_TRUE(IsInvalid(rig.AddWorker().dismissal(), "table \"b\": column \"id\" is missing"));
   EXPECT_TRUE(IsInvalid(empty.FeederBreakdown(), "column \"id\" is missing"));
-  EXPECT_TRUE(empty.Write(NumberedRows(0, {1})).ok());
+  EXPECT_TRUE(empty.Write({NumberedRows(0, {1})}).ok());
 }
 
 TEST(AsyncTables, ATableTooLargeForAWorkerLeavesTheOthersFree) {
@@ -100,7 +122,7 @@ TEST(AsyncTables, ATableTooLargeForAWorkerLeavesTheOthersFree) {
   rig.AddTable("b", "capacity: 1000000000");
   rig.Start("mode: 'async' tables: ['a', 'b']");
   EXPECT_TRUE(Fails(rig.AddWorker().dismissal(), StatusCode::kResourceExhausted, "table \"b\""));
-  EXPECT_TRUE(small.Write(NumberedRows(0, {1})).ok());
+  EXPECT_TRUE(small.Write({NumberedRows(0, {1})}).ok());
 }
 
 TEST(AsyncTables, ASamplerThatNeedNotWaitHearsOnceThatNoWorkerIsLeft) {

@@ -2,45 +2,33 @@
 
 #include "server/replay/ingest.h"
 #include "tests/support/collector_rig.h"
+#include "tests/support/table_rig.h"
 
 namespace forebay::server {
 namespace {
 
 std::set<int64_t> HeldIds(Table& table) {
-  const Ints ids = Integers(Must(table.Sample(1000)), "id");
+  const Ints ids = Integers(SampleOf(table, 1000), "id");
   return {ids.begin(), ids.end()};
 }
 
 TEST(Table, HoldsTheNewestRowsOfAWriteLargerThanItself) {
   Rig rig;
   Table& table = rig.AddTable("t", "capacity: 5 seed: 1");
-  EXPECT_EQ(Must(table.Write(NumberedRows(0, {13}))), 0);
+  EXPECT_EQ(Must(table.Write({NumberedRows(0, {13})})), 0);
   EXPECT_THAT(HeldIds(table), ElementsAre(8, 9, 10, 11, 12));
-  EXPECT_EQ(Must(table.Write(NumberedRows(13, {3}))), 13);
+  EXPECT_EQ(Must(table.Write({NumberedRows(13, {3})})), 13);
   EXPECT_THAT(HeldIds(table), ElementsAre(11, 12, 13, 14, 15));
-}
-
-TEST(Table, DrawsUniformlyFromWhatItHolds) {
-  Rig rig;
-  Table& table = rig.AddTable("t", "capacity: 100 seed: 2");
-  Must(table.Write(NumberedRows(0, {37})));
-  std::vector<double> counts(37);
-  for (const int64_t id : Integers(Must(table.Sample(37'000)), "id")) ++counts.at(id);
-  double chi_squared = 0;
-  for (const double count : counts) chi_squared += (count - 1000) * (count - 1000) / 1000;
-  // The 0.1% and 99.9% points for 36 degrees of freedom.
-  EXPECT_GT(chi_squared, 15.3);
-  EXPECT_LT(chi_squared, 68.0);
 }
 
 TEST(Table, RefusesAWriteOverItsMemoryLimitAndGivesMemoryBack) {
   Rig rig;
-  Must(rig.AddTable("a", "capacity: 20000000").Write(NumberedRows(0, {1})));
-  Table& second = rig.AddTable("b", "capacity: 20000000");
-  EXPECT_TRUE(Fails(second.Write(NumberedRows(0, {1})), StatusCode::kResourceExhausted,
-                    "need 700000000 bytes (667.6 MiB), and memory_limit allows 373741824 more"));
+  Must(rig.AddTable("a", "capacity: 8000000").Write({NumberedRows(0, {1})}));
+  Table& second = rig.AddTable("b", "capacity: 8000000");
+  EXPECT_TRUE(Fails(second.Write({NumberedRows(0, {1})}), StatusCode::kResourceExhausted,
+                    "needs 633554507 bytes (604.2 MiB), and memory_limit allows 440187317 more"));
   Must(rig.catalog.DeleteTable("a"));
-  EXPECT_TRUE(second.Write(NumberedRows(0, {1})).ok());
+  EXPECT_TRUE(second.Write({NumberedRows(0, {1})}).ok());
 }
 
 TEST(Table, CountsTheTimeThatAnyoneWaited) {
@@ -104,15 +92,27 @@ TEST(Ingest, DropsPaddingAndTheColumnsThatDescribeABatch) {
   const Batch extra =
       Must(Batch::FromArrays({2, 3}, {Array::Of(column::kMask, mask), Array::Of(column::kCut, mask),
                                       Array::Of(column::kKey, Range(0, 6))}));
-  const Batch rows = Must(ToStoredRows(Must(NumberedRows(0, {2, 3}).With(extra))));
+  const Batch rows = Must(Ingest(Must(NumberedRows(0, {2, 3}).With(extra)))).frames;
   EXPECT_THAT(Integers(rows, "id"), ElementsAre(0, 2, 3, 4));
   EXPECT_EQ(rows.schema().size(), 3);
   EXPECT_TRUE(AreNumberedRows(rows));
 }
 
+TEST(Ingest, TakesBackTheEndsThatATensorDictPutsAtCuts) {
+  const std::array ends = {true, true};
+  const Batch rows =
+      Must(Ingest(Must(Batch::FromArrays(
+               {2}, {Array::Of(column::kCut, std::array{false, true}),
+                     Array::Of(column::kTruncated, ends), Array::Of(column::kDone, ends)}))))
+          .frames;
+  EXPECT_THAT(Integers(rows, column::kTruncated), ElementsAre(1, 0));
+  EXPECT_THAT(Integers(rows, column::kDone), ElementsAre(1, 0));
+}
+
 TEST(Ingest, GivesFixedColumnsTheirFormOrRefuses) {
-  const auto stored = [](const Array& array) {
-    return ToStoredRows(Must(Batch::FromArrays({2}, {array})));
+  const auto stored = [](const Array& array) -> StatusOr<Batch> {
+    FOREBAY_ASSIGN(const Incoming incoming, Ingest(Must(Batch::FromArrays({2}, {array}))));
+    return incoming.frames;
   };
   EXPECT_EQ(Must(stored(Array::Of(column::kReward, Ints{0, 3}))).schema()[0].TypeText(),
             "float32[1]");

@@ -1,6 +1,7 @@
 // Workers that learn their columns by stepping, and vector envs whose resets take a step.
 
 #include "tests/support/collector_rig.h"
+#include "tests/support/table_rig.h"
 
 namespace forebay::server {
 namespace {
@@ -54,7 +55,7 @@ TEST(Resets, AreNeitherStoredNorCounted) {
   EXPECT_EQ(rig.Describe().frames(), 8);
   EXPECT_EQ(rig.Describe().policy_frames(), 8);
   EXPECT_EQ(rig.Describe().workers(0).frames(), 8);
-  const Batch sample = Must(table.Sample(200));
+  const Batch sample = SampleOf(table, 200);
   const Ints tags = Integers(sample, "tag");
   const Ints ids = Integers(sample, column::kTrajId);
   const Ints steps = Integers(sample, column::kStep);

@@ -15,8 +15,9 @@ template <typename T>
 std::vector<T> ReadAs(const Batch& batch, const std::string& name) {
   Must(batch.Wait());
   const size_t index = batch.schema().Find(name).value();
-  const Batch cast =
-      Must(CastColumn(batch, index, {name, DTypeOf<T>(), batch.schema()[index].shape}));
+  const Batch cast = Must(CastColumn(
+      batch, index,
+      {name, DTypeOf<T>(), batch.schema()[index].shape, batch.schema()[index].per_slice}));
   const std::span<const T> values = Must(cast.Values<T>(name));
   return {values.begin(), values.end()};
 }
@@ -50,7 +51,7 @@ std::string Fingerprint(const Batch& batch) {
   for (size_t i = 0; i < batch.schema().size(); ++i) {
     const Column& column = batch.schema()[i];
     text += column.name + column.TypeText();
-    text.append(reinterpret_cast<const char*>(batch.data(i)), batch.rows() * column.bytes());
+    text.append(reinterpret_cast<const char*>(batch.data(i)), batch.bytes(i));
   }
   return text;
 }

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <thread>
+
+#include "core/mutex.h"
+#include "core/net/channel.h"
+#include "forebay/v1/service.pb.h"
+
+namespace forebay {
+
+// Sends one table's priority updates from a thread of its own, in order. Those that gather during
+// a call leave together in the next. Thread-safe. Not for users.
+class PrioritySender {
+ public:
+  PrioritySender(std::shared_ptr<Channel> channel, std::string table)
+      : channel_(std::move(channel)), table_(std::move(table)) {}
+  // Gives what is unsent two seconds to leave.
+  ~PrioritySender();
+
+  // Waits only while a million priorities are unsent. Both methods report, once, the failure of an
+  // earlier update.
+  Status Send(std::span<const int64_t> keys, std::span<const double> priorities, const Wait& wait);
+  // Waits until the daemon has applied all that was given before this call.
+  Status Flush(const Wait& wait);
+
+ private:
+  void Run();
+  bool Abandoned();
+
+  const std::shared_ptr<Channel> channel_;
+  const std::string table_;
+
+  Mutex mutex_;
+  v1::UpdatePrioritiesRequest unsent_ ABSL_GUARDED_BY(mutex_);
+  // Counts of priorities.
+  int64_t given_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t answered_ ABSL_GUARDED_BY(mutex_) = 0;
+  Status failure_ ABSL_GUARDED_BY(mutex_);
+  Time give_up_ ABSL_GUARDED_BY(mutex_) = kNever;
+  // Started by the first update.
+  std::thread thread_;
+};
+
+}  // namespace forebay

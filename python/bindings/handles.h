@@ -1,0 +1,110 @@
+#pragma once
+
+#include <nanobind/stl/shared_ptr.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "client/client.h"
+#include "core/text.h"
+#include "python/bindings/calling.h"
+#include "python/bindings/messages.h"
+
+// How the client library's handles are held and called from Python.
+namespace forebay::python {
+
+using Timeout = std::optional<double>;
+
+// Warnings arrive on C++ threads, which must not touch Python. They wait here for a call of the
+// trainer's, and so are issued in its thread and under its filters. Thread-safe.
+class WarningBox {
+ public:
+  void Add(const v1::Warning& warning) {
+    std::string seen = warning.SerializeAsString();
+    MutexLock lock(mutex_);
+    // Each handle on a collector hears of it.
+    if (std::find(recent_.begin(), recent_.end(), seen) != recent_.end()) return;
+    recent_.push_back(std::move(seen));
+    unread_.push_back(warning.message());
+    for (std::deque<std::string>* kept : {&recent_, &unread_}) {
+      if (kept->size() > kMaxKept) kept->pop_front();
+    }
+  }
+
+  // With the GIL. A filter may turn a warning into an exception, which would lose the result of a
+  // call; then it is kept for the next.
+  void Deliver(bool with_result = false) {
+    while (const std::optional<std::string> message = Take()) {
+      try {
+        nb::module_::import_("forebay.errors").attr("_warn_of_worker")(Printable(*message, "\n"));
+      } catch (const nb::python_error& error) {
+        if (!with_result || !error.matches(PyExc_Warning)) throw;
+        MutexLock lock(mutex_);
+        unread_.push_front(*message);
+        return;
+      }
+    }
+  }
+
+ private:
+  static constexpr size_t kMaxKept = 256;
+
+  std::optional<std::string> Take() {
+    MutexLock lock(mutex_);
+    if (unread_.empty()) return std::nullopt;
+    std::string message = std::move(unread_.front());
+    unread_.pop_front();
+    return message;
+  }
+
+  Mutex mutex_;
+  std::deque<std::string> recent_ ABSL_GUARDED_BY(mutex_);
+  std::deque<std::string> unread_ ABSL_GUARDED_BY(mutex_);
+};
+
+// One of the client library's handles, with the warnings of its connection.
+template <typename Handle>
+struct Bound {
+  template <typename Call>
+  auto Ask(Timeout timeout, Call call) const {
+    Unwrap(CheckNotForked());
+    if constexpr (std::is_same_v<std::invoke_result_t<Call, Wait>, Status>) {
+      Waiting(timeout, call, [this] { warnings->Deliver(); });
+    } else {
+      auto result = Waiting(timeout, call, [this] { warnings->Deliver(); });
+      warnings->Deliver(/*with_result=*/true);
+      return result;
+    }
+  }
+
+  template <typename Other>
+  Bound<Other> Share(Other other) const {
+    return {std::move(other), warnings};
+  }
+
+  Handle handle;
+  std::shared_ptr<WarningBox> warnings;
+};
+
+// For a method that takes its arguments and then a Wait.
+template <typename Handle, typename... Arguments, typename Method>
+auto WithTimeout(Method method) {
+  return [method](const Bound<Handle>& self, const Arguments&... arguments, Timeout timeout) {
+    return self.Ask(timeout,
+                    [&](const Wait& wait) { return (self.handle.*method)(arguments..., wait); });
+  };
+}
+
+template <typename Handle>
+nb::dict StatusOf(const Bound<Handle>& self, Timeout timeout) {
+  return ToDict(WithTimeout<Handle>(&Handle::GetStatus)(self, timeout));
+}
+
+template <typename Options>
+Options OptionsOf(const std::string& owner, const nb::dict& given) {
+  Options options;
+  Unwrap(Within(owner, FillOptions(given, options)));
+  return options;
+}
+
+}  // namespace forebay::python

@@ -1,0 +1,219 @@
+#include "server/replay/contents.h"
+
+#include <algorithm>
+
+#include "core/codec.h"
+#include "server/replay/storage.h"
+
+namespace forebay::server {
+namespace {
+
+constexpr size_t kMaxStartIndexes = 8;
+
+// A frame is added before one is evicted, and a table with no remover may overfill by one write.
+int64_t SlotsFor(const v1::TableOptions& options) {
+  return options.remover() == "none" ? 2 * options.capacity() - 1 : options.capacity() + 1;
+}
+
+}  // namespace
+
+Contents::Contents(const v1::TableOptions& options, SchemaPtr schema, MemoryBudget& budget)
+    : options_(options),
+      schema_(std::move(schema)),
+      budget_(budget),
+      slots_(SlotsFor(options)),
+      keys_(slots_, arena_),
+      links_(slots_, keys_, arena_),
+      priorities_(arena_.Take<double>(UsesPriorities(options) ? slots_ : 0)),
+      draws_left_by_slot_(arena_.Take<int32_t>(options.has_max_times_sampled() ? slots_ : 0)),
+      facts_{options, slots_, keys_, priorities_},
+      sampler_(MakeSelector(options.sampler(), facts_, Arrival::kInKeyOrder, arena_)),
+      remover_(MakeSelector(options.remover(), facts_, Arrival::kInKeyOrder, arena_)) {}
+
+StatusOr<std::unique_ptr<Contents>> Contents::Create(const v1::TableOptions& options,
+                                                     SchemaPtr schema, MemoryBudget& budget) {
+  std::unique_ptr<Contents> contents(new Contents(options, std::move(schema), budget));
+  FOREBAY_TRY(contents->Allocate());
+  return contents;
+}
+
+Status Contents::Allocate() {
+  double bytes = 0;
+  for (const std::string& name : options_.frame_columns()) {
+    FOREBAY_ASSIGN(ImageLayout layout, ImageLayout::Find(*schema_, name, options_.frame_stack()));
+    rings_.push_back(std::make_unique<ImageRing>(std::move(layout), options_.frame_capacity(),
+                                                 slots_, keys_, links_, arena_));
+    bytes += rings_.back()->bytes();
+  }
+  std::vector<Column> columns = schema_->columns();
+  std::erase_if(columns, [this](const Column& c) { return IsImage(c); });
+  FOREBAY_ASSIGN(SchemaPtr plain, Schema::Create(std::move(columns)));
+  bytes += static_cast<double>(slots_) * static_cast<double>(plain->row_bytes());
+
+  FOREBAY_ASSIGN(const Device device, Device::Parse(options_.device()));
+  FOREBAY_ASSIGN(
+      share_, budget_.Take(fmt::format("a capacity of {}", options_.capacity()),
+                           static_cast<double>(arena_.bytes()) + (device.is_cuda() ? 0 : bytes)));
+  FOREBAY_TRY(arena_.status());
+  FOREBAY_ASSIGN(stream_, Stream::Create(device));
+  FOREBAY_ASSIGN(storage_, AllocateStorage(std::move(plain), slots_, device));
+  for (const auto& ring : rings_) FOREBAY_TRY(ring->Allocate(device));
+  device_bytes_ = static_cast<int64_t>(bytes);
+  return OkStatus();
+}
+
+bool Contents::IsImage(const Column& column) const {
+  return std::any_of(rings_.begin(), rings_.end(),
+                     [&](const auto& ring) { return ring->layout().Covers(column); });
+}
+
+Status Contents::Write(const Incoming& incoming, Random& random) {
+  const Batch& frames = incoming.frames;
+  const Links::Columns columns(incoming);
+  const int64_t first_key = keys_.next_key();
+  std::vector<int64_t> plan(frames.rows());
+  Status status;
+  for (int64_t row = 0; row < frames.rows(); ++row) {
+    const Slot slot = Add(columns, row);
+    for (const auto& ring : rings_) status.Update(ring->Add(slot, frames, row, *stream_));
+    MakeRoom(random);
+    plan[row] = slot;
+  }
+  for (int64_t row = 0; row < frames.rows(); ++row) {
+    const auto slot = static_cast<Slot>(plan[row]);
+    if (keys_.KeyOf(slot) != first_key + row) {
+      plan[row] = kZeroRow;
+    } else if (!starts_.empty() && links_[slot].after == kNoSlot) {
+      for (const auto& starts : starts_) starts->OnGrown(slot);
+    }
+  }
+  for (const auto& ring : rings_) ring->EndWrite();
+  status.Update(StoreRows(frames.Select([this](const Column& c) { return !IsImage(c); }), plan,
+                          storage_, *stream_));
+  status.Update(stream_->Hold(std::make_shared<Batch>(frames)));
+  return status;
+}
+
+Slot Contents::Add(const Links::Columns& columns, int64_t row) {
+  const Slot slot = keys_.Add();
+  links_.Add(slot, columns, row);
+  if (!priorities_.empty()) {
+    const std::vector<double>& given = columns.incoming.priorities;
+    priorities_[slot] = given.empty() ? largest_priority_ : given[row];
+    largest_priority_ = std::max(largest_priority_, priorities_[slot]);
+  }
+  if (!draws_left_by_slot_.empty()) {
+    draws_left_by_slot_[slot] = options_.max_times_sampled();
+    draws_left_ += options_.max_times_sampled();
+  }
+  sampler_->Insert(slot);
+  if (remover_ != nullptr) remover_->Insert(slot);
+  return slot;
+}
+
+void Contents::MakeRoom(Random& random) {
+  if (remover_ != nullptr && keys_.size() > options_.capacity()) {
+    Slot slot = kNoSlot;
+    remover_->Pick(random, {&slot, 1});
+    Remove(slot);
+    ++evicted_;
+  }
+  for (const auto& ring : rings_) {
+    for (Slot slot = ring->Overwritten(); slot != kNoSlot; slot = ring->Overwritten()) {
+      Remove(slot);
+      ++evicted_early_;
+      full_of_images_ = true;
+    }
+  }
+}
+
+void Contents::Remove(Slot slot) {
+  for (const auto& starts : starts_) starts->OnLeaving(slot);
+  for (const auto& ring : rings_) ring->Remove(slot);
+  if (!draws_left_by_slot_.empty()) draws_left_ -= draws_left_by_slot_[slot];
+  sampler_->Remove(slot);
+  if (remover_ != nullptr) remover_->Remove(slot);
+  links_.Remove(slot);
+  keys_.Remove(slot);
+}
+
+int64_t Contents::UpdatePriorities(std::span<const int64_t> keys,
+                                   std::span<const double> priorities) {
+  // All are looked up first, so that the cache misses overlap.
+  std::vector<Slot> slots(keys.size());
+  std::transform(keys.begin(), keys.end(), slots.begin(),
+                 [this](int64_t key) { return keys_.Find(key); });
+  for (size_t i = 0; i < slots.size() && !priorities_.empty(); ++i) {
+    if (slots[i] == kNoSlot) continue;
+    priorities_[slots[i]] = priorities[i];
+    largest_priority_ = std::max(largest_priority_, priorities[i]);
+    sampler_->OnPriorityChanged(slots[i]);
+    if (remover_ != nullptr) remover_->OnPriorityChanged(slots[i]);
+    for (const auto& starts : starts_) starts->OnPriorityChanged(slots[i]);
+  }
+  return std::ssize(slots) - std::count(slots.begin(), slots.end(), kNoSlot);
+}
+
+int64_t Contents::Delete(std::span<const int64_t> keys) {
+  const int64_t before = keys_.size();
+  for (const int64_t key : keys) {
+    if (const Slot slot = keys_.Find(key); slot != kNoSlot) Remove(slot);
+  }
+  const int64_t count = before - keys_.size();
+  deleted_ += count;
+  if (count > 0) full_of_images_ = false;
+  return count;
+}
+
+void Contents::Clear() {
+  starts_.clear();
+  deleted_ += keys_.size();
+  full_of_images_ = false;
+  for (Slot slot = 0; slot < keys_.slots_used(); ++slot) {
+    if (keys_.KeyOf(slot) >= 0) Remove(slot);
+  }
+}
+
+void Contents::CountDraw(Slot slot) {
+  --draws_left_;
+  if (--draws_left_by_slot_[slot] > 0) return;
+  Remove(slot);
+  ++consumed_;
+  full_of_images_ = false;
+}
+
+StatusOr<Starts*> Contents::StartsFor(int64_t length) {
+  const auto found = std::find_if(starts_.begin(), starts_.end(), [length](const auto& starts) {
+    return starts->length() == length;
+  });
+  if (found != starts_.end()) {
+    starts_.splice(starts_.begin(), starts_, found);
+  } else {
+    if (starts_.size() == kMaxStartIndexes) starts_.pop_back();
+    FOREBAY_ASSIGN(auto built, Starts::Create(length, facts_, links_, budget_));
+    starts_.push_front(std::move(built));
+  }
+  return starts_.front().get();
+}
+
+const Starts* Contents::FindStarts(int64_t length) const {
+  for (const auto& starts : starts_) {
+    if (starts->length() == length) return starts.get();
+  }
+  return nullptr;
+}
+
+void Contents::Describe(v1::TableStatus& status) const {
+  int64_t index_bytes = arena_.bytes();
+  for (const auto& starts : starts_) index_bytes += starts->bytes();
+  status.set_inserted(keys_.next_key());
+  status.set_index_bytes(index_bytes);
+  status.set_bytes(device_bytes_);
+  status.set_evicted(evicted_);
+  status.set_evicted_early(evicted_early_);
+  status.set_consumed(consumed_);
+  status.set_deleted(deleted_);
+  EncodeSchema(*schema_, *status.mutable_columns());
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "core/device/stream.h"
+#include "forebay/v1/status.pb.h"
+#include "server/replay/image_ring.h"
+#include "server/replay/starts.h"
+
+namespace forebay::server {
+
+// A table's frames and all that is known of them, from the moment that its schema is. It keeps
+// keys, links, selectors and indexes in step as frames come and go. All device work goes down one
+// stream, which orders every read after the writes before it. Not thread-safe.
+class Contents {
+ public:
+  // `options` are resolved, and outlive it.
+  static StatusOr<std::unique_ptr<Contents>> Create(const v1::TableOptions& options,
+                                                    SchemaPtr schema, MemoryBudget& budget);
+
+  const Schema& schema() const { return *schema_; }
+  const Keys& keys() const { return keys_; }
+  const Links& links() const { return links_; }
+  // The columns that are not images.
+  const Batch& storage() const { return storage_; }
+  const std::vector<std::unique_ptr<ImageRing>>& rings() const { return rings_; }
+  Stream& stream() { return *stream_; }
+  Selector& sampler() { return *sampler_; }
+
+  // Each frame is added, and then the remover may take any, that one included. The frames are
+  // pinned if the table is on a GPU. An error is the device's, and leaves the contents unusable.
+  Status Write(const Incoming& incoming, Random& random);
+
+  // Both return how many of the keys were of stored frames.
+  int64_t UpdatePriorities(std::span<const int64_t> keys, std::span<const double> priorities);
+  int64_t Delete(std::span<const int64_t> keys);
+  void Clear();
+
+  // Under max_times_sampled: counts a draw, which may make the frame leave. Its data can be read
+  // until the next write.
+  void CountDraw(Slot slot);
+  int64_t draws_left() const { return draws_left_; }
+
+  // Builds the index unless it is among the few used last. It lasts until the next call or Clear.
+  StatusOr<Starts*> StartsFor(int64_t length);
+  // Null if there is no such index now.
+  const Starts* FindStarts(int64_t length) const;
+
+  // Frames have left for want of room for images, and none has been deleted or consumed since.
+  bool full_of_images() const { return full_of_images_; }
+  void Describe(v1::TableStatus& status) const;
+
+ private:
+  Contents(const v1::TableOptions& options, SchemaPtr schema, MemoryBudget& budget);
+
+  Status Allocate();
+  bool IsImage(const Column& column) const;
+  Slot Add(const Links::Columns& columns, int64_t row);
+  void MakeRoom(Random& random);
+  void Remove(Slot slot);
+
+  const v1::TableOptions& options_;
+  const SchemaPtr schema_;
+  MemoryBudget& budget_;
+  MemoryBudget::Share share_;
+  const int64_t slots_;
+
+  Arena arena_;
+  Keys keys_;
+  Links links_;
+  // Each is empty unless the options need it.
+  std::span<double> priorities_;
+  std::span<int32_t> draws_left_by_slot_;
+  const FrameFacts facts_;
+  const std::unique_ptr<Selector> sampler_;
+  // Null if a full table makes writers wait.
+  const std::unique_ptr<Selector> remover_;
+  // The one used last comes first.
+  std::list<std::unique_ptr<Starts>> starts_;
+
+  double largest_priority_ = 1;
+  int64_t draws_left_ = 0;
+  bool full_of_images_ = false;
+  int64_t evicted_ = 0;
+  int64_t evicted_early_ = 0;
+  int64_t consumed_ = 0;
+  int64_t deleted_ = 0;
+
+  Batch storage_;
+  std::vector<std::unique_ptr<ImageRing>> rings_;
+  int64_t device_bytes_ = 0;
+  // Destroyed first, which waits for its work on the storage.
+  std::unique_ptr<Stream> stream_;
+};
+
+}  // namespace forebay::server

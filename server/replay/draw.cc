@@ -1,0 +1,166 @@
+#include "server/replay/draw.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/codec.h"
+#include "core/columns.h"
+#include "server/replay/plan.h"
+
+namespace forebay::server {
+namespace {
+
+// The state of one call of DrawSamples. A draw is a frame, a slice or an episode.
+class Drawing {
+ public:
+  Drawing(const Query& query, int64_t batches, Contents& contents, const Reader& reader)
+      : query_(query), contents_(contents), reader_(reader), starts_(batches * query.batch_size) {
+    if (query.has_weights) odds_.resize(starts_.size());
+  }
+
+  Status Draw(Selector& selector, Random& random) {
+    const int64_t draws = std::ssize(starts_);
+    for (int64_t first = 0; first < draws; first += query_.batch_size) {
+      Pick(selector, random, first, query_.batch_size);
+    }
+    FOREBAY_TRY(
+        Allocate(query_.episodes ? LongestRun(contents_.links(), starts_) : query_.length()));
+    Plan(0, draws);
+    return OkStatus();
+  }
+
+  // Each draw may change what the next can be. Memory comes first, so that no frame is lost for
+  // want of it.
+  Status DrawAndConsume(Selector& selector, Random& random) {
+    FOREBAY_TRY(Allocate(query_.length()));
+    for (int64_t draw = 0; draw < std::ssize(starts_); ++draw) {
+      Pick(selector, random, draw, 1);
+      Plan(draw, 1);
+      for (int64_t row = draw * length_ + query_.burn_in; row < (draw + 1) * length_; ++row) {
+        if (plan_[row] != kZeroRow) contents_.CountDraw(static_cast<Slot>(plan_[row]));
+      }
+    }
+    return OkStatus();
+  }
+
+  StatusOr<std::vector<Sample>> Finish(std::span<const double> betas) {
+    FOREBAY_TRY(reader_.Read(plan_, last_steps_, rows_));
+    if (query_.has_mask()) {
+      std::transform(plan_.begin(), plan_.end(), rows_.on_host.data<bool>(column::kSampleMask),
+                     [](int64_t slot) { return slot != kZeroRow; });
+    }
+    std::vector<Sample> samples;
+    samples.reserve(betas.size());
+    for (int64_t batch = 0; batch < std::ssize(betas); ++batch) {
+      if (query_.has_weights) Weigh(batch * query_.batch_size, betas[batch]);
+      samples.push_back(View(batch));
+    }
+    return samples;
+  }
+
+ private:
+  // As they were when the draw was made.
+  struct Odds {
+    double mass;
+    double total;
+    double smallest;
+  };
+
+  void Pick(Selector& selector, Random& random, int64_t first, int64_t count) {
+    selector.Pick(random, std::span(starts_).subspan(first, count));
+    if (!query_.has_weights) return;
+    SumTree& masses = *selector.masses();
+    const double total = masses.Total();
+    const double smallest = masses.Smallest();
+    for (int64_t i = first; i < first + count; ++i)
+      odds_[i] = {masses.mass(starts_[i]), total, smallest};
+  }
+
+  Status Allocate(int64_t length) {
+    length_ = length;
+    FOREBAY_TRY(CheckFitsMessage(query_.batch_size * length, reader_.schema()->row_bytes()));
+    FOREBAY_ASSIGN(rows_, reader_.Allocate(std::ssize(starts_) * length));
+    const Batch& host = rows_.on_host;
+    plan_.resize(host.rows());
+    keys_ = host.data<int64_t>(column::kKey);
+    if (query_.n_step == 0) return OkStatus();
+    last_steps_.resize(host.rows());
+    returns_ = {last_steps_.data(),
+                host.Has(column::kReward) ? host.data<float>(column::kReward) : nullptr,
+                host.data<int64_t>(column::kSteps), host.data<float>(column::kDiscount)};
+    return OkStatus();
+  }
+
+  void Plan(int64_t first, int64_t count) {
+    for (int64_t i = first; i < first + count; ++i) keys_[i] = contents_.keys().KeyOf(starts_[i]);
+    const int64_t row = first * length_;
+    const std::span plan = std::span(plan_).subspan(row, count * length_);
+    PlanSlices(contents_.links(), std::span(starts_).subspan(first, count), query_.burn_in, plan);
+    if (query_.n_step == 0) return;
+    PlanReturns(
+        contents_.links(), plan, query_.n_step, query_.gamma,
+        {returns_.last_steps + row, returns_.reward != nullptr ? returns_.reward + row : nullptr,
+         returns_.steps + row, returns_.discount + row});
+  }
+
+  void Weigh(int64_t first, double beta) {
+    float* const probability = rows_.on_host.data<float>(column::kProbability) + first;
+    float* const weight = rows_.on_host.data<float>(column::kWeight) + first;
+    const std::span odds = std::span(odds_).subspan(first, query_.batch_size);
+    double smallest_in_batch = odds[0].mass;
+    for (const Odds& draw : odds) smallest_in_batch = std::min(smallest_in_batch, draw.mass);
+    for (size_t i = 0; i < odds.size(); ++i) {
+      const double smallest = query_.normalize_by_batch ? smallest_in_batch : odds[i].smallest;
+      probability[i] = static_cast<float>(odds[i].mass / odds[i].total);
+      weight[i] = static_cast<float>(std::pow(std::min(smallest / odds[i].mass, 1.0), beta));
+    }
+  }
+
+  Sample View(int64_t batch) const {
+    Shape shape = {query_.batch_size};
+    if (query_.has_time_axis()) shape.push_back(length_);
+    const int64_t rows = query_.batch_size * length_;
+    const auto owner = std::make_shared<Batch>(rows_.on_host);
+    std::vector<Buffer> columns;
+    columns.reserve(owner->schema().size());
+    for (size_t i = 0; i < owner->schema().size(); ++i) {
+      const Column& c = owner->schema()[i];
+      columns.emplace_back(owner, owner->data(i) + batch * c.CountIn(shape, rows) * c.bytes());
+    }
+    const auto plan = plan_.begin() + batch * rows;
+    return {Batch(reader_.schema(), std::move(shape), std::move(columns)),
+            query_.has_mask() ? rows - std::count(plan, plan + rows, kZeroRow) : rows};
+  }
+
+  const Query& query_;
+  Contents& contents_;
+  const Reader& reader_;
+  // By draw.
+  std::vector<Slot> starts_;
+  std::vector<Odds> odds_;
+  int64_t* keys_ = nullptr;
+  // Each draw has this many of the rows below.
+  int64_t length_ = 1;
+  Reader::Rows rows_;
+  std::vector<int64_t> plan_;
+  std::vector<int64_t> last_steps_;
+  Returns returns_ = {};
+};
+
+}  // namespace
+
+StatusOr<std::vector<Sample>> DrawSamples(const Query& query, std::span<const double> betas,
+                                          bool consumes, Contents& contents, const Reader& reader,
+                                          Random& random) {
+  Selector* selector = &contents.sampler();
+  if (const std::optional<int64_t> length = query.starts()) {
+    FOREBAY_ASSIGN(Starts* const starts, contents.StartsFor(*length));
+    selector = &starts->selector();
+  }
+  Drawing drawing(query, std::ssize(betas), contents, reader);
+  FOREBAY_TRY(consumes ? drawing.DrawAndConsume(*selector, random)
+                       : drawing.Draw(*selector, random));
+  return drawing.Finish(betas);
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "server/replay/reader.h"
+
+namespace forebay::server {
+
+struct Sample {
+  // On the host.
+  Batch batch;
+  // Without the padding.
+  int64_t frames = 0;
+};
+
+// Draws one sample for each beta, with one gather for all of them. The table must have the data,
+// and give only one at a time of episodes or under max_times_sampled.
+StatusOr<std::vector<Sample>> DrawSamples(const Query& query, std::span<const double> betas,
+                                          bool consumes, Contents& contents, const Reader& reader,
+                                          Random& random);
+
+}  // namespace forebay::server

@@ -1,0 +1,101 @@
+#include "server/replay/image_ring.h"
+
+#include <algorithm>
+
+#include "server/replay/storage.h"
+
+namespace forebay::server {
+namespace {
+
+// For episodes that are never continued. One that is forgotten stores a stack twice.
+constexpr int64_t kMaxNewestBytes = 256 << 20;
+constexpr int64_t kMaxNewestCount = 65536;
+
+}  // namespace
+
+ImageRing::ImageRing(ImageLayout layout, int64_t capacity, int64_t slots, const Keys& keys,
+                     const Links& links, Arena& arena)
+    : layout_(std::move(layout)),
+      capacity_(capacity),
+      keys_(keys),
+      links_(links),
+      places_(arena.Take<int32_t>(slots * layout_.per_row())),
+      by_oldest_image_(slots, arena) {}
+
+Status ImageRing::Allocate(Device device) {
+  FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create({layout_.image}));
+  FOREBAY_ASSIGN(ring_, AllocateStorage(std::move(schema), capacity_, device));
+  return OkStatus();
+}
+
+Status ImageRing::Add(Slot slot, const Batch& frames, int64_t row, Stream& stream) {
+  Newest before;
+  if (const Slot previous = links_[slot].before; previous != kNoSlot) {
+    if (auto node = newest_.extract(keys_.KeyOf(previous))) before = std::move(node.mapped());
+  }
+  // An image that will soon be overwritten would take the frame with it, so it is stored anew.
+  std::erase_if(before.images,
+                [this](const Image& old) { return stored_ - old.id > capacity_ / 2; });
+
+  const int64_t bytes = layout_.image.bytes();
+  std::vector<Image> images(layout_.per_row());
+  layout_.Locate(frames, row, images);
+  int64_t oldest = stored_;
+  Status status;
+  for (int64_t i = 0; i < layout_.per_row(); ++i) {
+    const std::optional<int64_t> equal = FindEqualImage(layout_, before.images, images, i);
+    images[i].id = equal ? *equal : stored_++;
+    const int64_t place = images[i].id % capacity_;
+    if (!equal) status.Update(stream.Copy(ring_.data(0) + place * bytes, images[i].data, bytes));
+    places_[slot * layout_.per_row() + i] = static_cast<int32_t>(place);
+    oldest = std::min(oldest, images[i].id);
+  }
+  by_oldest_image_.Insert({static_cast<double>(oldest), keys_.KeyOf(slot), slot});
+  if (!links_[slot].done)
+    newest_[keys_.KeyOf(slot)].images.assign(images.end() - layout_.stack, images.end());
+  return status;
+}
+
+void ImageRing::EndWrite() {
+  const int64_t bytes = layout_.image.bytes();
+  const int64_t limit =
+      std::clamp<int64_t>(kMaxNewestBytes / (bytes * layout_.stack), 1, kMaxNewestCount);
+  while (std::ssize(newest_) > limit) newest_.erase(newest_.begin());
+  for (auto entry = newest_.rbegin(); entry != newest_.rend() && entry->second.copy.empty();
+       ++entry) {
+    Newest& newest = entry->second;
+    newest.copy.resize(bytes * layout_.stack);
+    std::byte* next = newest.copy.data();
+    for (Image& image : newest.images) {
+      next = std::copy_n(std::exchange(image.data, next), bytes, next);
+    }
+  }
+}
+
+void ImageRing::Remove(Slot slot) {
+  by_oldest_image_.Remove(slot);
+  newest_.erase(keys_.KeyOf(slot));
+}
+
+Slot ImageRing::Overwritten() const {
+  const bool lost = !by_oldest_image_.empty() &&
+                    by_oldest_image_.top().score < static_cast<double>(stored_ - capacity_);
+  return lost ? by_oldest_image_.top().slot : kNoSlot;
+}
+
+Status ImageRing::Gather(std::span<const int64_t> plan, bool twin, std::byte* target,
+                         Stream& stream) const {
+  std::vector<int64_t> places;
+  places.reserve(plan.size() * layout_.stack);
+  for (const int64_t slot : plan) {
+    const int64_t first = slot * layout_.per_row() + (twin ? layout_.stack : 0);
+    for (int64_t i = 0; i < layout_.stack; ++i) {
+      places.push_back(slot == kZeroRow ? kZeroRow : places_[first + i]);
+    }
+  }
+  const Column& image = layout_.image;
+  const GatherColumn column = {ring_.data(0), target, image.dtype, image.dtype, image.elements()};
+  return stream.Gather({&column, 1}, places);
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "core/device/stream.h"
+#include "core/images.h"
+#include "server/replay/links.h"
+#include "server/replay/slot_heap.h"
+
+namespace forebay::server {
+
+// The distinct images of one column and its twin, in a ring on the table's device. Each frame
+// keeps only the places of its own. Images are numbered as they are stored.
+class ImageRing {
+ public:
+  ImageRing(ImageLayout layout, int64_t capacity, int64_t slots, const Keys& keys,
+            const Links& links, Arena& arena);
+
+  const ImageLayout& layout() const { return layout_; }
+  // Of the ring, whether or not it is allocated yet.
+  double bytes() const {
+    return static_cast<double>(capacity_) * static_cast<double>(layout_.image.bytes());
+  }
+  Status Allocate(Device device);
+
+  // Stores the new images of a frame that has its key and links. `frames` is on the host, and
+  // stays alive until EndWrite and until the stream has done its work.
+  Status Add(Slot slot, const Batch& frames, int64_t row, Stream& stream);
+  void EndWrite();
+  void Remove(Slot slot);
+
+  // A frame that has lost an image, and must be removed. kNoSlot if there is none.
+  Slot Overwritten() const;
+
+  // Fills `target` with the stacks, or the twin's, of the slots in `plan`.
+  Status Gather(std::span<const int64_t> plan, bool twin, std::byte* target, Stream& stream) const;
+
+ private:
+  // The newest stack of an unfinished episode, for its next step to be compared with.
+  struct Newest {
+    std::vector<Image> images;
+    // Empty while the images point into the write that is under way.
+    std::vector<std::byte> copy;
+  };
+
+  const ImageLayout layout_;
+  const int64_t capacity_;
+  const Keys& keys_;
+  const Links& links_;
+  Batch ring_;
+  int64_t stored_ = 0;
+  // By slot, layout_.per_row() of them.
+  std::span<int32_t> places_;
+  // Scored by the number of the frame's oldest image.
+  SlotHeap by_oldest_image_;
+  // By the frame's key.
+  std::map<int64_t, Newest> newest_;
+};
+
+}  // namespace forebay::server

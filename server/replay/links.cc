@@ -1,0 +1,58 @@
+#include "server/replay/links.h"
+
+#include "core/columns.h"
+
+namespace forebay::server {
+namespace {
+
+template <typename T>
+const T* ColumnOrNull(const Incoming& incoming, const char* name) {
+  return incoming.frames.Has(name) ? incoming.frames.data<const T>(name) : nullptr;
+}
+
+}  // namespace
+
+Links::Columns::Columns(const Incoming& incoming)
+    : incoming(incoming),
+      traj_id(ColumnOrNull<int64_t>(incoming, column::kTrajId)),
+      step(ColumnOrNull<int64_t>(incoming, column::kStep)),
+      reward(ColumnOrNull<float>(incoming, column::kReward)),
+      done(ColumnOrNull<bool>(incoming, column::kDone)),
+      terminated(ColumnOrNull<bool>(incoming, column::kTerminated)),
+      truncated(ColumnOrNull<bool>(incoming, column::kTruncated)) {
+  if (traj_id == nullptr && !incoming.lanes.empty()) traj_id = incoming.lanes.data();
+}
+
+void Links::Add(Slot slot, const Columns& columns, int64_t row) {
+  const auto at = [row]<typename T>(const T* values) {
+    return values != nullptr ? values[row] : T{};
+  };
+  const Incoming& incoming = columns.incoming;
+  const bool has_step = columns.step != nullptr;
+  const int64_t step = at(columns.step);
+  const auto [entry, is_new] = tails_.try_emplace({incoming.source, at(columns.traj_id)});
+  Tail& tail = entry->second;
+  const bool follows =
+      !is_new && CanFollow(tail) && (!has_step || (step > tail.step && step - 1 == tail.step));
+  const bool done = at(columns.done) || at(columns.terminated) || at(columns.truncated);
+  links_[slot] = {
+      .before = follows ? tail.slot : kNoSlot,
+      .after = kNoSlot,
+      .reward = at(columns.reward),
+      .begins_episode = !follows && (has_step ? step == 0 : is_new && !incoming.sampled),
+      .done = done,
+      .terminated =
+          columns.terminated != nullptr ? columns.terminated[row] : done && !at(columns.truncated)};
+  if (follows) links_[tail.slot].after = slot;
+  if (done) return tails_.erase(entry);
+  const bool cut = !incoming.cuts.empty() && incoming.cuts[row];
+  tail = {keys_.KeyOf(slot), step, cut ? kNoSlot : slot};
+  if (tails_.size() >= forget_at_) ForgetAbandoned();
+}
+
+void Links::ForgetAbandoned() {
+  absl::erase_if(tails_, [this](const auto& entry) { return !CanFollow(entry.second); });
+  forget_at_ = std::max(kTailsAlwaysKept, 2 * tails_.size());
+}
+
+}  // namespace forebay::server

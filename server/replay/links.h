@@ -1,0 +1,78 @@
+#pragma once
+
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/replay/ingest.h"
+#include "server/replay/keys.h"
+
+namespace forebay::server {
+
+// A stored frame's place in its episode. The reward is here too, so that returns can be worked out
+// on the host whatever device holds the frames.
+struct Link {
+  // The steps on either side, if they are stored.
+  Slot before;
+  Slot after;
+  float reward;
+  bool begins_episode;
+  bool done;
+  bool terminated;
+};
+
+// Joins each frame to the step before it, as it is written.
+class Links {
+ public:
+  // A write's columns, looked up once. Those that it lacks are null.
+  struct Columns {
+    explicit Columns(const Incoming& incoming);
+
+    const Incoming& incoming;
+    const int64_t* traj_id;
+    const int64_t* step;
+    const float* reward;
+    const bool* done;
+    const bool* terminated;
+    const bool* truncated;
+  };
+
+  Links(int64_t slots, const Keys& keys, Arena& arena)
+      : keys_(keys), links_(arena.Take<Link>(slots)) {}
+
+  const Link& operator[](Slot slot) const { return links_[slot]; }
+
+  // `slot` has its key.
+  void Add(Slot slot, const Columns& columns, int64_t row);
+
+  void Remove(Slot slot) {
+    const Link& link = links_[slot];
+    if (link.before != kNoSlot) links_[link.before].after = kNoSlot;
+    if (link.after != kNoSlot) links_[link.after].before = kNoSlot;
+  }
+
+ private:
+  // The newest frame of an episode that has not ended. It may have left since.
+  struct Tail {
+    int64_t key;
+    int64_t step;
+    // kNoSlot after a cut.
+    Slot slot;
+  };
+
+  bool CanFollow(const Tail& tail) const {
+    return tail.slot != kNoSlot && keys_.KeyOf(tail.slot) == tail.key;
+  }
+  void ForgetAbandoned();
+
+  // Below this many tails none is forgotten: without a step column, only its tail shows that an
+  // episode began before the frames that are stored.
+  static constexpr size_t kTailsAlwaysKept = 65536;
+
+  const Keys& keys_;
+  std::span<Link> links_;
+  // By source, and trajectory id or lane.
+  absl::flat_hash_map<std::pair<uint64_t, int64_t>, Tail> tails_;
+  size_t forget_at_ = kTailsAlwaysKept;
+};
+
+}  // namespace forebay::server

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "core/random.h"
+#include "forebay/v1/options.pb.h"
+#include "server/replay/keys.h"
+#include "server/replay/sum_tree.h"
+
+namespace forebay::server {
+
+// Picks among the slots that it was given: for a sample, or for the frame that must leave.
+class Selector {
+ public:
+  virtual ~Selector() = default;
+
+  virtual void Insert(Slot slot) = 0;
+  virtual void Remove(Slot slot) = 0;
+  virtual void OnPriorityChanged(Slot /*slot*/) {}
+
+  // One batch of picks, which removes nothing. It must hold a slot.
+  virtual void Pick(Random& random, std::span<Slot> picks) = 0;
+
+  // Null unless it picks by mass.
+  virtual SumTree* masses() { return nullptr; }
+};
+
+// What selectors know of a table's frames. It outlives them.
+struct FrameFacts {
+  const v1::TableOptions& options;
+  int64_t slots;
+  const Keys& keys;
+  // Empty unless one of the table's selectors uses them.
+  std::span<const double> priorities;
+};
+
+enum class Arrival { kInKeyOrder, kInAnyOrder };
+
+// `kind` is a resolved sampler or remover. Null for "none".
+std::unique_ptr<Selector> MakeSelector(std::string_view kind, const FrameFacts& facts,
+                                       Arrival arrival, Arena& arena);
+
+inline bool UsesPriorities(std::string_view kind) {
+  return kind == "prioritized" || kind.ends_with("_heap");
+}
+
+inline bool UsesPriorities(const v1::TableOptions& options) {
+  return UsesPriorities(options.sampler()) || UsesPriorities(options.remover());
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,160 @@
+#include <deque>
+
+#include "core/codec.h"
+#include "server/checks.h"
+#include "server/replay/sampler.h"
+#include "server/rpc/handlers.h"
+
+namespace forebay::server {
+namespace {
+
+StatusOr<std::unique_ptr<Sampler>> OpenSampler(Catalog& catalog, const v1::SampleRequest& request) {
+  FOREBAY_ASSIGN(std::shared_ptr<Table> table, catalog.FindTable(request.table()));
+  return Sampler::Open(std::move(table), request.batch_size(), request.options());
+}
+
+class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> {
+ public:
+  using WaitingHandler::WaitingHandler;
+
+ private:
+  StatusOr<Signal*> Begin(Catalog& catalog) override {
+    FOREBAY_ASSIGN(sampler_, OpenSampler(catalog, *request()));
+    return &sampler_->table().changed();
+  }
+
+  StatusOr<bool> Attempt(v1::Batch& response) override {
+    FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted());
+    if (request()->until_finished() && sampler_->Exhausted()) {
+      return sampler_->table().Named(
+          absl::OutOfRangeError("every collector that feeds it has finished"));
+    }
+    if (!admitted || request()->probe()) return admitted;
+    FOREBAY_ASSIGN(const auto samples, sampler_->Draw({&sampler_->query().beta, 1}));
+    EncodeBatch(samples[0].batch, response);
+    return true;
+  }
+
+  Status Timeout() override { return sampler_->table().SampleTimeout(sampler_->query()); }
+
+  std::unique_ptr<Sampler> sampler_;
+};
+
+class StreamSamplesHandler final : public Handler {
+ public:
+  StreamSamplesHandler(Call& call, Catalog& catalog)
+      : call_(call), catalog_(catalog), task_(catalog.scheduler(), [this] { Check(Pump()); }) {}
+
+  ~StreamSamplesHandler() override {
+    if (!refundable_) return;
+    for (const int64_t frames : unused_) sampler_->table().Refund(frames);
+  }
+
+  void OnRequest(std::shared_ptr<const Message> message) override {
+    const auto& request = static_cast<const v1::StreamSamplesRequest&>(*message);
+    if (sampler_ == nullptr) Check(Open(request));
+    for (; consumed_ < request.consumed() && !unused_.empty(); ++consumed_) unused_.pop_front();
+    if (request.last()) call_.Finish(OkStatus());
+    if (!call_.finished()) Check(sampler_->table().Named(AddBetas(request)));
+    task_.RunSoon();
+  }
+
+  void OnSent() override { task_.RunSoon(); }
+
+ private:
+  static constexpr int64_t kDefaultPrefetchBytes = 4 << 20;
+  static constexpr int64_t kMessageBytes = 1 << 20;
+  // Each batch has a fixed cost in names and shapes, which its bytes do not show.
+  static constexpr int64_t kMaxDefaultPrefetch = 512;
+  static constexpr int64_t kMaxBatchesPerMessage = 256;
+
+  Status Open(const v1::StreamSamplesRequest& request) {
+    FOREBAY_ASSIGN(sampler_, OpenSampler(catalog_, request.sample()));
+    Table& table = sampler_->table();
+    if (request.has_prefetch()) {
+      FOREBAY_TRY(table.Named(InRange("prefetch", request.prefetch(), 1, kMaxPrefetch)));
+      prefetch_ = request.prefetch();
+    } else if (table.options().has_max_times_sampled()) {
+      return table.Named(
+          Invalid("it has max_times_sampled, so frames that are prefetched and never used are "
+                  "lost; give prefetch, or ask for one sample at a time"));
+    } else if (UsesPriorities(table.options().sampler()) || sampler_->query().episodes) {
+      // A batch drawn early misses updates, and an episode's size is not known beforehand.
+      prefetch_ = 2;
+    }
+    has_betas_ = !request.betas().empty();
+    task_.Listen(table.changed());
+    return OkStatus();
+  }
+
+  Status AddBetas(const v1::StreamSamplesRequest& request) {
+    if (request.betas().empty()) return OkStatus();
+    if (!has_betas_) return Invalid("betas came, but the stream's first message had none");
+    FOREBAY_TRY(InRange("the number of unused betas", betas_.size() + request.betas_size(), 0,
+                        2 * kMaxPrefetch));
+    for (const double beta : request.betas()) FOREBAY_TRY(CheckBeta(betas_.emplace_back(beta)));
+    return OkStatus();
+  }
+
+  Status Pump() {
+    if (call_.finished() || !call_.CanSend() || (has_betas_ && betas_.empty()) ||
+        (prefetch_ > 0 && std::ssize(unused_) >= prefetch_)) {
+      return OkStatus();
+    }
+    FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted());
+    if (sampler_->Exhausted()) End(OkStatus());
+    if (!admitted) return OkStatus();
+    const int64_t batch_bytes = sampler_->batch_bytes();
+    if (prefetch_ == 0) {
+      prefetch_ = std::clamp<int64_t>(kDefaultPrefetchBytes / batch_bytes, 2, kMaxDefaultPrefetch);
+    }
+    const int64_t fit = std::clamp<int64_t>(kMessageBytes / batch_bytes, 1, kMaxBatchesPerMessage);
+    const int64_t wanted = std::min(fit, prefetch_ - std::ssize(unused_));
+    std::vector<double> betas(wanted, sampler_->query().beta);
+    if (has_betas_)
+      betas.assign(betas_.begin(), betas_.begin() + std::min(wanted, std::ssize(betas_)));
+    // One gather for all of them: on a GPU, each launch can cost the trainer a time slice.
+    FOREBAY_ASSIGN(const std::vector<Sample> samples, sampler_->Draw(betas));
+    auto response = std::make_unique<v1::StreamSamplesResponse>();
+    response->set_prefetch(prefetch_);
+    for (const Sample& sample : samples) {
+      EncodeBatch(sample.batch, *response->add_batches());
+      unused_.push_back(sample.frames);
+      if (has_betas_) betas_.pop_front();
+    }
+    call_.Send(std::move(response));
+    return OkStatus();
+  }
+
+  void Check(const Status& status) {
+    if (!status.ok()) End(status);
+  }
+
+  // When this side ends the stream, the client still reads all that was sent.
+  void End(const Status& status) {
+    refundable_ = false;
+    call_.Finish(status);
+  }
+
+  Call& call_;
+  Catalog& catalog_;
+  std::unique_ptr<Sampler> sampler_;
+  // 0 until the size of a batch is known.
+  int64_t prefetch_ = 0;
+  int64_t consumed_ = 0;
+  // The frames of each batch that was sent after those.
+  std::deque<int64_t> unused_;
+  bool has_betas_ = false;
+  std::deque<double> betas_;
+  bool refundable_ = true;
+  Task task_;
+};
+
+}  // namespace
+
+void AddSampleHandlers(Catalog& catalog, Handlers& handlers) {
+  AddHandler<SampleHandler>(handlers, "Sample", catalog);
+  AddHandler<StreamSamplesHandler>(handlers, "StreamSamples", catalog);
+}
+
+}  // namespace forebay::server

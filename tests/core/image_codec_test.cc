@@ -1,0 +1,65 @@
+#include "core/image_codec.h"
+
+#include "tests/support/stacked_envs.h"
+
+namespace forebay {
+namespace {
+
+ImagePacker PackerOfStacks() {
+  return ImagePacker({Proto<v1::ImageColumn>("name: 'observation' stack: 4")});
+}
+
+TEST(ImageCodec, IsLosslessAndSendsEachImageOnceAcrossMessages) {
+  // 3 envs take 60 steps each, in 6, 6 and 5 episodes.
+  const std::map<StackedEnvs::Kind, int64_t> distinct = {
+      {StackedEnvs::Kind::kRepeatsFirst, 180 + 17},
+      {StackedEnvs::Kind::kPadsWithZeros, 180 + 2 * 17},
+      {StackedEnvs::Kind::kPadsWithNoise, 180 + 4 * 17},
+      {StackedEnvs::Kind::kApart, 4 * (180 + 17)}};
+  for (const StackedEnvs::Kind kind : kStackKinds) {
+    StackedEnvs envs(kind, 3, 4, 10);
+    ImagePacker packer = PackerOfStacks();
+    ImageUnpacker unpacker;
+    int64_t sent = 0;
+    for (int message = 0; message < 30; ++message) {
+      const Batch frames = envs.Step(1 + message % 3);
+      PackedImageList packed;
+      const Batch rest = packer.Pack(frames, 3, packed);
+      ASSERT_FALSE(rest.Has(column::kObservation) || rest.Has(column::kNextObservation));
+      ASSERT_TRUE(Fingerprint(Must(unpacker.Unpack(rest, 3, packed))) == Fingerprint(frames));
+      sent += packed[0].images().shape(0);
+    }
+    EXPECT_TRUE(distinct.contains(kind) ? sent == distinct.at(kind) : sent < 180 / 2) << sent;
+  }
+}
+
+TEST(ImageCodec, LeavesAColumnThatIsNoStackAsItIs) {
+  const Batch frames = StackedEnvs(kStackKinds[0], 1, 3, 10).Step(2);
+  PackedImageList packed;
+  EXPECT_TRUE(Fingerprint(PackerOfStacks().Pack(frames, 1, packed)) == Fingerprint(frames));
+  EXPECT_TRUE(packed.empty());
+}
+
+TEST(ImageCodec, RefusesMalformedMessages) {
+  PackedImageList good;
+  const Batch rest = PackerOfStacks().Pack(StackedEnvs(kStackKinds[0], 1, 4, 10).Step(2), 1, good);
+  const auto unpack = [&](const std::function<void(v1::PackedImages&)>& spoil) {
+    PackedImageList packed = good;
+    spoil(packed[0]);
+    return ImageUnpacker().Unpack(rest, 1, packed);
+  };
+  EXPECT_TRUE(IsInvalid(unpack([](auto& p) { p.set_sources(5, 3); }), "no source 3"));
+  EXPECT_TRUE(IsInvalid(unpack([](auto& p) { p.set_sources(0, -1); }), "no source -1"));
+  EXPECT_TRUE(IsInvalid(unpack([](auto& p) { p.add_sources(0); }), "17 sources, not 16"));
+  EXPECT_TRUE(IsInvalid(unpack([](auto& p) { p.mutable_column()->set_stack(0); }), "stack is 0"));
+  EXPECT_TRUE(IsInvalid(unpack([](auto& p) { p.mutable_column()->set_name("x"); }),
+                        "one column of that name"));
+  EXPECT_TRUE(
+      IsInvalid(unpack([](auto& p) { p.mutable_images()->mutable_columns(0)->clear_data(); }),
+                "has 0 bytes"));
+  *good.Add() = v1::PackedImages(good[0]);
+  EXPECT_TRUE(IsInvalid(ImageUnpacker().Unpack(rest, 1, good), "given twice"));
+}
+
+}  // namespace
+}  // namespace forebay

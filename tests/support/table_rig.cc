@@ -1,0 +1,88 @@
+#include "tests/support/table_rig.h"
+
+#include <cmath>
+
+namespace forebay::server {
+
+Batch Steps(int64_t traj_id, int64_t first_step, const std::vector<float>& rewards, Ending ending) {
+  const int64_t count = std::ssize(rewards);
+  const auto flag = [count](bool at_end) {
+    std::vector<uint8_t> values(count);
+    values.back() = at_end ? 1 : 0;
+    return values;
+  };
+  const Batch loose = Must(Batch::FromArrays(
+      {count},
+      {Array::Of(column::kObservation, Range(100 * traj_id + first_step, count)),
+       Array::Of(column::kNextObservation, Range(100 * traj_id + first_step + 1, count)),
+       Array::Of(column::kTrajId, Ints(count, traj_id)),
+       Array::Of(column::kStep, Range(first_step, count)), Array::Of(column::kReward, rewards),
+       Array::Of(column::kTerminated, flag(ending == Ending::kTerminated)),
+       Array::Of(column::kTruncated, flag(ending == Ending::kTruncated)),
+       Array::Of(column::kDone, flag(ending != Ending::kNone))}));
+  return Must(Ingest(loose)).frames;
+}
+
+Batch Episode(int64_t traj_id, int64_t length) {
+  return Steps(traj_id, 0, std::vector<float>(length, 1), Ending::kTerminated);
+}
+
+Batch Without(const Batch& batch, const std::set<std::string>& columns) {
+  return batch.Select([&](const Column& c) { return !columns.contains(c.name); });
+}
+
+std::unique_ptr<Sampler> OpenSampler(Table& table, int64_t n, const std::string& options) {
+  return Must(Sampler::Open({std::shared_ptr<void>(), &table}, n, Proto<v1::DrawOptions>(options)));
+}
+
+StatusOr<Batch> TrySample(Table& table, int64_t n, const std::string& options) {
+  FOREBAY_ASSIGN(const auto sampler, Sampler::Open({std::shared_ptr<void>(), &table}, n,
+                                                   Proto<v1::DrawOptions>(options)));
+  FOREBAY_ASSIGN(const bool admitted, sampler->Admitted());
+  if (!admitted) return table.SampleTimeout(sampler->query());
+  FOREBAY_ASSIGN(const auto samples, sampler->Draw({&sampler->query().beta, 1}));
+  return samples[0].batch;
+}
+
+int64_t Extend(Table& table, const Batch& batch, const std::string& writer,
+               const std::vector<double>& priorities) {
+  return Must(table.Write(Must(Ingest(batch, writer, priorities))));
+}
+
+std::set<Ints> Distinct(const Batch& batch, const std::string& name) {
+  const Ints values = Integers(batch, name);
+  const int64_t width = std::ssize(values) / batch.shape()[0];
+  std::set<Ints> rows;
+  for (auto row = values.begin(); row != values.end(); row += width) rows.emplace(row, row + width);
+  return rows;
+}
+
+::testing::AssertionResult AreDrawnInProportion(const Ints& draws,
+                                                const std::vector<double>& shares) {
+  std::vector<double> counts(shares.size());
+  for (const int64_t draw : draws) ++counts.at(draw);
+  const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
+  double chi_squared = 0;
+  double freedom = -1;
+  for (size_t i = 0; i < shares.size(); ++i) {
+    const double expected = static_cast<double>(draws.size()) * shares[i] / total;
+    if (expected == 0 && counts[i] > 0) return ::testing::AssertionFailure() << i << " was drawn";
+    if (expected == 0) continue;
+    chi_squared += (counts[i] - expected) * (counts[i] - expected) / expected;
+    ++freedom;
+  }
+  // Wilson and Hilferty's approximation by a standard normal.
+  const double spread = 2 / (9 * freedom);
+  const double z = (std::cbrt(chi_squared / freedom) - 1 + spread) / std::sqrt(spread);
+  if (std::abs(z) < 3.29) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure()
+         << "chi-squared is " << chi_squared << " with " << freedom << " degrees of freedom";
+}
+
+Table& TableTest::Make(const std::string& options) {
+  auto parsed = Proto<v1::TableOptions>(options);
+  if (!parsed.has_seed()) parsed.set_seed(1);
+  return *Must(catalog.CreateTable(std::to_string(made_++), parsed));
+}
+
+}  // namespace forebay::server
