@@ -1,4 +1,4 @@
-"""Trains the DQN, PPO and SAC examples with several seeds, and draws their curves."""
+"""Trains the examples with several seeds, and draws their curves."""
 
 import argparse
 import dataclasses
@@ -13,7 +13,12 @@ from matplotlib.figure import Figure
 
 ROOT = Path(__file__).resolve().parents[1]
 # The example, its env and the return to reach.
-GOALS = [("dqn", "CartPole-v1", 475), ("ppo", "CartPole-v1", 475), ("sac", "Pendulum-v1", -200)]
+GOALS = [
+    ("dqn", "CartPole-v1", 475),
+    ("ppo", "CartPole-v1", 475),
+    ("sac", "Pendulum-v1", -200),
+    ("recurrent_dqn", "Recall", 95),
+]
 
 
 @dataclasses.dataclass
@@ -38,7 +43,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, default=ROOT / "build" / "learning.png")
     flags = parser.parse_args()
 
-    figure = Figure(figsize=(11, 3), layout="constrained")
+    figure = Figure(figsize=(13, 3), layout="constrained")
     missed = []
     for (example, env, goal), axes in zip(GOALS, figure.subplots(1, len(GOALS)), strict=True):
         runs = [train(example, seed) for seed in range(flags.seeds)]
@@ -52,7 +57,7 @@ def main() -> None:
         if median < goal:
             missed.append(example)
         axes.axhline(goal, color="grey", linestyle=":")
-        axes.set(title=f"{example.upper()} on {env}", xlabel="thousand frames", ylabel="return")
+        axes.set(title=f"{example}.py on {env}", xlabel="thousand frames", ylabel="return")
     axes.legend()
     figure.savefig(flags.chart, dpi=90)
     print(f"curves in {flags.chart}")

@@ -1,4 +1,4 @@
-"""Double DQN on CartPole, with workers that run freely into a rate-limited replay table."""
+"""Double DQN on CartPole, with free-running workers and prioritized 3-step replay."""
 
 import argparse
 import copy
@@ -29,14 +29,14 @@ class QNetwork(nn.Module):
         return torch.where(explores, torch.randint_like(best, 2), best)
 
 
-def td_loss(q: QNetwork, target: QNetwork, batch: dict[str, Tensor]) -> Tensor:
+def td_errors(q: QNetwork, target: QNetwork, batch: dict[str, Tensor]) -> Tensor:
     with torch.no_grad():
         following = batch["next/observation"]
         future = target.values(following).gather(1, q.values(following).argmax(1, keepdim=True))
-        # An episode that was only truncated still had a future.
-        wanted = batch["next/reward"] + GAMMA * ~batch["next/terminated"] * future
+        # The discount knows how many steps the reward spans, and whether they ended the episode.
+        wanted = batch["next/reward"] + batch["next/discount"] * future
     chosen = q.values(batch["observation"]).gather(1, batch["action"][:, None])
-    return nn.functional.smooth_l1_loss(chosen, wanted)
+    return (chosen - wanted)[:, 0]
 
 
 def mean_return(judge: forebay.Collector, q: QNetwork, episodes: int) -> float:
@@ -50,7 +50,12 @@ def train(client: forebay.Client, seed: int, frames: int) -> None:
     optimizer = torch.optim.Adam(q.parameters(), lr=1e-3, fused=True)
 
     replay = client.create_table(
-        "replay", capacity=100_000, min_size=1_000, samples_per_insert=64, tolerance=64 * 128
+        "replay",
+        capacity=100_000,
+        sampler="prioritized",
+        min_size=1_000,
+        samples_per_insert=64,
+        tolerance=64 * 128,
     )
     collector = client.create_collector("train", "async", tables=["replay"], total_frames=frames)
     collector.publish(q.state_dict(), params={"epsilon": 1})
@@ -58,11 +63,21 @@ def train(client: forebay.Client, seed: int, frames: int) -> None:
     judge = client.create_collector("judge", num_workers=1, frames_per_batch=20)
     judge.spawn_workers(1, ENV, QNetwork, num_envs=20, seed=seed + 1_000_000)
 
+    # The weights undo more and more of the priorities' bias.
+    samples = replay.samples(
+        128, n_step=3, gamma=GAMMA, beta=lambda n: min(1, 0.4 + n / 50_000), normalize="batch"
+    )
     with tqdm(total=frames, unit="frame", disable=None) as bar:
-        for update, batch in enumerate(replay.samples(128, prefetch=8), start=1):
+        for update, batch in enumerate(samples, start=1):
+            tensors = batch.torch()
+            errors = td_errors(q, target, tensors)
+            losses = nn.functional.smooth_l1_loss(
+                errors, torch.zeros_like(errors), reduction="none"
+            )
             optimizer.zero_grad()
-            td_loss(q, target, batch.torch()).backward()
+            (tensors["sample/weight"] * losses).mean().backward()
             optimizer.step()
+            replay.update_priorities(batch["sample/key"], errors.abs(), wait=False)
             if update % 32 == 0:
                 bar.update(collector.frames - bar.n)
                 epsilon = max(0.04, 1 - collector.frames / 8_000)

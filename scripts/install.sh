@@ -12,7 +12,7 @@ BUILD_PIP=(nanobind==3.1.0 numpy cloudpickle ml_dtypes gymnasium==1.4.0)
 TEST_PIP=(pytest pytest-timeout pytest-xdist grpcio grpcio-tools tqdm)
 HEAVY_PIP=(
   torch==2.16.0 torchrl==0.15.0 tensordict==0.15.7 jax matplotlib tqdm
-  'gymnasium[mujoco]==1.4.0' ale-py==0.12.1 envpool==1.2.5
+  'gymnasium[mujoco]==1.4.0' ale-py==0.12.1 opencv-python-headless envpool==1.2.5
 )
 LINT_PIP=(ruff==0.17.8 mypy==2.5.0)
 # Later releases of auditwheel refuse Debian 12's patchelf.

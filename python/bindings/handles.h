@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "client/client.h"
+#include "core/mutex.h"
 #include "core/text.h"
 #include "python/bindings/calling.h"
 #include "python/bindings/messages.h"

@@ -12,11 +12,17 @@ from support import ROOT, collect, run
 from toys import Counter, Scripted
 
 
-# Random play gets about 22 on CartPole and -1,200 on Pendulum. Timing changes every run, so the
-# marks are far below what these lengths usually reach.
+# Random play gets about 22 on CartPole, -1,200 on Pendulum and 25 on Recall. Timing changes every
+# run, so the marks are far below what these lengths usually reach.
 @pytest.mark.parametrize(
     ("example", "frames", "mark"),
-    [("dqn", 8_000, 50), ("ppo", 20_000, 100), ("sac", 6_000, -900), ("torchrl_ppo", 20_000, 70)],
+    [
+        ("dqn", 8_000, 50),
+        ("ppo", 20_000, 100),
+        ("sac", 6_000, -900),
+        ("torchrl_ppo", 20_000, 70),
+        ("recurrent_dqn", 12_000, 60),
+    ],
 )
 def test_it_begins_to_learn(example, frames, mark):
     output = run(sys.executable, ROOT / f"examples/{example}.py", "--frames", frames)

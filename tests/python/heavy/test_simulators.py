@@ -1,5 +1,8 @@
 """MuJoCo, Atari and EnvPool: what is stored is what the simulator gave."""
 
+import runpy
+import sys
+
 import ale_py
 import envpool
 import gymnasium as gym
@@ -8,7 +11,7 @@ import pytest
 from gymnasium.wrappers import vector as wrappers
 
 import forebay
-from support import PATIENCE, collect, failure_of
+from support import PATIENCE, ROOT, assert_same, collect, failure_of, run
 
 gym.register_envs(ale_py)
 
@@ -100,3 +103,28 @@ def test_ales_own_vector_env_gives_final_observations_in_the_same_step_mode(clie
     # A final stack of frames goes on from the one before it.
     before = batch["observation"][0, :, :-1]
     np.testing.assert_array_equal(following[done][:, :-1], before[done][:, 1:])
+
+
+def test_pong_is_sampled_the_same_with_and_without_frame_stack(client):
+    pong = runpy.run_path(str(ROOT / "bench/images.py"))["pong"]
+    plain = client.create_table("plain", 2_000, sampler="without_replacement", seed=0)
+    packed = client.create_table(
+        "packed", 2_000, sampler="without_replacement", frame_stack=4, seed=0
+    )
+    collector = client.create_collector("c", "async", tables=[plain, packed], total_frames=4_000)
+    collector.spawn_workers(
+        2, lambda: gym.wrappers.TimeLimit(pong(), 300), num_envs=2, seed=0
+    ).wait(PATIENCE)
+    assert len(packed) == 2_000
+    for n, options in [
+        (2_000, {}),
+        (200, {"n_step": 3, "gamma": 0.99}),
+        (20, {"slice_len": 9, "burn_in": 2}),
+    ]:
+        expected = plain.sample(n, **options)
+        assert_same(packed.sample(n, **options), expected)
+        assert n < 2_000 or (expected["next/done"].any() and 0 in expected["collector/step"])
+
+
+def test_the_memory_benchmark_finds_its_stacks_right():
+    assert "500 frames held" in run(sys.executable, ROOT / "bench/images.py", "--capacity", 500)

@@ -3,7 +3,18 @@ import pytest
 from support import ROOT, python_blocks, run_script
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/python-workers.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/python-workers.md",
+        "docs/tables.md",
+        "docs/episodes.md",
+        "docs/images.md",
+        "docs/shapes.md",
+    ],
+)
 def test_the_python_on_a_page_runs_from_top_to_bottom(page, tmp_path):
     code = python_blocks(ROOT / page)
     assert "forebay" in code

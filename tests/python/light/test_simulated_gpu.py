@@ -32,6 +32,22 @@ def test_batches_and_samples_go_to_the_gpu_and_back():
     ]
 
 
+def test_prioritized_slices_go_to_the_gpu_and_priorities_come_from_it():
+    code = """
+        with forebay.serve() as client:
+            table = client.create_table("t", 10, sampler="prioritized", alpha=1, eps=0)
+            table.extend({"x": range(4)})
+            for priorities in [0.0, 1.0], [[0.0], [1.0]]:
+                on_gpu = forebay.Batch({"p": priorities}, device="cuda")["p"]
+                print(table.update_priorities([0, 1], on_gpu), end=" ")
+            sample = table.sample(2, slice_len=3, device="cuda")
+            print(sample["sample/weight"], np.asarray(sample["x"]).tolist(), sample["sample/key"])
+    """
+    assert run_script(SIMULATED + code).strip() == (
+        "2 2 DeviceArray(float32[2], device='cuda:0') [[1, 2, 3], [1, 2, 3]] [1 1]"
+    )
+
+
 def test_dlpack_gives_the_kind_of_capsule_that_was_asked_for():
     code = """
         column = forebay.Batch({"x": [1.0]}, device="cuda")["x"]
