@@ -37,10 +37,8 @@ class Keys {
   Slot Add() {
     const int64_t key = next_key_++;
     Slot& recent = recent_[PlaceOf(key)];
-    if (key >= std::ssize(recent_)) {
-      const int64_t displaced = key - std::ssize(recent_);
-      if (by_slot_[recent] == displaced) old_[displaced] = recent;
-    }
+    const int64_t displaced = key - std::ssize(recent_);
+    if (displaced >= gone_below_ && by_slot_[recent] == displaced) old_[displaced] = recent;
     if (size_++ == slots_used_) {
       recent = slots_used_++;
     } else {
@@ -52,6 +50,7 @@ class Keys {
   }
 
   void Remove(Slot slot) {
+    if (by_slot_[slot] == gone_below_) ++gone_below_;
     if (by_slot_[slot] < next_key_ - std::ssize(recent_)) old_.erase(by_slot_[slot]);
     if (size_-- == slots_used_) {
       first_free_ = slot;
@@ -68,10 +67,12 @@ class Keys {
   // A free slot holds the complement of the next free one.
   std::span<int64_t> by_slot_;
   // The slots that the newest keys were given. Only a frame that outlives its entry here needs
-  // hashing, and in a FIFO table none does.
+  // hashing, and none does while they leave in order.
   std::span<Slot> recent_;
   absl::flat_hash_map<int64_t, Slot> old_;
   int64_t next_key_ = 0;
+  // Every lower key has left. While frames leave in order, this saves Add two reads.
+  int64_t gone_below_ = 0;
   int64_t size_ = 0;
   Slot slots_used_ = 0;
   Slot first_free_ = 0;

@@ -30,10 +30,10 @@ void Links::Add(Slot slot, const Columns& columns, int64_t row) {
   const Incoming& incoming = columns.incoming;
   const bool has_step = columns.step != nullptr;
   const int64_t step = at(columns.step);
-  const auto [entry, is_new] = tails_.try_emplace({incoming.source, at(columns.traj_id)});
-  Tail& tail = entry->second;
+  Tail& tail = TailOf({incoming.source, at(columns.traj_id)});
+  const bool is_new = tail.key < 0;
   const bool follows =
-      !is_new && CanFollow(tail) && (!has_step || (step > tail.step && step - 1 == tail.step));
+      CanFollow(tail) && (!has_step || (step > tail.step && step - 1 == tail.step));
   const bool done = at(columns.done) || at(columns.terminated) || at(columns.truncated);
   links_[slot] = {
       .before = follows ? tail.slot : kNoSlot,
@@ -44,15 +44,22 @@ void Links::Add(Slot slot, const Columns& columns, int64_t row) {
       .terminated =
           columns.terminated != nullptr ? columns.terminated[row] : done && !at(columns.truncated)};
   if (follows) links_[tail.slot].after = slot;
-  if (done) return tails_.erase(entry);
   const bool cut = !incoming.cuts.empty() && incoming.cuts[row];
-  tail = {keys_.KeyOf(slot), step, cut ? kNoSlot : slot};
-  if (tails_.size() >= forget_at_) ForgetAbandoned();
+  tail = {done ? -1 : keys_.KeyOf(slot), step, done || cut ? kNoSlot : slot};
 }
 
-void Links::ForgetAbandoned() {
-  absl::erase_if(tails_, [this](const auto& entry) { return !CanFollow(entry.second); });
-  forget_at_ = std::max(kTailsAlwaysKept, 2 * tails_.size());
+Tail& Links::TailOf(EpisodeId id) {
+  auto& [recent_id, tail] = recent_tails_[(id.first + id.second) % recent_tails_.size()];
+  if (recent_id == id) return tail;
+  if (tail.key >= 0) tails_.emplace(recent_id, tail);
+  const auto found = tails_.extract(id);
+  recent_id = id;
+  tail = found ? found.mapped() : Tail();
+  if (tails_.size() >= forget_at_) {
+    absl::erase_if(tails_, [this](const auto& entry) { return !CanFollow(entry.second); });
+    forget_at_ = std::max(kTailsAlwaysKept, 2 * tails_.size());
+  }
+  return tail;
 }
 
 }  // namespace forebay::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -18,6 +19,15 @@ struct Link {
   bool begins_episode;
   bool done;
   bool terminated;
+};
+
+// The newest frame of an episode that has not ended. It may have left since.
+struct Tail {
+  // Negative for no tail.
+  int64_t key = -1;
+  int64_t step = 0;
+  // kNoSlot after a cut.
+  Slot slot = kNoSlot;
 };
 
 // Joins each frame to the step before it, as it is written.
@@ -51,18 +61,13 @@ class Links {
   }
 
  private:
-  // The newest frame of an episode that has not ended. It may have left since.
-  struct Tail {
-    int64_t key;
-    int64_t step;
-    // kNoSlot after a cut.
-    Slot slot;
-  };
+  // A source, and a trajectory id or a lane.
+  using EpisodeId = std::pair<uint64_t, int64_t>;
 
   bool CanFollow(const Tail& tail) const {
     return tail.slot != kNoSlot && keys_.KeyOf(tail.slot) == tail.key;
   }
-  void ForgetAbandoned();
+  Tail& TailOf(EpisodeId id);
 
   // Below this many tails none is forgotten: without a step column, only its tail shows that an
   // episode began before the frames that are stored.
@@ -70,8 +75,10 @@ class Links {
 
   const Keys& keys_;
   std::span<Link> links_;
-  // By source, and trajectory id or lane.
-  absl::flat_hash_map<std::pair<uint64_t, int64_t>, Tail> tails_;
+  // Each tail is in one of these two. The ids of open episodes are mostly close together, so most
+  // frames find theirs in the first, by its low bits, and are spared the hashing.
+  std::array<std::pair<EpisodeId, Tail>, 1024> recent_tails_;
+  absl::flat_hash_map<EpisodeId, Tail> tails_;
   size_t forget_at_ = kTailsAlwaysKept;
 };
 

@@ -217,6 +217,15 @@ TEST_F(StoredEpisodes, MoreLengthsThanIndexesAreAllServed) {
   }
 }
 
+TEST_F(StoredEpisodes, ThousandsCanBeOpenAtOnce) {
+  Table& table = Make("capacity: 9000");
+  const Batch step = Must(Batch::FromArrays({3000, 1}, {Array::Of("env", Range(0, 3000))}));
+  for (int i = 0; i < 3; ++i) Extend(table, step);
+  const std::set<Ints> slices = Distinct(SampleOf(table, 60'000, "slice_len: 3"), "env");
+  ASSERT_EQ(slices.size(), 3000);
+  for (const Ints& slice : slices) ASSERT_EQ(slice, Ints(3, slice[0]));
+}
+
 TEST_F(StoredEpisodes, OpenOnesStayLinkedWhileAbandonedOnesAreForgotten) {
   Table& table = Make("capacity: 2000");
   const auto frames = [](const Ints& ids) {

@@ -127,4 +127,4 @@ def test_pong_is_sampled_the_same_with_and_without_frame_stack(client):
 
 
 def test_the_memory_benchmark_finds_its_stacks_right():
-    assert "500 frames held" in run(sys.executable, ROOT / "bench/images.py", "--capacity", 500)
+    assert "2000 frames held" in run(sys.executable, ROOT / "bench/images.py", "--capacity", 2000)

@@ -13,14 +13,14 @@ from toys import Counter
 @pytest.mark.parametrize(("alpha", "beta"), [(0.6, 0.4), (1, 1), (0.3, 0.7)])
 def test_priorities_and_weights_agree_through_updates_and_eviction(client, alpha, beta):
     random = np.random.default_rng(0)
-    sampler = PrioritizedSampler(50, alpha, beta, eps=0.01, dtype=torch.float64)
+    sampler = PrioritizedSampler(50, alpha, beta, eps=0.01)
     theirs = ReplayBuffer(storage=LazyTensorStorage(50), sampler=sampler)
     ours = client.create_table("t", 50, sampler="prioritized", alpha=alpha, eps=0.01, seed=0)
     for first in range(0, 160, 20):
         theirs.extend(torch.arange(first, first + 20))
         ours.extend({"id": torch.arange(first, first + 20)})
         keys = random.choice(np.arange(max(0, first - 30), first + 20), 15, replace=False)
-        priorities = torch.tensor(random.uniform(0.5, 3 + first / 20, 15))
+        priorities = torch.tensor(random.uniform(0.5, 3 + first / 20, 15)).float()
         theirs.update_priority(torch.tensor(keys % 50), priorities)
         assert ours.update_priorities(keys, priorities.requires_grad_()[:, None]) == 15
 
