@@ -9,6 +9,8 @@ namespace forebay::server {
 namespace {
 
 constexpr size_t kMaxStartIndexes = 8;
+// A write makes several passes over this many rows at a time.
+constexpr int64_t kRowsInCache = 1024;
 
 // A frame is added before one is evicted, and a table with no remover may overfill by one write.
 int64_t SlotsFor(const v1::TableOptions& options) {
@@ -71,20 +73,24 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
   const Batch& frames = incoming.frames;
   const Links::Columns columns(incoming);
   const int64_t first_key = keys_.next_key();
-  std::vector<int64_t> plan(frames.rows());
+  // The oldest frames are the same before an add and after it, so they can go first and in bulk.
+  const bool in_bulk = remover_ == nullptr || options_.remover() == "fifo";
+  const int64_t piece = in_bulk ? std::min(options_.capacity(), kRowsInCache) : 1;
+  std::vector<Slot> slots(frames.rows());
   Status status;
-  for (int64_t row = 0; row < frames.rows(); ++row) {
-    const Slot slot = Add(columns, row);
-    for (const auto& ring : rings_) status.Update(ring->Add(slot, frames, row, *stream_));
-    MakeRoom(random);
-    plan[row] = slot;
+  for (int64_t first = 0; first < frames.rows(); first += piece) {
+    const int64_t count = std::min(piece, frames.rows() - first);
+    if (in_bulk) EvictDownTo(options_.capacity() - count, random);
+    status.Update(Add(columns, first, std::span(slots).subspan(first, count)));
+    EvictDownTo(options_.capacity(), random);
   }
+  std::vector<int64_t> plan(frames.rows());
   for (int64_t row = 0; row < frames.rows(); ++row) {
-    const auto slot = static_cast<Slot>(plan[row]);
-    if (keys_.KeyOf(slot) != first_key + row) {
-      plan[row] = kZeroRow;
-    } else if (!starts_.empty() && links_[slot].after == kNoSlot) {
-      for (const auto& starts : starts_) starts->OnGrown(slot);
+    plan[row] = keys_.KeyOf(slots[row]) == first_key + row ? slots[row] : kZeroRow;
+  }
+  for (const auto& starts : starts_) {
+    for (const int64_t slot : plan) {
+      if (slot != kZeroRow && links_[slot].after == kNoSlot) starts->OnGrown(slot);
     }
   }
   for (const auto& ring : rings_) ring->EndWrite();
@@ -94,29 +100,25 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
   return status;
 }
 
-Slot Contents::Add(const Links::Columns& columns, int64_t row) {
-  const Slot slot = keys_.Add();
-  links_.Add(slot, columns, row);
-  if (!priorities_.empty()) {
-    const std::vector<double>& given = columns.incoming.priorities;
-    priorities_[slot] = given.empty() ? largest_priority_ : given[row];
-    largest_priority_ = std::max(largest_priority_, priorities_[slot]);
+Status Contents::Add(const Links::Columns& columns, int64_t first_row, std::span<Slot> slots) {
+  for (Slot& slot : slots) slot = keys_.Add();
+  links_.Add(slots, columns, first_row);
+  const std::vector<double>& given = columns.incoming.priorities;
+  for (size_t i = 0; i < slots.size() && !priorities_.empty(); ++i) {
+    SetPriority(slots[i], given.empty() ? largest_priority_ : given[first_row + i]);
   }
-  if (!draws_left_by_slot_.empty()) {
-    draws_left_by_slot_[slot] = options_.max_times_sampled();
-    draws_left_ += options_.max_times_sampled();
+  if (options_.has_max_times_sampled()) {
+    for (const Slot slot : slots) draws_left_by_slot_[slot] = options_.max_times_sampled();
+    draws_left_ += std::ssize(slots) * options_.max_times_sampled();
   }
-  sampler_->Insert(slot);
-  if (remover_ != nullptr) remover_->Insert(slot);
-  return slot;
-}
+  sampler_->Insert(slots);
+  if (remover_ != nullptr) remover_->Insert(slots);
 
-void Contents::MakeRoom(Random& random) {
-  if (remover_ != nullptr && keys_.size() > options_.capacity()) {
-    Slot slot = kNoSlot;
-    remover_->Pick(random, {&slot, 1});
-    Remove(slot);
-    ++evicted_;
+  Status status;
+  for (const auto& ring : rings_) {
+    for (int64_t row = first_row; const Slot slot : slots) {
+      status.Update(ring->Add(slot, columns.incoming.frames, row++, *stream_));
+    }
   }
   for (const auto& ring : rings_) {
     for (Slot slot = ring->Overwritten(); slot != kNoSlot; slot = ring->Overwritten()) {
@@ -125,33 +127,54 @@ void Contents::MakeRoom(Random& random) {
       full_of_images_ = true;
     }
   }
+  return status;
+}
+
+void Contents::SetPriority(Slot slot, double priority) {
+  priorities_[slot] = priority;
+  largest_priority_ = std::max(largest_priority_, priority);
+}
+
+void Contents::EvictDownTo(int64_t size, Random& random) {
+  if (remover_ == nullptr || keys_.size() <= size) return;
+  evicting_.resize(keys_.size() - size);
+  remover_->Take(random, evicting_);
+  Release(evicting_);
+  evicted_ += std::ssize(evicting_);
 }
 
 void Contents::Remove(Slot slot) {
-  for (const auto& starts : starts_) starts->OnLeaving(slot);
-  for (const auto& ring : rings_) ring->Remove(slot);
-  if (!draws_left_by_slot_.empty()) draws_left_ -= draws_left_by_slot_[slot];
-  sampler_->Remove(slot);
-  if (remover_ != nullptr) remover_->Remove(slot);
-  links_.Remove(slot);
-  keys_.Remove(slot);
+  if (remover_ != nullptr) remover_->Remove({&slot, 1});
+  Release({&slot, 1});
+}
+
+void Contents::Release(std::span<const Slot> slots) {
+  sampler_->Remove(slots);
+  for (const Slot slot : slots) {
+    for (const auto& starts : starts_) starts->OnLeaving(slot);
+    for (const auto& ring : rings_) ring->Remove(slot);
+    if (!draws_left_by_slot_.empty()) draws_left_ -= draws_left_by_slot_[slot];
+    links_.Remove(slot);
+    keys_.Remove(slot);
+  }
 }
 
 int64_t Contents::UpdatePriorities(std::span<const int64_t> keys,
                                    std::span<const double> priorities) {
-  // All are looked up first, so that the cache misses overlap.
-  std::vector<Slot> slots(keys.size());
-  std::transform(keys.begin(), keys.end(), slots.begin(),
-                 [this](int64_t key) { return keys_.Find(key); });
-  for (size_t i = 0; i < slots.size() && !priorities_.empty(); ++i) {
-    if (slots[i] == kNoSlot) continue;
-    priorities_[slots[i]] = priorities[i];
-    largest_priority_ = std::max(largest_priority_, priorities[i]);
-    sampler_->OnPriorityChanged(slots[i]);
-    if (remover_ != nullptr) remover_->OnPriorityChanged(slots[i]);
-    for (const auto& starts : starts_) starts->OnPriorityChanged(slots[i]);
+  std::vector<Slot> slots;
+  slots.reserve(keys.size());
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const Slot slot = keys_.Find(keys[i]);
+    if (slot == kNoSlot) continue;
+    slots.push_back(slot);
+    if (!priorities_.empty()) SetPriority(slot, priorities[i]);
   }
-  return std::ssize(slots) - std::count(slots.begin(), slots.end(), kNoSlot);
+  sampler_->OnPriorityChanged(slots);
+  if (remover_ != nullptr) remover_->OnPriorityChanged(slots);
+  for (const auto& starts : starts_) {
+    for (const Slot slot : slots) starts->OnPriorityChanged(slot);
+  }
+  return std::ssize(slots);
 }
 
 int64_t Contents::Delete(std::span<const int64_t> keys) {

@@ -57,9 +57,13 @@ class Contents {
 
   Status Allocate();
   bool IsImage(const Column& column) const;
-  Slot Add(const Links::Columns& columns, int64_t row);
-  void MakeRoom(Random& random);
+  // Gives the rows from `first_row` on their slots.
+  Status Add(const Links::Columns& columns, int64_t first_row, std::span<Slot> slots);
+  void SetPriority(Slot slot, double priority);
+  void EvictDownTo(int64_t size, Random& random);
   void Remove(Slot slot);
+  // The part of removing that is left once the remover has let go.
+  void Release(std::span<const Slot> slots);
 
   const v1::TableOptions& options_;
   const SchemaPtr schema_;
@@ -79,6 +83,9 @@ class Contents {
   const std::unique_ptr<Selector> remover_;
   // The one used last comes first.
   std::list<std::unique_ptr<Starts>> starts_;
+
+  // Only to spare EvictDownTo an allocation.
+  std::vector<Slot> evicting_;
 
   double largest_priority_ = 1;
   int64_t draws_left_ = 0;

@@ -23,14 +23,17 @@ Links::Columns::Columns(const Incoming& incoming)
   if (traj_id == nullptr && !incoming.lanes.empty()) traj_id = incoming.lanes.data();
 }
 
-void Links::Add(Slot slot, const Columns& columns, int64_t row) {
+inline void Links::AddRow(Slot slot, const Columns& columns, int64_t row) {
   const auto at = [row]<typename T>(const T* values) {
     return values != nullptr ? values[row] : T{};
   };
   const Incoming& incoming = columns.incoming;
   const bool has_step = columns.step != nullptr;
   const int64_t step = at(columns.step);
-  Tail& tail = TailOf({incoming.source, at(columns.traj_id)});
+  const EpisodeId id = {incoming.source, at(columns.traj_id)};
+  auto& recent = recent_tails_[(id.first + id.second) % recent_tails_.size()];
+  if (recent.first != id) Recall(id, recent);
+  Tail& tail = recent.second;
   const bool is_new = tail.key < 0;
   const bool follows =
       CanFollow(tail) && (!has_step || (step > tail.step && step - 1 == tail.step));
@@ -48,9 +51,14 @@ void Links::Add(Slot slot, const Columns& columns, int64_t row) {
   tail = {done ? -1 : keys_.KeyOf(slot), step, done || cut ? kNoSlot : slot};
 }
 
-Tail& Links::TailOf(EpisodeId id) {
-  auto& [recent_id, tail] = recent_tails_[(id.first + id.second) % recent_tails_.size()];
-  if (recent_id == id) return tail;
+void Links::Add(std::span<const Slot> slots, const Columns& columns, int64_t first_row) {
+  // A local copy stays in registers, where the stores to the links cannot alias it.
+  const Columns local = columns;
+  for (const Slot slot : slots) AddRow(slot, local, first_row++);
+}
+
+void Links::Recall(EpisodeId id, std::pair<EpisodeId, Tail>& recent) {
+  auto& [recent_id, tail] = recent;
   if (tail.key >= 0) tails_.emplace(recent_id, tail);
   const auto found = tails_.extract(id);
   recent_id = id;
@@ -59,7 +67,6 @@ Tail& Links::TailOf(EpisodeId id) {
     absl::erase_if(tails_, [this](const auto& entry) { return !CanFollow(entry.second); });
     forget_at_ = std::max(kTailsAlwaysKept, 2 * tails_.size());
   }
-  return tail;
 }
 
 }  // namespace forebay::server

@@ -51,8 +51,8 @@ class Links {
 
   const Link& operator[](Slot slot) const { return links_[slot]; }
 
-  // `slot` has its key.
-  void Add(Slot slot, const Columns& columns, int64_t row);
+  // For the write's rows from `first_row` on. The slots have their keys.
+  void Add(std::span<const Slot> slots, const Columns& columns, int64_t first_row);
 
   void Remove(Slot slot) {
     const Link& link = links_[slot];
@@ -67,7 +67,9 @@ class Links {
   bool CanFollow(const Tail& tail) const {
     return tail.slot != kNoSlot && keys_.KeyOf(tail.slot) == tail.key;
   }
-  Tail& TailOf(EpisodeId id);
+  void AddRow(Slot slot, const Columns& columns, int64_t row);
+  // Puts the episode's tail, or none, in place of another recent one.
+  void Recall(EpisodeId id, std::pair<EpisodeId, Tail>& recent);
 
   // Below this many tails none is forgotten: without a step column, only its tail shows that an
   // episode began before the frames that are stored.

@@ -11,9 +11,9 @@ namespace forebay::server {
 namespace {
 
 // Slots with no gaps between them, in no particular order.
-class PackedSelector : public Selector {
+class PackedPicker {
  public:
-  PackedSelector(int64_t slots, Arena& arena)
+  PackedPicker(int64_t slots, Arena& arena)
       : members_(arena.Take<Slot>(slots)), places_(arena.Take<Slot>(slots)) {}
 
  protected:
@@ -33,34 +33,34 @@ class PackedSelector : public Selector {
   Slot size_ = 0;
 };
 
-class UniformSelector final : public PackedSelector {
+class UniformPicker : public PackedPicker {
  public:
-  using PackedSelector::PackedSelector;
+  using PackedPicker::PackedPicker;
 
-  void Insert(Slot slot) override { Put(size_++, slot); }
-  void Remove(Slot slot) override { Put(places_[slot], members_[--size_]); }
+  void Insert(Slot slot) { Put(size_++, slot); }
+  void Remove(Slot slot) { Put(places_[slot], members_[--size_]); }
 
-  void Pick(Random& random, std::span<Slot> picks) override {
+  void Pick(Random& random, std::span<Slot> picks) {
     for (Slot& pick : picks) pick = members_[random.Below(size_)];
   }
 };
 
 // Picks every slot once before any is picked again. A new one joins the pass that is under way.
-class WithoutReplacementSelector final : public PackedSelector {
+class WithoutReplacementPicker : public PackedPicker {
  public:
-  using PackedSelector::PackedSelector;
+  using PackedPicker::PackedPicker;
 
-  void Insert(Slot slot) override {
+  void Insert(Slot slot) {
     Put(size_, slot);
     Swap(size_++, unpicked_++);
   }
 
-  void Remove(Slot slot) override {
+  void Remove(Slot slot) {
     if (places_[slot] < unpicked_) Swap(places_[slot], --unpicked_);
     Swap(places_[slot], --size_);
   }
 
-  void Pick(Random& random, std::span<Slot> picks) override {
+  void Pick(Random& random, std::span<Slot> picks) {
     // The picks that end a pass lie at the front. They sit out the rest of their batch, so that it
     // has no slot twice.
     Slot resting = 0;
@@ -82,24 +82,24 @@ class WithoutReplacementSelector final : public PackedSelector {
 };
 
 // The oldest or the newest, of slots that arrive in the order of their keys.
-class ListSelector final : public Selector {
+class ListPicker {
  public:
-  ListSelector(bool oldest, int64_t slots, Arena& arena)
+  ListPicker(bool oldest, int64_t slots, Arena& arena)
       : picks_oldest_(oldest), nodes_(arena.Take<Node>(slots)) {}
 
-  void Insert(Slot slot) override {
+  void Insert(Slot slot) {
     nodes_[slot] = {newest_, kNoSlot};
     (newest_ == kNoSlot ? oldest_ : nodes_[newest_].newer) = slot;
     newest_ = slot;
   }
 
-  void Remove(Slot slot) override {
+  void Remove(Slot slot) {
     const auto [older, newer] = nodes_[slot];
     (older == kNoSlot ? oldest_ : nodes_[older].newer) = newer;
     (newer == kNoSlot ? newest_ : nodes_[newer].older) = older;
   }
 
-  void Pick(Random& /*random*/, std::span<Slot> picks) override {
+  void Pick(Random& /*random*/, std::span<Slot> picks) {
     std::fill(picks.begin(), picks.end(), picks_oldest_ ? oldest_ : newest_);
   }
 
@@ -116,28 +116,28 @@ class ListSelector final : public Selector {
 };
 
 // The lowest or the highest, by priority or by key.
-class HeapSelector final : public Selector {
+class HeapPicker {
  public:
-  HeapSelector(bool lowest, bool by_priority, const FrameFacts& facts, Arena& arena)
+  HeapPicker(bool lowest, bool by_priority, const FrameFacts& facts, Arena& arena)
       : sign_(lowest ? 1 : -1),
         by_priority_(by_priority),
         facts_(facts),
         heap_(facts.slots, arena) {}
 
-  void Insert(Slot slot) override {
+  void Insert(Slot slot) {
     const int64_t key = facts_.keys.KeyOf(slot);
     const double score = by_priority_ ? facts_.priorities[slot] : static_cast<double>(key);
     heap_.Insert({sign_ * score, key, slot});
   }
 
-  void Remove(Slot slot) override { heap_.Remove(slot); }
+  void Remove(Slot slot) { heap_.Remove(slot); }
 
-  void OnPriorityChanged(Slot slot) override {
+  void OnPriorityChanged(Slot slot) {
     Remove(slot);
     Insert(slot);
   }
 
-  void Pick(Random& /*random*/, std::span<Slot> picks) override {
+  void Pick(Random& /*random*/, std::span<Slot> picks) {
     std::fill(picks.begin(), picks.end(), heap_.top().slot);
   }
 
@@ -148,16 +148,16 @@ class HeapSelector final : public Selector {
   SlotHeap heap_;
 };
 
-class PrioritizedSelector final : public Selector {
+class PrioritizedPicker {
  public:
-  PrioritizedSelector(const FrameFacts& facts, Arena& arena)
+  PrioritizedPicker(const FrameFacts& facts, Arena& arena)
       : facts_(facts), tree_(facts.slots, arena) {}
 
-  void Insert(Slot slot) override { tree_.Set(slot, MassOf(facts_.priorities[slot])); }
-  void Remove(Slot slot) override { tree_.Set(slot, 0); }
-  void OnPriorityChanged(Slot slot) override { Insert(slot); }
+  void Insert(Slot slot) { tree_.Set(slot, MassOf(facts_.priorities[slot])); }
+  void Remove(Slot slot) { tree_.Set(slot, 0); }
+  void OnPriorityChanged(Slot slot) { Insert(slot); }
 
-  void Pick(Random& random, std::span<Slot> picks) override {
+  void Pick(Random& random, std::span<Slot> picks) {
     const double total = tree_.Total();
     // In parts whose prefetched nodes stay in the cache.
     std::array<double, 256> targets;
@@ -169,7 +169,7 @@ class PrioritizedSelector final : public Selector {
     }
   }
 
-  SumTree* masses() override { return &tree_; }
+  SumTree* masses() { return &tree_; }
 
  private:
   // New frames mostly share one priority, so the last answer is kept.
@@ -187,21 +187,60 @@ class PrioritizedSelector final : public Selector {
   double last_mass_ = 0;
 };
 
+// The pickers above handle one slot at a time, in calls that are inlined here.
+template <typename Picker>
+class SelectorOf final : public Selector {
+ public:
+  template <typename... Arguments>
+  explicit SelectorOf(Arguments&&... arguments) : picker_(std::forward<Arguments>(arguments)...) {}
+
+  void Insert(std::span<const Slot> slots) override {
+    for (const Slot slot : slots) picker_.Insert(slot);
+  }
+
+  void Remove(std::span<const Slot> slots) override {
+    for (const Slot slot : slots) picker_.Remove(slot);
+  }
+
+  void OnPriorityChanged([[maybe_unused]] std::span<const Slot> slots) override {
+    if constexpr (requires { picker_.OnPriorityChanged(0); }) {
+      for (const Slot slot : slots) picker_.OnPriorityChanged(slot);
+    }
+  }
+
+  void Pick(Random& random, std::span<Slot> picks) override { picker_.Pick(random, picks); }
+
+  void Take(Random& random, std::span<Slot> picks) override {
+    for (Slot& pick : picks) {
+      picker_.Pick(random, {&pick, 1});
+      picker_.Remove(pick);
+    }
+  }
+
+  SumTree* masses() override {
+    if constexpr (requires { picker_.masses(); }) return picker_.masses();
+    return nullptr;
+  }
+
+ private:
+  Picker picker_;
+};
+
 }  // namespace
 
 std::unique_ptr<Selector> MakeSelector(std::string_view kind, const FrameFacts& facts,
                                        Arrival arrival, Arena& arena) {
   if (kind == "none") return nullptr;
-  if (kind == "uniform") return std::make_unique<UniformSelector>(facts.slots, arena);
-  if (kind == "prioritized") return std::make_unique<PrioritizedSelector>(facts, arena);
+  if (kind == "uniform") return std::make_unique<SelectorOf<UniformPicker>>(facts.slots, arena);
+  if (kind == "prioritized") return std::make_unique<SelectorOf<PrioritizedPicker>>(facts, arena);
   if (kind == "without_replacement") {
-    return std::make_unique<WithoutReplacementSelector>(facts.slots, arena);
+    return std::make_unique<SelectorOf<WithoutReplacementPicker>>(facts.slots, arena);
   }
   const bool lowest = kind == "fifo" || kind == "min_heap";
   if (!UsesPriorities(kind) && arrival == Arrival::kInKeyOrder) {
-    return std::make_unique<ListSelector>(lowest, facts.slots, arena);
+    return std::make_unique<SelectorOf<ListPicker>>(lowest, facts.slots, arena);
   }
-  return std::make_unique<HeapSelector>(lowest, UsesPriorities(kind), facts, arena);
+  return std::make_unique<SelectorOf<HeapPicker>>(lowest, UsesPriorities(kind), facts, arena);
 }
 
 }  // namespace forebay::server

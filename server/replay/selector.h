@@ -11,20 +11,23 @@
 
 namespace forebay::server {
 
-// Picks among the slots that it was given: for a sample, or for the frame that must leave.
+// Picks among the slots that it was given: for a sample, or for the frame that must leave. It takes
+// many at a time, since a call for each frame would be most of the cost of a write.
 class Selector {
  public:
   virtual ~Selector() = default;
 
-  virtual void Insert(Slot slot) = 0;
-  virtual void Remove(Slot slot) = 0;
-  virtual void OnPriorityChanged(Slot /*slot*/) {}
+  virtual void Insert(std::span<const Slot> slots) = 0;
+  virtual void Remove(std::span<const Slot> slots) = 0;
+  virtual void OnPriorityChanged(std::span<const Slot> slots) = 0;
 
   // One batch of picks, which removes nothing. It must hold a slot.
   virtual void Pick(Random& random, std::span<Slot> picks) = 0;
+  // Picks and removes one slot after another. It must hold enough.
+  virtual void Take(Random& random, std::span<Slot> picks) = 0;
 
   // Null unless it picks by mass.
-  virtual SumTree* masses() { return nullptr; }
+  virtual SumTree* masses() = 0;
 };
 
 // What selectors know of a table's frames. It outlives them.

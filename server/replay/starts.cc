@@ -49,7 +49,7 @@ void Starts::OnLeaving(Slot slot) {
 }
 
 void Starts::OnPriorityChanged(Slot slot) {
-  if (marks_[slot] == Mark::kStart) selector_->OnPriorityChanged(slot);
+  if (marks_[slot] == Mark::kStart) selector_->OnPriorityChanged({&slot, 1});
 }
 
 Slot Starts::FirstOfRun(Slot slot) const {
@@ -61,7 +61,7 @@ void Starts::Set(Slot slot, Mark mark) {
   const bool was_start = std::exchange(marks_[slot], mark) == Mark::kStart;
   if (was_start == (mark == Mark::kStart)) return;
   size_ += was_start ? -1 : 1;
-  was_start ? selector_->Remove(slot) : selector_->Insert(slot);
+  was_start ? selector_->Remove({&slot, 1}) : selector_->Insert({&slot, 1});
 }
 
 }  // namespace forebay::server
