@@ -75,6 +75,10 @@ class Host:
             _buffers(envs, actions, env.actions if env else None),
         )
 
+    def release_env(self) -> None:
+        """The host lasts until the process ends, and some envs complain if they do too."""
+        self._env = None
+
 
 def _buffers(envs: int, columns: Sequence[Column], like: Buffers | None) -> Buffers:
     """Only a Python env's own layout tells a tuple from a dict."""
@@ -84,8 +88,9 @@ def _buffers(envs: int, columns: Sequence[Column], like: Buffers | None) -> Buff
 
 def run(job: Job, identity: str, will_restart: bool) -> None:
     faulthandler.enable()
+    host = Host(job)
     worker = _core.Worker(
-        Host(job),
+        host,
         job.server,
         job.collector,
         job.num_envs,
@@ -100,4 +105,5 @@ def run(job: Job, identity: str, will_restart: bool) -> None:
     deadline = threading.Timer(_EXIT_SECONDS, os._exit, [code])
     deadline.daemon = True
     deadline.start()
+    host.release_env()
     sys.exit(code)

@@ -126,5 +126,12 @@ def test_pong_is_sampled_the_same_with_and_without_frame_stack(client):
         assert n < 2_000 or (expected["next/done"].any() and 0 in expected["collector/step"])
 
 
+def test_an_atari_worker_ends_without_a_report_of_leaks(client, capfd):
+    collect(client, 2, env="ALE/Pong-v5")
+    errors = capfd.readouterr().err
+    assert "Arcade Learning Environment" in errors
+    assert "leaked" not in errors
+
+
 def test_the_memory_benchmark_finds_its_stacks_right():
     assert "2000 frames held" in run(sys.executable, ROOT / "bench/images.py", "--capacity", 2000)
