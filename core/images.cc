@@ -1,5 +1,6 @@
 #include "core/images.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/text.h"
@@ -48,9 +49,8 @@ std::optional<int64_t> FindEqualImage(const ImageLayout& layout, std::span<const
   const int64_t usual = index % layout.stack + (in_twin || !layout.twin ? 1 : 0);
   if (usual < std::ssize(earlier) && equal(earlier[usual])) return earlier[usual].id;
   for (const std::span<const Image> images : {row.first(index), before}) {
-    for (auto other = images.rbegin(); other != images.rend(); ++other) {
-      if (equal(*other)) return other->id;
-    }
+    const auto found = std::find_if(images.rbegin(), images.rend(), equal);
+    if (found != images.rend()) return found->id;
   }
   return std::nullopt;
 }

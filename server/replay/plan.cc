@@ -23,9 +23,10 @@ void PlanSlices(const Links& links, std::span<const Slot> starts, int64_t burn_i
   for (int64_t step = burn_in; step + 1 < length; ++step) follow(step, step + 1, &Link::after);
 }
 
-int64_t LongestRun(const Links& links, std::span<const Slot> starts) {
+int64_t LongestRun(const Links& links, std::span<const Slot> starts, int64_t enough) {
   int64_t steps = 0;
-  for (std::vector<Slot> going(starts.begin(), starts.end()); !going.empty(); ++steps) {
+  for (std::vector<Slot> going(starts.begin(), starts.end()); !going.empty() && steps < enough;
+       ++steps) {
     for (Slot& slot : going) slot = links[slot].after;
     std::erase(going, kNoSlot);
   }

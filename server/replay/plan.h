@@ -13,8 +13,8 @@ namespace forebay::server {
 void PlanSlices(const Links& links, std::span<const Slot> starts, int64_t burn_in,
                 std::span<int64_t> plan);
 
-// The most steps that any of the starts has from itself on.
-int64_t LongestRun(const Links& links, std::span<const Slot> starts);
+// The most steps that any of the starts has from itself on. It stops counting at `enough`.
+int64_t LongestRun(const Links& links, std::span<const Slot> starts, int64_t enough);
 
 // One value for each row of a plan.
 struct Returns {

@@ -194,6 +194,14 @@ TEST_F(StoredEpisodes, ThoseThatArriveInPiecesAreSampledWhole) {
               ElementsAre(padded(Ints(3, 1)), padded(Ints(7, 1)), Ints(12, 1)));
 }
 
+TEST_F(StoredEpisodes, TooManyForAMessageAreRefusedAndNeverCutShort) {
+  Table& table = Make("capacity: 1000");
+  Extend(table, Episode(0, 1000));
+  EXPECT_TRUE(Fails(TrySample(table, 50'000, "episodes: true"), StatusCode::kResourceExhausted,
+                    "use smaller batches"));
+  EXPECT_THAT(SampleOf(table, 2, "episodes: true").shape(), ElementsAre(2, 1000));
+}
+
 TEST_F(StoredEpisodes, PaddingGoesOnTheRightAndMissingBurnInOnTheLeft) {
   Table& table = Make("capacity: 100");
   Extend(table, Episode(0, 1));

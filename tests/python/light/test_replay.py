@@ -196,7 +196,8 @@ def test_stock_stubs_reach_slices_priorities_and_deletes(client, tmp_path):
         daemon = service_pb2_grpc.ForebayStub(grpc.insecure_channel(sys.argv[1]))
         update = pb.UpdatePrioritiesRequest(table="t", keys=[1, 4, 99], priorities=[2, 3, 4])
         print(daemon.UpdatePriorities(update).count)
-        request = pb.SampleRequest(table="t", batch_size=1, options={"slice_len": 3, "columns": ["x"]})
+        options = {"slice_len": 3, "columns": ["x"]}
+        request = pb.SampleRequest(table="t", batch_size=1, options=options)
         for column in daemon.Sample(request).columns:
             print(column.name, np.frombuffer(column.data, np.int64).reshape(column.shape).tolist())
         print(daemon.DeleteFrames(pb.DeleteFramesRequest(table="t", keys=[0])).count)
