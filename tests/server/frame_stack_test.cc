@@ -72,6 +72,17 @@ TEST_F(FrameStack, TheDefaultRingHoldsAFullTableOfOverlappingStacksHoweverTheyAr
   }
 }
 
+TEST_F(FrameStack, ASlowWritersNewFrameDoesNotLeaveWithItsOldImages) {
+  Table& table = Make("capacity: 100 frame_stack: 4 frame_capacity: 40");
+  StackedEnvs slow(kStackKinds[0], 1, 4, 1000), fast(kStackKinds[0], 1, 4, 1000);
+  Extend(table, slow.Step(1), "slow");
+  Extend(table, fast.Step(35), "fast");
+  const int64_t key = Extend(table, slow.Step(1), "slow");
+  Extend(table, fast.Step(20), "fast");
+  EXPECT_EQ(table.Delete(Ints{0}), 0);
+  EXPECT_EQ(table.Delete(Ints{key}), 1);
+}
+
 TEST_F(FrameStack, StacksThatDoNotOverlapLeaveEarlyAndStillMeetMinSize) {
   Table& table =
       Make("capacity: 100 min_size: 100 frame_stack: 4 samples_per_insert: 1 tolerance: 10");

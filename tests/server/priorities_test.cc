@@ -119,7 +119,8 @@ TEST(SumTree, DoesNotDriftAndNeverFindsAnEmptySlot) {
     std::array targets = {0.0, total, std::nextafter(total, 0.0), 2 * total, total / 2};
     std::array<Slot, 5> found = {};
     tree.Find(targets, found);
-    for (const Slot slot : found) ASSERT_GT(tree.mass(slot), 0);
+    for (const Slot slot : found)
+      ASSERT_TRUE(slot >= 0 && slot < kSlots && tree.mass(slot) > 0) << slot;
   };
   for (int i = 0; i < 1'000'000; ++i) {
     tree.Set(static_cast<Slot>(250 + random.Below(500)), random.Below(2) == 0 ? 1e-6 : 1e6);
