@@ -32,6 +32,15 @@ class SampleStream::State {
     return OkStatus();
   }
 
+  // Without prefetching, each call must say when the stream began.
+  Status NoteBeginning(const Wait& wait) {
+    v1::TableName name;
+    name.set_table(request_.table());
+    FOREBAY_ASSIGN(const auto status, Ask<v1::TableStatus>(*channel_, "GetTable", name, wait));
+    request_.set_end_as_stream_since(status.deleted_collectors());
+    return OkStatus();
+  }
+
   StatusOr<std::optional<Batch>> Next(const Wait& wait) {
     if (!beta_schedule_) return prefetcher_ ? prefetcher_->Next(wait) : Draw(request_, wait);
     return turn_.Take(wait, [this](const Wait& rest) { return NextOnSchedule(rest); });
@@ -60,7 +69,6 @@ class SampleStream::State {
   StatusOr<std::optional<Batch>> Draw(v1::SampleRequest request, const Wait& wait) {
     if (closed_) return std::optional<Batch>();
     FOREBAY_TRY(updates_->Flush(wait));
-    request.set_until_finished(true);
     const auto stopped = [&] { return closed_ || (wait.interrupted && wait.interrupted()); };
     const auto answer = Ask<v1::Batch>(*channel_, "Sample", request, {wait.timeout, stopped});
     if (absl::IsOutOfRange(answer.status())) closed_ = true;
@@ -89,7 +97,7 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
                                           std::shared_ptr<PrioritySender> updates,
                                           std::string table, int64_t batch_size,
                                           const SamplesOptions& options) {
-  FOREBAY_TRY(CheckNotForked());
+  FOREBAY_TRY(updates->Flush(options.wait));
   if (options.prefetch.value_or(0) < 0 || options.prefetch > kMaxPrefetch) {
     return Invalid("prefetch is {}; it must be from 0 to {}", options.prefetch.value_or(0),
                    kMaxPrefetch);
@@ -99,7 +107,8 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
   samples.state_ = MakeForkSafe<State>(std::move(channel), std::move(updates),
                                        SampleRequestFor(std::move(table), batch_size, options.draw),
                                        device, options.beta_schedule);
-  if (options.prefetch != 0) FOREBAY_TRY(samples.state_->StartPrefetching(options.prefetch));
+  FOREBAY_TRY(options.prefetch == 0 ? samples.state_->NoteBeginning(options.wait)
+                                    : samples.state_->StartPrefetching(options.prefetch));
   return samples;
 }
 

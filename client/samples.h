@@ -26,6 +26,8 @@ struct SamplesOptions {
   // In place of draw.beta: each batch's, by its number from 0. It is called by Samples and Next, on
   // their threads, once a batch and ahead of time.
   std::function<double(int64_t)> beta_schedule;
+  // For opening the stream. Next has its own.
+  Wait wait;
 };
 
 // Samples of one table, one after another. Copies share the stream, and destroying the last one

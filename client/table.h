@@ -54,7 +54,8 @@ class Table {
                                      std::span<const double> priorities,
                                      const Wait& wait = {}) const;
   // The same without waiting for a reply. Bad priorities are refused at once; another failure comes
-  // from a later call. This handle's later calls, but not prefetched batches, see the update.
+  // from a later call. This handle's later calls see the update, but an open stream that prefetches
+  // may not yet.
   Status SendPriorities(std::span<const int64_t> keys, std::span<const double> priorities,
                         const Wait& wait = {}) const;
   // Waits until all that SendPriorities was given is applied.

@@ -81,7 +81,7 @@ Status SetSections(const toml::node& node, const FieldDescriptor* field, Message
 }
 
 Status SetTexts(const toml::node& node, const FieldDescriptor* field, Message& message) {
-  if (!node.is_array()) return WrongType(node, *field, "a list such as [\"replay\"]");
+  if (!node.is_array()) return WrongType(node, *field, "a list such as [\"name\"]");
   for (const toml::node& item : *node.as_array()) {
     if (!item.is_string()) return WrongType(item, *field, "a list of text in quotes");
     message.GetReflection()->AddString(&message, field, item.as_string()->get());

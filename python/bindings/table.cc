@@ -49,10 +49,13 @@ Batch SampleOnce(const BoundTable& self, int64_t size, const nb::dict& options,
 
 BoundSamples OpenSamples(const BoundTable& self, int64_t size, const nb::dict& options,
                          const OptionalText& device, std::optional<int64_t> prefetch,
-                         const std::optional<std::function<double(int64_t)>>& beta_schedule) {
-  const SamplesOptions all = {DrawOptionsOf(self, options), device, prefetch,
-                              beta_schedule.value_or(nullptr)};
-  return self.Share(Released([&] { return self.handle.Samples(size, all); }));
+                         const std::optional<std::function<double(int64_t)>>& beta_schedule,
+                         Timeout timeout) {
+  const DrawOptions draw = DrawOptionsOf(self, options);
+  return self.Share(self.Ask(timeout, [&](const Wait& wait) {
+    return self.handle.Samples(size,
+                               {draw, device, prefetch, beta_schedule.value_or(nullptr), wait});
+  }));
 }
 
 }  // namespace

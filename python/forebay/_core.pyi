@@ -100,6 +100,7 @@ class Table:
         device: str | None,
         prefetch: int | None,
         beta_schedule: Callable[[int], float] | None,
+        timeout: _Timeout,
         /,
     ) -> SampleStream: ...
     def update_priorities(

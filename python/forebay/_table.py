@@ -168,6 +168,7 @@ class Table:
             device_name(device),
             None if prefetch is None else whole(prefetch, "prefetch", 0),
             None if schedule is None else schedule.weakly(),
+            seconds(timeout),
         )
         return Samples(self.name, stream, seconds(timeout), held=(self, schedule))
 

@@ -179,6 +179,10 @@ int64_t Contents::UpdatePriorities(std::span<const int64_t> keys,
 
 int64_t Contents::Delete(std::span<const int64_t> keys) {
   const int64_t before = keys_.size();
+  // Each frame can cost an index a walk of its length. Past this, it is cheaper to build it again.
+  const int64_t affordable = std::max<int64_t>(before, 1 << 24);
+  starts_.remove_if(
+      [&](const auto& starts) { return starts->length() * std::ssize(keys) > affordable; });
   for (const int64_t key : keys) {
     if (const Slot slot = keys_.Find(key); slot != kNoSlot) Remove(slot);
   }

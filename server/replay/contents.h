@@ -43,7 +43,8 @@ class Contents {
   void CountDraw(Slot slot);
   int64_t draws_left() const { return draws_left_; }
 
-  // Builds the index unless it is among the few used last. It lasts until the next call or Clear.
+  // Builds the index unless it is among the few used last. It lasts until the next call, Delete or
+  // Clear.
   StatusOr<Starts*> StartsFor(int64_t length);
   // Null if there is no such index now.
   const Starts* FindStarts(int64_t length) const;

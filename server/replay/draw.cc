@@ -10,6 +10,9 @@
 namespace forebay::server {
 namespace {
 
+// All other calls wait while they are added up.
+constexpr int64_t kMaxStepsOfReturns = 1 << 28;
+
 // The state of one call of DrawSamples. A draw is a frame, a slice or an episode.
 class Drawing {
  public:
@@ -80,6 +83,14 @@ class Drawing {
   Status Allocate(int64_t length) {
     length_ = length;
     FOREBAY_TRY(CheckFitsMessage(query_.batch_size * length, reader_.schema()->row_bytes()));
+    const int64_t reach =
+        std::min(query_.n_step, query_.episodes ? length : contents_.keys().size());
+    if (query_.batch_size * length * reach > kMaxStepsOfReturns) {
+      return Error(StatusCode::kResourceExhausted,
+                   "{} returns of up to {} steps are more than {} steps in all; use smaller "
+                   "batches or a smaller n_step",
+                   query_.batch_size * length, reach, kMaxStepsOfReturns);
+    }
     FOREBAY_ASSIGN(rows_, reader_.Allocate(std::ssize(starts_) * length));
     const Batch& host = rows_.on_host;
     plan_.resize(host.rows());

@@ -17,6 +17,7 @@ ImageRing::ImageRing(ImageLayout layout, int64_t capacity, int64_t slots, const 
                      const Links& links, Arena& arena)
     : layout_(std::move(layout)),
       capacity_(capacity),
+      spare_(capacity - slots),
       keys_(keys),
       links_(links),
       places_(arena.Take<int32_t>(slots * layout_.per_row())),
@@ -33,9 +34,11 @@ Status ImageRing::Add(Slot slot, const Batch& frames, int64_t row, Stream& strea
   if (const Slot previous = links_[slot].before; previous != kNoSlot) {
     if (auto node = newest_.extract(keys_.KeyOf(previous))) before = std::move(node.mapped());
   }
-  // An image that will soon be overwritten would take the frame with it, so it is stored anew.
-  std::erase_if(before.images,
-                [this](const Image& old) { return stored_ - old.id > capacity_ / 2; });
+  // An old image would take the frame with it when it is overwritten, so it is stored anew: soon
+  // for a picture that stands still, since its lane is using no places, and otherwise only at need.
+  const bool still = before.steps_unmoved > layout_.stack;
+  const int64_t max_age = (still ? spare_ : capacity_) / 2;
+  std::erase_if(before.images, [&](const Image& old) { return stored_ - old.id > max_age; });
 
   const int64_t bytes = layout_.image.bytes();
   std::vector<Image> images(layout_.per_row());
@@ -51,8 +54,12 @@ Status ImageRing::Add(Slot slot, const Batch& frames, int64_t row, Stream& strea
     oldest = std::min(oldest, images[i].id);
   }
   by_oldest_image_.Insert({static_cast<double>(oldest), keys_.KeyOf(slot), slot});
-  if (!links_[slot].done)
-    newest_[keys_.KeyOf(slot)].images.assign(images.end() - layout_.stack, images.end());
+  if (!links_[slot].done) {
+    newest_[keys_.KeyOf(slot)] = {
+        .images = {images.end() - layout_.stack, images.end()},
+        .oldest = oldest,
+        .steps_unmoved = oldest == before.oldest ? before.steps_unmoved + 1 : 0};
+  }
   return status;
 }
 

@@ -42,10 +42,15 @@ class ImageRing {
     std::vector<Image> images;
     // Empty while the images point into the write that is under way.
     std::vector<std::byte> copy;
+    // The number of the frame's oldest image, and for how many steps that has been the oldest.
+    int64_t oldest = -1;
+    int64_t steps_unmoved = 0;
   };
 
   const ImageLayout layout_;
   const int64_t capacity_;
+  // Places beyond one for each frame.
+  const int64_t spare_;
   const Keys& keys_;
   const Links& links_;
   Batch ring_;

@@ -98,6 +98,8 @@ void TraceLanes(const Shape& shape, const Batch& rows, const std::vector<int64_t
   const int64_t length = shape.empty() ? 1 : std::max<int64_t>(shape.back(), 1);
   // Batches with another number of lanes are not of the same envs.
   incoming.source = SourceOf(writer, has_ids ? 1 : 2 + rows.rows() / length);
+  // Nor does a sample that is written back continue the writer's own episodes.
+  if (incoming.sampled) incoming.source = MixSeed(incoming.source, {});
   if (has_ids && rows.Has(column::kStep)) return;
   const bool* const cut = has_ids ? nullptr : FlagsOrNull(rows, column::kCut);
   for (size_t i = 0; i < real.size(); ++i) {

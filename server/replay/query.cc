@@ -41,6 +41,9 @@ Status CheckServable(const Query& query, const v1::TableOptions& table) {
         "frames behind that could never be drawn",
         query.episodes ? "whole episodes" : "strict slices");
   }
+  if (query.burn_in > 0) {
+    return Invalid("it has max_times_sampled, so the steps that burn_in asks for would have left");
+  }
   // Without a remover, a full table may hold only frames that have one draw left.
   const int64_t draws =
       table.capacity() * (table.remover() == "none" ? 1 : table.max_times_sampled());

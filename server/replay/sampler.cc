@@ -8,15 +8,12 @@ StatusOr<std::unique_ptr<Sampler>> Sampler::Open(std::shared_ptr<Table> table, i
                                                  const v1::DrawOptions& options) {
   StatusOr<Query> query = Query::Create(batch_size, options, table->options());
   FOREBAY_TRY(table->Named(query.status()));
-  std::unique_ptr<Sampler> sampler(new Sampler(std::move(table), *std::move(query)));
-  sampler->had_feeder_ = !sampler->table_->feeders().empty();
-  return sampler;
+  return std::unique_ptr<Sampler>(new Sampler(std::move(table), *std::move(query)));
 }
 
 StatusOr<bool> Sampler::Admitted() {
   FOREBAY_TRY(table_->closed());
   FOREBAY_TRY(table_->TakeFeederError());
-  had_feeder_ = had_feeder_ || !table_->feeders().empty();
   if (Contents* const contents = table_->contents()) FOREBAY_TRY(table_->Named(Prepare(*contents)));
   if (table_->AdmitsSample(query_)) {
     StopWaiting();

@@ -21,8 +21,12 @@ class Sampler {
 
   // Whether a batch may be drawn now. If not, the caller counts as waiting.
   StatusOr<bool> Admitted();
-  // It waits, and the collectors that it has seen feed the table have finished or been deleted.
-  bool Exhausted() const { return waiter_ && had_feeder_ && table_->FeedersFinished(); }
+  // It waits, and the collectors that have fed the table since deleted_feeders() was `since` have
+  // finished or been deleted. If there was none, the table is left to writers, who may yet come.
+  bool Exhausted(int64_t since) const {
+    const bool was_fed = !table_->feeders().empty() || table_->deleted_feeders() > since;
+    return waiter_ && was_fed && table_->FeedersFinished();
+  }
 
   // The rest need it to have been admitted.
 
@@ -47,8 +51,6 @@ class Sampler {
   // Null until the table has a schema.
   std::unique_ptr<Reader> reader_;
   std::optional<WaitCounter::Waiter> waiter_;
-  // Without one, the table is left to writers, and nothing says that they have finished.
-  bool had_feeder_ = false;
 };
 
 }  // namespace forebay::server

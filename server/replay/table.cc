@@ -153,15 +153,18 @@ bool Table::HasDataFor(const Query& query) const {
 }
 
 bool Table::AdmitsSample(const Query& query) const {
-  return HasDataFor(query) && limiter_.AdmittedSamples(SizeForMinimum(), 1, 1) == 1;
+  // With no room, the writes that the rate limit would wait for cannot come.
+  return HasDataFor(query) && (!HasRoom() || limiter_.AdmittedSamples(SizeForMinimum(), 1, 1) == 1);
 }
 
 StatusOr<std::vector<Sample>> Table::Draw(const Query& query, std::span<const double> betas,
                                           const Reader& reader) {
   const bool consumes = options_.has_max_times_sampled();
-  const int64_t batches =
-      limiter_.AdmittedSamples(SizeForMinimum(), query.batch_size * query.length(),
-                               consumes || query.episodes ? 1 : std::ssize(betas));
+  constexpr int64_t kLongReturn = 1000;
+  const bool singly = consumes || query.episodes || query.n_step > kLongReturn;
+  const int64_t batches = std::max<int64_t>(
+      1, limiter_.AdmittedSamples(SizeForMinimum(), query.batch_size * query.length(),
+                                  singly ? 1 : std::ssize(betas)));
   // Kept only on success, so that a failed call spends nothing.
   Random random = random_;
   StatusOr<std::vector<Sample>> samples =
@@ -253,6 +256,7 @@ Status Table::SetRateLimit(std::optional<RateLimit> limit) {
 
 void Table::RemoveFeeder(Feeder& feeder) {
   std::erase(feeders_, &feeder);
+  ++deleted_feeders_;
   changed_.Notify();
 }
 
@@ -287,6 +291,7 @@ void Table::Describe(v1::TableStatus& status) const {
   status.set_size(size());
   status.set_priority_updates(priority_updates_);
   status.set_stale_priority_updates(stale_priority_updates_);
+  status.set_deleted_collectors(deleted_feeders_);
   status.set_sampled(sampled_);
   status.set_refunded(refunded_);
   if (rate_limit()) {

@@ -87,6 +87,7 @@ class Table {
   void AddFeeder(Feeder& feeder) { feeders_.push_back(&feeder); }
   void RemoveFeeder(Feeder& feeder);
   const std::vector<Feeder*>& feeders() const { return feeders_; }
+  int64_t deleted_feeders() const { return deleted_feeders_; }
   // Also true when it has none.
   bool FeedersFinished() const;
   // An error if a feeder has broken down and no other is still going.
@@ -126,6 +127,7 @@ class Table {
 
   std::vector<const Query*> waiting_;
   std::vector<Feeder*> feeders_;
+  int64_t deleted_feeders_ = 0;
 
   Status closed_;
   Signal changed_;

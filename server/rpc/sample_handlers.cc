@@ -25,7 +25,8 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
 
   StatusOr<bool> Attempt(v1::Batch& response) override {
     FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted());
-    if (request()->until_finished() && sampler_->Exhausted()) {
+    if (request()->has_end_as_stream_since() &&
+        sampler_->Exhausted(request()->end_as_stream_since())) {
       return sampler_->table().Named(
           absl::OutOfRangeError("every collector that feeds it has finished"));
     }
@@ -82,6 +83,7 @@ class StreamSamplesHandler final : public Handler {
       // A batch drawn early misses updates, and an episode's size is not known beforehand.
       prefetch_ = 2;
     }
+    deleted_feeders_ = table.deleted_feeders();
     has_betas_ = !request.betas().empty();
     task_.Listen(table.changed());
     return OkStatus();
@@ -102,7 +104,7 @@ class StreamSamplesHandler final : public Handler {
       return OkStatus();
     }
     FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted());
-    if (sampler_->Exhausted()) End(OkStatus());
+    if (sampler_->Exhausted(deleted_feeders_)) End(OkStatus());
     if (!admitted) return OkStatus();
     const int64_t batch_bytes = sampler_->batch_bytes();
     if (prefetch_ == 0) {
@@ -144,6 +146,8 @@ class StreamSamplesHandler final : public Handler {
   int64_t consumed_ = 0;
   // The frames of each batch that was sent after those.
   std::deque<int64_t> unused_;
+  // When the stream began.
+  int64_t deleted_feeders_ = 0;
   bool has_betas_ = false;
   std::deque<double> betas_;
   bool refundable_ = true;

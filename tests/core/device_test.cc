@@ -150,8 +150,9 @@ TEST_P(OnDevice, EveryKindOfTableAndSampleGivesTheHostsBytes) {
       const Batch frames = envs.Step(round == 6 ? 130 : 20);
       server::Extend(*here, frames);
       server::Extend(*there, frames);
-      for (const char* draw : {"", "n_step: 3 gamma: 0.9", "slice_len: 2 burn_in: 1 pad: true",
-                               "slice_len: 2 n_step: 2 gamma: 1", "episodes: true"}) {
+      for (const char* draw :
+           {"", "n_step: 3 gamma: 0.9", "slice_len: 2 pad: true", "slice_len: 2 burn_in: 1",
+            "slice_len: 2 n_step: 2 gamma: 1", "episodes: true"}) {
         const StatusOr<Batch> expected = server::TrySample(*here, 8, draw);
         const StatusOr<Batch> sample = server::TrySample(*there, 8, draw);
         ASSERT_EQ(sample.status().code(), expected.status().code());

@@ -17,7 +17,9 @@ TEST(Replay, UpdatesSentWithoutWaitingApplyInOrderAndReportTheirFailure) {
   const Ints keys = Must(table.Extend(NumberedRows(0, {300})));
   for (const int64_t key : keys) {
     Must(table.SendPriorities(Ints{key, key - 1}, std::array{5.0, 0.0}));
-    if (key % 50 == 49) {
+    if (key % 5 == 0) {
+      ASSERT_THAT(Integers(*Must(Must(table.Samples(1)).Next(kPatient)), "id"), ElementsAre(key));
+    } else if (key % 50 == 49) {
       ASSERT_THAT(Integers(Must(table.Sample(1)), "id"), ElementsAre(key));
     }
   }
@@ -82,6 +84,16 @@ TEST(Replay, AQueueMeetsAWaitingSampleAndLosesNothingToAStreamOrATimeout) {
   WaitUntil([&] { return Must(queue.GetStatus()).waiting_samplers() == 1; });
   waiting.Close();
   EXPECT_FALSE(Must(next.get()));
+}
+
+TEST(Replay, AQueuesStreamEndsOnceItsCollectorIsDeletedButALaterOneWaits) {
+  Cluster cluster;
+  const Table queue = cluster.AddTable(kQueue + std::string("capacity: 10"));
+  cluster.AddCollector("mode: 'async' tables: 'replay'");
+  SampleStream earlier = Must(queue.Samples(1));
+  Must(cluster.client().DeleteCollector("train"));
+  EXPECT_FALSE(Must(earlier.Next(kPatient)));
+  EXPECT_EQ(Must(queue.Samples(1)).Next({0}).status().code(), StatusCode::kDeadlineExceeded);
 }
 
 TEST(Replay, OneCollectorFeedsAQueueEveryFrameOnceAndATableItsSlices) {

@@ -178,6 +178,30 @@ TEST_F(StoredEpisodes, ASampleThatIsWrittenBackIsNotMistakenForTime) {
   EXPECT_EQ(TrySample(of_slices, 1, "slice_len: 3").status().code(), StatusCode::kDeadlineExceeded);
 }
 
+TEST_F(StoredEpisodes, ASampleThatIsWrittenBackLeavesTheWritersOwnEpisodeAlone) {
+  const Batch named = Episode(0, 4);
+  for (const Batch& episode : {named, Anonymous(named)}) {
+    Table& table = Make("capacity: 100 sampler: 'fifo'");
+    Extend(table, episode.Rows(0, 2));
+    Extend(table, SampleOf(table, 1));
+    Extend(table, episode.Rows(2, 2));
+    EXPECT_EQ(Integers(SampleOf(table, 1, "slice_len: 4"), column::kObservation), Range(0, 4));
+  }
+}
+
+TEST_F(StoredEpisodes, LongSlicesSurviveALargeDeleteAndEndlessReturnsAreRefused) {
+  Table& table = Make("capacity: 30000");
+  Extend(table, Episode(0, 30'000));
+  EXPECT_TRUE(Fails(TrySample(table, 10'000, "n_step: 1000000 gamma: 1"),
+                    StatusCode::kResourceExhausted, "a smaller n_step"));
+  SampleOf(table, 1, "slice_len: 10000 columns: 'sample'");
+  Ints keys = Range(10'001, 19'999);
+  std::reverse(keys.begin(), keys.end());
+  EXPECT_EQ(table.Delete(keys), 19'999);
+  EXPECT_THAT(Distinct(SampleOf(table, 20, "slice_len: 10000 columns: 'sample'"), column::kKey),
+              ElementsAre(Ints{0}, Ints{1}));
+}
+
 TEST_F(StoredEpisodes, ThoseThatArriveInPiecesAreSampledWhole) {
   Table& table = Make("capacity: 100");
   const Batch all = Must(Concatenate(

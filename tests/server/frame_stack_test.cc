@@ -83,6 +83,22 @@ TEST_F(FrameStack, ASlowWritersNewFrameDoesNotLeaveWithItsOldImages) {
   EXPECT_EQ(table.Delete(Ints{key}), 1);
 }
 
+TEST_F(FrameStack, APictureThatStandsStillBesideMovingOnesCostsNoFrame) {
+  Table& table = Make("capacity: 2000 frame_stack: 4");
+  StackedEnvs moving(kStackKinds[0], 7, 4, 10'000);
+  const Batch still = Without(StackedEnvs(kStackKinds[0], 1, 4, 10).Step(1), {column::kStep});
+  const Batch stack = Must(Batch::FromArrays(
+      {1, 1}, {Array::Of(column::kObservation, std::vector<uint16_t>(12), {4, 3}),
+               Array::Of(column::kNextObservation, std::vector<uint16_t>(12), {4, 3})}));
+  const Batch frame =
+      Must(Without(still, {column::kObservation, column::kNextObservation}).With(stack));
+  for (int step = 0; step < 1000; ++step) {
+    Extend(table, Without(moving.Step(1), {column::kStep}), "moving");
+    Extend(table, frame, "still");
+  }
+  EXPECT_EQ(Describe(table).evicted_early(), 0);
+}
+
 TEST_F(FrameStack, StacksThatDoNotOverlapLeaveEarlyAndStillMeetMinSize) {
   Table& table =
       Make("capacity: 100 min_size: 100 frame_stack: 4 samples_per_insert: 1 tolerance: 10");

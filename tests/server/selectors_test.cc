@@ -94,6 +94,8 @@ TEST_F(Selectors, AQueueRefusesWhatItCouldNeverServe) {
   EXPECT_TRUE(IsInvalid(TrySample(queue, 1, "slice_len: 2"), "strict slices would leave frames"));
   EXPECT_TRUE(
       IsInvalid(TrySample(queue, 1, "episodes: true"), "whole episodes would leave frames"));
+  EXPECT_TRUE(
+      IsInvalid(TrySample(queue, 1, "slice_len: 2 pad: true burn_in: 1"), "would have left"));
   EXPECT_EQ(queue.contents(), nullptr);
 }
 
@@ -114,6 +116,17 @@ TEST_F(Selectors, AClearedTableUnderARateLimitLetsOneSideGoOn) {
   ASSERT_TRUE(table.AdmitsWrite());
   EXPECT_EQ(Extend(table, NumberedRows(50, {5})), 50);
   EXPECT_THAT(Integers(SampleOf(table, 20), "id"), Each(::testing::Ge(50)));
+}
+
+TEST_F(Selectors, ARateLimitHoldsNoSamplerWhileWritersWaitForRoom) {
+  Table& table =
+      Make("capacity: 20 remover: 'none' max_times_sampled: 8 samples_per_insert: 1 tolerance: 2");
+  for (int turn = 0; turn < 200; ++turn) {
+    if (!TrySample(table, 5).ok()) {
+      ASSERT_TRUE(table.AdmitsWrite());
+      Extend(table, NumberedRows(0, {3}));
+    }
+  }
 }
 
 TEST_F(Selectors, ARateLimitHoldsNoWriterWhileASamplerWaitsForData) {

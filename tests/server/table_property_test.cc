@@ -128,7 +128,7 @@ class ModelledTable {
     if (kind == 2 || kind == 3) {
       draw.set_slice_len(1 + random_.Below(3));
       draw.set_pad(kind == 2);
-      draw.set_burn_in(random_.Below(3));
+      draw.set_burn_in(consumes ? 0 : random_.Below(3));
     }
     draw.set_episodes(kind == 4);
     if (random_.Below(2) == 0) {
