@@ -26,7 +26,8 @@ class Drawing {
     for (int64_t first = 0; first < draws; first += query_.batch_size) {
       Pick(selector, random, first, query_.batch_size);
     }
-    const int64_t too_long = kMaxBatchBytes / (draws * reader_.schema()->row_bytes()) + 1;
+    const int64_t too_long =
+        kMaxBatchBytes / (query_.batch_size * reader_.schema()->row_bytes()) + 1;
     FOREBAY_TRY(Allocate(query_.episodes ? LongestRun(contents_.links(), starts_, too_long)
                                          : query_.length()));
     Plan(0, draws);
