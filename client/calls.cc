@@ -14,6 +14,13 @@ v1::SampleRequest SampleRequestFor(std::string table, int64_t batch_size,
   return request;
 }
 
+StatusOr<v1::TableStatus> AskForTable(Channel& channel, const std::string& name, const Wait& wait) {
+  FOREBAY_TRY(CheckName("table", name));
+  v1::TableName request;
+  request.set_table(name);
+  return Ask<v1::TableStatus>(channel, "GetTable", request, wait);
+}
+
 StatusOr<v1::CollectorStatus> AskForCollector(Channel& channel, const std::string& name,
                                               const Wait& wait) {
   FOREBAY_TRY(CheckName("collector", name));

@@ -22,6 +22,7 @@ StatusOr<Response> Ask(Channel& channel, const char* method, Request& request, c
 
 v1::SampleRequest SampleRequestFor(std::string table, int64_t batch_size,
                                    const v1::DrawOptions& options);
+StatusOr<v1::TableStatus> AskForTable(Channel& channel, const std::string& name, const Wait& wait);
 StatusOr<v1::CollectorStatus> AskForCollector(Channel& channel, const std::string& name,
                                               const Wait& wait);
 

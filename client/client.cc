@@ -45,10 +45,7 @@ StatusOr<Collector> Client::CreateCollector(const std::string& name,
 }
 
 StatusOr<Table> Client::GetTable(const std::string& name, const Wait& wait) const {
-  FOREBAY_TRY(CheckName("table", name));
-  v1::TableName request;
-  request.set_table(name);
-  FOREBAY_ASSIGN(const auto status, Ask<v1::TableStatus>(*channel_, "GetTable", request, wait));
+  FOREBAY_ASSIGN(const auto status, AskForTable(*channel_, name, wait));
   return Table(channel_, status);
 }
 

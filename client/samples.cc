@@ -34,9 +34,7 @@ class SampleStream::State {
 
   // Without prefetching, each call must say when the stream began.
   Status NoteBeginning(const Wait& wait) {
-    v1::TableName name;
-    name.set_table(request_.table());
-    FOREBAY_ASSIGN(const auto status, Ask<v1::TableStatus>(*channel_, "GetTable", name, wait));
+    FOREBAY_ASSIGN(const auto status, AskForTable(*channel_, request_.table(), wait));
     request_.set_end_as_stream_since(status.deleted_collectors());
     return OkStatus();
   }

@@ -41,7 +41,7 @@ class Drawing {
     for (int64_t draw = 0; draw < std::ssize(starts_); ++draw) {
       Pick(selector, random, draw, 1);
       Plan(draw, 1);
-      for (int64_t row = draw * length_ + query_.burn_in; row < (draw + 1) * length_; ++row) {
+      for (int64_t row = draw * length_; row < (draw + 1) * length_; ++row) {
         if (plan_[row] != kZeroRow) contents_.CountDraw(static_cast<Slot>(plan_[row]));
       }
     }
