@@ -1,7 +1,11 @@
 #include <google/protobuf/text_format.h>
+#include <unistd.h>
+
+#include <csignal>
 
 #include "cli/commands.h"
 #include "cli/stop_signals.h"
+#include "core/device/device.h"
 #include "core/printable.h"
 #include "server/config_file.h"
 #include "server/daemon.h"
@@ -23,6 +27,9 @@ StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
   if (flags.insecure) options.set_insecure(true);
 
   BlockStopSignals();
+  // Every GPU table is lost then, and only a new process can use the GPU. Stopping fails the health
+  // check first.
+  OnFatalGpuError([] { kill(getpid(), SIGTERM); });
   return server::Daemon::Start(options);
 }
 
@@ -37,8 +44,9 @@ Status Serve(const ServeFlags& flags) {
                Printable(MessageOf(daemon.status())));
   }
   std::fflush(stdout);
-  if (daemon.ok()) AwaitStopSignal();
-  return daemon.status();
+  FOREBAY_TRY(daemon.status());
+  AwaitStopSignal();
+  return Within("stopped by a fatal CUDA error", FatalGpuError());
 }
 
 }  // namespace forebay::cli

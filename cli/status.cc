@@ -9,7 +9,7 @@ namespace {
 
 void Print(const v1::TableStatus& table) {
   fmt::print("\ntable {} on {}: {} of {} frames, {}\n  {} inserted, {} sampled",
-             Quote(table.name()), Printable(table.options().device()), table.size(),
+             Quote(table.name()), Printable(table.device()), table.size(),
              table.options().capacity(), FormatBytes(static_cast<double>(table.bytes())),
              table.inserted(), table.sampled() - table.refunded());
   if (table.has_samples_per_insert())
@@ -76,6 +76,12 @@ Status ShowStatus(const StatusFlags& flags) {
   if (status.gpus().empty()) fmt::print("no GPU: {}\n", Printable(status.no_gpu_reason()));
   for (int i = 0; i < status.gpus_size(); ++i)
     fmt::print("cuda:{}: {}\n", i, Printable(status.gpus(i)));
+  if (const v1::SharingStatus& sharing = status.sharing(); sharing.has_probe()) {
+    fmt::print("batches sent: {} by gRPC, {} by shared memory, {} by CUDA IPC\n",
+               sharing.grpc_batches(), sharing.shared_memory_batches(), sharing.cuda_ipc_batches());
+  } else {
+    fmt::print("{}\n", Printable(sharing.reason()));
+  }
   for (const v1::TableStatus& table : status.tables()) Print(table);
   for (const v1::CollectorStatus& collector : status.collectors()) Print(collector);
   return OkStatus();

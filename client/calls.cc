@@ -34,11 +34,28 @@ StatusOr<Batch> ReadyToSend(const Batch& batch) {
   return batch.To(batch.device().is_cuda() ? Device() : batch.device());
 }
 
-StatusOr<Batch> UnpackBatch(const v1::Batch& message, Device device) {
-  FOREBAY_ASSIGN(const Batch view, DecodeBatch(message, nullptr));
+StatusOr<Batch> CopyReceived(const Batch& view, Device device, bool non_blocking) {
   if (!device.is_cuda()) return view.CopyOnHost({device});
   FOREBAY_ASSIGN(const Batch pinned, view.PinMemory());
-  return pinned.To(device);
+  return pinned.To(device, non_blocking);
+}
+
+std::optional<std::string> InwardDevice(const v1::TableOptions& options) {
+  for (const v1::Transform& transform : options.transforms()) {
+    if (transform.device_cast().has_orig_device()) return transform.device_cast().orig_device();
+  }
+  return std::nullopt;
+}
+
+Status CheckDeviceCasts(const google::protobuf::RepeatedPtrField<v1::Transform>& transforms) {
+  for (const v1::Transform& transform : transforms) {
+    if (!transform.has_device_cast()) continue;
+    const v1::DeviceCast& cast = transform.device_cast();
+    FOREBAY_TRY(Within("DeviceCast", Device::Parse(cast.device()).status()));
+    if (cast.has_orig_device())
+      FOREBAY_TRY(Within("DeviceCast", Device::Parse(cast.orig_device()).status()));
+  }
+  return OkStatus();
 }
 
 }  // namespace forebay

@@ -28,7 +28,22 @@ StatusOr<v1::CollectorStatus> AskForCollector(Channel& channel, const std::strin
 
 // A batch from any device, on the host and small enough for a message.
 StatusOr<Batch> ReadyToSend(const Batch& batch);
-// Copies a received batch to aligned memory on `device`.
-StatusOr<Batch> UnpackBatch(const v1::Batch& message, Device device);
+// Copies a host batch that is only borrowed to aligned memory on `device`. Once it returns, the
+// original is no longer needed.
+StatusOr<Batch> CopyReceived(const Batch& view, Device device, bool non_blocking);
+
+// Where the DeviceCasts among a table's or a collector's transforms leave a batch, if they move it.
+template <typename Options>
+std::optional<std::string> OutwardDevice(const Options& options) {
+  std::optional<std::string> device;
+  for (const v1::Transform& transform : options.transforms()) {
+    if (transform.has_device_cast()) device = transform.device_cast().device();
+  }
+  return device;
+}
+std::optional<std::string> InwardDevice(const v1::TableOptions& options);
+
+// Refuses DeviceCasts that name hardware which this process does not have.
+Status CheckDeviceCasts(const google::protobuf::RepeatedPtrField<v1::Transform>& transforms);
 
 }  // namespace forebay

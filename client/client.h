@@ -6,6 +6,7 @@
 
 #include "client/collector.h"
 #include "client/table.h"
+#include "client/transport.h"
 
 namespace forebay {
 
@@ -20,7 +21,14 @@ struct ClientOptions {
   // Hears of dead, stalled and refused workers, on a background thread, for as long as their
   // Collector is held. By default they are logged to standard error.
   std::function<void(const v1::Warning&)> on_warning;
+  TransportChoice transport = TransportChoice::kAuto;
 };
+
+// For the `transforms` of a table's or a collector's options: see options.proto.
+v1::Transform DeviceCast(const std::string& device,
+                         const std::optional<std::string>& orig_device = std::nullopt);
+v1::Transform DTypeCast(const std::string& column, DType dtype,
+                        std::optional<DType> orig_dtype = std::nullopt, double scale = 1);
 
 // A trainer's connection to a daemon. Copies share it, and the tables and collectors it returns
 // keep it open. Thread-safe.
@@ -30,6 +38,8 @@ class Client {
 
   const std::string& address() const { return address_; }
   const std::string& metrics_url() const { return metrics_url_; }
+  // How samples and batches are reaching it.
+  TransportStatus transport() const;
 
   // Creating one again with the same options returns it.
   StatusOr<Table> CreateTable(const std::string& name, const TableOptions& options,
@@ -50,6 +60,7 @@ class Client {
   Client() = default;
 
   std::shared_ptr<Channel> channel_;
+  std::shared_ptr<Receiver> receiver_;
   std::string address_;
   std::string metrics_url_;
   std::function<void(const v1::Warning&)> on_warning_;

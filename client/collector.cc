@@ -1,6 +1,7 @@
 #include "client/collector.h"
 
 #include "client/calls.h"
+#include "client/receiver.h"
 #include "client/turn.h"
 #include "client/warning_watcher.h"
 #include "core/codec.h"
@@ -13,6 +14,7 @@ namespace forebay {
 
 struct Collector::State {
   std::shared_ptr<Channel> channel;
+  std::shared_ptr<Receiver> receiver;
   std::string name;
   // An error here waits for Next, so that a process without the GPU can still publish.
   StatusOr<Device> device;
@@ -27,6 +29,7 @@ struct Collector::State {
 };
 
 StatusOr<Collector> Collector::Open(std::shared_ptr<Channel> channel,
+                                    std::shared_ptr<Receiver> receiver,
                                     const v1::CollectorStatus& status,
                                     std::function<void(const v1::Warning&)> on_warning) {
   FOREBAY_ASSIGN(std::unique_ptr<ClientStream> stream, channel->Open("WatchWarnings"));
@@ -37,8 +40,9 @@ StatusOr<Collector> Collector::Open(std::shared_ptr<Channel> channel,
   collector.state_ = MakeForkSafe<State>();
   State& state = *collector.state_;
   state.channel = std::move(channel);
+  state.receiver = std::move(receiver);
   state.name = status.name();
-  state.device = Device::Parse(status.options().device());
+  state.device = Device::Parse(OutwardDevice(status.options()).value_or(status.options().device()));
   state.watcher.emplace(std::move(stream), std::move(watch), std::move(on_warning));
   return collector;
 }
@@ -65,12 +69,10 @@ StatusOr<std::optional<Batch>> Collector::Next(const NextOptions& options) const
         request.set_collector(name());
         request.set_reader(state.reader);
         request.set_received(state.batches_received);
-        FOREBAY_ASSIGN(const auto response,
-                       Ask<v1::NextBatchResponse>(*state.channel, "NextBatch", request, wait));
-        if (!response.has_batch()) return std::optional<Batch>();
-        FOREBAY_ASSIGN(Batch batch, UnpackBatch(response.batch(), device));
-        ++state.batches_received;
-        return std::optional(std::move(batch));
+        FOREBAY_ASSIGN(std::optional<Batch> batch,
+                       state.receiver->NextBatch(request, {device, options.non_blocking}, wait));
+        if (batch) ++state.batches_received;
+        return batch;
       });
 }
 

@@ -13,13 +13,17 @@
 
 namespace forebay {
 
+class Receiver;
+
 using v1::Episode;
 using Params = std::map<std::string, double>;
 
 struct NextOptions {
-  // This process's device for the batch. Unset: the collector's.
+  // This process's device for the batch. Unset: where the collector's `device` and transforms say.
   std::optional<std::string> device;
   Wait wait;
+  // As in Batch::To.
+  bool non_blocking = false;
 };
 
 // A handle on a daemon's collector. Copies share their place among its batches and episodes.
@@ -55,6 +59,7 @@ class Collector {
   struct State;
 
   static StatusOr<Collector> Open(std::shared_ptr<Channel> channel,
+                                  std::shared_ptr<Receiver> receiver,
                                   const v1::CollectorStatus& status,
                                   std::function<void(const v1::Warning&)> on_warning);
   Collector() = default;

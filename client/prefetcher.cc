@@ -1,16 +1,20 @@
 #include "client/prefetcher.h"
 
 #include "client/calls.h"
+#include "core/device/cuda.h"
 #include "core/text.h"
 
 namespace forebay {
 
-Prefetcher::Prefetcher(std::shared_ptr<Channel> channel, std::unique_ptr<ClientStream> stream,
+Prefetcher::Prefetcher(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
+                       std::shared_ptr<ClientLease> lease, std::unique_ptr<ClientStream> stream,
                        v1::StreamSamplesRequest opening, Device device)
     : channel_(std::move(channel)),
+      receiver_(std::move(receiver)),
       stream_(std::move(stream)),
       opening_(std::move(opening)),
       device_(device),
+      lease_(std::move(lease)),
       thread_([this] { End(Run()); }) {}
 
 Prefetcher::~Prefetcher() {
@@ -65,6 +69,11 @@ Status Prefetcher::ExplainTimeout() {
 }
 
 Status Prefetcher::Run() {
+  if (device_.is_cuda()) FOREBAY_TRY(cuda::DedicateThreadTo(device_.index()));
+  const Wait until_closed = {.interrupted = [this] {
+    MutexLock lock(mutex_);
+    return close_by_ != kNever;
+  }};
   for (v1::StreamSamplesResponse response;;) {
     const Time close_by = Report();
     if (Clock::now() >= close_by) return OkStatus();
@@ -72,10 +81,14 @@ Status Prefetcher::Run() {
     if (event == ClientStream::Event::kEnded) return stream_->status();
     if (event != ClientStream::Event::kMessage || close_by != kNever) continue;
     for (const v1::Batch& message : response.batches()) {
-      FOREBAY_ASSIGN(Batch batch, UnpackBatch(message, device_));
+      StatusOr<std::vector<Batch>> batches =
+          receiver_->Unpack(message, lease_.get(), {device_}, until_closed);
+      // The daemon has yet to hear of the close.
+      if (absl::IsCancelled(batches.status())) break;
+      FOREBAY_TRY(batches.status());
       MutexLock lock(mutex_);
       report_every_ = std::max<int64_t>(1, response.prefetch() / 2);
-      ready_.push_back(std::move(batch));
+      for (Batch& batch : *batches) ready_.push_back(std::move(batch));
       mutex_.Notify();
     }
   }
@@ -100,6 +113,7 @@ Time Prefetcher::Report() {
 }
 
 void Prefetcher::End(const Status& status) {
+  lease_.reset();
   MutexLock lock(mutex_);
   ended_ = status;
   mutex_.Notify();

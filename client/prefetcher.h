@@ -5,6 +5,7 @@
 #include <optional>
 #include <thread>
 
+#include "client/receiver.h"
 #include "core/batch.h"
 #include "core/mutex.h"
 #include "core/net/channel.h"
@@ -16,7 +17,9 @@ namespace forebay {
 // how many have been used. Thread-safe. Not for users.
 class Prefetcher {
  public:
-  Prefetcher(std::shared_ptr<Channel> channel, std::unique_ptr<ClientStream> stream,
+  // `lease` may be null.
+  Prefetcher(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
+             std::shared_ptr<ClientLease> lease, std::unique_ptr<ClientStream> stream,
              v1::StreamSamplesRequest opening, Device device);
   ~Prefetcher();
 
@@ -34,10 +37,12 @@ class Prefetcher {
   void End(const Status& status);
 
   const std::shared_ptr<Channel> channel_;
+  const std::shared_ptr<Receiver> receiver_;
   const std::unique_ptr<ClientStream> stream_;
   const v1::StreamSamplesRequest opening_;
   const Device device_;
-  // Only the thread uses these two.
+  // Only the thread uses these three.
+  std::shared_ptr<ClientLease> lease_;
   bool opened_ = false;
   bool said_last_ = false;
 

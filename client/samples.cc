@@ -12,23 +12,29 @@ namespace forebay {
 
 class SampleStream::State {
  public:
-  State(std::shared_ptr<Channel> channel, std::shared_ptr<PrioritySender> updates,
-        v1::SampleRequest request, Device device, std::function<double(int64_t)> beta_schedule)
+  State(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
+        std::shared_ptr<PrioritySender> updates, v1::SampleRequest request, Device device,
+        std::function<double(int64_t)> beta_schedule)
       : channel_(std::move(channel)),
+        receiver_(std::move(receiver)),
         updates_(std::move(updates)),
         request_(std::move(request)),
         device_(device),
         beta_schedule_(std::move(beta_schedule)) {}
 
-  Status StartPrefetching(std::optional<int64_t> depth) {
+  Status StartPrefetching(std::optional<int64_t> depth, const Wait& wait) {
     v1::StreamSamplesRequest opening;
     *opening.mutable_sample() = request_;
     // Betas are worked out before the daemon could say what depth it chose.
     if (beta_schedule_) depth = depth.value_or(2);
     if (depth) opening.set_prefetch(depth_ = *depth);
     while (beta_schedule_ && betas_ < depth_) opening.add_betas(beta_schedule_(betas_++));
+    FOREBAY_ASSIGN(std::shared_ptr<ClientLease> lease, receiver_->NewLease(wait));
+    if (lease != nullptr)
+      *opening.mutable_sample()->mutable_sharing() = receiver_->SharingFor(*lease, device_);
     FOREBAY_ASSIGN(std::unique_ptr<ClientStream> stream, channel_->Open("StreamSamples"));
-    prefetcher_.emplace(channel_, std::move(stream), std::move(opening), device_);
+    prefetcher_.emplace(channel_, receiver_, std::move(lease), std::move(stream),
+                        std::move(opening), device_);
     return OkStatus();
   }
 
@@ -68,15 +74,15 @@ class SampleStream::State {
     if (closed_) return std::optional<Batch>();
     FOREBAY_TRY(updates_->Flush(wait));
     const auto stopped = [&] { return closed_ || (wait.interrupted && wait.interrupted()); };
-    const auto answer = Ask<v1::Batch>(*channel_, "Sample", request, {wait.timeout, stopped});
+    StatusOr<Batch> answer = receiver_->Sample(request, {device_}, {wait.timeout, stopped});
     if (absl::IsOutOfRange(answer.status())) closed_ = true;
     if (!answer.ok() && closed_) return std::optional<Batch>();
     FOREBAY_TRY(answer.status());
-    FOREBAY_ASSIGN(Batch batch, UnpackBatch(*answer, device_));
-    return std::optional(std::move(batch));
+    return std::optional(*std::move(answer));
   }
 
   const std::shared_ptr<Channel> channel_;
+  const std::shared_ptr<Receiver> receiver_;
   const std::shared_ptr<PrioritySender> updates_;
   v1::SampleRequest request_;
   const Device device_;
@@ -92,6 +98,7 @@ class SampleStream::State {
 };
 
 StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
+                                          std::shared_ptr<Receiver> receiver,
                                           std::shared_ptr<PrioritySender> updates,
                                           std::string table, int64_t batch_size,
                                           const SamplesOptions& options) {
@@ -102,11 +109,12 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
   }
   FOREBAY_ASSIGN(const Device device, Device::Parse(options.device.value_or("cpu")));
   SampleStream samples;
-  samples.state_ = MakeForkSafe<State>(std::move(channel), std::move(updates),
+  samples.state_ = MakeForkSafe<State>(std::move(channel), std::move(receiver), std::move(updates),
                                        SampleRequestFor(std::move(table), batch_size, options.draw),
                                        device, options.beta_schedule);
-  FOREBAY_TRY(options.prefetch == 0 ? samples.state_->NoteBeginning(options.wait)
-                                    : samples.state_->StartPrefetching(options.prefetch));
+  FOREBAY_TRY(options.prefetch == 0
+                  ? samples.state_->NoteBeginning(options.wait)
+                  : samples.state_->StartPrefetching(options.prefetch, options.wait));
   return samples;
 }
 

@@ -12,13 +12,14 @@
 namespace forebay {
 
 class PrioritySender;
+class Receiver;
 
 // N-step returns, slices, beta and columns: see options.proto.
 using DrawOptions = v1::DrawOptions;
 
 struct SamplesOptions {
   DrawOptions draw;
-  // This process's device for the results. Unset: the host.
+  // This process's device for the results. Unset: the table's DeviceCast's, or else the host.
   std::optional<std::string> device;
   // Batches drawn ahead; with 0, each is drawn when it is asked for. Unset: 0 for a table with
   // max_times_sampled, 2 where priorities steer the draws, and otherwise about 4 MiB of them.
@@ -45,6 +46,7 @@ class SampleStream {
   class State;
 
   static StatusOr<SampleStream> Open(std::shared_ptr<Channel> channel,
+                                     std::shared_ptr<Receiver> receiver,
                                      std::shared_ptr<PrioritySender> updates, std::string table,
                                      int64_t batch_size, const SamplesOptions& options);
   SampleStream() = default;

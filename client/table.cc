@@ -4,6 +4,7 @@
 
 #include "client/calls.h"
 #include "client/priority_sender.h"
+#include "client/receiver.h"
 #include "core/codec.h"
 #include "core/image_codec.h"
 #include "core/priorities.h"
@@ -12,8 +13,10 @@
 
 namespace forebay {
 
-Table::Table(std::shared_ptr<Channel> channel, const v1::TableStatus& status)
+Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
+             const v1::TableStatus& status)
     : channel_(std::move(channel)),
+      receiver_(std::move(receiver)),
       name_(status.name()),
       options_(status.options()),
       writer_(UniqueToken()),
@@ -42,6 +45,12 @@ StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
   v1::ExtendRequest request;
   request.set_writer(options.writer.value_or(writer_));
   request.mutable_priorities()->Add(options.priorities.begin(), options.priorities.end());
+  // The frames travel through the host, so a cast to another device first would change only this.
+  const std::optional<std::string> cast_to = InwardDevice(options_);
+  FOREBAY_ASSIGN(const Device origin, cast_to || options.origin
+                                          ? Device::Parse(cast_to ? *cast_to : *options.origin)
+                                          : batch.device());
+  origin.is_cuda() ? request.set_gpu(origin.Uuid()) : request.set_host_device(origin.Name());
   FOREBAY_ASSIGN(const Batch frames, ReadyToSend(batch));
   EncodeBatch(ImagePacker(ImageColumnsOf(options_)).Pack(frames, 1, *request.mutable_images()),
               *request.mutable_batch());
@@ -63,10 +72,12 @@ StatusOr<int64_t> Table::Add(const Batch& row, const WriteOptions& options) cons
 }
 
 StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) const {
-  FOREBAY_ASSIGN(const Device device, Device::Parse(options.device.value_or("cpu")));
+  FOREBAY_ASSIGN(
+      const Device device,
+      Device::Parse(options.device ? *options.device : OutwardDevice(options_).value_or("cpu")));
   v1::SampleRequest request = SampleRequestFor(name_, batch_size, options.draw);
-  FOREBAY_ASSIGN(const auto response, AskInOrder<v1::Batch>("Sample", request, options.wait));
-  return UnpackBatch(response, device);
+  FOREBAY_TRY(Flush(options.wait));
+  return receiver_->Sample(request, {device, options.non_blocking}, options.wait);
 }
 
 StatusOr<Batch> Table::SampleEpisodes(int64_t count, SampleOptions options) const {
@@ -76,7 +87,8 @@ StatusOr<Batch> Table::SampleEpisodes(int64_t count, SampleOptions options) cons
 
 StatusOr<SampleStream> Table::Samples(int64_t batch_size, SamplesOptions options) const {
   if (options_.has_max_times_sampled()) options.prefetch = options.prefetch.value_or(0);
-  return SampleStream::Open(channel_, updates_, name_, batch_size, options);
+  if (!options.device) options.device = OutwardDevice(options_);
+  return SampleStream::Open(channel_, receiver_, updates_, name_, batch_size, options);
 }
 
 StatusOr<int64_t> Table::UpdatePriorities(std::span<const int64_t> keys,

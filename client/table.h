@@ -20,19 +20,25 @@ struct WriteOptions {
   // Only frames of one writer are linked into episodes. Unset: this handle and its copies.
   std::optional<std::string> writer;
   Wait wait;
+  // For a table whose device is "auto": where the frames were, if they have been cast since.
+  std::optional<std::string> origin;
 };
 
 struct SampleOptions {
   DrawOptions draw;
-  // This process's device for the result. Unset: the host.
+  // This process's device for the result. Unset: the table's DeviceCast's, or else the host.
   std::optional<std::string> device;
   Wait wait;
+  // As in Batch::To.
+  bool non_blocking = false;
 };
 
 // A handle on a daemon's table. Thread-safe.
 class Table {
  public:
   const std::string& name() const { return name_; }
+  // As they were when the handle was made.
+  const v1::TableOptions& options() const { return options_; }
   StatusOr<v1::TableStatus> GetStatus(const Wait& wait = {}) const;
   StatusOr<int64_t> Size(const Wait& wait = {}) const;
 
@@ -72,14 +78,15 @@ class Table {
  private:
   friend class Client;
 
-  Table(std::shared_ptr<Channel> channel, const v1::TableStatus& status);
+  Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
+        const v1::TableStatus& status);
 
   template <typename Response, typename Request>
   StatusOr<Response> AskInOrder(const char* method, Request& request, const Wait& wait) const;
 
   std::shared_ptr<Channel> channel_;
+  std::shared_ptr<Receiver> receiver_;
   std::string name_;
-  // As they were when the handle was made. They only choose how to talk to the table.
   v1::TableOptions options_;
   std::string writer_;
   std::shared_ptr<PrioritySender> updates_;

@@ -1,7 +1,8 @@
 add_library(forebay_core STATIC
   batch.cc batch_ops.cc batch_transfer.cc codec.cc image_codec.cc images.cc log.cc random.cc
   schema.cc subprocess.cc text.cc
-  device/device.cc device/gather.cc device/memory.cc device/stream.cc)
+  device/device.cc device/gather.cc device/memory.cc device/stream.cc
+  shared/ring_format.cc shared/shared_memory.cc)
 target_link_libraries(forebay_core
   PUBLIC forebay_options forebay_proto absl::status absl::statusor fmt::fmt Threads::Threads
   PRIVATE spdlog::spdlog)
@@ -10,8 +11,11 @@ add_library(forebay_net STATIC net/channel.cc)
 target_link_libraries(forebay_net PUBLIC forebay_core PRIVATE gRPC::grpc++)
 
 # Implements device/cuda.h. Every executable links this or the tests' simulated one.
+set(sources cuda_backend.cc cuda_ipc.cc cuda_stream.cc gather_kernel.cu)
+list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/device/")
+set(FOREBAY_CUDA_SOURCES ${sources} PARENT_SCOPE)
 if(FOREBAY_HAS_NVCC)
-  add_library(forebay_cuda OBJECT device/cuda_backend.cc device/gather_kernel.cu)
+  add_library(forebay_cuda OBJECT ${sources})
   target_link_libraries(forebay_cuda PUBLIC CUDA::cudart_static)
 else()
   add_library(forebay_cuda OBJECT device/no_cuda.cc)

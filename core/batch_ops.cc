@@ -35,12 +35,17 @@ StatusOr<Batch> Concatenate(std::span<const Batch> parts) {
   return whole;
 }
 
-StatusOr<Batch> CastColumn(const Batch& source, size_t index, const Column& as) {
+StatusOr<Batch> CastColumn(const Batch& source, size_t index, const Column& as,
+                           const CastChain& chain) {
   FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create({as}));
   FOREBAY_ASSIGN(Batch target, Batch::Allocate(std::move(schema), source.shape()));
   // The whole column is read as one long row.
-  const GatherColumn column = {source.data(index), target.data(0), source.schema()[index].dtype,
-                               as.dtype, target.bytes(0) / SizeOf(as.dtype)};
+  const GatherColumn column = {.source = source.data(index),
+                               .target = target.data(0),
+                               .source_dtype = source.schema()[index].dtype,
+                               .target_dtype = as.dtype,
+                               .elements = target.bytes(0) / SizeOf(as.dtype),
+                               .chain = chain};
   const int64_t only_row = 0;
   GatherOnHost(&column, 1, &only_row, 1);
   return target;

@@ -21,6 +21,7 @@ StatusOr<Batch> Concatenate(std::span<const Batch> parts);
 
 // A batch of one column: the source's column `index` in the dtype and shape of `as`, which has
 // as many elements.
-StatusOr<Batch> CastColumn(const Batch& source, size_t index, const Column& as);
+StatusOr<Batch> CastColumn(const Batch& source, size_t index, const Column& as,
+                           const CastChain& chain = {});
 
 }  // namespace forebay

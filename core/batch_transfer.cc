@@ -1,11 +1,11 @@
 // The methods of Batch that move it between devices.
 
-#include <map>
 #include <mutex>
+#include <set>
 
 #include "core/batch.h"
 #include "core/columns.h"
-#include "core/device/stream.h"
+#include "core/device/cuda.h"
 #include "core/log.h"
 #include "core/mutex.h"
 
@@ -27,6 +27,11 @@ class Transfer {
     return OkStatus();
   }
 
+  Status Precede(int device, ForeignStream stream) {
+    MutexLock lock(mutex_);
+    return done_ == nullptr ? OkStatus() : cuda::MakeFollow(device, stream, *done_);
+  }
+
  private:
   Mutex mutex_;
   std::unique_ptr<Event> done_ ABSL_GUARDED_BY(mutex_);
@@ -35,14 +40,17 @@ class Transfer {
 
 namespace {
 
-// One a thread and GPU, so that no caller waits for another's copies.
-StatusOr<Stream*> TransferStream(Device gpu) {
-  thread_local std::map<int, std::unique_ptr<Stream>> streams;
-  std::unique_ptr<Stream>& stream = streams[gpu.index()];
-  if (stream == nullptr) {
-    FOREBAY_ASSIGN(stream, Stream::Create(gpu));
+// The caller's own kernels may still be writing to the columns.
+Status FollowUsers(Stream& stream, Device gpu, const std::vector<Buffer>& columns) {
+  std::set<ForeignStream> users;
+  for (const Buffer& column : columns) {
+    for (const ForeignStream user : UsersOf(column)) users.insert(user);
   }
-  return stream.get();
+  for (const ForeignStream user : users) {
+    FOREBAY_ASSIGN(const std::unique_ptr<Event> written, cuda::RecordOn(gpu.index(), user));
+    FOREBAY_TRY(stream.Follow(*written));
+  }
+  return OkStatus();
 }
 
 }  // namespace
@@ -70,7 +78,9 @@ StatusOr<Batch> Batch::StartTransfer(Device device) const {
   // Copies are asynchronous only when their host end is pinned.
   FOREBAY_ASSIGN(const Batch source, this->device().is_cuda() ? *this : PinMemory());
   FOREBAY_ASSIGN(Batch target, Allocate(schema_, shape_, {device, !device.is_cuda()}));
-  FOREBAY_ASSIGN(Stream* const stream, TransferStream(device.is_cuda() ? device : this->device()));
+  FOREBAY_ASSIGN(Stream* const stream,
+                 Stream::OfThisThread(device.is_cuda() ? device : this->device()));
+  if (this->device().is_cuda()) FOREBAY_TRY(FollowUsers(*stream, this->device(), columns_));
   Status issued;
   for (size_t i = 0; i < columns_.size() && issued.ok(); ++i) {
     issued = stream->Copy(target.data(i), source.data(i), bytes(i));
@@ -85,6 +95,15 @@ StatusOr<Batch> Batch::StartTransfer(Device device) const {
   return target;
 }
 
+Status Batch::UseOn(ForeignStream stream) const {
+  if (!device().is_cuda()) return Wait();
+  if (stream == 0) stream = kLegacyStream;
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    if (schema()[i].name != column::kKey) NoteUse(columns_[i], stream);
+  }
+  return transfer_ == nullptr ? OkStatus() : transfer_->Precede(device().index(), stream);
+}
+
 Status Batch::Wait() const { return transfer_ == nullptr ? OkStatus() : transfer_->Wait(); }
 
 StatusOr<Batch> Batch::PinMemory() const {
@@ -92,7 +111,7 @@ StatusOr<Batch> Batch::PinMemory() const {
     return Invalid("only a host batch can be pinned; this one is on {}", device().Name());
   }
   if (is_pinned()) return *this;
-  if (const StatusOr<std::vector<std::string>>& gpus = Gpus(); !gpus.ok()) {
+  if (const StatusOr<std::vector<Gpu>>& gpus = Gpus(); !gpus.ok()) {
     static std::once_flag warned;
     std::call_once(warned,
                    [&] { LogWarning("memory is not pinned: " + MessageOf(gpus.status())); });

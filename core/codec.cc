@@ -71,15 +71,22 @@ void EncodeSchema(const Schema& schema, TensorList& tensors) {
   for (const Column& column : schema.columns()) AddTensor(column, {}, tensors);
 }
 
-StatusOr<SchemaPtr> DecodeSchema(const TensorList& tensors) { return DecodeColumns(tensors, {}); }
+StatusOr<SchemaPtr> DecodeSchema(const TensorList& tensors, const Shape& batch_shape) {
+  return DecodeColumns(tensors, batch_shape);
+}
+
+void EncodeOutline(const Batch& batch, v1::Batch& message) {
+  message.mutable_shape()->Assign(batch.shape().begin(), batch.shape().end());
+  for (const Column& column : batch.schema().columns())
+    AddTensor(column, batch.shape(), *message.mutable_columns());
+}
 
 void EncodeBatch(const Batch& batch, v1::Batch& message) {
-  message.mutable_shape()->Assign(batch.shape().begin(), batch.shape().end());
-  for (size_t i = 0; i < batch.schema().size(); ++i) {
-    const Column& column = batch.schema()[i];
-    AddTensor(column, batch.shape(), *message.mutable_columns())
-        .mutable_data()
-        ->assign(reinterpret_cast<const char*>(batch.data(i)), batch.bytes(i));
+  const int first = message.columns_size();
+  EncodeOutline(batch, message);
+  for (int i = 0; i < static_cast<int>(batch.schema().size()); ++i) {
+    message.mutable_columns(first + i)->mutable_data()->assign(
+        reinterpret_cast<const char*>(batch.data(i)), batch.bytes(i));
   }
 }
 

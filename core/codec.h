@@ -20,10 +20,12 @@ using TensorList = google::protobuf::RepeatedPtrField<v1::Tensor>;
 
 // A schema travels as tensors without data.
 void EncodeSchema(const Schema& schema, TensorList& tensors);
-StatusOr<SchemaPtr> DecodeSchema(const TensorList& tensors);
+StatusOr<SchemaPtr> DecodeSchema(const TensorList& tensors, const Shape& batch_shape = {});
 
 // Appends a host batch's columns to `message`, and sets its shape.
 void EncodeBatch(const Batch& batch, v1::Batch& message);
+// The same without the data, for a batch on any device.
+void EncodeOutline(const Batch& batch, v1::Batch& message);
 
 // Checks a message from the network and returns a view of its bytes, which keeps `owner` alive.
 // The columns are aligned only to their elements.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string_view>
 #include <type_traits>
 
 // Marks a function that GPU kernels call too.
@@ -61,6 +63,13 @@ constexpr const char* NameOf(DType dtype) {
                                     "int32",    "uint32",  "int64",  "uint64", "float16",
                                     "bfloat16", "float32", "float64"};
   return kNames[static_cast<int32_t>(dtype) - 1];
+}
+
+constexpr std::optional<DType> DTypeNamed(std::string_view name) {
+  for (auto number = static_cast<int32_t>(DType::kBool); IsDType(number); ++number) {
+    if (name == NameOf(static_cast<DType>(number))) return static_cast<DType>(number);
+  }
+  return std::nullopt;
 }
 
 template <typename T>

@@ -24,6 +24,10 @@ constexpr int64_t CeilDivide(int64_t value, int64_t divisor) {
   return (value + divisor - 1) / divisor;
 }
 
+constexpr int64_t RoundUp(int64_t value, int64_t multiple) {
+  return CeilDivide(value, multiple) * multiple;
+}
+
 // One frame's part of a column.
 struct Column {
   std::string name;

@@ -23,11 +23,13 @@ file(CREATE_LINK ../../../bin/forebay "${package}/bin/forebay" SYMBOLIC)
 add_dependencies(forebay_python forebay)
 
 if(FOREBAY_TESTS AND NOT CMAKE_UNITY_BUILD)
-  # The same module with two simulated GPUs.
+  # The same module and daemon, with two simulated GPUs.
   forebay_python_module(forebay_python_sim forebay_cuda_sim "${PROJECT_BINARY_DIR}/tests/forebay"
                         $<TARGET_OBJECTS:forebay_python>)
-  file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/tests/forebay")
-  file(CREATE_LINK "${package}/bin" "${PROJECT_BINARY_DIR}/tests/forebay/bin" SYMBOLIC)
+  file(REMOVE_RECURSE "${PROJECT_BINARY_DIR}/tests/forebay/bin")
+  file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/tests/forebay/bin")
+  file(CREATE_LINK ../../forebay_sim "${PROJECT_BINARY_DIR}/tests/forebay/bin/forebay" SYMBOLIC)
+  add_dependencies(forebay_python_sim forebay_sim)
 endif()
 
 install(TARGETS forebay_python DESTINATION forebay COMPONENT python)

@@ -93,12 +93,13 @@ void Catalog::Describe(v1::ServerStatus& status) const {
   status.set_pid(getpid());
   status.set_metrics_url(metrics_url_);
   if (Gpus().ok()) {
-    status.mutable_gpus()->Assign(Gpus()->begin(), Gpus()->end());
+    for (const Gpu& gpu : *Gpus()) status.add_gpus(gpu.name);
   } else {
     status.set_no_gpu_reason(MessageOf(Gpus().status()));
   }
   for (const auto& [name, table] : tables_) table->Describe(*status.add_tables());
   for (const auto& [name, collector] : collectors_) collector->Describe(*status.add_collectors());
+  leases_.Describe(*status.mutable_sharing());
   for (const MemoryUse& use : AcceleratorMemoryUse()) {
     v1::MemoryStatus& memory = *status.add_memory();
     memory.set_kind(use.kind);

@@ -8,6 +8,7 @@
 #include "server/memory_budget.h"
 #include "server/replay/table.h"
 #include "server/scheduler.h"
+#include "server/sharing/lease.h"
 
 namespace forebay::server {
 
@@ -15,10 +16,11 @@ namespace forebay::server {
 // closed, but not beyond the catalog. Not thread-safe.
 class Catalog {
  public:
-  Catalog(Scheduler& scheduler, int64_t memory_limit)
-      : scheduler_(scheduler), budget_(memory_limit) {}
+  Catalog(Scheduler& scheduler, int64_t memory_limit, int64_t shared_memory_limit = 0)
+      : scheduler_(scheduler), budget_(memory_limit), leases_(scheduler, shared_memory_limit) {}
 
   Scheduler& scheduler() { return scheduler_; }
+  Leases& leases() { return leases_; }
   void set_metrics_url(std::string url) { metrics_url_ = std::move(url); }
 
   // Each returns the existing one if its options are the same.
@@ -38,6 +40,7 @@ class Catalog {
  private:
   Scheduler& scheduler_;
   MemoryBudget budget_;
+  Leases leases_;
   std::string metrics_url_;
   std::map<std::string, std::shared_ptr<Table>> tables_;
   std::map<std::string, std::shared_ptr<Collector>> collectors_;

@@ -89,6 +89,24 @@ Status SetTexts(const toml::node& node, const FieldDescriptor* field, Message& m
   return OkStatus();
 }
 
+Status SetMessage(const toml::node& node, const FieldDescriptor* field, Message& message) {
+  if (!node.is_table()) return WrongType(node, *field, "made of tables such as {key = value}");
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  const google::protobuf::OneofDescriptor* const choice = field->containing_oneof();
+  if (choice != nullptr && reflection.HasOneof(message, choice)) {
+    return Invalid("line {}: {} needs a table of its own", node.source().begin.line,
+                   std::string(field->name()));
+  }
+  return Fill(*node.as_table(), field->is_repeated() ? *reflection.AddMessage(&message, field)
+                                                     : *reflection.MutableMessage(&message, field));
+}
+
+Status SetMessages(const toml::node& node, const FieldDescriptor* field, Message& message) {
+  if (!node.is_array()) return WrongType(node, *field, "a list such as [{key = value}]");
+  for (const toml::node& item : *node.as_array()) FOREBAY_TRY(SetMessage(item, field, message));
+  return OkStatus();
+}
+
 Status Fill(const toml::table& table, Message& message) {
   const google::protobuf::Descriptor& type = *message.GetDescriptor();
   for (const auto& [key, node] : table) {
@@ -99,7 +117,9 @@ Status Fill(const toml::table& table, Message& message) {
       return Invalid("line {}: unknown key {}; the keys here are {}", key.source().begin.line,
                      Quote(key.str()), QuoteAll(known));
     }
-    const auto set = field->is_map() ? SetSections : (field->is_repeated() ? SetTexts : SetScalar);
+    auto set = field->is_repeated() ? SetTexts : SetScalar;
+    if (field->message_type() != nullptr) set = field->is_repeated() ? SetMessages : SetMessage;
+    if (field->is_map()) set = SetSections;
     FOREBAY_TRY(set(node, field, message));
   }
   return OkStatus();

@@ -13,7 +13,8 @@ namespace {
 class RunningDaemon final : public Daemon {
  public:
   explicit RunningDaemon(v1::ServerOptions options)
-      : options_(std::move(options)), catalog_(scheduler_, options_.memory_limit()) {}
+      : options_(std::move(options)),
+        catalog_(scheduler_, options_.memory_limit(), options_.shared_memory_limit()) {}
 
   // The two call each other, so the exporter stops first and is destroyed last.
   ~RunningDaemon() override {
@@ -62,6 +63,7 @@ class RunningDaemon final : public Daemon {
     AddTableHandlers(catalog_, handlers);
     AddSampleHandlers(catalog_, handlers);
     AddCollectorHandlers(catalog_, handlers);
+    AddLeaseHandlers(catalog_, handlers);
     AddWorkerHandlers(catalog_, handlers);
     return handlers;
   }

@@ -32,10 +32,10 @@ int64_t AvailableMemory() {
 StatusOr<MemoryBudget::Share> MemoryBudget::Take(std::string_view what, double bytes) {
   const int64_t left = limit_ - taken_;
   if (bytes > static_cast<double>(left)) {
-    return Error(StatusCode::kResourceExhausted,
-                 "{} needs {:.0f} bytes ({}), and memory_limit allows {} more ({}); lower capacity "
-                 "or raise memory_limit",
-                 what, bytes, FormatBytes(bytes), left, FormatBytes(static_cast<double>(left)));
+    return Error(
+        StatusCode::kResourceExhausted,
+        "{} needs {:.0f} bytes ({}), and {} allows {} more ({}); ask for less, or raise {}", what,
+        bytes, FormatBytes(bytes), option_, left, FormatBytes(static_cast<double>(left)), option_);
   }
   const auto share = static_cast<int64_t>(bytes);
   taken_ += share;

@@ -11,11 +11,15 @@ namespace forebay::server {
 // The smaller of the machine's memory and this process's cgroup limit, in bytes.
 int64_t AvailableMemory();
 
-// Counts the host memory promised to tables. Pages are only touched as a table fills, so without
-// it a table that is too large would get the daemon killed hours later. Not thread-safe.
+// Counts the memory promised to tables, or to rings. Pages are only touched as a table fills, so
+// without it a table that is too large would get the daemon killed hours later. Not thread-safe.
 class MemoryBudget {
  public:
-  explicit MemoryBudget(int64_t limit) : limit_(limit) {}
+  // `option` is the one that sets the limit.
+  explicit MemoryBudget(int64_t limit, const char* option = "memory_limit")
+      : limit_(limit), option_(option) {}
+
+  int64_t taken() const { return taken_; }
 
   // Given back when it is destroyed, which is before the budget is.
   using Share = std::shared_ptr<const void>;
@@ -25,6 +29,7 @@ class MemoryBudget {
 
  private:
   const int64_t limit_;
+  const char* const option_;
   int64_t taken_ = 0;
 };
 

@@ -13,6 +13,7 @@
 #include "core/priorities.h"
 #include "core/text.h"
 #include "google/protobuf/text_format.h"
+#include "server/casts.h"
 #include "server/checks.h"
 #include "server/memory_budget.h"
 
@@ -111,6 +112,26 @@ Status ResolveAsync(const v1::CollectorOptions& options) {
   return OkStatus();
 }
 
+Status CheckCollectorCasts(const v1::CollectorOptions& options) {
+  for (const v1::Transform& transform : options.transforms()) {
+    if (!transform.has_dtype_cast()) continue;
+    const v1::DTypeCast& cast = transform.dtype_cast();
+    const std::string label = "the DTypeCast of " + Quote(cast.column());
+    if (!cast.has_orig_dtype() && options.mode() == "async" && !options.tables().empty()) {
+      return Invalid(
+          "{} would do nothing, since this collector makes no batches; give it to the table",
+          label);
+    }
+    const bool fixed = column::Fixed(cast.column()) != nullptr ||
+                       column::Fixed("next/" + cast.column()) != nullptr;
+    if (fixed && cast.has_orig_dtype() && cast.scale() != 1) {
+      return Invalid("{} would scale what the collector itself goes by; leave orig_dtype out",
+                     label);
+    }
+  }
+  return OkStatus();
+}
+
 bool IsLoopback(const std::string& host) {
   in_addr address = {};
   if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24 == 127;
@@ -147,8 +168,10 @@ std::string FieldText(const google::protobuf::Message& message,
   if (field->has_presence() && !reflection.HasField(message, field)) return "unset";
   const auto element = [&](int index) {
     std::string text;
-    google::protobuf::TextFormat::PrintFieldValueToString(message, field, index, &text);
-    return text;
+    google::protobuf::TextFormat::Printer printer;
+    printer.SetSingleLineMode(true);
+    printer.PrintFieldValueToString(message, field, index, &text);
+    return text.substr(0, text.find_last_not_of(' ') + 1);
   };
   if (!field->is_repeated()) return element(-1);
   std::string list;
@@ -182,6 +205,8 @@ StatusOr<v1::TableOptions> Resolve(v1::TableOptions options) {
   } else if (options.has_tolerance()) {
     return Invalid("tolerance needs samples_per_insert");
   }
+  FOREBAY_TRY(ResolveTransforms(*options.mutable_transforms()));
+  if (options.device() == kAutoDevice) return options;
   FOREBAY_ASSIGN(const Device device, Device::Parse(options.device()));
   options.set_device(device.Name());
   return options;
@@ -197,6 +222,8 @@ StatusOr<v1::CollectorOptions> Resolve(v1::CollectorOptions options) {
   FOREBAY_TRY(options.mode() == "sync" ? ResolveSync(options) : ResolveAsync(options));
   FOREBAY_TRY(OneOf("on_worker_failure", options.on_worker_failure(), {"continue", "raise"}));
   FOREBAY_TRY(Device::CheckSpelling(options.device()));
+  FOREBAY_TRY(ResolveTransforms(*options.mutable_transforms()));
+  FOREBAY_TRY(CheckCollectorCasts(options));
   FOREBAY_TRY(InRange("init_random_frames", options.init_random_frames(), 0));
   if (!(options.stall_timeout() > 0)) return Positive("stall_timeout", options.stall_timeout());
   if (options.has_num_workers()) {
@@ -226,6 +253,9 @@ StatusOr<v1::ServerOptions> Resolve(v1::ServerOptions options) {
   FOREBAY_TRY(ResolveAddress("listen", *options.mutable_listen(), options.insecure()));
   FOREBAY_TRY(ResolveAddress("metrics", *options.mutable_metrics(), options.insecure()));
   FOREBAY_TRY(InRange("memory_limit", options.memory_limit(), 1, 1e18));
+  if (!options.has_shared_memory_limit())
+    options.set_shared_memory_limit(options.memory_limit() / 4);
+  FOREBAY_TRY(InRange("shared_memory_limit", options.shared_memory_limit(), 0, 1e18));
   FOREBAY_TRY(InRange("io_threads", options.io_threads(), 1, 64));
   return options;
 }

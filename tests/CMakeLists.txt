@@ -2,10 +2,10 @@ find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 # The real CUDA back end and kernel, compiled as host C++ against the simulated runtime.
-set(kernel "${PROJECT_SOURCE_DIR}/core/device/gather_kernel.cu")
-set_source_files_properties("${kernel}" PROPERTIES LANGUAGE CXX)
+set_source_files_properties(${FOREBAY_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
 add_library(forebay_cuda_sim OBJECT
-  support/cuda_sim/cuda_sim.cc "${PROJECT_SOURCE_DIR}/core/device/cuda_backend.cc" "${kernel}")
+  support/cuda_sim/for_ctypes.cc support/cuda_sim/ipc.cc support/cuda_sim/memory.cc
+  support/cuda_sim/runtime.cc support/cuda_sim/streams.cc ${FOREBAY_CUDA_SOURCES})
 target_include_directories(forebay_cuda_sim PUBLIC support/cuda_sim)
 target_link_libraries(forebay_cuda_sim PUBLIC forebay_core)
 
@@ -34,25 +34,34 @@ target_link_libraries(device_tests PUBLIC test_support)
 add_executable(unit_tests
   core/batch_test.cc core/convert_test.cc core/cuda_sim_test.cc core/image_codec_test.cc
   core/memory_test.cc core/subprocess_test.cc core/text_test.cc
-  server/async_collector_test.cc server/collector_property_test.cc server/episodes_test.cc
-  server/frame_stack_test.cc server/options_test.cc server/priorities_test.cc
-  server/selectors_test.cc server/sync_collector_test.cc server/table_property_test.cc
+  server/async_collector_test.cc server/casts_test.cc server/collector_property_test.cc
+  server/episodes_test.cc server/frame_stack_test.cc server/options_test.cc
+  server/priorities_test.cc server/selectors_test.cc server/sharing_test.cc
+  server/sync_collector_test.cc server/table_property_test.cc
   server/table_test.cc server/worker_columns_test.cc server/worker_health_test.cc
   worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc worker/supervisor_test.cc)
 target_link_libraries(unit_tests PRIVATE device_tests forebay_cuda_sim forebay_worker_logic)
 
-# The device tests again, on a real GPU. Without one they report their cases as skipped.
-add_executable(gpu_tests)
-target_link_libraries(gpu_tests PRIVATE device_tests forebay_cuda)
+# Real processes over real sockets.
+add_library(cluster STATIC support/cluster.cc)
+target_link_libraries(cluster PUBLIC test_support forebay_client)
+target_compile_definitions(cluster PUBLIC
+  FOREBAY_PROGRAM="$<TARGET_FILE:forebay>" FOREBAY_SIM_PROGRAM="$<TARGET_FILE:forebay_sim>")
 
-# Real processes over real sockets. The trainer's own GPUs are simulated.
+add_library(same_host_tests OBJECT e2e/same_host_test.cc)
+target_link_libraries(same_host_tests PUBLIC cluster)
+
+# The tests of devices again, on a real GPU. Without one they report its cases as skipped.
+add_executable(gpu_tests)
+target_link_libraries(gpu_tests PRIVATE device_tests same_host_tests forebay_cuda)
+add_dependencies(gpu_tests forebay)
+
+# The trainer's own GPUs are simulated.
 add_executable(e2e_tests
-  e2e/batches_test.cc e2e/commands_test.cc e2e/failures_test.cc e2e/monitoring_test.cc
-  e2e/replay_test.cc e2e/stragglers_test.cc e2e/tables_test.cc support/cluster.cc)
-target_link_libraries(e2e_tests PRIVATE test_support forebay_client forebay_cuda_sim)
+  e2e/batches_test.cc e2e/commands_test.cc e2e/failures_test.cc e2e/gpu_faults_test.cc
+  e2e/monitoring_test.cc e2e/replay_test.cc e2e/stragglers_test.cc e2e/tables_test.cc)
+target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cuda_sim)
 target_compile_definitions(e2e_tests PRIVATE
-  FOREBAY_PROGRAM="$<TARGET_FILE:forebay>"
-  FOREBAY_SIM_PROGRAM="$<TARGET_FILE:forebay_sim>"
   FOREBAY_BENCH="$<TARGET_FILE:forebay_bench>"
   FOREBAY_BENCH_SAMPLING="$<TARGET_FILE:forebay_bench_sampling>"
   FOREBAY_EXAMPLE_TRAINER="$<TARGET_FILE:forebay_example_trainer>"

@@ -9,7 +9,7 @@
 // Casts between dtypes. The host and the GPU kernel share this code, and it leaves nothing to the
 // hardware, so both give the same bytes: floats round to nearest even, every NaN becomes the
 // positive quiet one, floats going to integers truncate and saturate (NaN gives 0), and integers
-// wrap.
+// wrap. A scaled value is worked out as a float64, and goes to the nearest integer.
 namespace forebay {
 namespace convert {
 
@@ -72,6 +72,13 @@ FOREBAY_HOST_DEVICE inline double LoadFloat(const std::byte* from, DType dtype) 
   return FromShortFloat(Load<uint16_t>(from), dtype == DType::kFloat16 ? 10 : 7);
 }
 
+FOREBAY_HOST_DEVICE inline double LoadReal(const std::byte* from, DType dtype) {
+  if (IsFloat(dtype)) return LoadFloat(from, dtype);
+  const uint64_t integer = LoadInteger(from, dtype);
+  return IsSigned(dtype) ? static_cast<double>(static_cast<int64_t>(integer))
+                         : static_cast<double>(integer);
+}
+
 FOREBAY_HOST_DEVICE inline void StoreFloat(std::byte* to, DType dtype, double value) {
   const bool nan = value != value;
   if (dtype == DType::kFloat64) {
@@ -88,44 +95,52 @@ FOREBAY_HOST_DEVICE inline uint64_t Saturate(double value, DType dtype) {
   if (value != value) return 0;
   const int value_bits = static_cast<int>(8 * SizeOf(dtype)) - (IsSigned(dtype) ? 1 : 0);
   const uint64_t largest = ~uint64_t{0} >> (64 - value_bits);
-  if (value >= ldexp(1.0, value_bits)) return largest;
+  const double bound = 2 * static_cast<double>(uint64_t{1} << (value_bits - 1));
+  if (value >= bound) return largest;
   if (value >= 0) return static_cast<uint64_t>(value);
   if (!IsSigned(dtype)) return 0;
-  return value <= -ldexp(1.0, value_bits) ? ~largest : static_cast<int64_t>(value);
+  return value <= -bound ? ~largest : static_cast<int64_t>(value);
 }
 
 FOREBAY_HOST_DEVICE inline void Convert(const std::byte* from, DType from_dtype, std::byte* to,
                                         DType to_dtype) {
+  if (IsFloat(to_dtype)) return StoreFloat(to, to_dtype, LoadReal(from, from_dtype));
   uint64_t integer = 0;
   if (IsFloat(from_dtype)) {
-    const double value = LoadFloat(from, from_dtype);
-    if (IsFloat(to_dtype)) return StoreFloat(to, to_dtype, value);
-    integer = Saturate(value, to_dtype);
+    integer = Saturate(LoadFloat(from, from_dtype), to_dtype);
   } else {
     integer = LoadInteger(from, from_dtype);
-    if (IsFloat(to_dtype)) {
-      return StoreFloat(to, to_dtype,
-                        IsSigned(from_dtype) ? static_cast<double>(static_cast<int64_t>(integer))
-                                             : static_cast<double>(integer));
-    }
     if (to_dtype == DType::kBool) integer = integer != 0 ? 1 : 0;
   }
   memcpy(to, &integer, SizeOf(to_dtype));
 }
 
+FOREBAY_HOST_DEVICE inline void StoreScaled(std::byte* to, DType dtype, double value) {
+  if (IsFloat(dtype)) return StoreFloat(to, dtype, value);
+  const uint64_t integer = Saturate(rint(value), dtype);
+  memcpy(to, &integer, SizeOf(dtype));
+}
+
 }  // namespace convert
 
-// One element of a gather whose two dtypes differ.
-FOREBAY_HOST_DEVICE inline void CastElement(const GatherColumn& column, int64_t source_row,
-                                            int64_t target_row, int64_t element) {
-  const int64_t size = SizeOf(column.target_dtype);
-  std::byte* to = column.target + (target_row * column.elements + element) * size;
-  if (source_row == kZeroRow) {
-    memset(to, 0, size);
-    return;
+// One value of a column that casts.
+FOREBAY_HOST_DEVICE inline void CastValue(const GatherColumn& column, const std::byte* from,
+                                          std::byte* to) {
+  DType dtype = column.source_dtype;
+  if (column.chain.count == 0) return convert::Convert(from, dtype, to, column.target_dtype);
+  // Each step has read its value before it writes.
+  std::byte between[8];
+  for (int i = 0; i < column.chain.count; ++i) {
+    const CastStep step = column.chain.steps[i];
+    std::byte* const result = i + 1 == column.chain.count ? to : between;
+    if (step.scale == 1) {
+      convert::Convert(from, dtype, result, step.dtype);
+    } else {
+      convert::StoreScaled(result, step.dtype, convert::LoadReal(from, dtype) * step.scale);
+    }
+    from = result;
+    dtype = step.dtype;
   }
-  const int64_t offset = (source_row * column.elements + element) * SizeOf(column.source_dtype);
-  convert::Convert(column.source + offset, column.source_dtype, to, column.target_dtype);
 }
 
 }  // namespace forebay

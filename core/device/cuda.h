@@ -1,18 +1,22 @@
 #pragma once
 
+#include <array>
 #include <memory>
-#include <string>
 #include <vector>
 
+#include "core/device/memory.h"
 #include "core/device/stream.h"
 
-// The seam to CUDA. Each executable links one implementation: cuda_backend.cc, or no_cuda.cc when
-// there is no toolkit. All are thread-safe and leave the caller's current device as it was.
+// The seam to CUDA. Each executable links one implementation: cuda_*.cc, or no_cuda.cc when there
+// is no toolkit. All are thread-safe and leave the caller's current device as it was.
 namespace forebay::cuda {
 
-// At least one name, or why there is none.
-StatusOr<std::vector<std::string>> ListDevices();
+// At least one, or why there is none.
+StatusOr<std::vector<Gpu>> ListDevices();
 StatusOr<int> CurrentDevice();
+// Changes the current device, for a thread of Forebay's own. Otherwise each call would go back to
+// GPU 0, and so make a context there.
+Status DedicateThreadTo(int device);
 
 StatusOr<void*> AllocateOnDevice(int device, size_t bytes);
 void FreeOnDevice(int device, void* memory);
@@ -20,7 +24,18 @@ StatusOr<void*> AllocatePinned(size_t bytes);
 void FreePinned(void* memory);
 
 StatusOr<std::unique_ptr<Stream>> CreateStream(Device device);
-// Blocks for the work on another library's stream. 1 and 2 name the two default streams.
-Status AwaitForeignStream(int device, uintptr_t stream);
+// As Stream's Record and Follow.
+StatusOr<std::unique_ptr<Event>> RecordOn(int device, ForeignStream stream);
+Status MakeFollow(int device, ForeignStream stream, Event& event);
+
+// Lets one other process open memory or an event. It must close them before they are destroyed.
+using IpcHandle = std::array<std::byte, 64>;
+
+// `memory` is the start of an allocation, all of which is exposed.
+Status ExportMemory(int device, void* memory, IpcHandle& handle);
+StatusOr<Buffer> ImportMemory(int device, const IpcHandle& handle);
+// A new event, which counts as done until it is recorded.
+StatusOr<std::unique_ptr<Event>> ExportEvent(int device, IpcHandle& handle);
+StatusOr<std::unique_ptr<Event>> ImportEvent(int device, const IpcHandle& handle);
 
 }  // namespace forebay::cuda

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/device/cuda.h"
+#include "core/mutex.h"
 #include "core/text.h"
 
 namespace forebay {
@@ -27,6 +28,17 @@ StatusOr<Spelling> Spell(std::string_view name) {
   }
   if (!valid) return Invalid("device {} is not cpu, cpu:N, cuda or cuda:N", Quote(name));
   return spelling;
+}
+
+struct FatalError {
+  Mutex mutex;
+  Status error ABSL_GUARDED_BY(mutex);
+  std::function<void()> listener ABSL_GUARDED_BY(mutex);
+};
+
+FatalError& TheFatalError() {
+  static auto* const kFatal = new FatalError;
+  return *kFatal;
 }
 
 }  // namespace
@@ -54,9 +66,38 @@ std::string Device::Name() const {
   return fmt::format("{}:{}", cuda_ ? "cuda" : "cpu", index_);
 }
 
-const StatusOr<std::vector<std::string>>& Gpus() {
-  static const auto* const kGpus = new StatusOr<std::vector<std::string>>(cuda::ListDevices());
+std::optional<Device> Device::WithUuid(std::string_view uuid) {
+  for (int index = 0; Gpus().ok() && index < std::ssize(*Gpus()); ++index) {
+    if ((*Gpus())[index].uuid == uuid) return Device(true, index);
+  }
+  return std::nullopt;
+}
+
+std::string Device::Uuid() const { return cuda_ ? (*Gpus())[index_].uuid : ""; }
+
+const StatusOr<std::vector<Gpu>>& Gpus() {
+  static const auto* const kGpus = new StatusOr<std::vector<Gpu>>(cuda::ListDevices());
   return *kGpus;
+}
+
+Status FatalGpuError() {
+  FatalError& fatal = TheFatalError();
+  MutexLock lock(fatal.mutex);
+  return fatal.error;
+}
+
+void OnFatalGpuError(std::function<void()> listener) {
+  FatalError& fatal = TheFatalError();
+  MutexLock lock(fatal.mutex);
+  fatal.listener = std::move(listener);
+}
+
+void ReportFatalGpuError(const Status& error) {
+  FatalError& fatal = TheFatalError();
+  MutexLock lock(fatal.mutex);
+  if (!fatal.error.ok()) return;
+  fatal.error = error;
+  if (fatal.listener) fatal.listener();
 }
 
 }  // namespace forebay

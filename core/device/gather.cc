@@ -1,35 +1,110 @@
 #include "core/device/gather.h"
 
+#include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "core/device/convert.h"
 
 namespace forebay {
 namespace {
 
-// With kBytes known, each memcpy is one or two moves. 0 stands for any size.
-template <size_t kBytes>
-void CopyRows(const GatherColumn& column, const int64_t* plan, size_t rows, size_t any_bytes) {
+// Calls `fill` with each row's source and target, and zeroes the rows that have no source. With
+// kBytes known, each memcpy or memset is one or two moves; 0 stands for any size.
+template <size_t kBytes, typename Fill>
+void FillRows(const GatherColumn& column, const int64_t* plan, size_t rows, Fill fill) {
   constexpr size_t kLookAhead = 16;
-  const size_t bytes = kBytes > 0 ? kBytes : any_bytes;
+  const size_t from_bytes = kBytes > 0 ? kBytes : column.elements * SizeOf(column.source_dtype);
+  const size_t to_bytes = kBytes > 0 ? kBytes : column.elements * SizeOf(column.target_dtype);
+  const size_t group = column.group_rows > 0 ? column.group_rows : rows;
   const std::byte* const source = column.source;
-  std::byte* target = column.target;
-  for (size_t row = 0; row < rows; ++row, target += bytes) {
-    if (row + kLookAhead < rows && plan[row + kLookAhead] != kZeroRow) {
-      __builtin_prefetch(source + plan[row + kLookAhead] * bytes);
-    }
-    if (plan[row] == kZeroRow) {
-      std::memset(target, 0, bytes);
-    } else {
-      std::memcpy(target, source + plan[row] * bytes, bytes);
+  for (size_t row = 0; row < rows;) {
+    std::byte* target = column.TargetOf(static_cast<int64_t>(row));
+    for (const size_t end = std::min(rows, row + group); row < end; ++row, target += to_bytes) {
+      if (row + kLookAhead < rows && plan[row + kLookAhead] != kZeroRow) {
+        __builtin_prefetch(source + plan[row + kLookAhead] * from_bytes);
+      }
+      if (plan[row] == kZeroRow) {
+        std::memset(target, 0, to_bytes);
+      } else {
+        fill(source + plan[row] * from_bytes, target, to_bytes);
+      }
     }
   }
 }
 
-void ScatterRows(const GatherColumn& column, const int64_t* plan, size_t rows, size_t bytes) {
+template <size_t kBytes>
+void CopyRows(const GatherColumn& column, const int64_t* plan, size_t rows) {
+  FillRows<kBytes>(column, plan, rows, [](const std::byte* from, std::byte* to, size_t bytes) {
+    std::memcpy(to, from, bytes);
+  });
+}
+
+void ScatterRows(const GatherColumn& column, const int64_t* plan, size_t rows) {
+  const size_t bytes = column.elements * SizeOf(column.source_dtype);
   for (size_t row = 0; row < rows; ++row) {
     if (plan[row] == kZeroRow) continue;
     std::memcpy(column.target + plan[row] * bytes, column.source + row * bytes, bytes);
+  }
+}
+
+void CastRows(const GatherColumn& column, const int64_t* plan, size_t rows) {
+  const size_t from_size = SizeOf(column.source_dtype);
+  const size_t to_size = SizeOf(column.target_dtype);
+  FillRows<0>(column, plan, rows, [&](const std::byte* from, std::byte* to, size_t bytes) {
+    for (size_t done = 0; done < bytes; done += to_size, from += from_size) {
+      CastValue(column, from, to + done);
+    }
+  });
+}
+
+// A narrow dtype has few values, so each is cast once and then looked up.
+template <typename From, typename To>
+void LookUpRows(const GatherColumn& column, const int64_t* plan, size_t rows) {
+  std::vector<To> results(size_t{1} << (8 * sizeof(From)));
+  for (size_t i = 0; i < results.size(); ++i) {
+    // As wide as any dtype, which the compiler cannot tell is not needed.
+    uint64_t value = i;
+    CastValue(column, reinterpret_cast<std::byte*>(&value), reinterpret_cast<std::byte*>(&value));
+    results[i] = static_cast<To>(value);
+  }
+  const To* const table = results.data();
+  FillRows<0>(column, plan, rows, [table](const std::byte* from, std::byte* to, size_t bytes) {
+    for (size_t i = 0; i < bytes / sizeof(To); ++i) {
+      convert::Store(to + i * sizeof(To), table[convert::Load<From>(from + i * sizeof(From))]);
+    }
+  });
+}
+
+using RowMover = void (*)(const GatherColumn&, const int64_t*, size_t);
+
+template <typename From>
+RowMover LookUpFor(DType target) {
+  if (SizeOf(target) == 1) return LookUpRows<From, uint8_t>;
+  if (SizeOf(target) == 2) return LookUpRows<From, uint16_t>;
+  return SizeOf(target) == 4 ? LookUpRows<From, uint32_t> : LookUpRows<From, uint64_t>;
+}
+
+RowMover MoverFor(const GatherColumn& column, size_t rows) {
+  const int64_t size = SizeOf(column.source_dtype);
+  if (column.scatter) return ScatterRows;
+  if (column.casts()) {
+    const size_t values = rows * column.elements;
+    if (size == 1 && values > 1 << 9) return LookUpFor<uint8_t>(column.target_dtype);
+    if (size == 2 && values > 1 << 17) return LookUpFor<uint16_t>(column.target_dtype);
+    return CastRows;
+  }
+  switch (column.elements * size) {
+    case 1:
+      return CopyRows<1>;
+    case 4:
+      return CopyRows<4>;
+    case 8:
+      return CopyRows<8>;
+    case 16:
+      return CopyRows<16>;
+    default:
+      return CopyRows<0>;
   }
 }
 
@@ -37,25 +112,7 @@ void ScatterRows(const GatherColumn& column, const int64_t* plan, size_t rows, s
 
 void GatherOnHost(const GatherColumn* columns, size_t column_count, const int64_t* plan,
                   size_t rows) {
-  for (size_t i = 0; i < column_count; ++i) {
-    const GatherColumn& column = columns[i];
-    if (column.source_dtype != column.target_dtype) {
-      for (size_t row = 0; row < rows; ++row) {
-        for (int64_t element = 0; element < column.elements; ++element) {
-          CastElement(column, plan[row], static_cast<int64_t>(row), element);
-        }
-      }
-      continue;
-    }
-    const size_t bytes = column.elements * SizeOf(column.source_dtype);
-    auto* copy = CopyRows<0>;
-    if (bytes == 1) copy = CopyRows<1>;
-    if (bytes == 4) copy = CopyRows<4>;
-    if (bytes == 8) copy = CopyRows<8>;
-    if (bytes == 16) copy = CopyRows<16>;
-    if (column.scatter) copy = ScatterRows;
-    copy(column, plan, rows, bytes);
-  }
+  for (size_t i = 0; i < column_count; ++i) MoverFor(columns[i], rows)(columns[i], plan, rows);
 }
 
 }  // namespace forebay

@@ -11,8 +11,30 @@ namespace forebay {
 // In a plan, which gives the source row of each output row: fill this one with zeros.
 inline constexpr int64_t kZeroRow = -1;
 
-// One column of a gather. Both ends hold rows of `elements` values with no gaps.
+// Multiplies by `scale`, and casts to `dtype`.
+struct CastStep {
+  DType dtype = {};
+  double scale = 1;
+};
+
+struct CastChain {
+  static constexpr int kMaxSteps = 4;
+
+  int count = 0;
+  CastStep steps[kMaxSteps];
+};
+
+// One column of a gather. Both ends hold rows of `elements` values, with no gaps but for groups.
 struct GatherColumn {
+  FOREBAY_HOST_DEVICE bool casts() const { return source_dtype != target_dtype || chain.count > 0; }
+
+  // Where a row of the plan goes. Not for a scatter.
+  FOREBAY_HOST_DEVICE std::byte* TargetOf(int64_t row) const {
+    const int64_t group = group_rows > 0 ? row / group_rows : 0;
+    return target + group * group_bytes +
+           (row - group * group_rows) * elements * SizeOf(target_dtype);
+  }
+
   const std::byte* source;
   std::byte* target;
   DType source_dtype;
@@ -21,6 +43,12 @@ struct GatherColumn {
   // The plan gives the target row of each source row instead, or kZeroRow to leave that row out.
   // No target row is named twice, and the dtypes are the same.
   bool scatter = false;
+  // In place of one plain cast. It ends in the target's dtype.
+  CastChain chain;
+  // If not 0, the target's rows lie in groups of this many, which begin `group_bytes` apart. So one
+  // gather fills several batches.
+  int64_t group_rows = 0;
+  int64_t group_bytes = 0;
 };
 
 void GatherOnHost(const GatherColumn* columns, size_t column_count, const int64_t* plan,

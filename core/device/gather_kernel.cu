@@ -8,56 +8,78 @@ constexpr int kThreadsPerBlock = 256;
 // Enough to fill any current GPU; threads stride over what is left.
 constexpr int64_t kMaxBlocks = 4096;
 
-// The widest load that the column's rows and both of its ends are aligned to.
+// The widest load that the column's rows, its groups and both of its ends are aligned to.
 __host__ __device__ int64_t WordBytes(const GatherColumn& column) {
   const uint64_t bits = reinterpret_cast<uintptr_t>(column.source) |
                         reinterpret_cast<uintptr_t>(column.target) |
+                        static_cast<uint64_t>(column.group_bytes) |
                         static_cast<uint64_t>(column.elements * SizeOf(column.source_dtype)) | 16U;
   return static_cast<int64_t>(bits & (~bits + 1));
 }
 
 // A thread moves one unit at a time: a word of a copy, or an element of a cast.
 __host__ __device__ int64_t UnitsPerRow(const GatherColumn& column) {
-  if (column.source_dtype != column.target_dtype) return column.elements;
+  if (column.casts()) return column.elements;
   return column.elements * SizeOf(column.source_dtype) / WordBytes(column);
 }
 
-template <typename Word>
-__device__ void CopyWord(const GatherColumn& column, int64_t planned, int64_t in_order) {
-  const auto* const source = reinterpret_cast<const Word*>(column.source);
-  auto* const target = reinterpret_cast<Word*>(column.target);
-  if (!column.scatter) {
-    target[in_order] = planned >= 0 ? source[planned] : Word{};
-  } else if (planned >= 0) {
-    target[planned] = source[in_order];
-  }
-}
-
-// blockIdx.y picks the column. Neighbouring threads take neighbouring units, so accesses coalesce.
-__global__ void GatherKernel(const GatherColumn* columns, const int64_t* plan, int64_t rows) {
-  const GatherColumn column = columns[blockIdx.y];
-  const int64_t units_per_row = UnitsPerRow(column);
-  const int64_t word_bytes = WordBytes(column);
+// Calls `move` with the row and the place in it of each of this thread's units. Neighbouring
+// threads take neighbouring units, so accesses coalesce.
+template <typename Move>
+__device__ void ForEachUnit(int64_t rows, int64_t units_per_row, Move move) {
   const int64_t stride = static_cast<int64_t>(gridDim.x) * blockDim.x;
   for (int64_t unit = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
        unit < rows * units_per_row; unit += stride) {
     const int64_t row = unit / units_per_row;
-    const int64_t within = unit - row * units_per_row;
-    // Negative for kZeroRow.
-    const int64_t planned = plan[row] * units_per_row + within;
-    if (column.source_dtype != column.target_dtype) {
-      CastElement(column, plan[row], row, within);
-    } else if (word_bytes == 16) {
-      CopyWord<uint4>(column, planned, unit);
-    } else if (word_bytes == 8) {
-      CopyWord<uint64_t>(column, planned, unit);
-    } else if (word_bytes == 4) {
-      CopyWord<uint32_t>(column, planned, unit);
-    } else if (word_bytes == 2) {
-      CopyWord<uint16_t>(column, planned, unit);
-    } else {
-      CopyWord<uint8_t>(column, planned, unit);
+    move(row, unit - row * units_per_row);
+  }
+}
+
+template <typename Word>
+__device__ void CopyWords(const GatherColumn& in_memory, const int64_t* plan, int64_t rows) {
+  // In registers, or each store could have changed it.
+  const GatherColumn column = in_memory;
+  const int64_t words = UnitsPerRow(column);
+  const auto* const source = reinterpret_cast<const Word*>(column.source);
+  ForEachUnit(rows, words, [&](int64_t row, int64_t word) {
+    const int64_t planned = plan[row];
+    if (!column.scatter) {
+      reinterpret_cast<Word*>(column.TargetOf(row))[word] =
+          planned == kZeroRow ? Word{} : source[planned * words + word];
+    } else if (planned != kZeroRow) {
+      reinterpret_cast<Word*>(column.target)[planned * words + word] = source[row * words + word];
     }
+  });
+}
+
+__device__ void CastElements(const GatherColumn& column, const int64_t* plan, int64_t rows) {
+  const int64_t from_size = SizeOf(column.source_dtype);
+  const int64_t to_size = SizeOf(column.target_dtype);
+  ForEachUnit(rows, column.elements, [&](int64_t row, int64_t element) {
+    std::byte* const to = column.TargetOf(row) + element * to_size;
+    if (plan[row] == kZeroRow) {
+      memset(to, 0, to_size);
+    } else {
+      CastValue(column, column.source + (plan[row] * column.elements + element) * from_size, to);
+    }
+  });
+}
+
+// blockIdx.y picks the column.
+__global__ void GatherKernel(const GatherColumn* columns, const int64_t* plan, int64_t rows) {
+  const GatherColumn& column = columns[blockIdx.y];
+  if (column.casts()) return CastElements(column, plan, rows);
+  switch (WordBytes(column)) {
+    case 16:
+      return CopyWords<uint4>(column, plan, rows);
+    case 8:
+      return CopyWords<uint64_t>(column, plan, rows);
+    case 4:
+      return CopyWords<uint32_t>(column, plan, rows);
+    case 2:
+      return CopyWords<uint16_t>(column, plan, rows);
+    default:
+      return CopyWords<uint8_t>(column, plan, rows);
   }
 }
 

@@ -15,11 +15,8 @@
 namespace forebay {
 namespace {
 
-constexpr int64_t kAlignment = 64;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 constexpr int64_t kLargestAllocation = int64_t{1} << 46;
-
-int64_t RoundUp(int64_t value, int64_t multiple) { return CeilDivide(value, multiple) * multiple; }
 
 // Four classes to each power of two, so at most a fifth of a large block is unused.
 int64_t SizeClass(int64_t bytes) {
@@ -40,6 +37,19 @@ Mutex& PoolMutex() {
   return *kMutex;
 }
 
+class Pool;
+
+// A buffer's deleter, which is also where its users are noted.
+struct Return {
+  void operator()(std::byte* memory) const;
+
+  Pool* pool;
+  int64_t size;
+  Reuse reuse;
+  // Guarded by PoolMutex while anyone holds the buffer.
+  std::vector<ForeignStream> users;
+};
+
 // The source of one kind of memory, and its released blocks.
 class Pool {
  public:
@@ -53,9 +63,18 @@ class Pool {
       if (!fresh.ok() && FreeIdle(0)) fresh = Allocate(size);
       FOREBAY_ASSIGN(memory, fresh);
     }
-    return Buffer(static_cast<std::byte*>(memory), [this, size, reuse](std::byte* released) {
-      reuse == Reuse::kPool ? KeepIdle(released, size) : Free(released, size);
-    });
+    return Buffer(static_cast<std::byte*>(memory), Return{this, size, reuse});
+  }
+
+  void GiveBack(void* memory, const Return& note) {
+    Idle block = {memory};
+    for (const ForeignStream user : note.users) {
+      StatusOr<std::unique_ptr<Event>> fence = cuda::RecordOn(place_.device.index(), user);
+      // With no way to know when it is free, it is never used again.
+      if (!fence.ok()) return;
+      block.fences.push_back(*std::move(fence));
+    }
+    note.reuse == Reuse::kPool ? KeepIdle(std::move(block), note.size) : Free(block, note.size);
   }
 
   MemoryUse Use() {
@@ -65,26 +84,37 @@ class Pool {
 
  private:
   struct Idle {
+    // Drops the fences that have been passed.
+    bool IsFree() {
+      while (!fences.empty() && fences.back()->Done().value_or(false)) fences.pop_back();
+      return fences.empty();
+    }
+
     void* memory;
-    int64_t released_at;
+    int64_t released_at = 0;
+    // Other libraries' work on it.
+    std::vector<std::unique_ptr<Event>> fences;
   };
 
   std::string Name() const { return place_.pinned ? "pinned" : place_.device.Name(); }
 
   void* TakeIdle(int64_t size) {
     MutexLock lock(mutex_);
-    // The one released last is the likeliest to be in cache.
-    auto found = idle_.upper_bound(size);
-    if (found == idle_.begin() || (--found)->first != size) return nullptr;
+    auto [found, end] = idle_.equal_range(size);
+    // The one released last is the likeliest to be in cache, and the first to be past its fences.
+    if (found != end && std::prev(end)->second.fences.empty()) found = std::prev(end);
+    while (found != end && !found->second.IsFree()) ++found;
+    if (found == end) return nullptr;
     idle_bytes_ -= size;
     return idle_.extract(found).mapped().memory;
   }
 
-  void KeepIdle(void* memory, int64_t size) {
+  void KeepIdle(Idle block, int64_t size) {
     const int64_t limit = int64_t{place_.device.is_cuda() || place_.pinned ? 1024 : 256} << 20;
     {
       MutexLock lock(mutex_);
-      idle_.emplace(size, Idle{memory, ++releases_});
+      block.released_at = ++releases_;
+      idle_.emplace(size, std::move(block));
       idle_bytes_ += size;
       if (idle_bytes_ <= limit) return;
     }
@@ -104,7 +134,7 @@ class Pool {
         surplus.insert(idle_.extract(oldest));
       }
     }
-    for (const auto& [size, block] : surplus) Free(block.memory, size);
+    for (const auto& [size, block] : surplus) Free(block, size);
     return !surplus.empty();
   }
 
@@ -138,7 +168,9 @@ class Pool {
     return *memory;
   }
 
-  void Free(void* memory, int64_t size) {
+  void Free(const Idle& block, int64_t size) {
+    for (const auto& fence : block.fences) fence->Wait().IgnoreError();
+    void* const memory = block.memory;
     if (place_.device.is_cuda()) {
       cuda::FreeOnDevice(place_.device.index(), memory);
     } else if (place_.pinned) {
@@ -160,6 +192,8 @@ class Pool {
   int64_t allocations_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t held_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
+
+void Return::operator()(std::byte* memory) const { pool->GiveBack(memory, *this); }
 
 // Pools are never destroyed, since a static batch may be released after them.
 const std::vector<Pool*>& GpuPools() {
@@ -210,6 +244,20 @@ StatusOr<std::vector<Buffer>> AllocateColumns(const Schema& schema, int64_t rows
     next += RoundUp(rows * column.bytes(), kAlignment);
   }
   return columns;
+}
+
+void NoteUse(const Buffer& buffer, ForeignStream stream) {
+  Return* const note = std::get_deleter<Return>(buffer);
+  if (note == nullptr) return;
+  MutexLock lock(PoolMutex());
+  std::vector<ForeignStream>& users = note->users;
+  if (std::find(users.begin(), users.end(), stream) == users.end()) users.push_back(stream);
+}
+
+std::vector<ForeignStream> UsersOf(const Buffer& buffer) {
+  const Return* const note = std::get_deleter<Return>(buffer);
+  MutexLock lock(PoolMutex());
+  return note == nullptr ? std::vector<ForeignStream>() : note->users;
 }
 
 std::vector<MemoryUse> AcceleratorMemoryUse() {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/device/device.h"
+#include "core/device/stream.h"
 #include "core/schema.h"
 
 // All of these are thread-safe.
@@ -28,7 +29,9 @@ enum class Reuse {
   kNever,
 };
 
-// Uninitialised, and aligned to 64 bytes.
+inline constexpr int64_t kAlignment = 64;
+
+// Uninitialised, and aligned.
 StatusOr<Buffer> AllocateBuffer(int64_t bytes, Place place, Reuse reuse = Reuse::kPool);
 
 // Host memory that reads as zeros. A large block becomes resident only as it is written to.
@@ -37,6 +40,16 @@ StatusOr<Buffer> AllocateZeros(int64_t bytes);
 // One allocation, cut into an aligned buffer for each column.
 StatusOr<std::vector<Buffer>> AllocateColumns(const Schema& schema, int64_t rows, Place place,
                                               Reuse reuse);
+
+// Another library's CUDA stream: a cudaStream_t, or one of DLPack's two numbers.
+using ForeignStream = uintptr_t;
+inline constexpr ForeignStream kLegacyStream = 1;
+inline constexpr ForeignStream kPerThreadStream = 2;
+
+// Says that the stream has work on a GPU buffer, or will have. Once released, the allocation is not
+// reused until all that the stream had by then is done. The stream must last until the release.
+void NoteUse(const Buffer& buffer, ForeignStream stream);
+std::vector<ForeignStream> UsersOf(const Buffer& buffer);
 
 struct MemoryUse {
   // "pinned", or a GPU's name.

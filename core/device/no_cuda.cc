@@ -10,14 +10,25 @@ Status NotBuilt() {
 
 }  // namespace
 
-StatusOr<std::vector<std::string>> ListDevices() { return NotBuilt(); }
+StatusOr<std::vector<Gpu>> ListDevices() { return NotBuilt(); }
 StatusOr<int> CurrentDevice() { return NotBuilt(); }
+Status DedicateThreadTo(int /*device*/) { return NotBuilt(); }
 StatusOr<void*> AllocateOnDevice(int /*device*/, size_t /*bytes*/) { return NotBuilt(); }
 void FreeOnDevice(int /*device*/, void* /*memory*/) {}
 StatusOr<void*> AllocatePinned(size_t /*bytes*/) { return NotBuilt(); }
 void FreePinned(void* /*memory*/) {}
 StatusOr<std::unique_ptr<Stream>> CreateStream(Device /*device*/) { return NotBuilt(); }
-
-Status AwaitForeignStream(int /*device*/, uintptr_t /*stream*/) { return NotBuilt(); }
+StatusOr<std::unique_ptr<Event>> RecordOn(int /*device*/, ForeignStream /*stream*/) {
+  return NotBuilt();
+}
+Status MakeFollow(int /*device*/, ForeignStream /*stream*/, Event& /*event*/) { return NotBuilt(); }
+Status ExportMemory(int /*device*/, void* /*memory*/, IpcHandle& /*handle*/) { return NotBuilt(); }
+StatusOr<Buffer> ImportMemory(int /*device*/, const IpcHandle& /*handle*/) { return NotBuilt(); }
+StatusOr<std::unique_ptr<Event>> ExportEvent(int /*device*/, IpcHandle& /*handle*/) {
+  return NotBuilt();
+}
+StatusOr<std::unique_ptr<Event>> ImportEvent(int /*device*/, const IpcHandle& /*handle*/) {
+  return NotBuilt();
+}
 
 }  // namespace forebay::cuda

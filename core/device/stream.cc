@@ -1,6 +1,7 @@
 #include "core/device/stream.h"
 
 #include <algorithm>
+#include <map>
 
 #include "core/device/cuda.h"
 
@@ -10,6 +11,7 @@ namespace {
 class HostEvent final : public Event {
  public:
   Status Wait() override { return OkStatus(); }
+  StatusOr<bool> Done() override { return true; }
 };
 
 class HostStream final : public Stream {
@@ -24,6 +26,8 @@ class HostStream final : public Stream {
   }
   Status Hold(std::shared_ptr<const void> /*owner*/) override { return OkStatus(); }
   StatusOr<std::unique_ptr<Event>> Record() override { return {std::make_unique<HostEvent>()}; }
+  Status RecordAgain(Event& /*event*/) override { return OkStatus(); }
+  Status Follow(Event& event) override { return event.Wait(); }
   Status Synchronize() override { return OkStatus(); }
 };
 
@@ -32,6 +36,15 @@ class HostStream final : public Stream {
 StatusOr<std::unique_ptr<Stream>> Stream::Create(Device device) {
   if (device.is_cuda()) return cuda::CreateStream(device);
   return {std::make_unique<HostStream>()};
+}
+
+StatusOr<Stream*> Stream::OfThisThread(Device gpu) {
+  thread_local std::map<int, std::unique_ptr<Stream>> streams;
+  std::unique_ptr<Stream>& stream = streams[gpu.index()];
+  if (stream == nullptr) {
+    FOREBAY_ASSIGN(stream, Create(gpu));
+  }
+  return stream.get();
 }
 
 }  // namespace forebay

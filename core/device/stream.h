@@ -14,6 +14,7 @@ class Event {
   virtual ~Event() = default;
   // Blocks until the work before that point is done.
   virtual Status Wait() = 0;
+  virtual StatusOr<bool> Done() = 0;
 };
 
 // Work on one device, done in the order given. On a GPU, calls return before it is done and the
@@ -21,14 +22,16 @@ class Event {
 class Stream {
  public:
   static StatusOr<std::unique_ptr<Stream>> Create(Device device);
+  // For casts: one a thread and GPU, so that no caller waits for another's copies.
+  static StatusOr<Stream*> OfThisThread(Device gpu);
   // Waits for the work that is left.
   virtual ~Stream() = default;
 
   // On a GPU, each end is device memory or pinned.
   virtual Status Copy(std::byte* target, const std::byte* source, int64_t bytes) = 0;
 
-  // Carries out the plan for all columns in one launch. Their rows are on this device; the two
-  // spans are on the host, and may be reused at once.
+  // Carries out the plan for all columns in one launch. Their rows are on this device, or
+  // pinned; the two spans are on the host, and may be reused at once. It needs no device memory.
   virtual Status Gather(std::span<const GatherColumn> columns, std::span<const int64_t> plan) = 0;
 
   // Keeps `owner` alive until the work given so far is done. Only a few are kept at a time: past
@@ -36,6 +39,10 @@ class Stream {
   virtual Status Hold(std::shared_ptr<const void> owner) = 0;
 
   virtual StatusOr<std::unique_ptr<Event>> Record() = 0;
+  // Moves an event of this device to here.
+  virtual Status RecordAgain(Event& event) = 0;
+  // Later work waits for an event of any GPU. The caller does not.
+  virtual Status Follow(Event& event) = 0;
 
   // Blocks for this stream only.
   virtual Status Synchronize() = 0;

@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "core/columns.h"
-#include "core/device/cuda.h"
 #include "core/text.h"
 #include "python/bindings/calling.h"
 
@@ -21,10 +20,9 @@ StatusOr<SchemaPtr> SchemaOf(const std::vector<ColumnTuple>& tuples,
                              const std::vector<std::string>& per_slice = {}) {
   std::vector<Column> columns;
   for (const auto& [name, dtype_name, shape] : tuples) {
-    auto number = static_cast<int32_t>(DType::kBool);
-    while (IsDType(number) && dtype_name != NameOf(static_cast<DType>(number))) ++number;
-    if (!IsDType(number)) return Invalid("column {} has the dtype {}", Quote(name), dtype_name);
-    columns.push_back({name, static_cast<DType>(number), shape,
+    const std::optional<DType> dtype = DTypeNamed(dtype_name);
+    if (!dtype) return Invalid("column {} has the dtype {}", Quote(name), dtype_name);
+    columns.push_back({name, *dtype, shape,
                        std::find(per_slice.begin(), per_slice.end(), name) != per_slice.end()});
   }
   return Schema::Create(std::move(columns));
@@ -107,24 +105,14 @@ nb::ndarray<nb::numpy> ToNumpy(nb::pointer_and_handle<Batch> self, const std::st
   return View<nb::numpy>(batch, index, dtype == DType::kBfloat16 ? DType::kUint16 : dtype, self.h);
 }
 
-// Memory lent to another library. DLPack gives it back while that library's kernels may still be
-// queued, so it stays out of the pool until they are done.
-struct Loan {
-  ~Loan() {
-    if (stream) cuda::AwaitForeignStream(batch.device().index(), *stream).IgnoreError();
-  }
-
-  Batch batch;
-  std::optional<uintptr_t> stream;
-};
-
-nb::ndarray<nb::array_api> Lend(const Batch& batch, const std::string& name,
-                                std::optional<uintptr_t> stream) {
+// DLPack gives memory back while the borrower's kernels may still be queued, so its stream is
+// noted.
+nb::ndarray<nb::array_api> Lend(nb::pointer_and_handle<Batch> self, const std::string& name,
+                                std::optional<ForeignStream> stream) {
+  const Batch& batch = *self.p;
   const size_t index = IndexOf(batch, name);
-  AwaitCopies(batch);
-  const nb::capsule owner(new Loan{batch, IsOnGpu(batch, name) ? stream : std::nullopt},
-                          [](void* loan) noexcept { delete static_cast<Loan*>(loan); });
-  return View<nb::array_api>(batch, index, batch.schema()[index].dtype, owner);
+  stream&& IsOnGpu(batch, name) ? Unwrap(batch.UseOn(*stream)) : AwaitCopies(batch);
+  return View<nb::array_api>(batch, index, batch.schema()[index].dtype, self.h);
 }
 
 ColumnTuple ToTuple(const Column& column) {
@@ -184,6 +172,8 @@ void BindBatch(nb::module_& module) {
                return batch.To(device, non_blocking);
              });
            })
+      .def("use_on", [](const Batch& batch,
+                        ForeignStream stream) { Released([&] { return batch.UseOn(stream); }); })
       .def("wait", AwaitCopies)
       .def("pin_memory",
            [](const Batch& batch) { return Released([&] { return batch.PinMemory(); }); });

@@ -19,11 +19,27 @@ nb::list ToDicts(const std::vector<Episode>& episodes) {
   return dicts;
 }
 
-Bound<Client> Connect(const std::string& address, double timeout) {
+nb::dict TransportOf(const Bound<Client>& self) {
+  Unwrap(CheckNotForked());
+  const TransportStatus status = self.handle.transport();
+  nb::dict batches;
+  for (const Transport transport : kTransports)
+    batches[NameOf(transport)] = status.Batches(transport);
+  nb::dict fields;
+  fields["transport"] = NameOf(status.transport);
+  fields["reason"] = status.reason;
+  fields["batches"] = batches;
+  fields["copied"] = status.copied;
+  return fields;
+}
+
+// `transport` is a TransportChoice's number.
+Bound<Client> Connect(const std::string& address, double timeout, int transport) {
   const auto warnings = std::make_shared<WarningBox>();
   const auto connect = [&](const Wait& wait) {
     return Client::Connect(
-        address, {timeout, wait.interrupted, [warnings](const auto& w) { warnings->Add(w); }});
+        address, {timeout, wait.interrupted, [warnings](const auto& w) { warnings->Add(w); },
+                  static_cast<TransportChoice>(transport)});
   };
   return {Waiting(timeout, connect), warnings};
 }
@@ -80,6 +96,7 @@ void BindConnection(nb::module_& module) {
       .def("delete_table", WithTimeout<Client, Name>(&Client::DeleteTable))
       .def("delete_collector", WithTimeout<Client, Name>(&Client::DeleteCollector))
       .def("status", StatusOf<Client>)
+      .def("transport_status", TransportOf)
       .def("deliver_warnings", [](const Self& self) {
         if (CheckNotForked().ok()) self.warnings->Deliver();
       });
@@ -92,9 +109,10 @@ void BindCollector(nb::module_& module) {
       .def("status", StatusOf<Collector>)
       .def("frames", WithTimeout<Collector>(&Collector::Frames))
       .def("next",
-           [](const Self& self, const std::optional<std::string>& device, Timeout timeout) {
+           [](const Self& self, const std::optional<std::string>& device, bool non_blocking,
+              Timeout timeout) {
              return self.Ask(timeout, [&](const Wait& wait) {
-               return self.handle.Next({device, wait});
+               return self.handle.Next({device, wait, non_blocking});
              });
            })
       .def("publish", WithTimeout<Collector, Batch, Params>(&Collector::Publish))

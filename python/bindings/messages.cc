@@ -67,14 +67,40 @@ Status SetScalar(nb::handle value, const FieldDescriptor* field, Message& messag
   return OkStatus();
 }
 
+bool IsList(nb::handle value) {
+  return nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+}
+
 Status SetTexts(nb::handle value, const FieldDescriptor* field, Message& message) {
   constexpr char kWanted[] = "a list of names";
-  if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) {
-    return WrongType(value, field, kWanted);
-  }
+  if (!IsList(value)) return WrongType(value, field, kWanted);
   for (const nb::handle item : value) {
     FOREBAY_ASSIGN(const std::string text, TextFrom(item, field, kWanted));
     message.GetReflection()->AddString(&message, field, text);
+  }
+  return OkStatus();
+}
+
+Status SetMessage(nb::handle value, const FieldDescriptor* field, Message& message) {
+  if (!nb::isinstance<nb::dict>(value)) return WrongType(value, field, "made of dicts of options");
+  const Reflection& reflection = *message.GetReflection();
+  if (field->containing_oneof() != nullptr &&
+      reflection.HasOneof(message, field->containing_oneof())) {
+    return Invalid("{} needs a dict of its own", std::string(field->name()));
+  }
+  return FillOptions(value, field->is_repeated() ? *reflection.AddMessage(&message, field)
+                                                 : *reflection.MutableMessage(&message, field));
+}
+
+// An item may be an object, such as a DTypeCast, that gives its own dict.
+Status SetMessages(nb::handle value, const FieldDescriptor* field, Message& message) {
+  constexpr char kWanted[] = "a list of DeviceCast and DTypeCast";
+  if (!IsList(value)) return WrongType(value, field, kWanted);
+  for (const nb::handle item : value) {
+    const nb::object options =
+        nb::hasattr(item, "_options") ? item.attr("_options") : nb::borrow(item);
+    if (!nb::isinstance<nb::dict>(options)) return WrongType(item, field, kWanted);
+    FOREBAY_TRY(SetMessage(options, field, message));
   }
   return OkStatus();
 }
@@ -145,7 +171,9 @@ Status FillOptions(nb::handle options, Message& message) {
       return Invalid("there is no option {}; the options are {}", Quote(name), QuoteAll(known));
     }
     if (value.is_none()) continue;
-    const auto set = field->is_map() ? SetSections : (field->is_repeated() ? SetTexts : SetScalar);
+    auto set = field->is_repeated() ? SetTexts : SetScalar;
+    if (field->message_type() != nullptr) set = field->is_repeated() ? SetMessages : SetMessage;
+    if (field->is_map()) set = SetSections;
     FOREBAY_TRY(set(value, field, message));
   }
   return OkStatus();

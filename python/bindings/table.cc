@@ -24,9 +24,9 @@ DrawOptions DrawOptionsOf(const BoundTable& self, const nb::dict& given) {
 // For Add and Extend.
 template <auto kMethod>
 auto Write(const BoundTable& self, const Batch& batch, const Vector<double>& priorities,
-           const OptionalText& writer, Timeout timeout) {
+           const OptionalText& writer, const OptionalText& origin, Timeout timeout) {
   return self.Ask(timeout, [&](const Wait& wait) {
-    return (self.handle.*kMethod)(batch, {SpanOf(priorities), writer, wait});
+    return (self.handle.*kMethod)(batch, {SpanOf(priorities), writer, wait, origin});
   });
 }
 
@@ -40,10 +40,10 @@ auto Prioritize(const BoundTable& self, const Vector<int64_t>& keys,
 }
 
 Batch SampleOnce(const BoundTable& self, int64_t size, const nb::dict& options,
-                 const OptionalText& device, Timeout timeout) {
+                 const OptionalText& device, bool non_blocking, Timeout timeout) {
   const DrawOptions draw = DrawOptionsOf(self, options);
   return self.Ask(timeout, [&](const Wait& wait) {
-    return self.handle.Sample(size, {draw, device, wait});
+    return self.handle.Sample(size, {draw, device, wait, non_blocking});
   });
 }
 
@@ -74,13 +74,16 @@ void BindTable(nb::module_& module) {
   using Rate = std::optional<double>;
   nb::class_<BoundTable>(module, "Table")
       .def_prop_ro("name", [](const BoundTable& self) { return self.handle.name(); })
+      .def_prop_ro("device_option",
+                   [](const BoundTable& self) { return self.handle.options().device(); })
       .def("status", StatusOf<Table>)
       .def("size", WithTimeout<Table>(&Table::Size))
       .def("add", Write<&Table::Add>)
       .def("extend",
            [](const BoundTable& self, const Batch& batch, const Vector<double>& priorities,
-              const OptionalText& writer, Timeout timeout) {
-             const auto keys = Write<&Table::Extend>(self, batch, priorities, writer, timeout);
+              const OptionalText& writer, const OptionalText& origin, Timeout timeout) {
+             const auto keys =
+                 Write<&Table::Extend>(self, batch, priorities, writer, origin, timeout);
              return nb::bytearray(keys.data(), keys.size() * sizeof(int64_t));
            })
       .def("sample", SampleOnce)

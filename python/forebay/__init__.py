@@ -9,11 +9,12 @@ import pkgutil
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from forebay._batch import Batch, DeviceArray
-from forebay._client import Client, connect, serve
+from forebay._client import Client, TransportStatus, connect, serve
 from forebay._collector import Collector, Episode
 from forebay._core import VERSION as __version__
 from forebay._samples import Samples
 from forebay._table import Table
+from forebay._transforms import DeviceCast, DTypeCast
 from forebay._workers import Mlp, Workers, env_seed
 from forebay.errors import (
     AlreadyExists,
@@ -33,7 +34,9 @@ __all__ = [
     "Batch",
     "Client",
     "Collector",
+    "DTypeCast",
     "DeviceArray",
+    "DeviceCast",
     "Episode",
     "Error",
     "FailedPrecondition",
@@ -44,6 +47,7 @@ __all__ = [
     "Samples",
     "Table",
     "Timeout",
+    "TransportStatus",
     "Unavailable",
     "WorkerError",
     "WorkerWarning",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from forebay import _core
 from forebay._arrays import Array, to_tensor, type_text
-from forebay._checks import quote, whole
+from forebay._checks import UINT64_MAX, quote, whole
 from forebay._columns import host_array, pack, path
 from forebay.errors import InvalidArgument
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from jax import Array as JaxArray
     from tensordict import TensorDict
     from torch import Tensor
+
+_DLPACK_CUDA = 2
 
 
 class DeviceArray:
@@ -28,14 +30,13 @@ class DeviceArray:
         self.device: str = batch.device
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        # The values are complete, so the stream need not wait; but the memory must wait for it.
+        # The stream waits for any copy into the memory, and the memory's reuse waits for the stream.
         # By DLPack's rules, None is the legacy default stream, 1, and -1 asks for no such care.
         reader = None if stream == -1 else stream or 1
         return self._batch.lend(self._name, reader).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        device: tuple[int, int] = self._batch.lend(self._name, None).__dlpack_device__()
-        return device
+        return _DLPACK_CUDA, int(self.device.removeprefix("cuda:"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -116,14 +117,22 @@ class Batch(Mapping[str, Any]):
     def to(self, device: object, non_blocking: bool = False) -> Batch:
         """The batch on another device; nothing is copied if it is there already.
 
-        With `non_blocking` the copies are only begun. `wait`, or the first use of a column's
-        values, waits for them.
+        With `non_blocking` the copies are only begun. `wait` waits for them, as does the first use
+        of a column: on a GPU, it is the user's stream that waits.
         """
         return Batch._wrap(self._batch.to(str(device), bool(non_blocking)))
 
     def wait(self) -> None:
         """Waits for the copies that `to` began."""
         self._batch.wait()
+
+    def record_stream(self, stream: Any) -> None:
+        """Says that kernels on another CUDA stream use a GPU batch, as for a torch tensor.
+
+        The stream that is current at `torch()` needs no such call. `stream` is torch's or a handle,
+        and must outlast the batch. Its memory is not reused until the stream is done with it.
+        """
+        self._batch.use_on(whole(getattr(stream, "cuda_stream", stream), "stream", 0, UINT64_MAX))
 
     def pin_memory(self) -> Batch:
         """A copy in pinned memory. With no GPU it changes nothing, and warns once."""
@@ -145,15 +154,23 @@ class Batch(Mapping[str, Any]):
         """The columns as JAX arrays.
 
         Unless `jax_enable_x64` is set, JAX copies 64-bit columns to 32 bits. "sample/key" stays a
-        NumPy array, since that would change it.
+        NumPy array, since that would change it. On a GPU they are copies, and it waits for them:
+        JAX does not say which stream reads an array, so nothing could tell when it was done.
         """
         import jax.dlpack
+        import jax.numpy
+
+        self.wait()
 
         def view(name: str) -> Any:
-            on_gpu = self._batch.is_on_gpu(name)
-            return jax.dlpack.from_dlpack(self[name] if on_gpu else self._batch.lend(name, None))
+            if self._batch.is_on_gpu(name):
+                return jax.numpy.copy(jax.dlpack.from_dlpack(self[name]))
+            return jax.dlpack.from_dlpack(self._batch.lend(name, None))
 
-        return {name: self[name] if name == "sample/key" else view(name) for name in self}
+        arrays = {name: self[name] if name == "sample/key" else view(name) for name in self}
+        if self.device.startswith("cuda"):
+            jax.block_until_ready(arrays)
+        return arrays
 
     def tensordict(self, cut_as_truncated: bool = True) -> TensorDict:
         """The columns nested as TorchRL has them, such as `("next", "reward")`.
@@ -171,7 +188,7 @@ class Batch(Mapping[str, Any]):
         if cut_as_truncated and "collector/cut" in tensors:
             cut = tensors["collector/cut"].unsqueeze(-1)
             for name in tensors.keys() & {"next/truncated", "next/done"}:
-                tensors[name] = tensors[name] | cut
+                tensors[name] = tensors[name].masked_fill(cut.bool(), True)
         nested = {tuple(name.split("/")): tensor for name, tensor in tensors.items()}
         for key in nested:
             for length in range(1, len(key)):

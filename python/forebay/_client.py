@@ -8,34 +8,79 @@ import os
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, cast, get_args
 
 from forebay import _core
-from forebay._checks import seconds, text
+from forebay._checks import quote, seconds, text
 from forebay._collector import Collector
 from forebay._table import Table
+from forebay._transforms import Transform
 from forebay._workers import Workers
+from forebay.errors import InvalidArgument
 
 PROGRAM = Path(_core.__file__).parent / "bin" / "forebay"
 
 
-def connect(address: str = "127.0.0.1:7410", timeout: float | None = 10) -> Client:
-    """Connects to the daemon at HOST:PORT, waiting up to `timeout` seconds for it."""
+TransportChoice = Literal["auto", "shared", "grpc"]
+Transport = Literal["grpc", "shared_memory", "cuda_ipc"]
+
+
+class TransportStatus(TypedDict):
+    """How samples and collector batches reach a client."""
+
+    # Of the last batch that arrived, and why it was not a faster one.
+    transport: Transport
+    reason: str
+    # So far, prefetched ones included.
+    batches: dict[Transport, int]
+    # Host batches that were copied out of shared memory, since so many others were held.
+    copied: int
+
+
+def connect(
+    address: str = "127.0.0.1:7410",
+    timeout: float | None = 10,
+    *,
+    transport: TransportChoice = "auto",
+) -> Client:
+    """Connects to the daemon at HOST:PORT, waiting up to `timeout` seconds for it.
+
+    From a daemon of the same user on this machine, batches come through shared memory or CUDA IPC.
+    `transport="grpc"` forbids that, and with "shared" it is an error if it cannot be done.
+    """
     wait = seconds(timeout)
-    return Client(
-        _core.Client.connect(text(address, "address"), math.inf if wait is None else wait)
-    )
+    patience = math.inf if wait is None else wait
+    return Client(_core.Client.connect(text(address, "address"), patience, _number_of(transport)))
 
 
-def serve(config: str | os.PathLike[str] | None = None, **options: Any) -> Client:
+def serve(
+    config: str | os.PathLike[str] | None = None,
+    *,
+    transport: TransportChoice = "auto",
+    **options: Any,
+) -> Client:
     """Starts a private daemon on free ports. It ends with its client, or with this process.
 
     The options are the keys of the daemon's config file, such as `memory_limit`, and win over
-    those in the file `config`.
+    those in the file `config`. `transport` is as for `connect`.
     """
+    choice = _number_of(transport)
     flags = [] if config is None else [f"--config={os.fspath(config)}"]
     daemon = _core.Daemon.start(str(PROGRAM), flags, options)
-    return Client(_core.Client.connect(daemon.address, 60), daemon)
+    try:
+        return Client(_core.Client.connect(daemon.address, 60, choice), daemon)
+    except BaseException:
+        daemon.stop()
+        raise
+
+
+def _number_of(transport: object) -> int:
+    choices = get_args(TransportChoice)
+    if not isinstance(transport, str) or transport not in choices:
+        raise InvalidArgument(
+            f"transport is {quote(transport)}; it must be one of {', '.join(map(quote, choices))}"
+        )
+    return choices.index(transport)
 
 
 class Client:
@@ -65,6 +110,15 @@ class Client:
         """The private daemon's process, or `None` for a client from `connect`."""
         return None if self._daemon is None else self._daemon.pid
 
+    @property
+    def transport(self) -> Transport:
+        """How the last batch arrived. Before any, what connecting found."""
+        return self.transport_status()["transport"]
+
+    def transport_status(self) -> TransportStatus:
+        """Also says why a faster transport was not taken, and counts the batches of each."""
+        return cast(TransportStatus, self._client.transport_status())
+
     def create_table(
         self,
         name: str,
@@ -79,6 +133,7 @@ class Client:
         tolerance: float | None = None,
         max_times_sampled: int | None = None,
         frame_stack: int | None = None,
+        transforms: Sequence[Transform] = (),
         *,
         frame_columns: Sequence[str] | None = None,
         frame_capacity: int | None = None,
@@ -89,7 +144,8 @@ class Client:
 
         Args:
             capacity: Frames.
-            device: The daemon's hardware that holds them.
+            device: The daemon's hardware that holds them; "auto" for the device that the first
+                write comes from.
             sampler: How frames are drawn: "uniform", "prioritized", "without_replacement",
                 "fifo", "lifo", "max_heap" or "min_heap".
             remover: Which frames leave a full table: any of those but "without_replacement".
@@ -102,6 +158,7 @@ class Client:
             max_times_sampled: A frame leaves once it has been drawn this often.
             frame_stack: The observation's first axis holds this many of the last images (1:
                 unstacked), and each distinct one is sent and stored once.
+            transforms: Casts, applied in order to samples and in reverse to writes.
             frame_columns: The columns that `frame_stack` is for, if not "observation".
             frame_capacity: Images held for each of them; by default 5% more than `capacity`.
             seed: Fixes the draws.
@@ -120,6 +177,7 @@ class Client:
             "frame_stack": frame_stack,
             "frame_columns": frame_columns,
             "frame_capacity": frame_capacity,
+            "transforms": transforms,
             "seed": seed,
         }
         return Table(self, self._client.create_table(text(name, "name"), options, seconds(timeout)))
@@ -136,6 +194,7 @@ class Client:
         quota: Literal["fixed", "elastic"] | None = None,
         tables: Sequence[str | Table] = (),
         device: object = "cpu",
+        transforms: Sequence[Transform] = (),
         *,
         init_random_frames: int = 0,
         stall_timeout: float = 60,
@@ -156,6 +215,7 @@ class Client:
             quota: "elastic" lets fast workers make up for slow ones. Sync only.
             tables: Each gets every real frame.
             device: This process's device for the batches.
+            transforms: Casts, applied in order to batches and in reverse to the workers' frames.
             init_random_frames: This many frames take random actions first.
             stall_timeout: Seconds without a frame that it owes, after which a worker is stalled.
             on_worker_failure: "raise" turns the warning into a `WorkerError`.
@@ -174,6 +234,7 @@ class Client:
             "quota": quota,
             "tables": tables,
             "device": device,
+            "transforms": transforms,
             "init_random_frames": init_random_frames,
             "stall_timeout": stall_timeout,
             "on_worker_failure": on_worker_failure,

@@ -51,9 +51,14 @@ class Collector(Iterator[Batch]):
         """Its counts, options and workers: the fields of `CollectorStatus` in the wire API."""
         return self._collector.status(seconds(timeout))
 
-    def next(self, timeout: float | None = None, *, device: object = None) -> Batch:
-        """The next batch, or `StopIteration` after `total_frames`. A `Timeout` loses no batch."""
-        batch = self._collector.next(device_name(device), seconds(timeout))
+    def next(
+        self, timeout: float | None = None, *, device: object = None, non_blocking: bool = False
+    ) -> Batch:
+        """The next batch, or `StopIteration` after `total_frames`. A `Timeout` loses no batch.
+
+        `device` replaces the collector's, and `non_blocking` is as for `Batch.to`.
+        """
+        batch = self._collector.next(device_name(device), bool(non_blocking), seconds(timeout))
         if batch is None:
             raise StopIteration
         return Batch._wrap(batch)

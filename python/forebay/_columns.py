@@ -1,7 +1,7 @@
 """Between nested values and columns, whose names are paths such as "observation/pixels"."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from forebay import _core
 from forebay._arrays import Array, DType, convert, dtype_named, to_numpy, type_text
 from forebay._checks import quote, text
 from forebay.errors import InvalidArgument
+
+# By column. With None, values are left as they come.
+KnownDTypes: TypeAlias = Mapping[str, DType | None]
 
 
 def flatten(
@@ -41,19 +44,20 @@ def path(key: object) -> str:
 
 
 def pack(
-    nested: Mapping[Any, Any], batch_dims: int, known: Mapping[str, DType] | None = None
+    nested: Mapping[Any, Any], batch_dims: int, known: KnownDTypes | None = None
 ) -> _core.Batch:
     """Borrows the arrays that are contiguous and of the `known` dtypes, and copies the others."""
     dtypes = known or {}
     columns = flatten(nested, lambda name: any(other.startswith(f"{name}/") for other in dtypes))
+    uncast = {name for name, dtype in dtypes.items() if dtype is None}
     arrays = {}
     for name, value in columns.items():
         array = to_numpy(value, text(name, "a column's name"))
         # The daemon casts the flags and the ids, and would round a reward to infinity.
-        if name == "next/reward" and known is not None:
+        if name == "next/reward" and known is not None and name not in uncast:
             array = convert(array, np.dtype(np.float32), name, widen_bools=True)
-        elif name in dtypes and not _core.has_fixed_type(name):
-            array = convert(array, dtypes[name], name)
+        elif (dtype := dtypes.get(name)) is not None and not _core.has_fixed_type(name):
+            array = convert(array, dtype, name)
         arrays[name] = array
     shape, per_slice = _batch_shape(arrays, batch_dims)
     return _core.Batch.borrow(

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forebay import _core
-from forebay._arrays import DType, dtype_named
+from forebay._arrays import dtype_named
 from forebay._batch import Batch, own_batch_dims
 from forebay._checks import device_name, quote, seconds, text, whole
-from forebay._columns import pack, path
+from forebay._columns import KnownDTypes, flatten, pack, path
 from forebay._priorities import key_array, priority_array
 from forebay._samples import BetaSchedule, Samples
+from forebay._transforms import cast_on_the_way_in
 from forebay.errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Table:
     def __init__(self, client: Client, table: _core.Table) -> None:
         self._client = client
         self._table = table
-        self._dtypes: dict[str, DType] = {}
+        self._dtypes: KnownDTypes = {}
 
     @property
     def name(self) -> str:
@@ -101,6 +102,7 @@ class Table:
         normalize: Normalize = "table",
         columns: Columns | None = None,
         device: object = None,
+        non_blocking: bool = False,
         timeout: float | None = None,
     ) -> Batch:
         """Draws `n` frames or slices, once `min_size` and the rate limit allow it.
@@ -115,11 +117,12 @@ class Table:
             beta: The exponent of a prioritized table's "sample/weight".
             normalize: Whether the weight 1 goes to the smallest mass in the table or in the batch.
             columns: The stored ones that are wanted. "next" stands for all under it.
-            device: This process's device for the result.
+            device: This process's device for the result, in place of a `DeviceCast`'s.
+            non_blocking: As for `Batch.to`.
         """
         options = _draw(n_step, gamma, beta, normalize, columns)
         options.update(slice_len=slice_len, pad=pad, burn_in=burn_in)
-        return self._sample(n, options, device, timeout)
+        return self._sample(n, options, device, non_blocking, timeout)
 
     def sample_episodes(
         self,
@@ -131,11 +134,12 @@ class Table:
         normalize: Normalize = "table",
         columns: Columns | None = None,
         device: object = None,
+        non_blocking: bool = False,
         timeout: float | None = None,
     ) -> Batch:
         """Draws `n` episodes that are stored whole, padded to the longest under "sample/mask"."""
         options = _draw(n_step, gamma, beta, normalize, columns)
-        return self._sample(n, {**options, "episodes": True}, device, timeout)
+        return self._sample(n, {**options, "episodes": True}, device, non_blocking, timeout)
 
     def samples(
         self,
@@ -224,35 +228,43 @@ class Table:
         return f"Table({self.name!r}, address={self._client.address!r})"
 
     def _sample(
-        self, n: int, options: dict[str, Any], device: object, timeout: float | None
+        self,
+        n: int,
+        options: dict[str, Any],
+        device: object,
+        non_blocking: bool,
+        timeout: float | None,
     ) -> Batch:
         return Batch._wrap(
-            self._table.sample(whole(n, "n"), options, device_name(device), seconds(timeout))
+            self._table.sample(
+                whole(n, "n"), options, device_name(device), bool(non_blocking), seconds(timeout)
+            )
         )
 
     def _write(
         self,
-        send: Callable[[_core.Batch, NDArray[Any], str | None, float | None], Written],
+        send: Callable[[_core.Batch, NDArray[Any], str | None, str | None, float | None], Written],
         columns: Mapping[Any, Any],
         batch_dims: int,
         priorities: Any,
         writer: str | None,
         timeout: float | None,
     ) -> Written:
+        origin = _device_of(columns) if self._table.device_option == "auto" else None
         if isinstance(columns, Batch) and columns.device.startswith("cuda"):
             columns = columns.to("cpu")
-        rest = None if writer is None else text(writer, "writer"), seconds(timeout)
+        rest = None if writer is None else text(writer, "writer"), origin, seconds(timeout)
         dtypes = self._dtypes or self._ask_for_dtypes(timeout)
         try:
             return send(*self._pack(columns, batch_dims, priorities, dtypes), *rest)
         except InvalidArgument:
             # Another writer may have fixed the columns since, or the table been made anew.
-            if self._ask_for_dtypes(timeout) == dtypes:
+            if (newer := self._ask_for_dtypes(timeout)) == dtypes:
                 raise
-        return send(*self._pack(columns, batch_dims, priorities, self._dtypes), *rest)
+        return send(*self._pack(columns, batch_dims, priorities, newer), *rest)
 
     def _pack(
-        self, columns: Mapping[Any, Any], dims: int, priorities: Any, dtypes: dict[str, DType]
+        self, columns: Mapping[Any, Any], dims: int, priorities: Any, dtypes: KnownDTypes
     ) -> tuple[_core.Batch, NDArray[Any]]:
         try:
             batch = pack(columns, dims, dtypes)
@@ -263,10 +275,34 @@ class Table:
             message = f"table {quote(self.name)}: {error}; nothing was written"
             raise InvalidArgument(message) from None
 
-    def _ask_for_dtypes(self, timeout: float | None) -> dict[str, DType]:
-        columns = self.status(timeout)["columns"]
-        self._dtypes = {column["name"]: dtype_named(column["dtype"]) for column in columns}
-        return self._dtypes
+    def _ask_for_dtypes(self, timeout: float | None) -> KnownDTypes:
+        status = self.status(timeout)
+        left_to_daemon = cast_on_the_way_in(status["options"]["transforms"])
+        dtypes = {
+            column["name"]: None
+            if column["name"] in left_to_daemon
+            else dtype_named(column["dtype"])
+            for column in status["columns"]
+        }
+        self._dtypes = dtypes
+        return dtypes
+
+
+def _device_of(columns: Mapping[Any, Any]) -> str:
+    """A GPU that a column is on, or else the host."""
+    if isinstance(columns, Batch):
+        return columns.device
+    pending = list(flatten(columns).values())
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Mapping):
+            pending.extend(value.values())
+        elif isinstance(value, list | tuple):
+            # A tuple may be a branch. In a list, the first frame speaks for all.
+            pending.extend(value if isinstance(value, tuple) else value[:1])
+        elif (device := str(getattr(value, "device", ""))).startswith("cuda"):
+            return device
+    return "cpu"
 
 
 def _draw(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/columns.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "server/collector/async_batch_mode.h"
@@ -35,6 +36,7 @@ Collector::Collector(std::string name, v1::CollectorOptions options,
                      std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler)
     : name_(std::move(name)),
       state_(name_, std::move(options), std::move(tables), scheduler),
+      casts_(state_.options.transforms()),
       advance_(scheduler, [this] { Advance(); }),
       wake_samplers_(scheduler, [this] { WakeSamplers(); }) {
   if (state_.options.mode() == "sync") {
@@ -124,12 +126,17 @@ Status Collector::Admit(const WorkerShape& shape) {
   if (shape.schema == nullptr) return mode_->CheckWorker(shape.layout, /*row_bytes=*/1);
   FOREBAY_TRY(CheckWorkerColumns(*shape.schema));
   if (schema_ != nullptr) FOREBAY_TRY(schema_->Expect(*shape.schema, "the worker"));
-  std::vector<Column> columns = shape.schema->columns();
+  FOREBAY_ASSIGN(const SchemaPtr taken_in, casts_.Inward(shape.schema));
+  std::vector<Column> columns = taken_in->columns();
   const std::vector<Column>& labels = Ledger::LabelSchema()->columns();
   columns.insert(columns.end(), labels.begin(), labels.end());
   FOREBAY_ASSIGN(const SchemaPtr labelled, Schema::Create(std::move(columns)));
-  constexpr int64_t kMaskAndCutBytes = 2;
-  FOREBAY_TRY(mode_->CheckWorker(shape.layout, labelled->row_bytes() + kMaskAndCutBytes));
+  FOREBAY_TRY(casts_.CheckColumns(*labelled, {column::kMask, column::kCut}));
+  int64_t row_bytes = casts_.Outward(*column::Fixed(column::kMask)).bytes() +
+                      casts_.Outward(*column::Fixed(column::kCut)).bytes();
+  for (const Column& c : labelled->columns())
+    row_bytes += std::max(c.bytes(), casts_.Outward(c).bytes());
+  FOREBAY_TRY(mode_->CheckWorker(shape.layout, row_bytes));
   FOREBAY_TRY(Table::ReserveAll(state_.tables, labelled));
   schema_ = shape.schema;
   return OkStatus();
@@ -162,6 +169,9 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress,
     for (const auto& table : state_.tables) FOREBAY_TRY(table->CheckPriorityColumn(chunk.frames));
     if (steps == 0) FOREBAY_TRY(Admit({session.layout, chunk.frames.shared_schema()}));
     FOREBAY_TRY(schema_->Expect(chunk.frames.schema(), "the chunk"));
+    FOREBAY_ASSIGN(chunk.frames, casts_.Inward(chunk.frames));
+    // Only as a check: a value that a table refused later would cost every worker's frames.
+    for (const auto& table : state_.tables) FOREBAY_TRY(table->CastIn(chunk.frames).status());
     // A new process never continues its predecessor's episodes.
     chunk.after_reset = chunk.after_reset || steps == 0;
     steps += chunk.steps();

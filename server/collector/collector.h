@@ -50,6 +50,8 @@ class Collector final : public Feeder {
                   const std::map<std::string, double>& params);
 
   const v1::CollectorOptions& options() const { return state_.options; }
+  // It does the way in. The way out is left to whoever sends a batch.
+  const Casts& casts() const { return casts_; }
   const RecentLog<FinishedEpisode>& episodes() const { return state_.ledger.episodes(); }
   const RecentLog<v1::Warning>& warnings() const { return state_.roster.warnings(); }
   Signal& changed() { return changed_; }
@@ -88,9 +90,10 @@ class Collector final : public Feeder {
 
   const std::string name_;
   CollectorState state_;
+  const Casts casts_;
   std::unique_ptr<Mode> mode_;
   SyncMode* sync_ = nullptr;
-  // What workers send; the first one fixes it.
+  // What workers send, before any cast; the first one fixes it.
   SchemaPtr schema_;
   // The last batch of each recent reader, most recent first.
   std::list<Delivery> deliveries_;

@@ -31,7 +31,10 @@ struct CollectorState {
   // Labels the worker's oldest steps, and stores them in every table.
   StatusOr<Batch> Deliver(Worker& worker, int64_t steps) {
     FOREBAY_ASSIGN(Batch frames, ledger.Deliver(worker, steps, weights->version));
-    for (const auto& table : tables) FOREBAY_TRY(table->Write({frames, source}).status());
+    for (const auto& table : tables) {
+      FOREBAY_ASSIGN(Batch stored, table->CastIn(frames));
+      FOREBAY_TRY(table->Write({std::move(stored), source}).status());
+    }
     return frames;
   }
 

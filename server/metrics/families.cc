@@ -58,8 +58,8 @@ void AddTable(const v1::TableStatus& table, Families& out) {
   out.Gauge("table_frames", "Frames held.", labels, table.size());
   out.Gauge("table_capacity_frames", "Frames that can be held.", labels,
             table.options().capacity());
-  out.Gauge("table_bytes", "Memory reserved for frames.",
-            Plus(labels, "device", table.options().device()), table.bytes());
+  out.Gauge("table_bytes", "Memory reserved for frames.", Plus(labels, "device", table.device()),
+            table.bytes());
   out.Gauge("table_index_bytes", "Host memory reserved for keys, links, priorities and indexes.",
             labels, table.index_bytes());
   for (const auto& [reason, frames] :
@@ -138,6 +138,17 @@ std::vector<prometheus::MetricFamily> ToMetricFamilies(const v1::ServerStatus& s
                 memory.allocations());
     out.Gauge("memory_bytes", "Device and pinned memory, in use or pooled.", labels,
               memory.bytes());
+  }
+  const v1::SharingStatus& sharing = status.sharing();
+  out.Gauge("shared_leases", "Clients and sample streams on the same-host path.", {},
+            sharing.leases());
+  out.Gauge("shared_bytes", "Host and device memory in their rings.", {}, sharing.bytes());
+  for (const auto& [transport, batches] :
+       {std::pair("grpc", sharing.grpc_batches()),
+        std::pair("shared_memory", sharing.shared_memory_batches()),
+        std::pair("cuda_ipc", sharing.cuda_ipc_batches())}) {
+    out.Counter("sent_batches_total", "Samples and collector batches sent.",
+                {{"transport", transport}}, batches);
   }
   return out.Take();
 }

@@ -33,13 +33,14 @@ Contents::Contents(const v1::TableOptions& options, SchemaPtr schema, MemoryBudg
       remover_(MakeSelector(options.remover(), facts_, Arrival::kInKeyOrder, arena_)) {}
 
 StatusOr<std::unique_ptr<Contents>> Contents::Create(const v1::TableOptions& options,
-                                                     SchemaPtr schema, MemoryBudget& budget) {
+                                                     SchemaPtr schema, Device device,
+                                                     MemoryBudget& budget) {
   std::unique_ptr<Contents> contents(new Contents(options, std::move(schema), budget));
-  FOREBAY_TRY(contents->Allocate());
+  FOREBAY_TRY(contents->Allocate(device));
   return contents;
 }
 
-Status Contents::Allocate() {
+Status Contents::Allocate(Device device) {
   double bytes = 0;
   for (const std::string& name : options_.frame_columns()) {
     FOREBAY_ASSIGN(ImageLayout layout, ImageLayout::Find(*schema_, name, options_.frame_stack()));
@@ -52,7 +53,6 @@ Status Contents::Allocate() {
   FOREBAY_ASSIGN(SchemaPtr plain, Schema::Create(std::move(columns)));
   bytes += static_cast<double>(slots_) * static_cast<double>(plain->row_bytes());
 
-  FOREBAY_ASSIGN(const Device device, Device::Parse(options_.device()));
   FOREBAY_ASSIGN(
       share_, budget_.Take(fmt::format("a capacity of {}", options_.capacity()),
                            static_cast<double>(arena_.bytes()) + (device.is_cuda() ? 0 : bytes)));

@@ -18,7 +18,8 @@ class Contents {
  public:
   // `options` are resolved, and outlive it.
   static StatusOr<std::unique_ptr<Contents>> Create(const v1::TableOptions& options,
-                                                    SchemaPtr schema, MemoryBudget& budget);
+                                                    SchemaPtr schema, Device device,
+                                                    MemoryBudget& budget);
 
   const Schema& schema() const { return *schema_; }
   const Keys& keys() const { return keys_; }
@@ -56,7 +57,7 @@ class Contents {
  private:
   Contents(const v1::TableOptions& options, SchemaPtr schema, MemoryBudget& budget);
 
-  Status Allocate();
+  Status Allocate(Device device);
   bool IsImage(const Column& column) const;
   // Gives the rows from `first_row` on their slots.
   Status Add(const Links::Columns& columns, int64_t first_row, std::span<Slot> slots);

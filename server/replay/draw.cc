@@ -16,8 +16,13 @@ constexpr int64_t kMaxStepsOfReturns = 1 << 28;
 // The state of one call of DrawSamples. A draw is a frame, a slice or an episode.
 class Drawing {
  public:
-  Drawing(const Query& query, int64_t batches, Contents& contents, const Reader& reader)
-      : query_(query), contents_(contents), reader_(reader), starts_(batches * query.batch_size) {
+  Drawing(const Query& query, int64_t batches, Contents& contents, const Reader& reader,
+          Shipment* shipment)
+      : query_(query),
+        contents_(contents),
+        reader_(reader),
+        shipment_(shipment),
+        starts_(batches * query.batch_size) {
     if (query.has_weights) odds_.resize(starts_.size());
   }
 
@@ -49,16 +54,21 @@ class Drawing {
   }
 
   StatusOr<std::vector<Sample>> Finish(std::span<const double> betas) {
-    FOREBAY_TRY(reader_.Read(plan_, last_steps_, rows_));
     if (query_.has_mask()) {
-      std::transform(plan_.begin(), plan_.end(), rows_.on_host.data<bool>(column::kSampleMask),
+      std::transform(plan_.begin(), plan_.end(), made_.data<bool>(column::kSampleMask),
                      [](int64_t slot) { return slot != kZeroRow; });
     }
+    for (int64_t batch = 0; query_.has_weights && batch < std::ssize(betas); ++batch) {
+      Weigh(batch * query_.batch_size, betas[batch]);
+    }
+    FOREBAY_ASSIGN(std::vector<Batch> batches, reader_.Read(plan_, last_steps_, room_.value()));
     std::vector<Sample> samples;
-    samples.reserve(betas.size());
-    for (int64_t batch = 0; batch < std::ssize(betas); ++batch) {
-      if (query_.has_weights) Weigh(batch * query_.batch_size, betas[batch]);
-      samples.push_back(View(batch));
+    samples.reserve(batches.size());
+    const int64_t rows = query_.batch_size * length_;
+    for (auto plan = plan_.begin(); Batch & batch : batches) {
+      const int64_t padding = query_.has_mask() ? std::count(plan, plan + rows, kZeroRow) : 0;
+      samples.push_back({std::move(batch), rows - padding});
+      plan += rows;
     }
     return samples;
   }
@@ -92,15 +102,19 @@ class Drawing {
                    "batches or a smaller n_step",
                    query_.batch_size * length, reach, kMaxStepsOfReturns);
     }
-    FOREBAY_ASSIGN(rows_, reader_.Allocate(std::ssize(starts_) * length));
-    const Batch& host = rows_.on_host;
-    plan_.resize(host.rows());
-    keys_ = host.data<int64_t>(column::kKey);
+    Shape shape = {query_.batch_size};
+    if (query_.has_time_axis()) shape.push_back(length);
+    FOREBAY_ASSIGN(Reader::Room room,
+                   reader_.Allocate(shape, std::ssize(starts_) / query_.batch_size, shipment_));
+    made_ = room.made;
+    room_ = std::move(room);
+    plan_.resize(made_.rows());
+    keys_ = made_.data<int64_t>(column::kKey);
     if (query_.n_step == 0) return OkStatus();
-    last_steps_.resize(host.rows());
+    last_steps_.resize(made_.rows());
     returns_ = {last_steps_.data(),
-                host.Has(column::kReward) ? host.data<float>(column::kReward) : nullptr,
-                host.data<int64_t>(column::kSteps), host.data<float>(column::kDiscount)};
+                made_.Has(column::kReward) ? made_.data<float>(column::kReward) : nullptr,
+                made_.data<int64_t>(column::kSteps), made_.data<float>(column::kDiscount)};
     return OkStatus();
   }
 
@@ -117,8 +131,8 @@ class Drawing {
   }
 
   void Weigh(int64_t first, double beta) {
-    float* const probability = rows_.on_host.data<float>(column::kProbability) + first;
-    float* const weight = rows_.on_host.data<float>(column::kWeight) + first;
+    float* const probability = made_.data<float>(column::kProbability) + first;
+    float* const weight = made_.data<float>(column::kWeight) + first;
     const std::span odds = std::span(odds_).subspan(first, query_.batch_size);
     double smallest_in_batch = odds[0].mass;
     for (const Odds& draw : odds) smallest_in_batch = std::min(smallest_in_batch, draw.mass);
@@ -129,32 +143,18 @@ class Drawing {
     }
   }
 
-  Sample View(int64_t batch) const {
-    Shape shape = {query_.batch_size};
-    if (query_.has_time_axis()) shape.push_back(length_);
-    const int64_t rows = query_.batch_size * length_;
-    const auto owner = std::make_shared<Batch>(rows_.on_host);
-    std::vector<Buffer> columns;
-    columns.reserve(owner->schema().size());
-    for (size_t i = 0; i < owner->schema().size(); ++i) {
-      const Column& c = owner->schema()[i];
-      columns.emplace_back(owner, owner->data(i) + batch * c.CountIn(shape, rows) * c.bytes());
-    }
-    const auto plan = plan_.begin() + batch * rows;
-    return {Batch(reader_.schema(), std::move(shape), std::move(columns)),
-            query_.has_mask() ? rows - std::count(plan, plan + rows, kZeroRow) : rows};
-  }
-
   const Query& query_;
   Contents& contents_;
   const Reader& reader_;
+  Shipment* const shipment_;
   // By draw.
   std::vector<Slot> starts_;
   std::vector<Odds> odds_;
   int64_t* keys_ = nullptr;
   // Each draw has this many of the rows below.
   int64_t length_ = 1;
-  Reader::Rows rows_;
+  std::optional<Reader::Room> room_;
+  Batch made_;
   std::vector<int64_t> plan_;
   std::vector<int64_t> last_steps_;
   Returns returns_ = {};
@@ -164,13 +164,13 @@ class Drawing {
 
 StatusOr<std::vector<Sample>> DrawSamples(const Query& query, std::span<const double> betas,
                                           bool consumes, Contents& contents, const Reader& reader,
-                                          Random& random) {
+                                          Random& random, Shipment* shipment) {
   Selector* selector = &contents.sampler();
   if (const std::optional<int64_t> length = query.starts()) {
     FOREBAY_ASSIGN(Starts* const starts, contents.StartsFor(*length));
     selector = &starts->selector();
   }
-  Drawing drawing(query, std::ssize(betas), contents, reader);
+  Drawing drawing(query, std::ssize(betas), contents, reader, shipment);
   FOREBAY_TRY(consumes ? drawing.DrawAndConsume(*selector, random)
                        : drawing.Draw(*selector, random));
   return drawing.Finish(betas);

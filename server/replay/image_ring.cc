@@ -90,7 +90,7 @@ Slot ImageRing::Overwritten() const {
   return lost ? by_oldest_image_.top().slot : kNoSlot;
 }
 
-Status ImageRing::Gather(std::span<const int64_t> plan, bool twin, std::byte* target,
+Status ImageRing::Gather(std::span<const int64_t> plan, bool twin, GatherColumn stacks,
                          Stream& stream) const {
   std::vector<int64_t> places;
   places.reserve(plan.size() * layout_.stack);
@@ -100,9 +100,10 @@ Status ImageRing::Gather(std::span<const int64_t> plan, bool twin, std::byte* ta
       places.push_back(slot == kZeroRow ? kZeroRow : places_[first + i]);
     }
   }
-  const Column& image = layout_.image;
-  const GatherColumn column = {ring_.data(0), target, image.dtype, image.dtype, image.elements()};
-  return stream.Gather({&column, 1}, places);
+  stacks.source = ring_.data(0);
+  stacks.elements /= layout_.stack;
+  stacks.group_rows *= layout_.stack;
+  return stream.Gather({&stacks, 1}, places);
 }
 
 }  // namespace forebay::server

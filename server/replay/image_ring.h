@@ -33,8 +33,9 @@ class ImageRing {
   // A frame that has lost an image, and must be removed. kNoSlot if there is none.
   Slot Overwritten() const;
 
-  // Fills `target` with the stacks, or the twin's, of the slots in `plan`.
-  Status Gather(std::span<const int64_t> plan, bool twin, std::byte* target, Stream& stream) const;
+  // Gathers the stacks, or the twin's, of the slots in `plan`. `stacks` has all but its source.
+  Status Gather(std::span<const int64_t> plan, bool twin, GatherColumn stacks,
+                Stream& stream) const;
 
  private:
   // The newest stack of an unfinished episode, for its next step to be compared with.

@@ -17,10 +17,7 @@ namespace {
 bool SameValues(const Batch& source, size_t index, const Batch& cast) {
   const auto read = [](const Batch& batch, size_t column, int64_t row) {
     const DType dtype = batch.schema()[column].dtype;
-    double value = 0;
-    convert::Convert(batch.data(column) + row * SizeOf(dtype), dtype,
-                     reinterpret_cast<std::byte*>(&value), DType::kFloat64);
-    return value;
+    return convert::LoadReal(batch.data(column) + row * SizeOf(dtype), dtype);
   };
   for (int64_t row = 0; row < source.rows(); ++row) {
     if (read(source, index, row) != read(cast, 0, row)) return false;

@@ -22,6 +22,8 @@ struct Incoming {
   std::vector<bool> cuts;
   // They came out of a sample, so being first in a lane does not make one an episode's start.
   bool sampled = false;
+  // Where the writer had them, as the daemon numbers its devices.
+  Device origin;
 };
 
 uint64_t SourceOfCollector(const std::string& name);

@@ -1,6 +1,7 @@
 #include "server/replay/reader.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/columns.h"
 #include "core/text.h"
@@ -53,16 +54,25 @@ StatusOr<SchemaPtr> SchemaOfSamples(const Schema& stored, const Query& query) {
 
 }  // namespace
 
-StatusOr<Reader> Reader::Create(Contents& contents, const Query& query) {
+StatusOr<Reader> Reader::Create(Contents& contents, const Query& query, const Casts& casts) {
+  FOREBAY_ASSIGN(const SchemaPtr uncast, SchemaOfSamples(contents.schema(), query));
   Reader reader(contents);
-  FOREBAY_ASSIGN(reader.schema_, SchemaOfSamples(contents.schema(), query));
-  for (size_t i = 0; i < reader.schema_->size(); ++i) {
-    const Column& c = (*reader.schema_)[i];
-    if (!contents.schema().Find(c.name) || (query.n_step > 0 && c.name == column::kReward))
-      continue;
-    Source source = {.target = i,
-                     .from_last_step = query.n_step > 1 && c.name.starts_with("next/"),
+  std::vector<Column> cast;
+  std::vector<Column> made;
+  for (const Column& c : uncast->columns()) {
+    cast.push_back(casts.Outward(c));
+    const bool last = query.n_step > 1 && c.name.starts_with("next/");
+    Source source = {.kind = last ? Source::Kind::kFromLastStep : Source::Kind::kStored,
+                     .gather = {.source_dtype = c.dtype,
+                                .target_dtype = cast.back().dtype,
+                                .elements = c.elements(),
+                                .chain = casts.ChainFor(c.name)},
                      .column = contents.storage().schema().Find(c.name).value_or(0)};
+    if (!contents.schema().Find(c.name) || (query.n_step > 0 && c.name == column::kReward)) {
+      source.kind = Source::Kind::kMade;
+      source.column = made.size();
+      made.push_back(c);
+    }
     for (const auto& ring : contents.rings()) {
       if (!ring->layout().Covers(c)) continue;
       source.ring = ring.get();
@@ -70,46 +80,117 @@ StatusOr<Reader> Reader::Create(Contents& contents, const Query& query) {
     }
     reader.sources_.push_back(source);
   }
+  FOREBAY_ASSIGN(reader.schema_, Schema::Create(std::move(cast)));
+  FOREBAY_ASSIGN(reader.made_, Schema::Create(std::move(made)));
   return reader;
 }
 
-StatusOr<Reader::Rows> Reader::Allocate(int64_t rows) const {
+StatusOr<Reader::Room> Reader::Allocate(const Shape& shape, int64_t count,
+                                        Shipment* shipment) const {
   const Device device = contents_->storage().device();
-  FOREBAY_ASSIGN(const Batch on_device, Batch::Allocate(schema_, {rows}, {device}));
-  FOREBAY_ASSIGN(const Batch on_host,
-                 device.is_cuda() ? Batch::Allocate(schema_, {rows}, {.pinned = true}) : on_device);
-  return Rows{on_host, on_device};
-}
-
-Status Reader::Read(std::span<const int64_t> plan, std::span<const int64_t> last_steps,
-                    const Rows& rows) const {
-  Stream& stream = contents_->stream();
-  Status status = Gather(false, plan, rows.on_device);
-  status.Update(Gather(true, last_steps, rows.on_device));
-  for (const Source& source : sources_) {
-    if (!status.ok() || !rows.on_device.device().is_cuda()) break;
-    status = stream.Copy(rows.on_host.data(source.target), rows.on_device.data(source.target),
-                         rows.on_host.bytes(source.target));
-  }
-  status.Update(stream.Synchronize());
-  return status;
-}
-
-Status Reader::Gather(bool from_last_step, std::span<const int64_t> plan,
-                      const Batch& target) const {
-  std::vector<GatherColumn> columns;
-  for (const Source& source : sources_) {
-    if (source.from_last_step != from_last_step) continue;
-    std::byte* const data = target.data(source.target);
-    if (source.ring != nullptr) {
-      FOREBAY_TRY(source.ring->Gather(plan, source.twin, data, contents_->stream()));
+  Room room = {.layout = {schema_, shape}, .count = count, .shipment = shipment};
+  const int64_t bytes = count * room.layout.bytes();
+  const auto reserve = [&](Device on) {
+    return shipment == nullptr ? Buffer() : shipment->Reserve(on, room.layout, count);
+  };
+  if (device.is_cuda()) {
+    FOREBAY_ASSIGN(room.block, reserve(device));
+    if (room.block != nullptr) {
+      room.place = {device};
     } else {
-      const Column& c = (*schema_)[source.target];
-      columns.push_back(
-          {contents_->storage().data(source.column), data, c.dtype, c.dtype, c.elements()});
+      FOREBAY_ASSIGN(room.on_device, AllocateBuffer(bytes, {device}));
+      FOREBAY_ASSIGN(room.pinned, AllocateBuffer(bytes, {.pinned = true}));
+    }
+  }
+  if (room.block == nullptr) {
+    FOREBAY_ASSIGN(room.block, reserve(Device()));
+  }
+  if (room.block == nullptr) {
+    FOREBAY_ASSIGN(room.block, room.pinned != nullptr ? room.pinned : AllocateBuffer(bytes, {}));
+  }
+  FOREBAY_ASSIGN(room.made, Batch::Allocate(made_, {count * room.layout.rows()},
+                                            {.pinned = room.place.device.is_cuda()}));
+  return room;
+}
+
+StatusOr<std::vector<Batch>> Reader::Read(std::span<const int64_t> plan,
+                                          std::span<const int64_t> last_steps,
+                                          const Room& room) const {
+  Stream& stream = contents_->stream();
+  const int64_t bytes = room.count * room.layout.bytes();
+  Status status = GatherStored(Source::Kind::kStored, plan, room);
+  status.Update(GatherStored(Source::Kind::kFromLastStep, last_steps, room));
+  Buffer keys;
+  if (room.place.device.is_cuda()) {
+    status.Update(GatherMade(room, stream));
+    status.Update(room.shipment->FilledBy(stream));
+    if (!status.ok()) stream.Synchronize().IgnoreError();
+    // A copy, so that a client that is slow to give the block back keeps no pinned memory.
+    const int64_t key_bytes = room.count * room.layout.bytes(schema_->Find(column::kKey).value());
+    FOREBAY_ASSIGN(keys, AllocateBuffer(key_bytes, {}));
+    std::copy_n(room.made.data<std::byte>(column::kKey), key_bytes, keys.get());
+  } else {
+    if (room.pinned != nullptr) {
+      status.Update(stream.Copy(room.pinned.get(), room.on_device.get(), bytes));
+      status.Update(stream.Synchronize());
+      if (room.block != room.pinned) std::copy_n(room.pinned.get(), bytes, room.block.get());
+    }
+    FOREBAY_ASSIGN(const std::unique_ptr<Stream> on_host, Stream::Create(Device()));
+    status.Update(GatherMade(room, *on_host));
+  }
+  FOREBAY_TRY(status);
+  std::vector<Batch> batches;
+  batches.reserve(room.count);
+  for (int64_t i = 0; i < room.count; ++i)
+    batches.push_back(room.layout.View(room.block, i, room.place, keys));
+  return batches;
+}
+
+Status Reader::GatherStored(Source::Kind kind, std::span<const int64_t> plan,
+                            const Room& room) const {
+  std::byte* const block = (room.on_device != nullptr ? room.on_device : room.block).get();
+  std::vector<GatherColumn> columns;
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    const Source& source = sources_[i];
+    if (source.kind != kind) continue;
+    GatherColumn gather = source.gather;
+    gather.target = block + room.layout.offset(i);
+    if (room.count > 1) {
+      gather.group_rows = room.layout.rows();
+      gather.group_bytes = room.layout.bytes();
+    }
+    if (source.ring != nullptr) {
+      FOREBAY_TRY(source.ring->Gather(plan, source.twin, gather, contents_->stream()));
+    } else {
+      gather.source = contents_->storage().data(source.column);
+      columns.reserve(sources_.size());
+      columns.push_back(gather);
     }
   }
   return contents_->stream().Gather(columns, plan);
+}
+
+// Each sample's part of a column is read as one long row.
+Status Reader::GatherMade(const Room& room, Stream& stream) const {
+  std::vector<GatherColumn> columns;
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    const Column& c = (*schema_)[i];
+    if (sources_[i].kind != Source::Kind::kMade ||
+        (room.place.device.is_cuda() && c.name == column::kKey))
+      continue;
+    GatherColumn& gather = columns.emplace_back(sources_[i].gather);
+    gather.source = room.made.data(sources_[i].column);
+    gather.target = room.block.get() + room.layout.offset(i);
+    gather.elements *= c.CountIn(room.layout.shape(), room.layout.rows());
+    gather.group_rows = 1;
+    gather.group_bytes = room.layout.bytes();
+  }
+  if (columns.empty()) return OkStatus();
+  std::vector<int64_t> in_order(room.count);
+  std::iota(in_order.begin(), in_order.end(), 0);
+  Status status = stream.Gather(columns, in_order);
+  status.Update(stream.Hold(std::make_shared<Batch>(room.made)));
+  return status;
 }
 
 }  // namespace forebay::server

@@ -3,38 +3,52 @@
 #include <span>
 #include <vector>
 
+#include "server/casts.h"
 #include "server/replay/contents.h"
 #include "server/replay/query.h"
+#include "server/sharing/shipment.h"
 
 namespace forebay::server {
 
 // Knows the columns of one query's samples, and carries out plans for the stored ones.
 class Reader {
  public:
-  // Room for a sample, with one axis.
-  struct Rows {
-    Batch on_host;
-    // The same batch for a host table.
-    Batch on_device;
+  // Room for several samples of one shape.
+  struct Room {
+    BlockLayout layout;
+    int64_t count;
+    // For the caller to fill: the columns that sampling makes, uncast and with one axis.
+    Batch made;
+    // Where the samples end up.
+    Buffer block;
+    Place place;
+    // Set for a GPU table whose samples end up on the host. The second may be `block`.
+    Buffer on_device;
+    Buffer pinned;
+    Shipment* shipment;
   };
 
-  static StatusOr<Reader> Create(Contents& contents, const Query& query);
+  static StatusOr<Reader> Create(Contents& contents, const Query& query, const Casts& casts);
 
-  // The stored columns that were asked for, and those that sampling adds.
+  // The stored columns that were asked for and those that sampling makes, after their casts.
   const SchemaPtr& schema() const { return schema_; }
 
-  StatusOr<Rows> Allocate(int64_t rows) const;
+  // With no shipment, or no block from it, the samples are in the daemon's own host memory.
+  StatusOr<Room> Allocate(const Shape& shape, int64_t count, Shipment* shipment) const;
 
-  // Fills the stored columns. `last_steps` is the plan for the next/ columns of n-step returns,
-  // whose reward is left to the caller. Waits for a GPU once.
-  Status Read(std::span<const int64_t> plan, std::span<const int64_t> last_steps,
-              const Rows& rows) const;
+  // `last_steps` is the plan for the next/ columns of n-step returns. It waits for a GPU once, or
+  // not at all if the samples stay there.
+  StatusOr<std::vector<Batch>> Read(std::span<const int64_t> plan,
+                                    std::span<const int64_t> last_steps, const Room& room) const;
 
  private:
   struct Source {
-    size_t target;
-    bool from_last_step;
-    // Null for a column of the storage, which `column` then is.
+    enum class Kind { kStored, kFromLastStep, kMade };
+
+    Kind kind;
+    // All but its two ends and its groups.
+    GatherColumn gather;
+    // Null for a column of the storage or a made one, which `column` then is.
     const ImageRing* ring = nullptr;
     bool twin = false;
     size_t column = 0;
@@ -42,10 +56,13 @@ class Reader {
 
   explicit Reader(Contents& contents) : contents_(&contents) {}
 
-  Status Gather(bool from_last_step, std::span<const int64_t> plan, const Batch& target) const;
+  Status GatherStored(Source::Kind kind, std::span<const int64_t> plan, const Room& room) const;
+  Status GatherMade(const Room& room, Stream& stream) const;
 
   Contents* contents_;
   SchemaPtr schema_;
+  SchemaPtr made_;
+  // By column of the schema.
   std::vector<Source> sources_;
 };
 

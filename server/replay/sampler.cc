@@ -29,7 +29,7 @@ StatusOr<bool> Sampler::Admitted() {
 
 Status Sampler::Prepare(Contents& contents) {
   if (reader_ == nullptr) {
-    FOREBAY_ASSIGN(Reader reader, Reader::Create(contents, query_));
+    FOREBAY_ASSIGN(Reader reader, Reader::Create(contents, query_, table_->casts()));
     FOREBAY_TRY(
         CheckFitsMessage(query_.batch_size * query_.length(), reader.schema()->row_bytes()));
     reader_ = std::make_unique<Reader>(std::move(reader));

@@ -35,8 +35,8 @@ class Sampler {
     return query_.batch_size * query_.length() * reader_->schema()->row_bytes();
   }
   // One sample for each of the first betas: at least one, and more as far as they are admitted.
-  StatusOr<std::vector<Sample>> Draw(std::span<const double> betas) {
-    return table_->Draw(query_, betas, *reader_);
+  StatusOr<std::vector<Sample>> Draw(std::span<const double> betas, Shipment* shipment = nullptr) {
+    return table_->Draw(query_, betas, *reader_, shipment);
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/columns.h"
 #include "core/log.h"
 #include "core/priorities.h"
 #include "core/text.h"
@@ -26,7 +27,9 @@ std::optional<RateLimit> RateLimitOf(const v1::TableOptions& options) {
 Table::Table(std::string name, v1::TableOptions options, Scheduler& scheduler, MemoryBudget& budget)
     : name_(std::move(name)),
       options_(std::move(options)),
-      device_(*Device::Parse(options_.device())),
+      device_(options_.device() == kAutoDevice ? std::nullopt
+                                               : std::optional(*Device::Parse(options_.device()))),
+      casts_(options_.transforms()),
       budget_(budget),
       limiter_(options_.min_size(), RateLimitOf(options_)),
       random_(MixSeed(options_.has_seed() ? options_.seed() : FreshSeed(), {})),
@@ -39,6 +42,15 @@ Status Table::Named(const Status& status) const {
 
 void Table::WarnOnce(bool& warned, std::string_view message) const {
   if (!std::exchange(warned, true)) LogWarning(fmt::format("table {}: {}", Quote(name_), message));
+}
+
+StatusOr<Batch> Table::CastIn(const Batch& batch) const {
+  StatusOr<Batch> cast = casts_.Inward(batch);
+  return cast.ok() ? cast : Named(NothingWritten(cast.status()));
+}
+
+Device Table::DeviceAfter(Device origin) const {
+  return contents_ != nullptr ? contents_->storage().device() : device_.value_or(origin);
 }
 
 Status Table::CheckSchema(const Schema& schema) const {
@@ -67,7 +79,9 @@ Status Table::ReserveAll(const std::vector<std::shared_ptr<Table>>& tables,
   std::vector<Table*> fresh;
   for (const auto& table : tables) {
     if (table->contents_ == nullptr) fresh.push_back(table.get());
-    if (Status reserved = table->Reserve(schema); !reserved.ok()) {
+    const StatusOr<SchemaPtr> stored = table->casts_.Inward(schema);
+    if (Status reserved = stored.ok() ? table->Reserve(*stored, Device()) : stored.status();
+        !reserved.ok()) {
       for (Table* undone : fresh) undone->contents_.reset();
       return reserved;
     }
@@ -75,9 +89,13 @@ Status Table::ReserveAll(const std::vector<std::shared_ptr<Table>>& tables,
   return OkStatus();
 }
 
-Status Table::Reserve(const SchemaPtr& schema) {
+Status Table::Reserve(const SchemaPtr& schema, Device origin) {
   if (contents_ != nullptr) return CheckSchema(*schema);
-  StatusOr<std::unique_ptr<Contents>> made = Contents::Create(options_, schema, budget_);
+  const Status met =
+      casts_.CheckColumns(*schema, {column::kSampleMask, column::kProbability, column::kWeight,
+                                    column::kSteps, column::kDiscount});
+  StatusOr<std::unique_ptr<Contents>> made =
+      met.ok() ? Contents::Create(options_, schema, DeviceAfter(origin), budget_) : met;
   if (!made.ok()) return Named(NothingWritten(made.status()));
   contents_ = *std::move(made);
   return OkStatus();
@@ -97,12 +115,12 @@ StatusOr<int64_t> Table::Write(Incoming incoming) {
   } else if (incoming.priorities.empty()) {
     FOREBAY_ASSIGN(incoming.priorities, PrioritiesIn(incoming.frames));
   }
-  if (device_.is_cuda()) {
+  if (DeviceAfter(incoming.origin).is_cuda()) {
     StatusOr<Batch> pinned = incoming.frames.PinMemory();
     if (!pinned.ok()) return Named(NothingWritten(pinned.status()));
     incoming.frames = *std::move(pinned);
   }
-  FOREBAY_TRY(Reserve(incoming.frames.shared_schema()));
+  FOREBAY_TRY(Reserve(incoming.frames.shared_schema(), incoming.origin));
   closed_ = Named(Within("its device failed in a write", contents_->Write(incoming, random_)));
   changed_.Notify();
   FOREBAY_TRY(closed_);
@@ -158,7 +176,7 @@ bool Table::AdmitsSample(const Query& query) const {
 }
 
 StatusOr<std::vector<Sample>> Table::Draw(const Query& query, std::span<const double> betas,
-                                          const Reader& reader) {
+                                          const Reader& reader, Shipment* shipment) {
   const bool consumes = options_.has_max_times_sampled();
   constexpr int64_t kLongReturn = 1000;
   const bool singly = consumes || query.episodes || query.n_step > kLongReturn;
@@ -168,7 +186,7 @@ StatusOr<std::vector<Sample>> Table::Draw(const Query& query, std::span<const do
   // Kept only on success, so that a failed call spends nothing.
   Random random = random_;
   StatusOr<std::vector<Sample>> samples =
-      DrawSamples(query, betas.first(batches), consumes, *contents_, reader, random);
+      DrawSamples(query, betas.first(batches), consumes, *contents_, reader, random, shipment);
   FOREBAY_TRY(Named(samples.status()));
   random_ = random;
   for (const Sample& sample : *samples) {
@@ -288,6 +306,8 @@ void Table::Close() {
 void Table::Describe(v1::TableStatus& status) const {
   status.set_name(name_);
   *status.mutable_options() = options_;
+  status.set_device(contents_ == nullptr ? options_.device()
+                                         : contents_->storage().device().Name());
   status.set_size(size());
   status.set_priority_updates(priority_updates_);
   status.set_stale_priority_updates(stale_priority_updates_);

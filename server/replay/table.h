@@ -38,6 +38,7 @@ class Table {
 
   const std::string& name() const { return name_; }
   const v1::TableOptions& options() const { return options_; }
+  const Casts& casts() const { return casts_; }
   const std::optional<RateLimit>& rate_limit() const { return limiter_.limit(); }
   int64_t size() const { return contents_ == nullptr ? 0 : contents_->keys().size(); }
   // Null until it has a schema.
@@ -48,12 +49,14 @@ class Table {
   WaitCounter& samplers() { return samplers_; }
   WaitCounter& writers() { return writers_; }
 
+  // The way in. Whoever writes does it first, to a host batch of any shape.
+  StatusOr<Batch> CastIn(const Batch& batch) const;
   // Refuses a write that waiting would not help.
   Status CheckWrite(const Incoming& incoming) const;
   // The part of that which needs no schema, and takes frames that lack their labels.
   Status CheckPriorityColumn(const Batch& frames) const;
   // Fixes the schema of the tables that have none, and reserves their memory. If one refuses it,
-  // all stay as they were.
+  // all stay as they were. `schema` is of frames from the host, before their casts.
   static Status ReserveAll(const std::vector<std::shared_ptr<Table>>& tables,
                            const SchemaPtr& schema);
 
@@ -71,7 +74,7 @@ class Table {
   // For Sampler. A query that draws from an index of starts is admitted only while there is one.
   bool AdmitsSample(const Query& query) const;
   StatusOr<std::vector<Sample>> Draw(const Query& query, std::span<const double> betas,
-                                     const Reader& reader);
+                                     const Reader& reader, Shipment* shipment);
   void AddWaiting(const Query& query);
   void RemoveWaiting(const Query& query) { std::erase(waiting_, &query); }
   // Whether a sampler waits for something that only writes can bring.
@@ -103,7 +106,9 @@ class Table {
   Status Named(const Status& status) const;
 
  private:
-  Status Reserve(const SchemaPtr& schema);
+  // Where it keeps its frames, or would after a write from `origin`.
+  Device DeviceAfter(Device origin) const;
+  Status Reserve(const SchemaPtr& schema, Device origin);
   Status CheckSchema(const Schema& schema) const;
   // Its size, or min_size if it can hold no more.
   int64_t SizeForMinimum() const;
@@ -113,7 +118,9 @@ class Table {
 
   const std::string name_;
   const v1::TableOptions options_;
-  const Device device_;
+  // Empty for "auto".
+  const std::optional<Device> device_;
+  const Casts casts_;
   MemoryBudget& budget_;
   std::unique_ptr<Contents> contents_;
   RateLimiter limiter_;

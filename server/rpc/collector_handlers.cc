@@ -33,8 +33,12 @@ class NextBatchHandler final : public CollectorWaiter<v1::NextBatchRequest, v1::
   StatusOr<bool> Attempt(v1::NextBatchResponse& response) override {
     FOREBAY_ASSIGN(const std::optional<Batch> batch,
                    collector()->Next(request()->reader(), request()->received()));
-    if (batch) EncodeBatch(*batch, *response.mutable_batch());
-    return batch || collector()->finished();
+    if (!batch) return collector()->finished();
+    // The collector keeps its own for a retry, which the trainer must not be able to write to.
+    FOREBAY_ASSIGN(const Batch cast, collector()->casts().Outward(*batch));
+    FOREBAY_TRY(collector()->Named(Shipment(catalog().leases(), request()->sharing())
+                                       .SendCopy(cast, *response.mutable_batch())));
+    return true;
   }
 };
 

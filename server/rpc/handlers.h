@@ -9,6 +9,7 @@ namespace forebay::server {
 void AddTableHandlers(Catalog& catalog, Handlers& handlers);
 void AddSampleHandlers(Catalog& catalog, Handlers& handlers);
 void AddCollectorHandlers(Catalog& catalog, Handlers& handlers);
+void AddLeaseHandlers(Catalog& catalog, Handlers& handlers);
 void AddWorkerHandlers(Catalog& catalog, Handlers& handlers);
 
 // Adds a method whose handler is made from the call and the catalog.
@@ -63,6 +64,7 @@ class WaitingHandler : public Handler {
 
  protected:
   const std::shared_ptr<const Request>& request() const { return request_; }
+  Catalog& catalog() const { return catalog_; }
 
   // Checks the request, and returns the signal after which another attempt may succeed.
   virtual StatusOr<Signal*> Begin(Catalog& catalog) = 0;

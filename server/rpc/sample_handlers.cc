@@ -13,6 +13,13 @@ StatusOr<std::unique_ptr<Sampler>> OpenSampler(Catalog& catalog, const v1::Sampl
   return Sampler::Open(std::move(table), request.batch_size(), request.options());
 }
 
+std::vector<Batch> TakeBatches(std::vector<Sample> samples) {
+  std::vector<Batch> batches;
+  batches.reserve(samples.size());
+  for (Sample& sample : samples) batches.push_back(std::move(sample.batch));
+  return batches;
+}
+
 class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> {
  public:
   using WaitingHandler::WaitingHandler;
@@ -31,8 +38,9 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
           absl::OutOfRangeError("every collector that feeds it has finished"));
     }
     if (!admitted || request()->probe()) return admitted;
-    FOREBAY_ASSIGN(const auto samples, sampler_->Draw({&sampler_->query().beta, 1}));
-    EncodeBatch(samples[0].batch, response);
+    Shipment shipment(catalog().leases(), request()->sharing());
+    FOREBAY_ASSIGN(auto samples, sampler_->Draw({&sampler_->query().beta, 1}, &shipment));
+    shipment.Send(TakeBatches(std::move(samples)), [&]() -> v1::Batch& { return response; });
     return true;
   }
 
@@ -83,6 +91,7 @@ class StreamSamplesHandler final : public Handler {
       // A batch drawn early misses updates, and an episode's size is not known beforehand.
       prefetch_ = 2;
     }
+    sharing_ = request.sample().sharing();
     deleted_feeders_ = table.deleted_feeders();
     has_betas_ = !request.betas().empty();
     task_.Listen(table.changed());
@@ -115,15 +124,18 @@ class StreamSamplesHandler final : public Handler {
     std::vector<double> betas(wanted, sampler_->query().beta);
     if (has_betas_)
       betas.assign(betas_.begin(), betas_.begin() + std::min(wanted, std::ssize(betas_)));
+    // A block stays whole until its last batch is used, so it may reach beyond the depth.
+    Shipment shipment(catalog_.leases(), sharing_, prefetch_ + std::min(fit, prefetch_));
     // One gather for all of them: on a GPU, each launch can cost the trainer a time slice.
-    FOREBAY_ASSIGN(const std::vector<Sample> samples, sampler_->Draw(betas));
+    FOREBAY_ASSIGN(std::vector<Sample> samples, sampler_->Draw(betas, &shipment));
     auto response = std::make_unique<v1::StreamSamplesResponse>();
     response->set_prefetch(prefetch_);
     for (const Sample& sample : samples) {
-      EncodeBatch(sample.batch, *response->add_batches());
       unused_.push_back(sample.frames);
       if (has_betas_) betas_.pop_front();
     }
+    shipment.Send(TakeBatches(std::move(samples)),
+                  [&]() -> v1::Batch& { return *response->add_batches(); });
     call_.Send(std::move(response));
     return OkStatus();
   }
@@ -141,6 +153,7 @@ class StreamSamplesHandler final : public Handler {
   Call& call_;
   Catalog& catalog_;
   std::unique_ptr<Sampler> sampler_;
+  v1::Sharing sharing_;
   // 0 until the size of a batch is known.
   int64_t prefetch_ = 0;
   int64_t consumed_ = 0;

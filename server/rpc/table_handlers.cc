@@ -24,6 +24,16 @@ void AddFrameChange(Handlers& handlers, const char* method, Catalog& catalog, Ch
       });
 }
 
+StatusOr<Device> OriginOf(const v1::ExtendRequest& request) {
+  if (request.has_host_device()) return Device::Parse(request.host_device());
+  if (!request.has_gpu()) return Device();
+  if (const std::optional<Device> gpu = Device::WithUuid(request.gpu())) return *gpu;
+  return Error(StatusCode::kFailedPrecondition,
+               "its device is \"auto\", and the write comes from a GPU that the daemon does not "
+               "have{}; name the table's device",
+               Gpus().ok() ? "" : fmt::format(" ({})", MessageOf(Gpus().status())));
+}
+
 class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendResponse> {
  public:
   using WaitingHandler::WaitingHandler;
@@ -40,7 +50,11 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
   Status Decode() {
     FOREBAY_ASSIGN(Batch batch, DecodeBatch(request()->batch(), request()));
     FOREBAY_ASSIGN(batch, ImageUnpacker().Unpack(batch, 1, request()->images()));
+    FOREBAY_ASSIGN(batch, table_->casts().Inward(batch));
     FOREBAY_ASSIGN(incoming_, Ingest(batch, request()->writer(), SpanOf(request()->priorities())));
+    if (table_->options().device() == kAutoDevice && table_->contents() == nullptr) {
+      FOREBAY_ASSIGN(incoming_.origin, OriginOf(*request()));
+    }
     return OkStatus();
   }
 

@@ -7,6 +7,7 @@
 #include <set>
 #include <thread>
 
+#include "core/device/device.h"
 #include "core/mutex.h"
 #include "forebay/v1/service.pb.h"
 #include "server/rpc/grpc_call.h"
@@ -72,12 +73,14 @@ class GrpcTransport final : public Transport {
 
   ~GrpcTransport() override {
     if (server_ != nullptr) {
-      Step([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-        stopping_ = true;
-        for (const auto& [key, call] : calls_)
-          call->Finish(absl::UnavailableError("the daemon is shutting down"));
-      });
       server_->GetHealthCheckService()->Shutdown();
+      const Status fatal = FatalGpuError();
+      const Status why = Error(StatusCode::kUnavailable, "the daemon is shutting down{}",
+                               fatal.ok() ? "" : " after a fatal CUDA error: " + MessageOf(fatal));
+      Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+        stopping_ = true;
+        for (const auto& [key, call] : calls_) call->Finish(why);
+      });
       // gRPC waits out the whole deadline for any client that is connected and idle.
       server_->Shutdown(ToGrpcDeadline(Clock::now() + std::chrono::milliseconds(50)));
       // Nothing may be started on a queue that has been shut down.

@@ -64,6 +64,155 @@ TEST(CudaBackEnd, ACastWaitsOnceForAllColumnsOrNotAtAll) {
   EXPECT_TRUE(AreNumberedRows(Must(Must(there.To(Must(Device::Parse("cuda:1")))).To(Device()))));
 }
 
+// A trainer's own stream, with pinned memory to copy to and from.
+class TrainerStream {
+ public:
+  TrainerStream() { cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking); }
+  ~TrainerStream() { cudaStreamDestroy(stream_); }
+
+  ForeignStream handle() const { return reinterpret_cast<ForeignStream>(stream_); }
+  int64_t& value() const { return *reinterpret_cast<int64_t*>(pinned_.get()); }
+  void QueueRead(const Batch& batch) const { Copy(&value(), batch.data<int64_t>("id")); }
+  void QueueWrite(const Batch& batch) const { Copy(batch.data<int64_t>("id"), &value()); }
+  void Finish() const { cudaStreamSynchronize(stream_); }
+
+ private:
+  void Copy(int64_t* to, const int64_t* from) const {
+    cudaMemcpyAsync(to, from, sizeof(int64_t), cudaMemcpyDefault, stream_);
+  }
+
+  cudaStream_t stream_ = nullptr;
+  Buffer pinned_ = Must(AllocateBuffer(sizeof(int64_t), {.pinned = true}));
+};
+
+Batch OnGpu(int64_t first, bool non_blocking = false) {
+  return Must(NumberedRows(first, {8}).To(Must(Device::Parse("cuda")), non_blocking));
+}
+
+TEST(CudaBackEnd, NothingWaitsForTheTrainersOtherWork) {
+  const TrainerStream trainer;
+  const Batch busy = OnGpu(7);
+  trainer.value() = -1;
+  trainer.QueueRead(busy);
+  server::Scheduler scheduler;
+  server::Catalog catalog(scheduler, int64_t{1} << 30);
+  const auto table =
+      Must(catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 10 device: 'cuda'")));
+  Must(table->Write({Must(OnGpu(0).To(Device()))}));
+  EXPECT_TRUE(AreNumberedRows(server::SampleOf(*table, 16)));
+  EXPECT_EQ(trainer.value(), -1);
+  cudaDeviceSynchronize();
+  EXPECT_EQ(trainer.value(), 7);
+}
+
+TEST(CudaBackEnd, ABufferIsNotReusedWhileTheTrainersKernelsMayReadIt) {
+  const TrainerStream first, second;
+  {
+    const Batch batch = OnGpu(7, /*non_blocking=*/true);
+    const int64_t waits = GetCounts().waits;
+    for (const TrainerStream* trainer : {&first, &second}) {
+      Must(batch.UseOn(trainer->handle()));
+      trainer->QueueRead(batch);
+    }
+    EXPECT_EQ(GetCounts().waits, waits);
+    first.Finish();
+    EXPECT_EQ(first.value(), 7);
+  }
+  for (int i = 0; i < 5; ++i) OnGpu(100);
+  second.Finish();
+  EXPECT_EQ(second.value(), 7);
+}
+
+TEST(CudaBackEnd, ReleasingAUsedBatchWaitsForNothingAndItsBufferComesBack) {
+  const TrainerStream trainer;
+  const auto step = [&] {
+    std::optional<Batch> batch = OnGpu(0);
+    Must(batch->UseOn(trainer.handle()));
+    trainer.QueueRead(*batch);
+    const int64_t waits = GetCounts().waits;
+    batch.reset();
+    ASSERT_EQ(GetCounts().waits, waits);
+  };
+  for (int i = 0; i < 5; ++i) step();
+  const int64_t warm = GetCounts().device_allocations;
+  for (int i = 0; i < 100; ++i) step();
+  EXPECT_EQ(GetCounts().device_allocations, warm);
+  trainer.Finish();
+}
+
+TEST(CudaBackEnd, ACastSeesWhatTheTrainersQueuedWorkWrites) {
+  const TrainerStream trainer;
+  const Batch batch = OnGpu(0);
+  Must(batch.UseOn(trainer.handle()));
+  trainer.value() = 42;
+  trainer.QueueWrite(batch);
+  EXPECT_EQ(Integers(Must(batch.To(Device())), "id")[0], 42);
+}
+
+TEST(CudaBackEnd, NoCallWouldBreakTheCaptureOfAGraph) {
+  const int64_t before = GetCounts().calls_unsafe_in_capture;
+  Must(OnGpu(0).To(Device()));
+  Must(AllocateBuffer(1, {Must(Device::Parse("cuda:1"))}, Reuse::kNever));
+  EXPECT_EQ(GetCounts().calls_unsafe_in_capture, before);
+  cudaStreamSynchronize(nullptr);
+  EXPECT_EQ(GetCounts().calls_unsafe_in_capture, before + 1);
+}
+
+TEST(CudaBackEnd, AFullGpuCostsAQueueNoFrame) {
+  server::Scheduler scheduler;
+  server::Catalog catalog(scheduler, int64_t{1} << 30);
+  const auto table = Must(catalog.CreateTable(
+      "t", Proto<v1::TableOptions>(
+               "capacity: 1000 device: 'cuda' sampler: 'fifo' max_times_sampled: 1")));
+  Must(table->Write({NumberedRows(0, {1000})}));
+  // Whichever allocation is the first to fail.
+  for (int64_t succeeding = 0, next = 0; succeeding < 3; ++succeeding) {
+    cuda_sim::Inject(fmt::format("cudaMalloc {} {}", int{cudaErrorMemoryAllocation}, succeeding));
+    const StatusOr<Batch> sample = server::TrySample(*table, 300);
+    cuda_sim::Inject("");
+    if (succeeding == 0) {
+      EXPECT_TRUE(Fails(sample, StatusCode::kResourceExhausted,
+                        "of cuda:0 memory: the GPU is out of memory, with"));
+    } else {
+      EXPECT_EQ(Integers(Must(sample), "id"), Range(next, 300));
+      next += 300;
+    }
+    EXPECT_EQ(table->size(), 1000 - next);
+  }
+  EXPECT_TRUE(FatalGpuError().ok());
+}
+
+TEST(CudaBackEndDeathTest, AStickyErrorIsReportedAsFatal) {
+  const auto fault = [] {
+    OnFatalGpuError([] { std::_Exit(7); });
+    cuda_sim::Inject("cudaMemcpyAsync 1");
+    NumberedRows(0, {1}).To(Must(Device::Parse("cuda"))).IgnoreError();
+    fmt::print(stderr, "a passing error is not fatal\n");
+    cuda_sim::Inject("cudaMemcpyAsync 700");
+    NumberedRows(0, {1}).To(Must(Device::Parse("cuda"))).IgnoreError();
+  };
+  EXPECT_EXIT(fault(), ::testing::ExitedWithCode(7), "a passing error is not fatal");
+}
+
+TEST(CudaSim, RefusesIpcThatCudaWould) {
+  char* memory = nullptr;
+  void* opened = nullptr;
+  cudaEvent_t event = nullptr;
+  cudaIpcMemHandle_t handle = {};
+  cudaIpcEventHandle_t event_handle = {};
+  cudaMalloc(reinterpret_cast<void**>(&memory), 2 << 20);
+  EXPECT_EQ(cudaIpcGetMemHandle(&handle, memory + 64), cudaErrorInvalidValue);
+  EXPECT_EQ(cudaIpcGetMemHandle(&handle, memory), cudaSuccess);
+  EXPECT_EQ(cudaIpcOpenMemHandle(&opened, handle, cudaIpcMemLazyEnablePeerAccess),
+            cudaErrorDeviceUninitialized);
+  EXPECT_EQ(cudaEventCreateWithFlags(&event, cudaEventInterprocess), cudaErrorInvalidValue);
+  cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+  EXPECT_EQ(cudaIpcGetEventHandle(&event_handle, event), cudaErrorInvalidResourceHandle);
+  cudaEventDestroy(event);
+  cudaFree(memory);
+  cudaGetLastError();
+}
+
 TEST(CudaBackEnd, MemoryIsOnTheGpuThatWasNamedWhicheverIsCurrent) {
   for (const int current : {1, 0}) {
     cudaSetDevice(current);

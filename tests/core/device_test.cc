@@ -3,22 +3,18 @@
 #include <thread>
 
 #include "core/batch_ops.h"
+#include "core/device/convert.h"
 #include "core/device/stream.h"
 #include "server/catalog.h"
+#include "tests/support/devices.h"
 #include "tests/support/stacked_envs.h"
 #include "tests/support/table_rig.h"
 
 namespace forebay {
 namespace {
 
-class OnDevice : public ::testing::TestWithParam<const char*> {
+class OnDevice : public DeviceTest {
  protected:
-  void SetUp() override {
-    const StatusOr<Device> parsed = Device::Parse(GetParam());
-    if (!parsed.ok()) GTEST_SKIP() << MessageOf(parsed.status());
-    device = *parsed;
-  }
-
   std::shared_ptr<server::Table> MakeTable(const std::string& name, Device on,
                                            const std::string& more = "") {
     return Must(
@@ -35,16 +31,9 @@ class OnDevice : public ::testing::TestWithParam<const char*> {
     return Must(to.To(Device()));
   }
 
-  Device device;
   server::Scheduler scheduler;
   server::Catalog catalog{scheduler, int64_t{1} << 30};
 };
-
-int64_t Allocations() {
-  int64_t total = 0;
-  for (const MemoryUse& use : AcceleratorMemoryUse()) total += use.allocations;
-  return total;
-}
 
 TEST_P(OnDevice, ABatchGoesThereAndBack) {
   const Batch batch = NumberedRows(5, {4, 3});
@@ -126,7 +115,7 @@ TEST_P(OnDevice, ATableGivesTheHostTablesSamplesForOneSeed) {
   Random random(3);
   for (int64_t round = 0, written = 0; round < 60; ++round) {
     // Bursts longer than the staging queue, and writes larger than the table.
-    for (int64_t writes = 1 + random.Below(8); writes > 0; --writes) {
+    for (int64_t writes = 1 + random.Below(20); writes > 0; --writes) {
       const int64_t rows = 1 + random.Below(round % 10 == 9 ? 250 : 20);
       Must(here->Write({NumberedRows(written, {rows})}));
       Must(there->Write({NumberedRows(written, {rows})}));
@@ -164,6 +153,57 @@ TEST_P(OnDevice, EveryKindOfTableAndSampleGivesTheHostsBytes) {
   }
 }
 
+TEST_P(OnDevice, CastSamplesDrawnTogetherAreTheHostsDrawnSingly) {
+  const std::string options = R"(frame_stack: 4 sampler: 'prioritized'
+      transforms {dtype_cast {column: 'observation' dtype: 'float16' scale: 0.001}}
+      transforms {dtype_cast {column: 'observation' dtype: 'int16' scale: -7}}
+      transforms {dtype_cast {column: 'next/reward' dtype: 'bfloat16' scale: 0.3}}
+      transforms {dtype_cast {column: 'sample/weight' dtype: 'float64'}})";
+  const auto here = MakeTable("here", Device(), options);
+  const auto there = MakeTable("there", device, options);
+  const Batch frames = StackedEnvs(StackedEnvs::Kind::kPadsWithNoise, 2, 4, 9).Step(30);
+  server::Extend(*here, frames);
+  server::Extend(*there, frames);
+  for (const char* draw : {"", "n_step: 3 gamma: 0.9", "slice_len: 3 pad: true"}) {
+    const auto sampler = server::OpenSampler(*there, 7, draw);
+    ASSERT_TRUE(Must(sampler->Admitted()));
+    const std::vector<server::Sample> samples = Must(sampler->Draw(std::vector(5, 0.4)));
+    ASSERT_EQ(samples.size(), 5);
+    for (const server::Sample& sample : samples) {
+      EXPECT_TRUE(Fingerprint(sample.batch) == Fingerprint(server::SampleOf(*here, 7, draw)))
+          << draw;
+    }
+  }
+}
+
+// The host looks these up in a table, once there are enough of them.
+TEST_P(OnDevice, EveryNarrowValueIsScaledAsItWouldBeAlone) {
+  std::vector<uint16_t> values(3 << 16);
+  std::iota(values.begin(), values.end(), 0);
+  const auto bytes = std::as_bytes(std::span(values));
+  for (const DType from : {DType::kUint8, DType::kInt8, DType::kFloat16, DType::kInt16}) {
+    for (const DType to : {DType::kInt8, DType::kBfloat16, DType::kFloat32, DType::kInt64}) {
+      const int64_t count = SizeOf(from) == 1 ? 1024 : std::ssize(values);
+      const Batch source =
+          Must(Batch::FromArrays({1}, {{{"a", from, {count}}, bytes.first(count * SizeOf(from))}}));
+      const Batch on_device = Must(source.To(device));
+      const Batch cast =
+          Must(Batch::Allocate(Must(Schema::Create({{"a", to, {count}}})), {1}, {device}));
+      std::vector<GatherColumn> columns = GatherColumns(on_device, cast);
+      columns[0].chain = {1, {{to, 0.37}}};
+      const auto stream = Must(Stream::Create(device));
+      Must(stream->Gather(columns, Ints{0}));
+      Must(stream->Synchronize());
+      std::vector<std::byte> expected(cast.bytes());
+      for (int64_t i = 0; i < count; ++i) {
+        CastValue(columns[0], source.data(0) + i * SizeOf(from), &expected[i * SizeOf(to)]);
+      }
+      EXPECT_TRUE(std::equal(expected.begin(), expected.end(), Must(cast.To(Device())).data(0)))
+          << NameOf(from) << " to " << NameOf(to);
+    }
+  }
+}
+
 TEST_P(OnDevice, ASlicesKeyAndWeightKeepTheirOneAxis) {
   const auto table = MakeTable("slices", device, "sampler: 'prioritized'");
   server::Extend(*table, NumberedRows(0, {9}));
@@ -180,7 +220,7 @@ TEST_P(OnDevice, AWarmTableAndWarmCastsAllocateNothing) {
     for (int i = 0; i < 6; ++i) Must(table->Write({NumberedRows(0, {16})}));
     Must(server::SampleOf(*table, 32).To(device));
   };
-  round();
+  for (int i = 0; i < 3; ++i) round();
   const int64_t warm = Allocations();
   EXPECT_GE(warm, device.is_cuda() ? 3 : 0);
   for (int i = 0; i < 100; ++i) round();
@@ -202,12 +242,7 @@ TEST_P(OnDevice, ThreadsCastSideBySide) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, OnDevice, ::testing::Values("cpu:1", "cuda", "cuda:1"),
-                         [](const auto& info) {
-                           std::string name = info.param;
-                           std::erase(name, ':');
-                           return name;
-                         });
+INSTANTIATE_TEST_SUITE_P(Devices, OnDevice, kEveryDevice, DeviceTestName);
 
 TEST(Device, RefusesWhatIsMisspeltOrNotThere) {
   for (const char* name : {"", "gpu", "cuda:", "cuda:-1", "cpu:1x", "cuda:99999999999", "CPU"}) {

@@ -27,7 +27,8 @@ bool IsRunning(int64_t pid) {
 }
 
 Cluster::Cluster(const char* program, const std::string& config)
-    : daemon_(
+    : program_(program),
+      daemon_(
           Must(LocalDaemon::Start(program, {"--config", folder_.Write("forebay.toml", config)}))),
       client_(Must(Client::Connect(daemon_->address(),
                                    {.on_warning = [shared = warnings_](const v1::Warning& warning) {
@@ -42,7 +43,16 @@ Cluster::~Cluster() {
   const bool killed =
       daemon_->process().Wait(Clock::now()).value_or(ExitStatus()).signal == SIGKILL;
   const ExitStatus exit = daemon_->Stop();
-  EXPECT_TRUE(exit.ok() || killed) << exit.Text();
+  EXPECT_TRUE(exit.ok() || killed || exit_seen_) << exit.Text();
+}
+
+ExitStatus Cluster::AwaitExit() {
+  exit_seen_ = true;
+  return daemon_->process().Wait(DeadlineAfter(Clock::now(), kPatient.timeout)).value();
+}
+
+Client Cluster::Connect(TransportChoice transport) const {
+  return Must(Client::Connect(daemon_->address(), {.transport = transport}));
 }
 
 Table Cluster::AddTable(const std::string& options, const std::string& name) const {
@@ -56,8 +66,8 @@ Collector Cluster::AddCollector(const std::string& options) const {
 std::vector<std::string> Cluster::WorkCommand(int processes,
                                               const std::vector<std::string>& flags) const {
   std::vector<std::string> command = {
-      FOREBAY_PROGRAM, "work",  "--server",    daemon_->address(),
-      "--collector",   "train", "--processes", std::to_string(processes)};
+      program_,      "work",  "--server",    daemon_->address(),
+      "--collector", "train", "--processes", std::to_string(processes)};
   command.insert(command.end(), flags.begin(), flags.end());
   return command;
 }
@@ -76,6 +86,12 @@ std::string Cluster::AwaitWarning(const std::string& text) {
     }
   } while (warnings.mutex.Wait(deadline));
   throw std::runtime_error("no warning said: " + text);
+}
+
+const char* MatchingDaemon() {
+  if (const char* const given = std::getenv("FOREBAY_TEST_DAEMON")) return given;
+  return Gpus().ok() && Gpus()->front().name.starts_with("Simulated") ? FOREBAY_SIM_PROGRAM
+                                                                      : FOREBAY_PROGRAM;
 }
 
 Batch NextBatch(const Collector& collector) {

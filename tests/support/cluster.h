@@ -29,10 +29,13 @@ class Cluster {
   // FOREBAY_SIM_PROGRAM has two simulated GPUs.
   explicit Cluster(const char* program = FOREBAY_PROGRAM,
                    const std::string& config = "io_threads = 2");
-  // Fails the test unless the daemon ends cleanly, or by a SIGKILL that the test sent.
+  // Fails the test unless the daemon ends cleanly, by a SIGKILL that the test sent, or in
+  // AwaitExit.
   ~Cluster();
+  ExitStatus AwaitExit();
 
   const Client& client() const { return client_; }
+  Client Connect(TransportChoice transport) const;
   LocalDaemon& daemon() { return *daemon_; }
 
   // Options are in protobuf's text format. The collector is named "train".
@@ -52,12 +55,17 @@ class Cluster {
     std::vector<std::string> heard ABSL_GUARDED_BY(mutex);
   };
 
+  const std::string program_;
   const TempFolder folder_;
   const std::shared_ptr<Warnings> warnings_ = std::make_shared<Warnings>();
   const std::unique_ptr<LocalDaemon> daemon_;
   const Client client_;
   std::vector<std::unique_ptr<Subprocess>> supervisors_;
+  bool exit_seen_ = false;
 };
+
+// The daemon whose GPUs are of the kind that this program's are. FOREBAY_TEST_DAEMON replaces it.
+const char* MatchingDaemon();
 
 Batch NextBatch(const Collector& collector);
 // How many frames a batch has from the worker.

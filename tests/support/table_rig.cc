@@ -46,7 +46,7 @@ StatusOr<Batch> TrySample(Table& table, int64_t n, const std::string& options) {
 
 int64_t Extend(Table& table, const Batch& batch, const std::string& writer,
                const std::vector<double>& priorities) {
-  return Must(table.Write(Must(Ingest(batch, writer, priorities))));
+  return Must(table.Write(Must(Ingest(Must(table.CastIn(batch)), writer, priorities))));
 }
 
 std::set<Ints> Distinct(const Batch& batch, const std::string& name) {

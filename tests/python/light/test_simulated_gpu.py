@@ -1,6 +1,13 @@
 """GPU batches, through a build of the module that has the simulated CUDA runtime."""
 
-from support import ROOT, run_script
+import os
+import subprocess
+
+import grpc
+import pytest
+
+import forebay
+from support import PATIENCE, ROOT, run_script, start
 
 SIMULATED = f"""
         import sys
@@ -55,3 +62,63 @@ def test_dlpack_gives_the_kind_of_capsule_that_was_asked_for():
             print(repr(column.__dlpack__(**options)).split('"')[1])
     """
     assert run_script(SIMULATED + code).split() == ["dltensor", "dltensor_versioned", "dltensor"]
+
+
+def test_a_gpu_table_reaches_a_gpu_trainer_by_cuda_ipc():
+    code = """
+        with forebay.serve() as client:
+            cast = [forebay.DTypeCast("x", "float32", scale=0.5), forebay.DeviceCast("cuda:1")]
+            table = client.create_table("t", 10, device="auto", transforms=cast)
+            table.extend({"nested": {"y": range(4)}, **forebay.Batch({"x": range(4)}, 1, "cuda:1")})
+            sample = next(table.samples(8))
+            print(table.status()["device"], sample.device, client.transport)
+        print((np.asarray(sample["x"]) * 2 == sample["sample/key"]).all())
+    """
+    assert run_script(SIMULATED + code).split() == ["cuda:1", "cuda:1", "cuda_ipc", "True"]
+
+
+def test_a_borrowers_stream_waits_for_the_values_and_their_memory_waits_for_it():
+    code = """
+        import ctypes as c
+        sim = c.CDLL(forebay._core.__file__)
+        sim.sim_new_stream.restype = c.pythonapi.PyCapsule_GetPointer.restype = c.c_void_p
+        borrower, side = (c.c_void_p(sim.sim_new_stream()) for _ in range(2))
+        batch = forebay.Batch({"x": [7]}).to("cuda", non_blocking=True)
+        capsule = batch["x"].__dlpack__(stream=borrower.value)
+        tensor = c.pythonapi.PyCapsule_GetPointer(c.py_object(capsule), b"dltensor")
+        data = c.c_void_p.from_address(tensor)
+        first, second = c.c_int64(), c.c_int64()
+        sim.sim_copy(c.byref(first), data, c.c_size_t(8), borrower)
+        sim.sim_finish(borrower)
+        batch.record_stream(side.value)
+        sim.sim_copy(c.byref(second), data, c.c_size_t(8), side)
+        del batch, capsule
+        print(second.value)
+        others = [forebay.Batch({"x": [8]}, device="cuda") for _ in range(3)]
+        sim.sim_finish(side)
+        print(first.value, second.value)
+    """
+    assert run_script(SIMULATED + code).split() == ["0", "7", "7"]
+
+
+def test_a_fatal_error_fails_the_health_check_and_ends_the_daemon():
+    command = [
+        ROOT / "build/tests/forebay_sim",
+        "serve",
+        "--listen=127.0.0.1:0",
+        "--metrics=127.0.0.1:0",
+    ]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with start(command, env={**os.environ, "CUDA_SIM_FAULT": "kernel 719"}, **options) as daemon:
+        address = daemon.stdout.readline().split()[-1]
+        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+            health = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=PATIENCE)
+            # HealthCheckResponse's one field: 1 is SERVING, and 2 NOT_SERVING.
+            assert next(health) == b"\x08\x01"
+            table = forebay.connect(address).create_table("t", 9, device="cuda")
+            table.add({"x": 1})
+            with pytest.raises(forebay.Error, match="CUDA error 719"):
+                table.sample(1)
+            assert next(health) == b"\x08\x02"
+        assert daemon.wait(PATIENCE) == 1
+        assert "stopped by a fatal CUDA error: cudaStreamSynchronize" in daemon.stderr.read()

@@ -1,0 +1,157 @@
+#include "client/mapped_ring.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "client/calls.h"
+#include "core/columns.h"
+
+namespace forebay {
+namespace {
+
+int64_t ForksSoFar() {
+  static std::atomic<int64_t> forks = 0;
+  [[maybe_unused]] static const int kRegistered = pthread_atfork([] { ++forks; }, nullptr, nullptr);
+  return forks;
+}
+
+Status RingEnded() {
+  return absl::UnavailableError(
+      "the daemon has gone, or has dropped this client, while a batch was on its GPU");
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<SharedMemory>> MapRingMemory(const v1::SharedFile& file) {
+  FOREBAY_ASSIGN(std::unique_ptr<SharedMemory> memory, SharedMemory::Map(file));
+  if (memory->bytes() < kRingHeaderBytes ||
+      reinterpret_cast<RingHeader*>(memory->data())->version != RingHeader::kVersion) {
+    return absl::FailedPreconditionError(
+        "the daemon's version lays its shared memory out differently");
+  }
+  return memory;
+}
+
+StatusOr<std::shared_ptr<MappedRing>> MappedRing::Open(const v1::SharedFile& file, Device device) {
+  std::shared_ptr<MappedRing> ring(new MappedRing);
+  FOREBAY_ASSIGN(ring->memory_, MapRingMemory(file));
+  if (ring->header().on_gpu != 0) FOREBAY_TRY(Within("no CUDA IPC", ring->Import(device)));
+  return ring;
+}
+
+Status MappedRing::Import(Device gpu) {
+  FOREBAY_ASSIGN(imported_, cuda::ImportMemory(gpu.index(), header().memory));
+  for (const cuda::IpcHandle& handle : header().events) {
+    FOREBAY_ASSIGN(events_.emplace_back(), cuda::ImportEvent(gpu.index(), handle));
+  }
+  return OkStatus();
+}
+
+Status MappedRing::Check(const v1::SharedBlock& block, const BlockLayout& layout) const {
+  const int64_t room = on_gpu() ? header().bytes : memory_->bytes() - kRingHeaderBytes;
+  const std::optional<size_t> key = layout.schema().Find(column::kKey);
+  const bool valid =
+      block.ticket() >= 0 && block.ticket() < RingHeader::kTickets && block.offset() >= 0 &&
+      block.offset() % kAlignment == 0 && block.count() > 0 && layout.bytes() > 0 &&
+      block.count() <= (room - block.offset()) / layout.bytes() &&
+      (!block.has_event() || (block.event() >= 0 && block.event() < std::ssize(events_))) &&
+      (!on_gpu() || !key || std::ssize(block.keys()) == block.count() * layout.bytes(*key));
+  return valid ? OkStatus() : absl::InternalError("the daemon's answer names no block of its ring");
+}
+
+StatusOr<MappedRing::Taken> MappedRing::Take(const v1::SharedBlock& block,
+                                             const BlockLayout& layout, Device device,
+                                             bool non_blocking, const Wait& wait) {
+  FOREBAY_TRY(Check(block, layout));
+  std::byte* const start = on_gpu() ? nullptr : memory_->data() + kRingHeaderBytes + block.offset();
+  Taken taken;
+  taken.batches.reserve(block.count());
+  if (const Buffer lent = device.is_cuda()
+                              ? nullptr
+                              : Borrow(start, block.count() * layout.bytes(), block.ticket())) {
+    for (int64_t i = 0; i < block.count(); ++i)
+      taken.batches.push_back(layout.View(lent, i, {device}));
+    return taken;
+  }
+  const absl::Cleanup give_back = [&] { GiveBack(block.ticket()); };
+  if (on_gpu()) {
+    FOREBAY_TRY(AwaitFilled(block, wait));
+    FOREBAY_ASSIGN(taken.batches, CopyOnGpu(block, layout, device));
+    return taken;
+  }
+  for (int64_t i = 0; i < block.count(); ++i) {
+    FOREBAY_ASSIGN(taken.batches.emplace_back(),
+                   CopyReceived(layout.View({Buffer(), start}, i, {}), device, non_blocking));
+  }
+  taken.copied = !device.is_cuda();
+  return taken;
+}
+
+Buffer MappedRing::Borrow(std::byte* start, int64_t bytes, int ticket) {
+  const auto repay = [bytes](MappedRing& ring) {
+    ring.borrowed_bytes_ -= bytes;
+    --ring.borrowed_tickets_;
+  };
+  const bool has_bytes = (borrowed_bytes_ += bytes) <= header().lendable_bytes;
+  if (++borrowed_tickets_ > header().lendable_tickets || !has_bytes) {
+    repay(*this);
+    return nullptr;
+  }
+  return {start,
+          [ring = shared_from_this(), repay, ticket, forks = ForksSoFar()](std::byte* /*start*/) {
+            // After a fork two processes may hold it, and neither can tell when the other is done.
+            if (ForksSoFar() != forks) return;
+            ring->GiveBack(ticket);
+            repay(*ring);
+          }};
+}
+
+// The host asks, since a stream that waited for the event of a daemon that had died might never
+// end.
+Status MappedRing::AwaitFilled(const v1::SharedBlock& block, const Wait& wait) const {
+  using std::chrono::microseconds;
+  const Time began = Clock::now();
+  for (Time check = began + std::chrono::milliseconds(100); header().ended == 0;) {
+    const StatusOr<bool> done = block.has_event() ? events_[block.event()]->Done() : true;
+    if (done.value_or(true)) return header().ended == 0 ? done.status() : RingEnded();
+    const Time now = Clock::now();
+    // A sleep is longer than most gathers.
+    now < began + microseconds(200)
+        ? std::this_thread::yield()
+        : std::this_thread::sleep_for(std::min<Duration>((now - began) / 8, microseconds(10'000)));
+    if (now < check) continue;
+    check = now + std::chrono::milliseconds(100);
+    if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");
+    if (!memory_->CheckOffered().ok()) break;
+  }
+  return RingEnded();
+}
+
+StatusOr<std::vector<Batch>> MappedRing::CopyOnGpu(const v1::SharedBlock& block,
+                                                   const BlockLayout& layout, Device gpu) const {
+  const int64_t key_bytes = std::ssize(block.keys()) / block.count();
+  std::vector<Batch> batches;
+  std::vector<Buffer> targets(block.count());
+  for (int64_t i = 0; i < block.count(); ++i) {
+    FOREBAY_ASSIGN(targets[i], AllocateBuffer(layout.bytes(), {gpu}));
+    FOREBAY_ASSIGN(const Buffer keys, AllocateBuffer(key_bytes, {}));
+    std::copy_n(reinterpret_cast<const std::byte*>(block.keys().data()) + i * key_bytes, key_bytes,
+                keys.get());
+    batches.push_back(layout.View(targets[i], 0, {gpu}, keys));
+  }
+  FOREBAY_ASSIGN(Stream* const stream, Stream::OfThisThread(gpu));
+  Status status;
+  for (int64_t i = 0; i < block.count() && status.ok(); ++i) {
+    status = stream->Copy(targets[i].get(), imported_.get() + block.offset() + i * layout.bytes(),
+                          layout.bytes());
+  }
+  status.Update(stream->Synchronize());
+  if (header().ended != 0) return RingEnded();
+  FOREBAY_TRY(status);
+  return batches;
+}
+
+}  // namespace forebay

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+
+#include "core/net/wait.h"
+#include "core/shared/ring_format.h"
+#include "core/shared/shared_memory.h"
+
+namespace forebay {
+
+// Refuses memory that does not begin with a header of this version.
+StatusOr<std::unique_ptr<SharedMemory>> MapRingMemory(const v1::SharedFile& file);
+
+// The client's end of a ring. Thread-safe. Not for users.
+class MappedRing : public std::enable_shared_from_this<MappedRing> {
+ public:
+  // `device` is where the batches are wanted, which for a GPU's ring is that GPU.
+  static StatusOr<std::shared_ptr<MappedRing>> Open(const v1::SharedFile& file, Device device);
+
+  bool on_gpu() const { return imported_ != nullptr; }
+
+  struct Taken {
+    std::vector<Batch> batches;
+    // They were wanted on the host, and could not be lent.
+    bool copied = false;
+  };
+  // The block's batches on `device`. Whatever the result, the block goes back to the daemon: now,
+  // or once batches that lie in it are released. Of `wait`, only an interruption counts.
+  StatusOr<Taken> Take(const v1::SharedBlock& block, const BlockLayout& layout, Device device,
+                       bool non_blocking, const Wait& wait);
+
+ private:
+  MappedRing() = default;
+
+  RingHeader& header() const { return *reinterpret_cast<RingHeader*>(memory_->data()); }
+  Status Import(Device gpu);
+  Status Check(const v1::SharedBlock& block, const BlockLayout& layout) const;
+  void GiveBack(int ticket) const { header().out[ticket].store(0, std::memory_order_release); }
+  // Null if that would leave the daemon too little room.
+  Buffer Borrow(std::byte* start, int64_t bytes, int ticket);
+  Status AwaitFilled(const v1::SharedBlock& block, const Wait& wait) const;
+  StatusOr<std::vector<Batch>> CopyOnGpu(const v1::SharedBlock& block, const BlockLayout& layout,
+                                         Device gpu) const;
+
+  std::unique_ptr<SharedMemory> memory_;
+  Buffer imported_;
+  std::vector<std::unique_ptr<Event>> events_;
+  // Not under a lock, which a forked child could find taken as it released a batch.
+  std::atomic<int64_t> borrowed_bytes_ = 0;
+  std::atomic<int64_t> borrowed_tickets_ = 0;
+};
+
+}  // namespace forebay

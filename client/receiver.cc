@@ -1,0 +1,173 @@
+#include "client/receiver.h"
+
+#include "client/calls.h"
+#include "core/codec.h"
+#include "core/text.h"
+
+namespace forebay {
+namespace {
+
+Status TryProbe(TransportChoice choice, const v1::SharingStatus& daemon) {
+  if (choice == TransportChoice::kGrpc) return absl::FailedPreconditionError("gRPC was asked for");
+  if (daemon.has_probe()) return MapRingMemory(daemon.probe()).status();
+  return absl::FailedPreconditionError(daemon.reason().empty() ? "the daemon shares no memory"
+                                                               : Printable(daemon.reason()));
+}
+
+Status CannotShare(const Status& why) { return Within("the transport cannot be \"shared\"", why); }
+
+const v1::Batch* BatchIn(const v1::Batch& response) { return &response; }
+const v1::Batch* BatchIn(const v1::NextBatchResponse& response) {
+  return response.has_batch() ? &response.batch() : nullptr;
+}
+
+StatusOr<Batch> UnpackData(const v1::Batch& message, Destination to) {
+  FOREBAY_ASSIGN(const Batch view, DecodeBatch(message, nullptr));
+  return CopyReceived(view, to.device, to.non_blocking);
+}
+
+StatusOr<BlockLayout> LayoutOf(const v1::Batch& message) {
+  Shape shape(message.shape().begin(), message.shape().end());
+  FOREBAY_ASSIGN(const int64_t rows, CountElements(shape));
+  FOREBAY_ASSIGN(SchemaPtr schema, DecodeSchema(message.columns(), shape));
+  FOREBAY_TRY(CheckFitsMessage(rows, schema->row_bytes()));
+  return BlockLayout(std::move(schema), std::move(shape));
+}
+
+}  // namespace
+
+StatusOr<std::shared_ptr<Receiver>> Receiver::Create(std::shared_ptr<Channel> channel,
+                                                     TransportChoice choice,
+                                                     const v1::SharingStatus& daemon) {
+  Status unshared = TryProbe(choice, daemon);
+  if (choice == TransportChoice::kShared) FOREBAY_TRY(CannotShare(unshared));
+  return MakeForkSafe<Receiver>(std::move(channel), choice, std::move(unshared));
+}
+
+Receiver::Receiver(std::shared_ptr<Channel> channel, TransportChoice choice, Status unshared)
+    : channel_(std::move(channel)),
+      choice_(choice),
+      unshared_(std::move(unshared)),
+      status_{unshared_.ok() ? Transport::kSharedMemory : Transport::kGrpc, MessageOf(unshared_)} {}
+
+TransportStatus Receiver::status() const {
+  MutexLock lock(mutex_);
+  return status_;
+}
+
+StatusOr<Batch> Receiver::Sample(v1::SampleRequest& request, Destination to, const Wait& wait) {
+  FOREBAY_ASSIGN(std::optional<Batch> batch, Fetch<v1::Batch>("Sample", request, to, wait));
+  return std::move(batch).value();
+}
+
+StatusOr<std::optional<Batch>> Receiver::NextBatch(v1::NextBatchRequest& request, Destination to,
+                                                   const Wait& wait) {
+  return Fetch<v1::NextBatchResponse>("NextBatch", request, to, wait);
+}
+
+template <typename Response, typename Request>
+StatusOr<std::optional<Batch>> Receiver::Fetch(const char* method, Request& request, Destination to,
+                                               const Wait& wait) {
+  FOREBAY_TRY(CheckNotForked());
+  FOREBAY_ASSIGN(const std::shared_ptr<ClientLease> lease, CommonLease(wait));
+  if (lease != nullptr) *request.mutable_sharing() = SharingFor(*lease, to.device);
+  const StatusOr<Response> response = Ask<Response>(*channel_, method, request, wait);
+  const v1::Batch* const message = response.ok() ? BatchIn(*response) : nullptr;
+  if (response.ok() && message == nullptr) return std::optional<Batch>();
+  StatusOr<std::vector<Batch>> batches =
+      response.ok() ? Unpack(*message, lease.get(), to, wait) : response.status();
+  // The answer to a call that was given up on may have a block, which nobody would give back.
+  if (absl::IsCancelled(batches.status()) || absl::IsUnavailable(batches.status()) ||
+      (message != nullptr && message->sharing().lease_ended())) {
+    DropCommonLease(lease);
+  }
+  FOREBAY_TRY(batches.status());
+  return std::optional(std::move(batches->front()));
+}
+
+StatusOr<std::shared_ptr<ClientLease>> Receiver::NewLease(const Wait& wait) {
+  if (!unshared_.ok()) return nullptr;
+  return ClientLease::Open(*channel_, wait);
+}
+
+StatusOr<std::shared_ptr<ClientLease>> Receiver::CommonLease(const Wait& wait) {
+  {
+    MutexLock lock(mutex_);
+    if (common_lease_ != nullptr) return common_lease_;
+  }
+  FOREBAY_ASSIGN(const std::shared_ptr<ClientLease> lease, NewLease(wait));
+  MutexLock lock(mutex_);
+  if (common_lease_ == nullptr) common_lease_ = lease;
+  return common_lease_;
+}
+
+void Receiver::DropCommonLease(const std::shared_ptr<ClientLease>& lease) {
+  MutexLock lock(mutex_);
+  if (common_lease_ == lease) common_lease_ = nullptr;
+}
+
+v1::Sharing Receiver::SharingFor(const ClientLease& lease, Device device) const {
+  v1::Sharing sharing;
+  sharing.set_lease(lease.name());
+  sharing.set_required(choice_ == TransportChoice::kShared);
+  MutexLock lock(mutex_);
+  if (no_ipc_.ok()) sharing.set_gpu(device.Uuid());
+  return sharing;
+}
+
+StatusOr<std::vector<Batch>> Receiver::Unpack(const v1::Batch& message, ClientLease* lease,
+                                              Destination to, const Wait& wait) {
+  const v1::SharingResult& result = message.sharing();
+  if (lease == nullptr || !result.has_block()) {
+    FOREBAY_ASSIGN(Batch batch, UnpackData(message, to));
+    Count(Transport::kGrpc, 1, lease == nullptr ? MessageOf(unshared_) : result.reason());
+    return std::vector{std::move(batch)};
+  }
+  const StatusOr<std::shared_ptr<MappedRing>> ring = lease->Ring(result.block().ring(), to.device);
+  if (!ring.ok()) return ReadUnmapped(result.block(), *lease, ring.status(), to, wait);
+  FOREBAY_ASSIGN(const BlockLayout layout, LayoutOf(message));
+  FOREBAY_ASSIGN(MappedRing::Taken taken,
+                 (*ring)->Take(result.block(), layout, to.device, to.non_blocking, wait));
+  std::string reason = result.reason();
+  if (to.device.is_cuda() && !(*ring)->on_gpu()) {
+    MutexLock lock(mutex_);
+    if (!no_ipc_.ok()) reason = MessageOf(no_ipc_);
+  }
+  Count((*ring)->on_gpu() ? Transport::kCudaIpc : Transport::kSharedMemory, taken.batches.size(),
+        reason, taken.copied);
+  return std::move(taken.batches);
+}
+
+// Even where the transport was to be "shared", since the frames may have left their table. If it
+// was a host ring, the daemon then refuses that client's next call.
+StatusOr<std::vector<Batch>> Receiver::ReadUnmapped(const v1::SharedBlock& block,
+                                                    const ClientLease& lease, const Status& why,
+                                                    Destination to, const Wait& wait) {
+  v1::ReadBlockRequest request;
+  request.set_lease(lease.name());
+  *request.mutable_block() = block;
+  const StatusOr<v1::Batches> response =
+      Ask<v1::Batches>(*channel_, "ReadBlock", request, {.interrupted = wait.interrupted});
+  if (absl::IsNotFound(response.status()))
+    return absl::UnavailableError("the daemon dropped this client with a batch unread");
+  FOREBAY_TRY(response.status());
+  if (response->batches().empty()) return absl::InternalError("the daemon's block has no batch");
+  std::vector<Batch> batches;
+  for (const v1::Batch& message : response->batches()) {
+    FOREBAY_ASSIGN(batches.emplace_back(), UnpackData(message, to));
+  }
+  Count(Transport::kGrpc, batches.size(), MessageOf(why));
+  MutexLock lock(mutex_);
+  if (!block.keys().empty()) no_ipc_ = why;
+  return batches;
+}
+
+void Receiver::Count(Transport transport, size_t batches, const std::string& reason, bool copied) {
+  MutexLock lock(mutex_);
+  status_.transport = transport;
+  status_.reason = reason;
+  status_.batches[static_cast<size_t>(transport)] += static_cast<int64_t>(batches);
+  if (copied) status_.copied += static_cast<int64_t>(batches);
+}
+
+}  // namespace forebay

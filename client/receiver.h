@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "client/client_lease.h"
+#include "client/transport.h"
+#include "forebay/v1/service.pb.h"
+
+namespace forebay {
+
+// Where a call's batches are wanted.
+struct Destination {
+  Device device;
+  bool non_blocking = false;
+};
+
+// Gets the batches of one client's calls into this process, by whichever transport works.
+// Thread-safe. Not for users.
+class Receiver {
+ public:
+  // Tries the daemon's probe.
+  static StatusOr<std::shared_ptr<Receiver>> Create(std::shared_ptr<Channel> channel,
+                                                    TransportChoice choice,
+                                                    const v1::SharingStatus& daemon);
+  Receiver(std::shared_ptr<Channel> channel, TransportChoice choice, Status unshared);
+
+  TransportStatus status() const;
+
+  // The unary calls, which share one lease. A response with no batch gives none.
+  StatusOr<Batch> Sample(v1::SampleRequest& request, Destination to, const Wait& wait);
+  StatusOr<std::optional<Batch>> NextBatch(v1::NextBatchRequest& request, Destination to,
+                                           const Wait& wait);
+
+  // A stream takes a lease of its own, so that whatever it leaves unread ends with it. Null where
+  // there is only gRPC.
+  StatusOr<std::shared_ptr<ClientLease>> NewLease(const Wait& wait);
+  v1::Sharing SharingFor(const ClientLease& lease, Device device) const;
+  // The batches that a message has, or stands for.
+  StatusOr<std::vector<Batch>> Unpack(const v1::Batch& message, ClientLease* lease, Destination to,
+                                      const Wait& wait);
+
+ private:
+  template <typename Response, typename Request>
+  StatusOr<std::optional<Batch>> Fetch(const char* method, Request& request, Destination to,
+                                       const Wait& wait);
+  StatusOr<std::shared_ptr<ClientLease>> CommonLease(const Wait& wait);
+  void DropCommonLease(const std::shared_ptr<ClientLease>& lease);
+  StatusOr<std::vector<Batch>> ReadUnmapped(const v1::SharedBlock& block, const ClientLease& lease,
+                                            const Status& why, Destination to, const Wait& wait);
+  void Count(Transport transport, size_t batches, const std::string& reason, bool copied = false);
+
+  const std::shared_ptr<Channel> channel_;
+  const TransportChoice choice_;
+  // Why there is only gRPC, if so.
+  const Status unshared_;
+
+  mutable Mutex mutex_;
+  TransportStatus status_ ABSL_GUARDED_BY(mutex_);
+  // Once CUDA IPC has failed, it is not asked for again.
+  Status no_ipc_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<ClientLease> common_lease_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace forebay

@@ -1,0 +1,159 @@
+// Streams and events.
+
+#include <cstring>
+#include <deque>
+
+#include "core/device/cuda_calls.h"
+#include "core/device/gather_kernel.h"
+
+namespace forebay::cuda {
+namespace {
+
+Status RecordEvent(int device, cudaStream_t stream, Event& event) {
+  return OnDevice(device, "cudaEventRecord",
+                  [&] { return cudaEventRecord(CudaEvent::HandleOf(event), stream); });
+}
+
+StatusOr<std::unique_ptr<Event>> RecordNewEvent(int device, cudaStream_t stream) {
+  FOREBAY_ASSIGN(std::unique_ptr<Event> event, CudaEvent::Create(device));
+  FOREBAY_TRY(RecordEvent(device, stream, *event));
+  return event;
+}
+
+Status FollowEvent(int device, cudaStream_t stream, Event& event) {
+  return OnDevice(device, "cudaStreamWaitEvent",
+                  [&] { return cudaStreamWaitEvent(stream, CudaEvent::HandleOf(event), 0); });
+}
+
+cudaStream_t ToHandle(ForeignStream stream) {
+  return reinterpret_cast<cudaStream_t>(stream);  // NOLINT(*-int-to-ptr)
+}
+
+class CudaStream final : public Stream {
+ public:
+  CudaStream(Device device, cudaStream_t stream) : device_(device), stream_(stream) {}
+  ~CudaStream() override {
+    Synchronize().IgnoreError();
+    cudaStreamDestroy(stream_);
+  }
+  CudaStream(const CudaStream&) = delete;
+  CudaStream& operator=(const CudaStream&) = delete;
+
+  Status Copy(std::byte* target, const std::byte* source, int64_t bytes) override {
+    if (bytes == 0) return OkStatus();
+    return OnDevice(device_.index(), "cudaMemcpyAsync", [&] {
+      return cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream_);
+    });
+  }
+
+  Status Gather(std::span<const GatherColumn> columns, std::span<const int64_t> plan) override {
+    if (columns.empty() || plan.empty()) return OkStatus();
+    // The columns and the plan go up in one copy.
+    const auto bytes = static_cast<int64_t>(columns.size_bytes() + plan.size_bytes());
+    auto buffers = std::make_shared<std::pair<Buffer, Buffer>>();
+    FOREBAY_ASSIGN(buffers->first, AllocateBuffer(bytes, {.pinned = true}));
+    // On a full GPU the kernel reads the pinned copy, slowly. Failing here could lose the frames
+    // that a draw has consumed.
+    buffers->second = AllocateBuffer(bytes, {device_}).value_or(buffers->first);
+    std::byte* const staged = buffers->first.get();
+    std::byte* const uploaded = buffers->second.get();
+    std::memcpy(staged, columns.data(), columns.size_bytes());
+    std::memcpy(staged + columns.size_bytes(), plan.data(), plan.size_bytes());
+    if (uploaded != staged) FOREBAY_TRY(Copy(uploaded, staged, bytes));
+    Status status = OnDevice(device_.index(), "the gather kernel's launch", [&] {
+      return LaunchGather(columns.data(), reinterpret_cast<const GatherColumn*>(uploaded),
+                          static_cast<int>(columns.size()),
+                          reinterpret_cast<const int64_t*>(uploaded + columns.size_bytes()),
+                          static_cast<int64_t>(plan.size()), stream_);
+    });
+    status.Update(Hold(std::move(buffers)));
+    return status;
+  }
+
+  Status Hold(std::shared_ptr<const void> owner) override {
+    StatusOr<std::unique_ptr<Event>> done = Record();
+    // With no event to go by, only an idle stream makes it safe to let go.
+    if (!done.ok()) return Synchronize();
+    held_.push_back({*std::move(done), std::move(owner)});
+    if (held_.size() > kMaxHeld) {
+      FOREBAY_TRY(held_.front().done->Wait());
+      held_.pop_front();
+    }
+    return OkStatus();
+  }
+
+  StatusOr<std::unique_ptr<Event>> Record() override {
+    return RecordNewEvent(device_.index(), stream_);
+  }
+  Status RecordAgain(Event& event) override { return RecordEvent(device_.index(), stream_, event); }
+  Status Follow(Event& event) override { return FollowEvent(device_.index(), stream_, event); }
+
+  Status Synchronize() override {
+    FOREBAY_TRY(OnDevice(device_.index(), "cudaStreamSynchronize",
+                         [&] { return cudaStreamSynchronize(stream_); }));
+    held_.clear();
+    return OkStatus();
+  }
+
+ private:
+  // They are not let go sooner, even if done, so that the pools' needs do not depend on timing.
+  static constexpr size_t kMaxHeld = 8;
+
+  struct Held {
+    std::unique_ptr<Event> done;
+    std::shared_ptr<const void> owner;
+  };
+
+  const Device device_;
+  cudaStream_t stream_;
+  std::deque<Held> held_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Event>> CudaEvent::Create(int device, unsigned flags) {
+  cudaEvent_t event = nullptr;
+  FOREBAY_TRY(OnDevice(device, "cudaEventCreateWithFlags", [&] {
+    return cudaEventCreateWithFlags(&event, cudaEventDisableTiming | flags);
+  }));
+  return {std::make_unique<CudaEvent>(device, event)};
+}
+
+CudaEvent::~CudaEvent() {
+  OnDevice(device_, "cudaEventDestroy", [&] { return cudaEventDestroy(event_); }).IgnoreError();
+}
+
+Status CudaEvent::Wait() {
+  return OnDevice(device_, "cudaEventSynchronize", [&] { return cudaEventSynchronize(event_); });
+}
+
+StatusOr<bool> CudaEvent::Done() {
+  bool done = true;
+  FOREBAY_TRY(OnDevice(device_, "cudaEventQuery", [&] {
+    const cudaError_t error = cudaEventQuery(event_);
+    if (error != cudaErrorNotReady) return error;
+    done = false;
+    cudaGetLastError();
+    return cudaSuccess;
+  }));
+  return done;
+}
+
+StatusOr<std::unique_ptr<Stream>> CreateStream(Device device) {
+  cudaStream_t stream = nullptr;
+  // Non-blocking, so that it is not ordered against the host program's default stream.
+  FOREBAY_TRY(OnDevice(device.index(), "cudaStreamCreateWithFlags",
+                       [&] { return cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking); }));
+  return {std::make_unique<CudaStream>(device, stream)};
+}
+
+StatusOr<std::unique_ptr<Event>> RecordOn(int device, ForeignStream stream) {
+  // This may not be the thread whose default stream was meant. The legacy one waits for them all.
+  return RecordNewEvent(device, ToHandle(stream == kPerThreadStream ? kLegacyStream : stream));
+}
+
+Status MakeFollow(int device, ForeignStream stream, Event& event) {
+  return FollowEvent(device, ToHandle(stream), event);
+}
+
+}  // namespace forebay::cuda

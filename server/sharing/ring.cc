@@ -1,0 +1,121 @@
+#include "server/sharing/ring.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace forebay::server {
+namespace {
+
+// On the host, the client's queue of prefetched batches takes one, and the trainer may hold one.
+constexpr int64_t kLendableWindows = 2;
+
+}  // namespace
+
+int64_t Ring::BytesFor(Device device, int64_t window) {
+  // CUDA may put smaller allocations side by side, and IPC would expose the neighbours.
+  constexpr int64_t kGpuPage = 2 << 20;
+  return device.is_cuda() ? RoundUp(window, kGpuPage) : (1 + kLendableWindows) * window;
+}
+
+Ring::Ring(Device device, int64_t window, MemoryBudget::Share share)
+    : device_(device),
+      window_(window),
+      bytes_(BytesFor(device, window)),
+      share_(std::move(share)),
+      free_tickets_(RingHeader::kTickets) {
+  std::iota(free_tickets_.rbegin(), free_tickets_.rend(), 0);
+}
+
+StatusOr<std::unique_ptr<Ring>> Ring::Create(Device device, int64_t window,
+                                             MemoryBudget::Share share) {
+  std::unique_ptr<Ring> ring(new Ring(device, window, std::move(share)));
+  FOREBAY_TRY(ring->Allocate());
+  return ring;
+}
+
+Status Ring::Allocate() {
+  FOREBAY_ASSIGN(memory_,
+                 SharedMemory::Create(kRingHeaderBytes + (device_.is_cuda() ? 0 : bytes_)));
+  new (memory_->data()) RingHeader{.bytes = bytes_};
+  if (!device_.is_cuda()) {
+    header().lendable_bytes = kLendableWindows * window_;
+    data_ = Buffer(Buffer(), memory_->data() + kRingHeaderBytes);
+    return OkStatus();
+  }
+  header().on_gpu = 1;
+  FOREBAY_ASSIGN(data_, AllocateBuffer(bytes_, {device_}, Reuse::kNever));
+  FOREBAY_TRY(cuda::ExportMemory(device_.index(), data_.get(), header().memory));
+  for (int i = 0; i < RingHeader::kEvents; ++i) {
+    FOREBAY_ASSIGN(std::unique_ptr<Event> event,
+                   cuda::ExportEvent(device_.index(), header().events[i]));
+    events_.push_back(std::move(event));
+    free_events_.push_back(i);
+  }
+  return OkStatus();
+}
+
+Ring::~Ring() {
+  if (memory_ != nullptr) header().ended = 1;
+  for (const auto& event : events_) event->Wait().IgnoreError();
+}
+
+void Ring::Sweep() {
+  std::erase_if(blocks_, [this](const Block& block) {
+    if (header().out[block.ticket].load(std::memory_order_acquire) != 0) return false;
+    free_tickets_.push_back(block.ticket);
+    if (block.event) free_events_.push_back(*block.event);
+    return true;
+  });
+}
+
+Buffer Ring::Reserve(int64_t bytes, v1::SharedBlock& block) {
+  Sweep();
+  int64_t offset = 0;
+  auto next = blocks_.begin();
+  for (; next != blocks_.end() && next->offset < offset + bytes; ++next)
+    offset = next->offset + next->bytes;
+  if (free_tickets_.empty() || offset + bytes > bytes_) return nullptr;
+  const int ticket = free_tickets_.back();
+  free_tickets_.pop_back();
+  header().out[ticket] = 1;
+  blocks_.insert(next, {offset, bytes, ticket});
+  *block.mutable_ring() = file();
+  block.set_ticket(ticket);
+  block.set_offset(offset);
+  return {Buffer(), data_.get() + offset};
+}
+
+Ring::Block* Ring::Find(int ticket) {
+  const auto found = std::find_if(blocks_.begin(), blocks_.end(),
+                                  [ticket](const Block& block) { return block.ticket == ticket; });
+  return found == blocks_.end() ? nullptr : &*found;
+}
+
+Status Ring::FilledBy(Stream& stream, v1::SharedBlock& block) {
+  if (free_events_.empty()) return stream.Synchronize();
+  block.set_event(free_events_.back());
+  free_events_.pop_back();
+  Find(block.ticket())->event = block.event();
+  return stream.RecordAgain(*events_[block.event()]);
+}
+
+void Ring::Keep(int ticket, std::vector<Batch> batches) {
+  Find(ticket)->batches = std::move(batches);
+}
+
+StatusOr<std::vector<Batch>> Ring::Read(int ticket) {
+  Sweep();
+  const Block* const block = Find(ticket);
+  if (block == nullptr) return Error(StatusCode::kNotFound, "the ring has no block {}", ticket);
+  if (block->event) FOREBAY_TRY(events_[*block->event]->Wait());
+  return block->batches;
+}
+
+bool Ring::Busy() {
+  Sweep();
+  return std::any_of(blocks_.begin(), blocks_.end(), [this](const Block& block) {
+    return block.event && !events_[*block.event]->Done().value_or(true);
+  });
+}
+
+}  // namespace forebay::server

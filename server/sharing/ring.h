@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/shared/ring_format.h"
+#include "core/shared/shared_memory.h"
+#include "server/memory_budget.h"
+
+namespace forebay::server {
+
+// The daemon's end of a ring. It hands blocks out, lowest address first, and takes them back in any
+// order. Of what the client can write to it reads only the tickets' flags, so a client can spoil
+// nothing but its own batches. Not thread-safe.
+class Ring {
+ public:
+  // `window` is the most that will be on its way to the client at once.
+  static int64_t BytesFor(Device device, int64_t window);
+  static StatusOr<std::unique_ptr<Ring>> Create(Device device, int64_t window,
+                                                MemoryBudget::Share share);
+  // Waits for the gathers into it.
+  ~Ring();
+
+  Device device() const { return device_; }
+  int64_t window() const { return window_; }
+  const v1::SharedFile& file() const { return memory_->file(); }
+
+  // Returns the block's memory, which lasts as long as the ring does. Null if there is no room.
+  Buffer Reserve(int64_t bytes, v1::SharedBlock& block);
+  // Names the event after which the stream has filled the block. With none to spare, it waits.
+  Status FilledBy(Stream& stream, v1::SharedBlock& block);
+  // `batches` lie in the block, and are kept for Read.
+  void Keep(int ticket, std::vector<Batch> batches);
+  // The batches of a block that is out, once it is filled.
+  StatusOr<std::vector<Batch>> Read(int ticket);
+  void TakeBack(int ticket) { header().out[ticket] = 0; }
+
+  // Whether a gather into it may still be running.
+  bool Busy();
+
+ private:
+  struct Block {
+    int64_t offset;
+    int64_t bytes;
+    int ticket;
+    std::optional<int> event;
+    std::vector<Batch> batches;
+  };
+
+  Ring(Device device, int64_t window, MemoryBudget::Share share);
+
+  RingHeader& header() const { return *reinterpret_cast<RingHeader*>(memory_->data()); }
+  Status Allocate();
+  void Sweep();
+  Block* Find(int ticket);
+
+  const Device device_;
+  const int64_t window_;
+  const int64_t bytes_;
+  const MemoryBudget::Share share_;
+  std::unique_ptr<SharedMemory> memory_;
+  Buffer data_;
+  std::vector<std::unique_ptr<Event>> events_;
+  // By offset.
+  std::vector<Block> blocks_;
+  std::vector<int> free_tickets_;
+  std::vector<int> free_events_;
+};
+
+}  // namespace forebay::server

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+
+#include "server/sharing/lease.h"
+
+namespace forebay::server {
+
+// The way that one answer's batches take to a client: a block of its lease if it has asked for that
+// and one can be had, and otherwise the message. It lives within one step of a handler.
+class Shipment {
+ public:
+  // Up to `ahead` such batches will be on their way at once. A unary call leaves room for another.
+  Shipment(Leases& leases, const v1::Sharing& request, int64_t ahead = 2);
+  // Takes back a block that was not sent.
+  ~Shipment();
+  Shipment(const Shipment&) = delete;
+  Shipment& operator=(const Shipment&) = delete;
+
+  // Room for the batches, or null. Only one call may succeed. It fails only for the host, and only
+  // if the client insists on a ring.
+  StatusOr<Buffer> Reserve(Device device, const BlockLayout& layout, int64_t count);
+  // For a block on a GPU.
+  Status FilledBy(Stream& stream) { return ring_->FilledBy(stream, *result_.mutable_block()); }
+
+  // The batches lie in the block if one was reserved, and are otherwise on the host. `add` gives a
+  // message to fill.
+  void Send(std::vector<Batch> batches, const std::function<v1::Batch&()>& add);
+  // Both steps, for a host batch that was made elsewhere.
+  Status SendCopy(const Batch& batch, v1::Batch& message);
+
+ private:
+  Leases& leases_;
+  const v1::Sharing& request_;
+  const int64_t ahead_;
+  Lease* const lease_;
+  // Set while a block is reserved and not sent.
+  Ring* ring_ = nullptr;
+  v1::SharingResult result_;
+};
+
+}  // namespace forebay::server

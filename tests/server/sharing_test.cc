@@ -1,0 +1,127 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/codec.h"
+#include "server/sharing/shipment.h"
+#include "tests/support/table_rig.h"
+
+namespace forebay::server {
+namespace {
+
+RingHeader& HeaderOf(const SharedMemory& memory) {
+  return *reinterpret_cast<RingHeader*>(memory.data());
+}
+
+TEST(SharedMemory, IsItsUsersAloneCannotShrinkAndOutlastsItsCreator) {
+  auto created = Must(SharedMemory::Create(8192));
+  const auto mapped = Must(SharedMemory::Map(created->file()));
+  created->data()[8191] = std::byte{7};
+  struct stat facts = {};
+  fstat(created->file().fd(), &facts);
+  EXPECT_EQ(facts.st_mode & 0777, 0600);
+  EXPECT_NE(ftruncate(created->file().fd(), 0), 0);
+  created.reset();
+  EXPECT_EQ(mapped->data()[8191], std::byte{7});
+  EXPECT_FALSE(mapped->CheckOffered().ok());
+}
+
+TEST(SharedMemory, OpensNoOtherFileThatADaemonNames) {
+  const auto created = Must(SharedMemory::Create(4096));
+  const TempFolder folder;
+  v1::SharedFile file = created->file();
+  file.set_fd(open(folder.Write("private", "text").c_str(), O_RDWR));
+  EXPECT_TRUE(Fails(SharedMemory::Map(file), StatusCode::kFailedPrecondition, "another host"));
+  close(file.fd());
+  file = created->file();
+  file.set_name("forebay-another");
+  EXPECT_TRUE(Fails(SharedMemory::Map(file), StatusCode::kFailedPrecondition, "another host"));
+}
+
+TEST(Ring, BlocksThatAreOutNeverOverlapAndAllRoomComesBack) {
+  constexpr int64_t kWindow = 1 << 16;
+  const int64_t size = Ring::BytesFor(Device(), kWindow);
+  const auto ring = Must(Ring::Create(Device(), kWindow, nullptr));
+  const auto client = Must(SharedMemory::Map(ring->file()));
+  Random random(1);
+  std::map<int64_t, std::pair<int64_t, int>> out;
+  int refused = 0;
+  for (int i = 0; i < 5000; ++i) {
+    const int64_t bytes = kAlignment * (1 + random.Below(200));
+    if (v1::SharedBlock block; ring->Reserve(bytes, block) != nullptr) {
+      const auto after = out.lower_bound(block.offset());
+      ASSERT_LE(block.offset() + bytes, after == out.end() ? size : after->first);
+      ASSERT_TRUE(after == out.begin() || std::prev(after)->second.first <= block.offset());
+      for (const auto& [offset, other] : out) ASSERT_NE(other.second, block.ticket());
+      out[block.offset()] = {block.offset() + bytes, block.ticket()};
+    } else {
+      ++refused;
+    }
+    if (random.Below(3) == 0) continue;
+    const auto released = std::next(out.begin(), random.Below(std::ssize(out)));
+    HeaderOf(*client).out[released->second.second] = 0;
+    out.erase(released);
+  }
+  EXPECT_GT(refused, 100);
+  for (const auto& [offset, block] : out) HeaderOf(*client).out[block.second] = 0;
+  v1::SharedBlock whole;
+  EXPECT_NE(ring->Reserve(size, whole), nullptr);
+}
+
+class Shipments : public ::testing::Test {
+ protected:
+  Shipments() { request.set_lease(lease->name()); }
+
+  StatusOr<v1::Batch> Send(int64_t rows) {
+    v1::Batch message;
+    FOREBAY_TRY(Shipment(leases, request).SendCopy(NumberedRows(0, {rows}), message));
+    return message;
+  }
+
+  v1::SharingStatus Described() const {
+    v1::SharingStatus status;
+    leases.Describe(status);
+    return status;
+  }
+
+  Scheduler scheduler;
+  Leases leases{scheduler, 8 << 20};
+  std::optional<Lease> lease{leases};
+  v1::Sharing request;
+};
+
+TEST_F(Shipments, AClientThatGivesNothingBackMeetsTheLimitAndThenGetsMessages) {
+  int blocks = 0;
+  while (Must(Send(10'000)).sharing().has_block()) ASSERT_LT(++blocks, 100);
+  EXPECT_GT(blocks, 10);
+  EXPECT_LE(Described().bytes(), 8 << 20);
+  const v1::Batch message = Must(Send(10'000));
+  EXPECT_THAT(message.sharing().reason(), HasSubstr("raise shared_memory_limit"));
+  EXPECT_TRUE(AreNumberedRows(Must(DecodeBatch(message, nullptr))));
+  request.set_required(true);
+  EXPECT_TRUE(Fails(Send(10'000), StatusCode::kResourceExhausted, "shared_memory_limit"));
+
+  lease.reset();
+  EXPECT_EQ(Described().bytes(), 0);
+  EXPECT_TRUE(Must(Send(1)).sharing().lease_ended());
+}
+
+TEST_F(Shipments, ABlockThatIsNotSentIsTakenBack) {
+  const BlockLayout layout(NumberedRows(0, {1}).shared_schema(), {1});
+  EXPECT_NE(Must(Shipment(leases, request).Reserve(Device(), layout, 1)), nullptr);
+  EXPECT_EQ(Must(Send(1)).sharing().block().offset(), 0);
+}
+
+TEST_F(Shipments, ABlockCanBeReadOnceAndThenNoRingIsUsed) {
+  const v1::SharedBlock block = Must(Send(5)).sharing().block();
+  v1::Batches read;
+  Must(lease->ReadBlock(block, read));
+  EXPECT_EQ(Fingerprint(Must(DecodeBatch(read.batches(0), nullptr))),
+            Fingerprint(NumberedRows(0, {5})));
+  EXPECT_TRUE(Fails(lease->ReadBlock(block, read), StatusCode::kNotFound, "no block"));
+  EXPECT_TRUE(Fails(lease->ReadBlock({}, read), StatusCode::kNotFound, "no such ring"));
+  EXPECT_THAT(Must(Send(5)).sharing().reason(), HasSubstr("could not map"));
+}
+
+}  // namespace
+}  // namespace forebay::server

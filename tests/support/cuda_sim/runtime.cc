@@ -1,0 +1,94 @@
+// Devices, errors and faults.
+
+#include "tests/support/cuda_sim/runtime.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <sstream>
+
+namespace cuda_sim {
+namespace {
+
+thread_local cudaError_t last_error = cudaSuccess;
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+
+}  // namespace
+
+// Never destroyed, since streams end with their threads.
+Runtime& Locked::Get() {
+  static Runtime* const kRuntime = [] {
+    auto* const runtime = new Runtime;
+    if (const char* fault = std::getenv("CUDA_SIM_FAULT")) runtime->SetFault(fault);
+    if (const char* first = std::getenv("CUDA_SIM_FIRST_GPU"))
+      runtime->first_gpu = std::stoi(first);
+    return runtime;
+  }();
+  return *kRuntime;
+}
+
+cudaError_t Fail(cudaError_t error) { return last_error = error; }
+
+void Runtime::SetFault(const std::string& text) {
+  fault = {};
+  std::istringstream(text) >> fault.call >> fault.error >> fault.skip;
+}
+
+cudaError_t Runtime::Admit(std::string_view call) {
+  if (sticky != cudaSuccess) return Fail(sticky);
+  if (call != fault.call || fault.skip-- > 0) return cudaSuccess;
+  const auto error = static_cast<cudaError_t>(fault.error);
+  if (error >= cudaErrorIllegalAddress) sticky = error;
+  return Fail(error);
+}
+
+cudaError_t Runtime::AdmitUnsafe(std::string_view call) {
+  if (capture_mode != cudaStreamCaptureModeRelaxed) ++counts.calls_unsafe_in_capture;
+  return Admit(call);
+}
+
+Counts GetCounts() { return Locked()->counts; }
+
+void Inject(const std::string& fault) { Locked()->SetFault(fault); }
+
+}  // namespace cuda_sim
+
+const char* cudaGetErrorString(cudaError_t error) {
+  return error == cudaErrorMemoryAllocation ? "out of memory" : "the simulator refused the call";
+}
+
+cudaError_t cudaGetLastError() { return std::exchange(cuda_sim::last_error, cudaSuccess); }
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = cuda_sim::kDevices;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  const int gpu = cuda_sim::Locked()->first_gpu + device;
+  *properties = {};
+  std::snprintf(properties->name, sizeof(properties->name), "Simulated GPU %d", gpu);
+  // Not text, as a real one is not.
+  properties->uuid.bytes[1] = static_cast<char>(0x80 + gpu);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = cuda_sim::current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  if (device < 0 || device >= cuda_sim::kDevices) return cuda_sim::Fail(cudaErrorInvalidDevice);
+  cuda_sim::current_device = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, cuda_sim::capture_mode);
+  return cudaSuccess;
+}
