@@ -42,6 +42,10 @@ StatusOr<Client> Client::Connect(const std::string& address, ClientOptions optio
 
 TransportStatus Client::transport() const { return receiver_->status(); }
 
+void Client::ReleaseSharedMemory() const {
+  if (CheckNotForked().ok()) receiver_->EndCommonLease();
+}
+
 StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions& options,
                                     const Wait& wait) const {
   FOREBAY_TRY(CheckName("table", name));

@@ -40,6 +40,9 @@ class Client {
   const std::string& metrics_url() const { return metrics_url_; }
   // How samples and batches are reaching it.
   TransportStatus transport() const;
+  // Lets the daemon free the shared memory that single samples and collector batches came through,
+  // as it does when the last handle goes. Batches stay valid, and later calls work.
+  void ReleaseSharedMemory() const;
 
   // Creating one again with the same options returns it.
   StatusOr<Table> CreateTable(const std::string& name, const TableOptions& options,

@@ -101,6 +101,13 @@ StatusOr<std::shared_ptr<ClientLease>> Receiver::CommonLease(const Wait& wait) {
   return common_lease_;
 }
 
+void Receiver::EndCommonLease() {
+  // Destroyed after the lock is free.
+  std::shared_ptr<ClientLease> ended;
+  MutexLock lock(mutex_);
+  ended.swap(common_lease_);
+}
+
 void Receiver::DropCommonLease(const std::shared_ptr<ClientLease>& lease) {
   MutexLock lock(mutex_);
   if (common_lease_ == lease) common_lease_ = nullptr;

@@ -33,6 +33,9 @@ class Receiver {
   StatusOr<std::optional<Batch>> NextBatch(v1::NextBatchRequest& request, Destination to,
                                            const Wait& wait);
 
+  // Ends that lease, once the calls that use it have. The next call takes another.
+  void EndCommonLease();
+
   // A stream takes a lease of its own, so that whatever it leaves unread ends with it. Null where
   // there is only gRPC.
   StatusOr<std::shared_ptr<ClientLease>> NewLease(const Wait& wait);

@@ -19,8 +19,16 @@ Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receive
       receiver_(std::move(receiver)),
       name_(status.name()),
       options_(status.options()),
+      outward_(Device::Parse(OutwardDevice(options_).value_or("cpu"))),
       writer_(UniqueToken()),
-      updates_(MakeForkSafe<PrioritySender>(channel_, name_)) {}
+      updates_(MakeForkSafe<PrioritySender>(channel_, name_)) {
+  if (const std::optional<std::string> name = InwardDevice(options_))
+    inward_ = Device::Parse(*name);
+}
+
+StatusOr<Device> Table::DeviceFor(const std::optional<std::string>& named) const {
+  return named ? Device::Parse(*named) : outward_;
+}
 
 template <typename Response, typename Request>
 StatusOr<Response> Table::AskInOrder(const char* method, Request& request, const Wait& wait) const {
@@ -46,10 +54,9 @@ StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
   request.set_writer(options.writer.value_or(writer_));
   request.mutable_priorities()->Add(options.priorities.begin(), options.priorities.end());
   // The frames travel through the host, so a cast to another device first would change only this.
-  const std::optional<std::string> cast_to = InwardDevice(options_);
-  FOREBAY_ASSIGN(const Device origin, cast_to || options.origin
-                                          ? Device::Parse(cast_to ? *cast_to : *options.origin)
-                                          : batch.device());
+  FOREBAY_ASSIGN(
+      const Device origin,
+      inward_.value_or(options.origin ? Device::Parse(*options.origin) : batch.device()));
   origin.is_cuda() ? request.set_gpu(origin.Uuid()) : request.set_host_device(origin.Name());
   FOREBAY_ASSIGN(const Batch frames, ReadyToSend(batch));
   EncodeBatch(ImagePacker(ImageColumnsOf(options_)).Pack(frames, 1, *request.mutable_images()),
@@ -72,9 +79,7 @@ StatusOr<int64_t> Table::Add(const Batch& row, const WriteOptions& options) cons
 }
 
 StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) const {
-  FOREBAY_ASSIGN(
-      const Device device,
-      Device::Parse(options.device ? *options.device : OutwardDevice(options_).value_or("cpu")));
+  FOREBAY_ASSIGN(const Device device, DeviceFor(options.device));
   v1::SampleRequest request = SampleRequestFor(name_, batch_size, options.draw);
   FOREBAY_TRY(Flush(options.wait));
   return receiver_->Sample(request, {device, options.non_blocking}, options.wait);
@@ -87,7 +92,8 @@ StatusOr<Batch> Table::SampleEpisodes(int64_t count, SampleOptions options) cons
 
 StatusOr<SampleStream> Table::Samples(int64_t batch_size, SamplesOptions options) const {
   if (options_.has_max_times_sampled()) options.prefetch = options.prefetch.value_or(0);
-  if (!options.device) options.device = OutwardDevice(options_);
+  FOREBAY_ASSIGN(const Device device, DeviceFor(options.device));
+  options.device = device.Name();
   return SampleStream::Open(channel_, receiver_, updates_, name_, batch_size, options);
 }
 

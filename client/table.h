@@ -81,6 +81,7 @@ class Table {
   Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
         const v1::TableStatus& status);
 
+  StatusOr<Device> DeviceFor(const std::optional<std::string>& named) const;
   template <typename Response, typename Request>
   StatusOr<Response> AskInOrder(const char* method, Request& request, const Wait& wait) const;
 
@@ -88,6 +89,9 @@ class Table {
   std::shared_ptr<Receiver> receiver_;
   std::string name_;
   v1::TableOptions options_;
+  // Of its DeviceCasts. An error waits for a call that needs the device.
+  StatusOr<Device> outward_;
+  std::optional<StatusOr<Device>> inward_;
   std::string writer_;
   std::shared_ptr<PrioritySender> updates_;
 };

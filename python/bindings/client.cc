@@ -97,6 +97,11 @@ void BindConnection(nb::module_& module) {
       .def("delete_collector", WithTimeout<Client, Name>(&Client::DeleteCollector))
       .def("status", StatusOf<Client>)
       .def("transport_status", TransportOf)
+      .def("release_shared_memory",
+           [](const Self& self) {
+             const WithoutGil released;
+             self.handle.ReleaseSharedMemory();
+           })
       .def("deliver_warnings", [](const Self& self) {
         if (CheckNotForked().ok()) self.warnings->Deliver();
       });

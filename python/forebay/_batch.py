@@ -30,7 +30,7 @@ class DeviceArray:
         self.device: str = batch.device
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        # The stream waits for any copy into the memory, and the memory's reuse waits for the stream.
+        # The stream waits for any copy into the memory, whose reuse waits for the stream.
         # By DLPack's rules, None is the legacy default stream, 1, and -1 asks for no such care.
         reader = None if stream == -1 else stream or 1
         return self._batch.lend(self._name, reader).__dlpack__(**options)

@@ -270,6 +270,7 @@ class Client:
             while self._workers:
                 self._workers.pop().close()
         finally:
+            self._client.release_shared_memory()
             if self._daemon is not None:
                 self._daemon.stop()
         self._client.deliver_warnings()

@@ -1,5 +1,6 @@
 """The same-host path as processes meet it. The C++ tests have its bytes and its GPU faults."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -86,8 +87,9 @@ def test_a_client_that_cannot_map_a_ring_loses_no_frame(client):
         queue.extend({"x": range(99)})
         samples = queue.samples(3, prefetch=0)
         resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
-        print([x for _ in range(33) for x in next(samples)["x"]] == list(range(99)), client.transport)
-        os._exit(sys.stdout.flush() or 0)
+        frames = [x for _ in range(33) for x in next(samples)["x"]]
+        print(frames == list(range(99)), client.transport, flush=True)
+        os._exit(0)
     """
     assert run_script(code, client.address).split() == ["True", "grpc"]
 
@@ -136,6 +138,32 @@ def test_a_frozen_trainer_blocks_nobody_and_a_dead_one_leaves_nothing(client):
     wait_until(lambda: client.status()["sharing"]["leases"] == 0)
     assert client.status()["sharing"]["bytes"] == 0
     wait_until(lambda: len(os.listdir(files)) <= before)
+
+
+def test_closing_a_client_gives_its_rings_back_but_not_its_batches(client):
+    filled(client)
+    with forebay.connect(client.address) as trainer:
+        batch = trainer.table("t").sample(5)
+        assert client.status()["sharing"]["bytes"] > 0
+    wait_until(lambda: client.status()["sharing"]["bytes"] == 0)
+    assert is_right(batch)
+
+
+def test_a_client_shares_again_with_a_daemon_that_has_restarted(client):
+    trainer = forebay.connect(client.address)
+    filled(client)
+    old = trainer.table("t").sample(5)
+    client.close()
+    with forebay.serve(listen=client.address) as restarted:
+        filled(restarted)
+
+        def shares():
+            with contextlib.suppress(forebay.Unavailable):
+                assert is_right(trainer.table("t").sample(5))
+                return trainer.transport == "shared_memory"
+
+        wait_until(shares)
+    assert is_right(old)
 
 
 def test_a_batch_held_across_a_fork_stays_whole_on_both_sides(client):
