@@ -253,15 +253,15 @@ class Table:
         origin = _device_of(columns) if self._table.device_option == "auto" else None
         if isinstance(columns, Batch) and columns.device.startswith("cuda"):
             columns = columns.to("cpu")
-        rest = None if writer is None else text(writer, "writer"), origin, seconds(timeout)
+        name, wait = None if writer is None else text(writer, "writer"), seconds(timeout)
         dtypes = self._dtypes or self._ask_for_dtypes(timeout)
         try:
-            return send(*self._pack(columns, batch_dims, priorities, dtypes), *rest)
+            return send(*self._pack(columns, batch_dims, priorities, dtypes), name, origin, wait)
         except InvalidArgument:
             # Another writer may have fixed the columns since, or the table been made anew.
             if (newer := self._ask_for_dtypes(timeout)) == dtypes:
                 raise
-        return send(*self._pack(columns, batch_dims, priorities, newer), *rest)
+        return send(*self._pack(columns, batch_dims, priorities, newer), name, origin, wait)
 
     def _pack(
         self, columns: Mapping[Any, Any], dims: int, priorities: Any, dtypes: KnownDTypes

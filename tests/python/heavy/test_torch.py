@@ -44,6 +44,22 @@ def test_jax_arrays_share_the_batchs_memory_and_keys_are_not_narrowed():
     assert batch.jax()["sample/key"][0] == 2**40
 
 
+def test_casts_take_torchs_and_jaxs_dtypes_and_a_cast_flag_still_marks_cuts(client):
+    transforms = [
+        forebay.DTypeCast("observation", torch.bfloat16, jax.numpy.float32),
+        forebay.DTypeCast("done", torch.float32),
+        forebay.DeviceCast(torch.device("cpu", 1)),
+    ]
+    batch = collect(client, 3, options={"transforms": transforms}, env="native:CartPole-v1")
+    assert batch.device == "cpu:1"
+    assert batch.torch()["next/observation"].dtype is torch.bfloat16
+    assert batch.tensordict()["next", "done"].flatten().tolist() == [0.0, 0.0, 1.0]
+    table = client.create_table("t", 9, "auto")
+    table.extend(batch.tensordict())
+    assert table.status()["device"] == "cpu"
+    assert not table.sample(30)["next/done"].any()
+
+
 def test_a_tensordict_is_nested_and_marks_cuts_as_truncated(client):
     batch = collect(client, 8, 2, env=Counter)
     data = batch.tensordict()

@@ -13,6 +13,8 @@ from support import ROOT, python_blocks, run_script
         "docs/episodes.md",
         "docs/images.md",
         "docs/shapes.md",
+        "docs/devices.md",
+        "docs/same-host.md",
     ],
 )
 def test_the_python_on_a_page_runs_from_top_to_bottom(page, tmp_path):
