@@ -5,3 +5,6 @@ add_dependencies(forebay_bench forebay)
 
 add_executable(forebay_bench_sampling sampling.cc)
 target_link_libraries(forebay_bench_sampling PRIVATE forebay_server_logic forebay_cuda)
+
+add_executable(forebay_bench_gpu_storage gpu_storage.cc)
+target_link_libraries(forebay_bench_gpu_storage PRIVATE forebay_server_logic forebay_cuda)
