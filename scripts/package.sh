@@ -1,14 +1,15 @@
 # shellcheck shell=bash
 # Part of ./dev: builds what users install.
 
-# copy_notices PACKAGE: the licences of the libraries that the wheel carries or has compiled in.
+# copy_notices NOTICES VENV LIBRARIES: makes a folder of the licences of what is compiled in, and of
+# the libraries in the last folder.
 copy_notices() {
-  local notices=$1/notices library package packages=(libcli11-dev libeigen3-dev libtomlplusplus-dev)
+  local notices=$1 library package packages=(libcli11-dev libeigen3-dev libtomlplusplus-dev)
   mkdir "$notices"
-  cp .venv/lib/*/site-packages/nanobind-*.dist-info/licenses/LICENSE "$notices/nanobind"
+  cp "$2"/lib/*/site-packages/nanobind-*.dist-info/licenses/LICENSE "$notices/nanobind"
   command -v dpkg-query >/dev/null || return 0
-  for library in "$1".libs/*; do
-    # Without the hash that auditwheel put into its name.
+  for library in "$3"/*; do
+    # Without the hash that was put into its name.
     library=$(basename "$library" | sed -E 's/-[0-9a-f]{8}\././')
     packages+=("$(dpkg-query --search "*/$library" | head -n 1 | cut -d: -f1)")
   done
@@ -16,7 +17,7 @@ copy_notices() {
     if [[ -f /usr/share/doc/$package/copyright ]]; then
       cp "/usr/share/doc/$package/copyright" "$notices/$package"
     else
-      echo "dev: the wheel lacks the licence of $package, since /usr/share/doc has none" >&2
+      echo "dev: $notices lacks the licence of $package, since /usr/share/doc has none" >&2
     fi
   done
 }
@@ -32,7 +33,8 @@ package_wheel() {
   .venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir "$stage/bare" . >&2
   .venv/bin/python -m auditwheel repair --wheel-dir "$stage/whole" "$stage"/bare/*.whl >&2
   .venv/bin/python -m wheel unpack --dest "$stage" "$stage"/whole/*.whl >&2
-  copy_notices "$stage"/forebay-*/forebay
+  local unpacked=("$stage"/forebay-*)
+  copy_notices "${unpacked[0]}/forebay/notices" .venv "${unpacked[0]}/forebay.libs"
   .venv/bin/python -m wheel pack --dest-dir dist "$stage"/forebay-* >&2
   ls dist/forebay-*.whl
 }
