@@ -8,7 +8,9 @@ TEST_PACKAGES=(curl prometheus git)
 LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck)
 
 # Versions are fixed where a new release could fail a check that passed the day before.
-BUILD_PIP=(nanobind==3.1.0 numpy cloudpickle ml_dtypes gymnasium==1.4.0)
+NANOBIND=nanobind==3.1.0
+RUN_PIP=(numpy cloudpickle ml_dtypes)
+BUILD_PIP=("$NANOBIND" "${RUN_PIP[@]}" gymnasium==1.4.0)
 TEST_PIP=(pytest pytest-timeout pytest-xdist grpcio grpcio-tools tqdm)
 HEAVY_PIP=(
   torch==2.16.0 torchrl==0.15.0 tensordict==0.15.7 jax matplotlib tqdm

@@ -1,0 +1,191 @@
+"""The steps: what each runs, and how its output is read. Each yields its results."""
+
+import dataclasses
+import json
+import os
+import re
+import shutil
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from checks.launch import StepFailed
+from checks.results import Result, reported_in
+
+DAEMON = "python/forebay/bin/forebay"
+
+
+@dataclasses.dataclass
+class Machine:
+    """What is known so far. A reason is empty where nothing is lacking."""
+
+    folder: Path
+    card: str = "unknown"
+    no_gpu: str = "the daemon could not be asked for its GPUs"
+    no_torch: str = "torch could not be imported"
+    no_torch_gpu: str = ""
+    # How long each device test that passed took.
+    test_seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+def python(module, *arguments):
+    return sys.executable, "-m", f"checks.{module}", *arguments
+
+
+def survey(launcher, machine):
+    def ask(what, seconds):
+        log = launcher.run(f"machine-{what}", seconds, *python("survey", what)).check()
+        return json.loads(re.search(r"^found: (.*)", log, re.MULTILINE)[1])
+
+    daemon = ask("daemon", 30)
+    machine.no_gpu = "" if daemon["gpus"] else daemon["no_gpu"]
+    machine.card = ", ".join(daemon["gpus"]) or f"none ({machine.no_gpu})"
+    # The first import reads gigabytes from a cold disk.
+    torch = ask("torch", 90)
+    machine.no_torch = "" if torch["version"] else "torch is not installed"
+    if torch["version"] and not torch["cuda"]:
+        machine.no_torch_gpu = f"torch {torch['version']} finds no GPU"
+    found = machine.no_torch or f"torch {torch['version']}"
+    yield Result.passed("machine", f"Python {sys.version.split()[0]}, {found}")
+
+
+def run_tests(launcher, machine, name, seconds, *, under=(), flags=()):
+    """Returns how it ended, and GoogleTest's report of each case by its full name."""
+    report = launcher.logs / f"{name}.json"
+    report.unlink(missing_ok=True)
+    program = machine.folder / "bin/gpu_tests"
+    finished = launcher.run(name, seconds, *under, program, f"--gtest_output=json:{report}", *flags)
+    suites = json.loads(report.read_text())["testsuites"] if report.exists() else []
+    cases = (case for suite in suites for case in suite["testsuite"] if case["status"] == "RUN")
+    return finished, {f"{case['classname']}.{case['name']}": case for case in cases}
+
+
+def passed_cases(cases):
+    ran = (name for name, case in cases.items() if case["result"] == "COMPLETED")
+    return [name for name in ran if "failures" not in cases[name]]
+
+
+def device_tests(launcher, machine):
+    finished, cases = run_tests(launcher, machine, "device-tests", 120)
+    passed = passed_cases(cases)
+    machine.test_seconds = {name: float(cases[name]["time"].rstrip("s")) for name in passed}
+    if passed:
+        yield Result.passed("device tests", f"{len(passed)} cases")
+
+    skips = defaultdict(list)
+    for name, case in cases.items():
+        if "failures" in case:
+            yield Result.failed(name, case["failures"][0]["failure"][:600])
+        elif case["result"] == "SKIPPED":
+            # Only the log has the reason.
+            said = re.search(rf"Skipped\n(.*)\n+\[  SKIPPED \] {re.escape(name)} ", finished.log)
+            skips[said[1] if said else "see device-tests.log"].append(name)
+    for why, names in skips.items():
+        # A machine need not have a second GPU.
+        wanting = bool(machine.no_gpu) or any(name.endswith("/cuda") for name in names)
+        yield Result.skipped("device tests", f"{len(names)} cases: {why}", wanting)
+    if not any("failures" in case for case in cases.values()):
+        finished.check()
+        if not passed:
+            raise StepFailed("no case ran")
+
+
+def quickest(test_seconds, budget):
+    chosen = []
+    for name in sorted(test_seconds, key=test_seconds.get):
+        budget -= test_seconds[name]
+        if budget >= 0:
+            chosen.append(name)
+    return chosen
+
+
+def memcheck(launcher, machine):
+    path = launcher.environment.get("PATH", os.defpath) + ":/usr/local/cuda/bin"
+    tool = shutil.which("compute-sanitizer", path=path)
+    if tool is None:
+        yield Result.skipped("memcheck", "no compute-sanitizer on PATH or in /usr/local/cuda/bin")
+        return
+    if machine.no_gpu:
+        yield Result.skipped("memcheck", machine.no_gpu, for_want_of_gpu=True)
+        return
+    # The tool makes every launch many times slower, so long cases are left out.
+    in_process = {
+        name: seconds
+        for name, seconds in machine.test_seconds.items()
+        if name.startswith("Devices/OnDevice.")
+    }
+    left_out = sorted(in_process.keys() - quickest(in_process, budget=5))
+    finished, cases = run_tests(
+        launcher,
+        machine,
+        "memcheck",
+        90,
+        # Some tests provoke API errors on purpose.
+        under=[tool, "--tool", "memcheck", "--error-exitcode", "86", "--report-api-errors", "no"],
+        flags=["--gtest_filter=Devices/OnDevice.*-" + ":".join(["*/cpu*", *left_out])],
+    )
+    if "Device not supported" in finished.log:
+        yield Result.skipped("memcheck", "compute-sanitizer says: Device not supported")
+        return
+    if "ERROR SUMMARY: 0 errors" not in finished.check() or not passed_cases(cases):
+        raise StepFailed("compute-sanitizer checked nothing; see memcheck.log")
+    notes = [f"{len(passed_cases(cases))} cases", *(f"too long: {name}" for name in left_out)]
+    yield Result.passed("memcheck", "\n".join(notes))
+
+
+def choose_device(name, no_gpu):
+    """For `yield from`. With no GPU the step runs on the host, and the skip is reported too."""
+    if no_gpu:
+        yield Result.skipped(f"{name} on cuda", no_gpu, for_want_of_gpu=True)
+    return "cpu" if no_gpu else "cuda"
+
+
+def torch_checks(launcher, machine):
+    if machine.no_torch:
+        yield Result.skipped("torch checks", machine.no_torch, for_want_of_gpu=True)
+        return
+    device = yield from choose_device("torch checks", machine.no_gpu or machine.no_torch_gpu)
+    finished = launcher.run("torch-checks", 180, *python("with_torch", "--device", device))
+    results = reported_in(finished.log)
+    yield from results
+    # It exits with 1 for a failure that it has reported.
+    reported = any(result.outcome == "failed" for result in results)
+    if not (reported and finished.problem.startswith("exited with 1;")):
+        finished.check()
+
+
+def demo(launcher, machine):
+    device = yield from choose_device("demo", machine.no_gpu)
+    log = launcher.run("demo", 75, machine.folder / DAEMON, "demo").check()
+    if f"replay table on {device}" not in log:
+        raise StepFailed(f"its table was not on {device}; see demo.log")
+    yield Result.passed(f"demo on {device}", log.strip().splitlines()[-1])
+
+
+def bench_storage(launcher, machine):
+    device = yield from choose_device("storage benchmark", machine.no_gpu)
+    brief = ["4096", "1"] if device == "cpu" else []
+    program = machine.folder / "bin/forebay_bench_gpu_storage"
+    log = launcher.run("bench-storage", 45, program, device, *brief).check()
+    yield Result.passed(f"storage benchmark on {device}", log)
+
+
+def bench_trainer(launcher, machine):
+    if machine.no_torch:
+        yield Result.skipped("trainer benchmark", machine.no_torch, for_want_of_gpu=True)
+        return
+    device = yield from choose_device("trainer benchmark", machine.no_gpu or machine.no_torch_gpu)
+    brief = ["--rows", "50000", "--repeats", "1"] if device == "cpu" else []
+    command = python("gpu_trainer", "--device", device, *brief)
+    log = launcher.run("bench-trainer", 100, *command).check()
+    yield Result.passed(f"trainer benchmark on {device}", log)
+
+
+STEPS = {
+    "device-tests": device_tests,
+    "memcheck": memcheck,
+    "torch-checks": torch_checks,
+    "demo": demo,
+    "bench-storage": bench_storage,
+    "bench-trainer": bench_trainer,
+}

@@ -1,0 +1,104 @@
+#!/usr/bin/env python3.12
+"""Checks Forebay on this machine's GPU. With none, it runs on the host what can run there."""
+
+import argparse
+import importlib.util
+import os
+import signal
+import sys
+import tarfile
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+if sys.version_info[:2] != (3, 12):
+    sys.exit(f"this needs Python 3.12, and {sys.executable} is {sys.version.split()[0]}")
+
+from checks import steps
+from checks.launch import Launcher, StepFailed
+from checks.results import Result, summary
+
+FOLDER = Path(__file__).resolve().parent
+# For all steps together, with a margin to eight minutes.
+SECONDS = 465
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--logs", type=Path, help="a folder; by default a new temporary one")
+    parser.add_argument(
+        "--require-gpu",
+        action="store_true",
+        help="fail what would be skipped for want of a GPU, or of a torch that can use it",
+    )
+    parser.add_argument(
+        "--only", nargs="+", choices=steps.STEPS, default=steps.STEPS, help="run just these steps"
+    )
+    options = parser.parse_args()
+    try:
+        options.logs = (options.logs or Path(tempfile.mkdtemp(prefix="gpu-check-logs-"))).resolve()
+        options.logs.mkdir(parents=True, exist_ok=True)
+        (options.logs / "summary.txt").write_text("The run has not finished.\n")
+    except OSError as error:
+        parser.error(f"cannot write the logs: {error}")
+    return options
+
+
+def unpack_spares(target):
+    """Only the packages that this Python lacks, so that torch gets its own where it has them."""
+    for archive in sorted(FOLDER.glob("spares/*.tar.xz")):
+        name = archive.name.partition(".")[0]
+        if importlib.util.find_spec(name) is None:
+            print(f"{name} is not installed; using the folder's", flush=True)
+            with tarfile.open(archive) as packed:
+                packed.extractall(target, filter="data")
+
+
+def environment(spares):
+    paths = [FOLDER, FOLDER / "python", spares, os.environ.get("PYTHONPATH")]
+    return {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONFAULTHANDLER": "1",
+        "FOREBAY_TEST_DAEMON": str(FOLDER / steps.DAEMON),
+    }
+
+
+def attempt(name, step, launcher, machine):
+    """A step that goes wrong keeps the results that it had, and does not end the run."""
+    try:
+        yield from step(launcher, machine)
+    except StepFailed as failure:
+        yield Result.failed(name, str(failure))
+    except Exception as error:
+        traceback.print_exc()
+        yield Result.failed(name, repr(error))
+
+
+def main():
+    start = time.monotonic()
+    options = parse_arguments()
+    # So that the step under way is ended too.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    machine = steps.Machine(FOLDER)
+    chosen = {name: step for name, step in steps.STEPS.items() if name in options.only}
+    results = []
+    with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
+        unpack_spares(scratch)
+        launcher = Launcher(options.logs, environment(scratch), start + SECONDS)
+        for name, step in {"machine": steps.survey, **chosen}.items():
+            print(f"{time.monotonic() - start:4.0f} s  {name}", flush=True)
+            results += attempt(name, step, launcher, machine)
+    if options.require_gpu:
+        results = [result.with_gpu_required() for result in results]
+
+    text = summary(machine.card, results, time.monotonic() - start)
+    (options.logs / "summary.txt").write_text(text)
+    print(f"\n{text}Logs: {options.logs}")
+    return int(any(result.outcome == "failed" for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
