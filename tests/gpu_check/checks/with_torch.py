@@ -63,8 +63,6 @@ def main():
     options = parser.parse_args()
     if not __debug__:
         parser.error("the checks are assertions, which -O and PYTHONOPTIMIZE remove")
-    # The first optimizer imports it, which takes seconds.
-    __import__("torch._dynamo")
     failed = False
     for name in options.only:
         result = run_apart(name, options.device)
