@@ -203,7 +203,7 @@ Status RaceAll(std::string_view device_name, int64_t rows, int64_t repeats) {
   Rig rig;
   FOREBAY_TRY(rig.Open(device, rows));
   fmt::print("{} pixel rows at a time, of {} on {}; medians of {}\n", kBatchRows, rows,
-             device.is_cuda() ? Gpus()->at(device.index()) : "the host", repeats);
+             device.is_cuda() ? Gpus()->at(device.index()).name : "the host", repeats);
   for (const Contest& contest :
        {Contest{"gather", &Rig::Gather, &Rig::CopyOnDevice},
         Contest{"write in order", &Rig::WriteInOrder, &Rig::CopyFromHost},

@@ -77,6 +77,17 @@ def test_it_runs_up_to_its_skips_and_writes_only_its_logs(run, folder, tmp_path)
     assert not times_of(tmp_path / "scratch")
 
 
+def test_the_device_tests_load_nothing_from_the_checkout(run, folder, tmp_path):
+    # Paths that are compiled in still lead somewhere here, and would not on another machine.
+    done = run("--only", "device-tests", LD_DEBUG="files", LD_DEBUG_OUTPUT=tmp_path / "loaded")
+    assert done.returncode == 0, done.stdout + done.stderr
+    loaded = "".join(path.read_text() for path in tmp_path.glob("loaded.*"))
+    assert f"{folder}/bin/gpu_tests" in loaded
+    assert not re.findall(
+        rf"{re.escape(str(ROOT))}/(?:dist|build[^/]*/(?:bin|lib|tests))/.*", loaded
+    )
+
+
 def test_a_required_gpu_fails_what_would_be_skipped(run):
     done = run("--require-gpu", "--only", "torch-checks", "bench-storage")
     assert done.returncode == 1

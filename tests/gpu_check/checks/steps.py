@@ -66,7 +66,7 @@ def passed_cases(cases):
 
 
 def device_tests(launcher, machine):
-    finished, cases = run_tests(launcher, machine, "device-tests", 120)
+    finished, cases = run_tests(launcher, machine, "device-tests", 150)
     passed = passed_cases(cases)
     machine.test_seconds = {name: float(cases[name]["time"].rstrip("s")) for name in passed}
     if passed:
