@@ -21,6 +21,12 @@ StatusOr<std::shared_ptr<ClientLease>> ClientLease::Open(Channel& channel, const
   return MakeForkSafe<ClientLease>(std::move(call), response.lease());
 }
 
+ClientLease::~ClientLease() {
+  for (const auto& [name, ring] : rings_) {
+    if (ring.ok()) (*ring)->Retire();
+  }
+}
+
 StatusOr<std::shared_ptr<MappedRing>> ClientLease::Ring(const v1::SharedFile& file, Device device) {
   MutexLock lock(mutex_);
   const auto [entry, is_new] = rings_.try_emplace(file.name());

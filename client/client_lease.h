@@ -17,6 +17,7 @@ class ClientLease {
   static StatusOr<std::shared_ptr<ClientLease>> Open(Channel& channel, const Wait& wait);
   ClientLease(std::unique_ptr<ClientStream> call, std::string name)
       : call_(std::move(call)), name_(std::move(name)) {}
+  ~ClientLease();
 
   const std::string& name() const { return name_; }
   // As MappedRing::Open, which is tried once for each.

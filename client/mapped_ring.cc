@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <map>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
@@ -66,12 +67,12 @@ StatusOr<MappedRing::Taken> MappedRing::Take(const v1::SharedBlock& block,
                                              const BlockLayout& layout, Device device,
                                              bool non_blocking, const Wait& wait) {
   FOREBAY_TRY(Check(block, layout));
-  std::byte* const start = on_gpu() ? nullptr : memory_->data() + kRingHeaderBytes + block.offset();
+  const int64_t offset = kRingHeaderBytes + block.offset();
   Taken taken;
   taken.batches.reserve(block.count());
   if (const Buffer lent = device.is_cuda()
                               ? nullptr
-                              : Borrow(start, block.count() * layout.bytes(), block.ticket())) {
+                              : Borrow(offset, block.count() * layout.bytes(), block.ticket())) {
     for (int64_t i = 0; i < block.count(); ++i)
       taken.batches.push_back(layout.View(lent, i, {device}));
     return taken;
@@ -84,29 +85,47 @@ StatusOr<MappedRing::Taken> MappedRing::Take(const v1::SharedBlock& block,
   }
   for (int64_t i = 0; i < block.count(); ++i) {
     FOREBAY_ASSIGN(taken.batches.emplace_back(),
-                   CopyReceived(layout.View({Buffer(), start}, i, {}), device, non_blocking));
+                   CopyReceived(layout.View({Buffer(), memory_->data() + offset}, i, {}), device,
+                                non_blocking));
   }
   taken.copied = !device.is_cuda();
   return taken;
 }
 
-Buffer MappedRing::Borrow(std::byte* start, int64_t bytes, int ticket) {
-  const auto repay = [bytes](MappedRing& ring) {
-    ring.borrowed_bytes_ -= bytes;
-    --ring.borrowed_tickets_;
-  };
+Buffer MappedRing::Borrow(int64_t offset, int64_t bytes, int ticket) {
   const bool has_bytes = (borrowed_bytes_ += bytes) <= header().lendable_bytes;
   if (++borrowed_tickets_ > header().lendable_tickets || !has_bytes) {
-    repay(*this);
+    borrowed_bytes_ -= bytes;
+    --borrowed_tickets_;
     return nullptr;
   }
-  return {start,
-          [ring = shared_from_this(), repay, ticket, forks = ForksSoFar()](std::byte* /*start*/) {
+  borrowed_[ticket].offset = offset;
+  borrowed_[ticket].bytes = bytes;
+  return {memory_->data() + offset,
+          [ring = shared_from_this(), ticket, forks = ForksSoFar()](std::byte* /*start*/) {
             // After a fork two processes may hold it, and neither can tell when the other is done.
-            if (ForksSoFar() != forks) return;
-            ring->GiveBack(ticket);
-            repay(*ring);
+            if (ForksSoFar() == forks) ring->EndLoan(ticket);
           }};
+}
+
+void MappedRing::EndLoan(int ticket) {
+  const int64_t bytes = borrowed_[ticket].bytes.exchange(0);
+  retired_ ? memory_->Discard(borrowed_[ticket].offset, bytes) : GiveBack(ticket);
+  borrowed_bytes_ -= bytes;
+  --borrowed_tickets_;
+}
+
+void MappedRing::Retire() {
+  retired_ = true;
+  std::map<int64_t, int64_t> held = {{memory_->bytes(), 0}};
+  for (const Extent& extent : borrowed_) {
+    if (const int64_t bytes = extent.bytes; bytes > 0) held[extent.offset] = bytes;
+  }
+  int64_t unheld = kRingHeaderBytes;
+  for (const auto& [offset, bytes] : held) {
+    memory_->Discard(unheld, offset - unheld);
+    unheld = offset + bytes;
+  }
 }
 
 // The host asks, since a stream that waited for the event of a daemon that had died might never

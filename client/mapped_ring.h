@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "core/net/wait.h"
@@ -29,7 +30,17 @@ class MappedRing : public std::enable_shared_from_this<MappedRing> {
   StatusOr<Taken> Take(const v1::SharedBlock& block, const BlockLayout& layout, Device device,
                        bool non_blocking, const Wait& wait);
 
+  // No more blocks will be taken. From then on only those that are held keep their memory, so that
+  // one batch does not keep a whole ring's.
+  void Retire();
+
  private:
+  struct Extent {
+    std::atomic<int64_t> offset = 0;
+    // 0 unless it is borrowed.
+    std::atomic<int64_t> bytes = 0;
+  };
+
   MappedRing() = default;
 
   RingHeader& header() const { return *reinterpret_cast<RingHeader*>(memory_->data()); }
@@ -37,7 +48,8 @@ class MappedRing : public std::enable_shared_from_this<MappedRing> {
   Status Check(const v1::SharedBlock& block, const BlockLayout& layout) const;
   void GiveBack(int ticket) const { header().out[ticket].store(0, std::memory_order_release); }
   // Null if that would leave the daemon too little room.
-  Buffer Borrow(std::byte* start, int64_t bytes, int ticket);
+  Buffer Borrow(int64_t offset, int64_t bytes, int ticket);
+  void EndLoan(int ticket);
   Status AwaitFilled(const v1::SharedBlock& block, const Wait& wait) const;
   StatusOr<std::vector<Batch>> CopyOnGpu(const v1::SharedBlock& block, const BlockLayout& layout,
                                          Device gpu) const;
@@ -48,6 +60,9 @@ class MappedRing : public std::enable_shared_from_this<MappedRing> {
   // Not under a lock, which a forked child could find taken as it released a batch.
   std::atomic<int64_t> borrowed_bytes_ = 0;
   std::atomic<int64_t> borrowed_tickets_ = 0;
+  // By ticket, within the whole of the memory.
+  std::array<Extent, RingHeader::kTickets> borrowed_;
+  std::atomic<bool> retired_ = false;
 };
 
 }  // namespace forebay

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "core/random.h"
+#include "core/schema.h"
 
 namespace forebay {
 namespace {
@@ -76,6 +77,13 @@ Status SharedMemory::MapOpenFile() {
 SharedMemory::~SharedMemory() {
   if (data_ != nullptr) munmap(data_, bytes_);
   if (fd_ >= 0) close(fd_);
+}
+
+void SharedMemory::Discard(int64_t offset, int64_t bytes) const {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t first = RoundUp(offset, page);
+  const int64_t end = (offset + bytes) / page * page;
+  if (first < end) madvise(data_ + first, end - first, MADV_REMOVE);
 }
 
 Status SharedMemory::CheckOffered() const {

@@ -23,6 +23,8 @@ class SharedMemory {
   std::byte* data() const { return data_; }
   int64_t bytes() const { return bytes_; }
   const v1::SharedFile& file() const { return file_; }
+  // Frees the whole pages in a range, for every process. They then read as zeros.
+  void Discard(int64_t offset, int64_t bytes) const;
   // An error once its creator has let go of it, or died.
   Status CheckOffered() const;
 

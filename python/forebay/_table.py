@@ -277,14 +277,9 @@ class Table:
 
     def _ask_for_dtypes(self, timeout: float | None) -> KnownDTypes:
         status = self.status(timeout)
-        left_to_daemon = cast_on_the_way_in(status["options"]["transforms"])
-        dtypes = {
-            column["name"]: None
-            if column["name"] in left_to_daemon
-            else dtype_named(column["dtype"])
-            for column in status["columns"]
-        }
-        self._dtypes = dtypes
+        stored = {column["name"]: dtype_named(column["dtype"]) for column in status["columns"]}
+        dtypes = stored | dict.fromkeys(cast_on_the_way_in(status["options"]["transforms"]))
+        self._dtypes = dtypes if stored else {}
         return dtypes
 
 

@@ -120,7 +120,9 @@ class StreamSamplesHandler final : public Handler {
       prefetch_ = std::clamp<int64_t>(kDefaultPrefetchBytes / batch_bytes, 2, kMaxDefaultPrefetch);
     }
     const int64_t fit = std::clamp<int64_t>(kMessageBytes / batch_bytes, 1, kMaxBatchesPerMessage);
-    const int64_t wanted = std::min(fit, prefetch_ - std::ssize(unused_));
+    // Few at first: the first comes sooner, and one that is kept holds no large block with it.
+    const int64_t sent = consumed_ + std::ssize(unused_);
+    const int64_t wanted = std::min({fit, prefetch_ - std::ssize(unused_), sent + 1});
     std::vector<double> betas(wanted, sampler_->query().beta);
     if (has_betas_)
       betas.assign(betas_.begin(), betas_.begin() + std::min(wanted, std::ssize(betas_)));

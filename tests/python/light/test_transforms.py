@@ -28,6 +28,13 @@ def test_a_sample_can_be_written_back_and_add_is_as_extend(client):
     assert len(table) == 0
 
 
+def test_the_first_write_is_cast_as_later_ones_are(client):
+    table = client.create_table("t", 9, transforms=[DTypeCast("reward", "float64", "float32", 2)])
+    for _ in range(2):
+        table.add({"next/reward": 3.0})
+    assert all_rows(table)["next/reward"].tolist() == [[3], [3]]
+
+
 def test_workers_frames_are_stored_narrow_and_sampled_wide(client):
     narrow = client.create_table(
         "narrow", 8, transforms=[DTypeCast("observation", "float64", ml_dtypes.bfloat16)]

@@ -1,16 +1,19 @@
 """The same-host path as processes meet it. The C++ tests have its bytes and its GPU faults."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import forebay
 from forebay._client import PROGRAM
-from support import PATIENCE, run_script, start, start_script, wait_until
+from support import PATIENCE, ROOT, run, run_script, start, start_script, wait_until
 
 ROWS = {"x": np.arange(1000).repeat(100).reshape(1000, 100)}
 
@@ -54,6 +57,11 @@ def test_it_is_chosen_unasked_shown_and_can_be_refused(client):
     assert (remote.transport, remote.transport_status()["batches"]["grpc"]) == ("grpc", 1)
     with pytest.raises(forebay.InvalidArgument, match='transport is "shm"; it must be one of'):
         forebay.connect(client.address, transport="shm")
+
+
+def test_the_benchmark_finds_its_samples_right():
+    flags = ["--seconds=0.01", "--runs=1", "--share=0.002"]
+    assert run(sys.executable, ROOT / "bench/same_host.py", *flags).count(" rows, ") == 4
 
 
 def test_writing_to_a_batch_changes_no_other(client):
@@ -138,6 +146,24 @@ def test_a_frozen_trainer_blocks_nobody_and_a_dead_one_leaves_nothing(client):
     wait_until(lambda: client.status()["sharing"]["leases"] == 0)
     assert client.status()["sharing"]["bytes"] == 0
     wait_until(lambda: len(os.listdir(files)) <= before)
+
+
+def test_a_batch_kept_from_a_closed_stream_keeps_little_else(client):
+    table = filled(client)
+    with table.samples(10) as samples:
+        kept = next(samples)
+        wait_until(lambda: client.transport_status()["batches"]["shared_memory"] > 400)
+    address = kept["x"].ctypes.data
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        first, end = (int(bound, 16) for bound in line.split()[0].split("-"))
+        if first <= address < end:
+            break
+    assert "memfd:forebay" in line
+    wait_until(lambda: client.status()["sharing"]["leases"] == 0)
+    # Pages that were freed read as zeros, and hardly any row does.
+    ring = np.frombuffer(ctypes.string_at(first, end - first), np.int64)
+    assert np.count_nonzero(ring) < 5 * kept["x"].size
+    assert is_right(kept)
 
 
 def test_closing_a_client_gives_its_rings_back_but_not_its_batches(client):
