@@ -1,4 +1,5 @@
 #include <google/protobuf/text_format.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -26,6 +27,11 @@ StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
   if (flags.metrics) options.set_metrics(*flags.metrics);
   if (flags.insecure) options.set_insecure(true);
 
+  // Each connection and each ring takes one, and the usual soft limit is 1,024.
+  if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   BlockStopSignals();
   // Every GPU table is lost then, and only a new process can use the GPU. Stopping fails the health
   // check first.

@@ -40,22 +40,4 @@ StatusOr<Batch> CopyReceived(const Batch& view, Device device, bool non_blocking
   return pinned.To(device, non_blocking);
 }
 
-std::optional<std::string> InwardDevice(const v1::TableOptions& options) {
-  for (const v1::Transform& transform : options.transforms()) {
-    if (transform.device_cast().has_orig_device()) return transform.device_cast().orig_device();
-  }
-  return std::nullopt;
-}
-
-Status CheckDeviceCasts(const google::protobuf::RepeatedPtrField<v1::Transform>& transforms) {
-  for (const v1::Transform& transform : transforms) {
-    if (!transform.has_device_cast()) continue;
-    const v1::DeviceCast& cast = transform.device_cast();
-    FOREBAY_TRY(Within("DeviceCast", Device::Parse(cast.device()).status()));
-    if (cast.has_orig_device())
-      FOREBAY_TRY(Within("DeviceCast", Device::Parse(cast.orig_device()).status()));
-  }
-  return OkStatus();
-}
-
 }  // namespace forebay

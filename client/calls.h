@@ -32,18 +32,4 @@ StatusOr<Batch> ReadyToSend(const Batch& batch);
 // original is no longer needed.
 StatusOr<Batch> CopyReceived(const Batch& view, Device device, bool non_blocking);
 
-// Where the DeviceCasts among a table's or a collector's transforms leave a batch, if they move it.
-template <typename Options>
-std::optional<std::string> OutwardDevice(const Options& options) {
-  std::optional<std::string> device;
-  for (const v1::Transform& transform : options.transforms()) {
-    if (transform.has_device_cast()) device = transform.device_cast().device();
-  }
-  return device;
-}
-std::optional<std::string> InwardDevice(const v1::TableOptions& options);
-
-// Refuses DeviceCasts that name hardware which this process does not have.
-Status CheckDeviceCasts(const google::protobuf::RepeatedPtrField<v1::Transform>& transforms);
-
 }  // namespace forebay

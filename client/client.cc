@@ -6,6 +6,54 @@
 #include "core/text.h"
 
 namespace forebay {
+namespace {
+
+// The names among the options that mean this process's hardware, each with where it stands.
+template <typename Options>
+std::vector<std::pair<const char*, std::string*>> OwnDevices(Options& options) {
+  std::vector<std::pair<const char*, std::string*>> names;
+  if constexpr (std::is_same_v<Options, CollectorOptions>) {
+    if (!options.has_device()) options.set_device("cpu");
+    names.emplace_back("", options.mutable_device());
+  }
+  for (v1::Transform& transform : *options.mutable_transforms()) {
+    if (!transform.has_device_cast()) continue;
+    v1::DeviceCast& cast = *transform.mutable_device_cast();
+    names.emplace_back("DeviceCast: ", cast.mutable_device());
+    if (cast.has_orig_device()) names.emplace_back("DeviceCast: ", cast.mutable_orig_device());
+  }
+  return names;
+}
+
+template <typename Options>
+Status CheckOwnDevices(Options options) {
+  for (const auto& [where, name] : OwnDevices(options)) {
+    const Status parsed = Device::Parse(*name).status();
+    if (!parsed.ok()) return Error(parsed.code(), "{}{}", where, MessageOf(parsed));
+  }
+  return OkStatus();
+}
+
+// Only this process can tell that "cuda" is its "cuda:0". So if the name is taken, it asks again in
+// the existing spellings of its devices.
+template <typename Request, typename AskForExisting>
+std::invoke_result_t<AskForExisting> Create(Channel& channel, const char* method, Request& request,
+                                            const Wait& wait, AskForExisting ask_for_existing) {
+  using Result = std::invoke_result_t<AskForExisting>;
+  Result created = Ask<typename Result::value_type>(channel, method, request, wait);
+  if (!absl::IsAlreadyExists(created.status())) return created;
+  Result existing = ask_for_existing();
+  if (!existing.ok()) return created;
+  const auto wanted = OwnDevices(*request.mutable_options());
+  const auto had = OwnDevices(*existing->mutable_options());
+  for (size_t i = 0; i < std::min(wanted.size(), had.size()); ++i) {
+    if (Device::Parse(*had[i].second) == Device::Parse(*wanted[i].second))
+      *wanted[i].second = *had[i].second;
+  }
+  return Ask<typename Result::value_type>(channel, method, request, wait);
+}
+
+}  // namespace
 
 v1::Transform DeviceCast(const std::string& device, const std::optional<std::string>& orig_device) {
   v1::Transform transform;
@@ -49,11 +97,12 @@ void Client::ReleaseSharedMemory() const {
 StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions& options,
                                     const Wait& wait) const {
   FOREBAY_TRY(CheckName("table", name));
-  FOREBAY_TRY(Within("table " + Quote(name), CheckDeviceCasts(options.transforms())));
   v1::CreateTableRequest request;
   request.set_table(name);
   *request.mutable_options() = options;
-  FOREBAY_ASSIGN(const auto status, Ask<v1::TableStatus>(*channel_, "CreateTable", request, wait));
+  FOREBAY_TRY(Within("table " + Quote(name), CheckOwnDevices(options)));
+  FOREBAY_ASSIGN(const auto status, Create(*channel_, "CreateTable", request, wait,
+                                           [&] { return AskForTable(*channel_, name, wait); }));
   return Table(channel_, receiver_, status);
 }
 
@@ -61,15 +110,12 @@ StatusOr<Collector> Client::CreateCollector(const std::string& name,
                                             const CollectorOptions& options,
                                             const Wait& wait) const {
   FOREBAY_TRY(CheckName("collector", name));
-  if (options.has_device()) {
-    FOREBAY_TRY(Within("collector " + Quote(name), Device::Parse(options.device()).status()));
-  }
-  FOREBAY_TRY(Within("collector " + Quote(name), CheckDeviceCasts(options.transforms())));
   v1::CreateCollectorRequest request;
   request.set_collector(name);
   *request.mutable_options() = options;
-  FOREBAY_ASSIGN(const auto status,
-                 Ask<v1::CollectorStatus>(*channel_, "CreateCollector", request, wait));
+  FOREBAY_TRY(Within("collector " + Quote(name), CheckOwnDevices(options)));
+  FOREBAY_ASSIGN(const auto status, Create(*channel_, "CreateCollector", request, wait,
+                                           [&] { return AskForCollector(*channel_, name, wait); }));
   return Collector::Open(channel_, receiver_, status, on_warning_);
 }
 

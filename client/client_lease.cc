@@ -29,6 +29,11 @@ ClientLease::~ClientLease() {
 
 StatusOr<std::shared_ptr<MappedRing>> ClientLease::Ring(const v1::SharedFile& file, Device device) {
   MutexLock lock(mutex_);
+  std::erase_if(rings_, [](const auto& entry) {
+    const bool unwanted = entry.second.ok() && (*entry.second)->unwanted();
+    if (unwanted) (*entry.second)->Retire();
+    return unwanted;
+  });
   const auto [entry, is_new] = rings_.try_emplace(file.name());
   if (is_new) entry->second = MappedRing::Open(file, device);
   return entry->second;

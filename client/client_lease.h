@@ -20,7 +20,7 @@ class ClientLease {
   ~ClientLease();
 
   const std::string& name() const { return name_; }
-  // As MappedRing::Open, which is tried once for each.
+  // As MappedRing::Open, which is tried once for each. It also closes those that are unwanted.
   StatusOr<std::shared_ptr<MappedRing>> Ring(const v1::SharedFile& file, Device device);
 
  private:

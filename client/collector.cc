@@ -5,6 +5,7 @@
 #include "client/turn.h"
 #include "client/warning_watcher.h"
 #include "core/codec.h"
+#include "core/device_casts.h"
 #include "core/log.h"
 #include "core/mutex.h"
 #include "core/random.h"
@@ -42,7 +43,8 @@ StatusOr<Collector> Collector::Open(std::shared_ptr<Channel> channel,
   state.channel = std::move(channel);
   state.receiver = std::move(receiver);
   state.name = status.name();
-  state.device = Device::Parse(OutwardDevice(status.options()).value_or(status.options().device()));
+  state.device = Device::Parse(
+      OutwardDevice(status.options().transforms()).value_or(status.options().device()));
   state.watcher.emplace(std::move(stream), std::move(watch), std::move(on_warning));
   return collector;
 }

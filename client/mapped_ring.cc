@@ -21,7 +21,8 @@ int64_t ForksSoFar() {
 
 Status RingEnded() {
   return absl::UnavailableError(
-      "the daemon has gone, or has dropped this client, while a batch was on its GPU");
+      "the daemon has gone, or has dropped this client, while a batch was on its GPU; if a fatal "
+      "CUDA error ended it, its log says so");
 }
 
 }  // namespace
@@ -39,7 +40,7 @@ StatusOr<std::unique_ptr<SharedMemory>> MapRingMemory(const v1::SharedFile& file
 StatusOr<std::shared_ptr<MappedRing>> MappedRing::Open(const v1::SharedFile& file, Device device) {
   std::shared_ptr<MappedRing> ring(new MappedRing);
   FOREBAY_ASSIGN(ring->memory_, MapRingMemory(file));
-  if (ring->header().on_gpu != 0) FOREBAY_TRY(Within("no CUDA IPC", ring->Import(device)));
+  if (ring->on_gpu()) FOREBAY_TRY(Within("no CUDA IPC", ring->Import(device)));
   return ring;
 }
 
@@ -77,9 +78,10 @@ StatusOr<MappedRing::Taken> MappedRing::Take(const v1::SharedBlock& block,
       taken.batches.push_back(layout.View(lent, i, {device}));
     return taken;
   }
+  // Not given back if this fails, since a gather may still be writing to it.
+  if (on_gpu()) FOREBAY_TRY(AwaitFilled(block, wait));
   const absl::Cleanup give_back = [&] { GiveBack(block.ticket()); };
   if (on_gpu()) {
-    FOREBAY_TRY(AwaitFilled(block, wait));
     FOREBAY_ASSIGN(taken.batches, CopyOnGpu(block, layout, device));
     return taken;
   }
@@ -101,10 +103,11 @@ Buffer MappedRing::Borrow(int64_t offset, int64_t bytes, int ticket) {
   }
   borrowed_[ticket].offset = offset;
   borrowed_[ticket].bytes = bytes;
+  header().tickets[ticket] = RingHeader::kLent;
   return {memory_->data() + offset,
           [ring = shared_from_this(), ticket, forks = ForksSoFar()](std::byte* /*start*/) {
-            // After a fork two processes may hold it, and neither can tell when the other is done.
-            if (ForksSoFar() == forks) ring->EndLoan(ticket);
+            if (ForksSoFar() == forks) return ring->EndLoan(ticket);
+            ring->header().tickets[ticket] = RingHeader::kSpoilt;
           }};
 }
 
@@ -126,6 +129,9 @@ void MappedRing::Retire() {
     memory_->Discard(unheld, offset - unheld);
     unheld = offset + bytes;
   }
+  events_.clear();
+  imported_.reset();
+  header().closed = 1;
 }
 
 // The host asks, since a stream that waited for the event of a daemon that had died might never

@@ -18,14 +18,16 @@ class MappedRing : public std::enable_shared_from_this<MappedRing> {
   // `device` is where the batches are wanted, which for a GPU's ring is that GPU.
   static StatusOr<std::shared_ptr<MappedRing>> Open(const v1::SharedFile& file, Device device);
 
-  bool on_gpu() const { return imported_ != nullptr; }
+  bool on_gpu() const { return header().on_gpu != 0; }
+  // The daemon has asked for it to be retired.
+  bool unwanted() const { return header().unwanted != 0; }
 
   struct Taken {
     std::vector<Batch> batches;
     // They were wanted on the host, and could not be lent.
     bool copied = false;
   };
-  // The block's batches on `device`. Whatever the result, the block goes back to the daemon: now,
+  // The block's batches on `device`. Once it is filled, the block goes back to the daemon: now,
   // or once batches that lie in it are released. Of `wait`, only an interruption counts.
   StatusOr<Taken> Take(const v1::SharedBlock& block, const BlockLayout& layout, Device device,
                        bool non_blocking, const Wait& wait);
@@ -46,7 +48,7 @@ class MappedRing : public std::enable_shared_from_this<MappedRing> {
   RingHeader& header() const { return *reinterpret_cast<RingHeader*>(memory_->data()); }
   Status Import(Device gpu);
   Status Check(const v1::SharedBlock& block, const BlockLayout& layout) const;
-  void GiveBack(int ticket) const { header().out[ticket].store(0, std::memory_order_release); }
+  void GiveBack(int ticket) const { header().tickets[ticket] = RingHeader::kFree; }
   // Null if that would leave the daemon too little room.
   Buffer Borrow(int64_t offset, int64_t bytes, int ticket);
   void EndLoan(int ticket);

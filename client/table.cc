@@ -6,6 +6,7 @@
 #include "client/priority_sender.h"
 #include "client/receiver.h"
 #include "core/codec.h"
+#include "core/device_casts.h"
 #include "core/image_codec.h"
 #include "core/priorities.h"
 #include "core/random.h"
@@ -19,15 +20,32 @@ Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receive
       receiver_(std::move(receiver)),
       name_(status.name()),
       options_(status.options()),
-      outward_(Device::Parse(OutwardDevice(options_).value_or("cpu"))),
+      outward_(Device::Parse(OutwardDevice(options_.transforms()).value_or("cpu"))),
       writer_(UniqueToken()),
       updates_(MakeForkSafe<PrioritySender>(channel_, name_)) {
-  if (const std::optional<std::string> name = InwardDevice(options_))
+  if (const std::optional<std::string> name = InwardDevice(options_.transforms()))
     inward_ = Device::Parse(*name);
 }
 
+Status Table::NamedCast(const Status& status) const {
+  return Within("table " + Quote(name_) + ": DeviceCast", status);
+}
+
+// The frames travel through the host, so a cast to another device first would change only this.
+Status Table::SetOrigin(const Batch& batch, const WriteOptions& options,
+                        v1::ExtendRequest& request) const {
+  if (options_.device() != kAutoDevice) return OkStatus();
+  if (inward_) FOREBAY_TRY(NamedCast(inward_->status()));
+  FOREBAY_ASSIGN(
+      const Device origin,
+      inward_.value_or(options.origin ? Device::Parse(*options.origin) : batch.device()));
+  origin.is_cuda() ? request.set_gpu(origin.Uuid()) : request.set_host_device(origin.Name());
+  return OkStatus();
+}
+
 StatusOr<Device> Table::DeviceFor(const std::optional<std::string>& named) const {
-  return named ? Device::Parse(*named) : outward_;
+  if (named) return Device::Parse(*named);
+  return outward_.ok() ? outward_ : NamedCast(outward_.status());
 }
 
 template <typename Response, typename Request>
@@ -53,11 +71,7 @@ StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
   v1::ExtendRequest request;
   request.set_writer(options.writer.value_or(writer_));
   request.mutable_priorities()->Add(options.priorities.begin(), options.priorities.end());
-  // The frames travel through the host, so a cast to another device first would change only this.
-  FOREBAY_ASSIGN(
-      const Device origin,
-      inward_.value_or(options.origin ? Device::Parse(*options.origin) : batch.device()));
-  origin.is_cuda() ? request.set_gpu(origin.Uuid()) : request.set_host_device(origin.Name());
+  FOREBAY_TRY(SetOrigin(batch, options, request));
   FOREBAY_ASSIGN(const Batch frames, ReadyToSend(batch));
   EncodeBatch(ImagePacker(ImageColumnsOf(options_)).Pack(frames, 1, *request.mutable_images()),
               *request.mutable_batch());

@@ -9,7 +9,7 @@
 #include "client/samples.h"
 #include "core/batch.h"
 #include "core/net/channel.h"
-#include "forebay/v1/status.pb.h"
+#include "forebay/v1/service.pb.h"
 
 namespace forebay {
 
@@ -81,6 +81,9 @@ class Table {
   Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
         const v1::TableStatus& status);
 
+  Status NamedCast(const Status& status) const;
+  Status SetOrigin(const Batch& batch, const WriteOptions& options,
+                   v1::ExtendRequest& request) const;
   StatusOr<Device> DeviceFor(const std::optional<std::string>& named) const;
   template <typename Response, typename Request>
   StatusOr<Response> AskInOrder(const char* method, Request& request, const Wait& wait) const;

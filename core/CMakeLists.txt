@@ -1,7 +1,7 @@
 add_library(forebay_core STATIC
   batch.cc batch_ops.cc batch_transfer.cc codec.cc image_codec.cc images.cc log.cc random.cc
   schema.cc subprocess.cc text.cc
-  device/device.cc device/gather.cc device/memory.cc device/stream.cc
+  device/device.cc device/fences.cc device/gather.cc device/memory.cc device/stream.cc
   shared/ring_format.cc shared/shared_memory.cc)
 target_link_libraries(forebay_core
   PUBLIC forebay_options forebay_proto absl::status absl::statusor fmt::fmt Threads::Threads

@@ -81,10 +81,11 @@ class Batch {
   // with `non_blocking` not at all, and the result may be read only after Wait.
   StatusOr<Batch> To(Device device, bool non_blocking = false) const;
   Status Wait() const;
-  // For a GPU batch that the caller's own kernels read or write. The stream waits for the copies
-  // into it, though the caller does not; later casts of it wait for the stream; and its memory is
-  // not reused until the stream is done with it. The stream must outlast the batch.
-  Status UseOn(ForeignStream stream) const;
+  // For a GPU or pinned batch that the caller's own kernels or copies use. The stream waits for the
+  // copies into it, though the caller does not; later casts from a GPU wait for the stream; and its
+  // memory is not reused until the stream is done with it. The stream must exist until then. `gpu`
+  // is the stream's: by default the batch's, or for a pinned one the current GPU.
+  Status UseOn(ForeignStream stream, std::optional<Device> gpu = std::nullopt) const;
   // False if Wait is sure to return at once.
   bool in_transfer() const { return transfer_ != nullptr; }
 

@@ -1,7 +1,7 @@
 // The methods of Batch that move it between devices.
 
+#include <algorithm>
 #include <mutex>
-#include <set>
 
 #include "core/batch.h"
 #include "core/columns.h"
@@ -27,9 +27,9 @@ class Transfer {
     return OkStatus();
   }
 
-  Status Precede(int device, ForeignStream stream) {
+  Status Precede(StreamUser user) {
     MutexLock lock(mutex_);
-    return done_ == nullptr ? OkStatus() : cuda::MakeFollow(device, stream, *done_);
+    return done_ == nullptr ? OkStatus() : cuda::MakeFollow(user, *done_);
   }
 
  private:
@@ -41,14 +41,15 @@ class Transfer {
 namespace {
 
 // The caller's own kernels may still be writing to the columns.
-Status FollowUsers(Stream& stream, Device gpu, const std::vector<Buffer>& columns) {
-  std::set<ForeignStream> users;
+Status FollowUsers(Stream& stream, const std::vector<Buffer>& columns) {
+  std::vector<StreamUser> followed;
   for (const Buffer& column : columns) {
-    for (const ForeignStream user : UsersOf(column)) users.insert(user);
-  }
-  for (const ForeignStream user : users) {
-    FOREBAY_ASSIGN(const std::unique_ptr<Event> written, cuda::RecordOn(gpu.index(), user));
-    FOREBAY_TRY(stream.Follow(*written));
+    for (const StreamUser user : UsersOf(column)) {
+      if (std::find(followed.begin(), followed.end(), user) != followed.end()) continue;
+      FOREBAY_ASSIGN(const std::unique_ptr<Event> written,
+                     cuda::RecordOn(followed.emplace_back(user)));
+      FOREBAY_TRY(stream.Follow(*written));
+    }
   }
   return OkStatus();
 }
@@ -80,7 +81,7 @@ StatusOr<Batch> Batch::StartTransfer(Device device) const {
   FOREBAY_ASSIGN(Batch target, Allocate(schema_, shape_, {device, !device.is_cuda()}));
   FOREBAY_ASSIGN(Stream* const stream,
                  Stream::OfThisThread(device.is_cuda() ? device : this->device()));
-  if (this->device().is_cuda()) FOREBAY_TRY(FollowUsers(*stream, this->device(), columns_));
+  if (this->device().is_cuda()) FOREBAY_TRY(FollowUsers(*stream, columns_));
   Status issued;
   for (size_t i = 0; i < columns_.size() && issued.ok(); ++i) {
     issued = stream->Copy(target.data(i), source.data(i), bytes(i));
@@ -95,13 +96,19 @@ StatusOr<Batch> Batch::StartTransfer(Device device) const {
   return target;
 }
 
-Status Batch::UseOn(ForeignStream stream) const {
-  if (!device().is_cuda()) return Wait();
-  if (stream == 0) stream = kLegacyStream;
-  for (size_t i = 0; i < columns_.size(); ++i) {
-    if (schema()[i].name != column::kKey) NoteUse(columns_[i], stream);
+Status Batch::UseOn(ForeignStream stream, std::optional<Device> gpu) const {
+  // A copy from pageable memory has read it by the time that it returns.
+  if (!device().is_cuda() && !is_pinned()) return OkStatus();
+  if (!gpu) {
+    FOREBAY_ASSIGN(gpu, device().is_cuda() ? device() : Device::Parse("cuda"));
   }
-  return transfer_ == nullptr ? OkStatus() : transfer_->Precede(device().index(), stream);
+  if (!gpu->is_cuda()) return Invalid("a CUDA stream cannot be on {}", gpu->Name());
+  const StreamUser user = {gpu->index(), stream == 0 ? kLegacyStream : stream};
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    if (is_pinned() || schema()[i].name != column::kKey) NoteUse(columns_[i], user);
+  }
+  // The host can wait where the stream cannot.
+  return transfer_ == nullptr || transfer_->Precede(user).ok() ? OkStatus() : Wait();
 }
 
 Status Batch::Wait() const { return transfer_ == nullptr ? OkStatus() : transfer_->Wait(); }

@@ -30,7 +30,7 @@ Status ResolveCast(v1::DTypeCast& cast, std::map<std::string, int>& casts_of) {
   if (cast.has_orig_dtype()) FOREBAY_TRY(CheckDTypeName("orig_dtype", cast.orig_dtype()));
   if (!cast.has_scale()) cast.set_scale(1);
   if (!std::isnormal(cast.scale()))
-    return Invalid("scale is {}; it must be finite and not 0", cast.scale());
+    return Invalid("scale is {}; it must be finite, and not 0 or next to it", cast.scale());
   for (const std::string& name : {cast.column(), std::string(kTwinPrefix) + cast.column()}) {
     const Column* const fixed = column::Fixed(name);
     if (fixed != nullptr && cast.has_orig_dtype() && cast.orig_dtype() != NameOf(fixed->dtype)) {
@@ -52,9 +52,10 @@ Status CastInward(const std::byte* from, DType dtype, int64_t count, CastStep st
     step.scale == 1 ? convert::Convert(from, dtype, to, step.dtype)
                     : convert::StoreScaled(to, step.dtype, wanted);
     const double stored = convert::LoadReal(to, step.dtype);
-    if (IsFloat(step.dtype) ? std::isinf(stored) == std::isinf(given)
-                            : std::abs(stored - wanted) < 1)
-      continue;
+    const bool fits = step.dtype == DType::kBool ? stored == wanted
+                      : IsFloat(step.dtype)      ? std::isinf(stored) == std::isinf(given)
+                                                 : std::abs(stored - wanted) < 1;
+    if (fits) continue;
     return Invalid(
         "{} cannot hold {}{}", NameOf(step.dtype), given,
         step.scale == 1 ? "" : fmt::format(" divided by the scale, which is {:g}", wanted));
@@ -154,10 +155,10 @@ std::vector<CastStep> Casts::StepsInward(const Column& given) const {
   const bool in_outward_form = given.dtype == Outward(given).dtype;
   for (const Cast& cast : casts_) {
     if (!cast.Meets(given.name) || !cast.orig_dtype) continue;
-    // An env's raw pixels were never scaled, and have only the casts before this one to undo.
-    const bool raw = !in_outward_form &&
-                     (given.dtype == cast.orig_dtype ||
-                      (!IsFloat(given.dtype) && !IsFloat(*cast.orig_dtype) && IsFloat(cast.dtype)));
+    // Whole numbers where floats were due are an env's raw pixels or the like. They were never
+    // scaled, and have only the casts before this one to undo.
+    const bool raw = !in_outward_form && !IsFloat(given.dtype) && !IsFloat(*cast.orig_dtype) &&
+                     IsFloat(cast.dtype);
     steps.push_back({*cast.orig_dtype, raw ? 1 : cast.scale});
     if (raw) break;
   }

@@ -6,11 +6,9 @@
 
 #include "core/batch.h"
 #include "core/device/gather.h"
-#include "forebay/v1/options.pb.h"
+#include "core/device_casts.h"
 
 namespace forebay::server {
-
-using TransformList = google::protobuf::RepeatedPtrField<v1::Transform>;
 
 // Checks them, and fills in the defaults.
 Status ResolveTransforms(TransformList& transforms);

@@ -207,6 +207,8 @@ StatusOr<v1::TableOptions> Resolve(v1::TableOptions options) {
   }
   FOREBAY_TRY(ResolveTransforms(*options.mutable_transforms()));
   if (options.device() == kAutoDevice) return options;
+  if (const Status spelt = Device::CheckSpelling(options.device()); !spelt.ok())
+    return Invalid("{}, nor is it auto", MessageOf(spelt));
   FOREBAY_ASSIGN(const Device device, Device::Parse(options.device()));
   options.set_device(device.Name());
   return options;

@@ -24,9 +24,9 @@ StatusOr<void*> AllocatePinned(size_t bytes);
 void FreePinned(void* memory);
 
 StatusOr<std::unique_ptr<Stream>> CreateStream(Device device);
-// As Stream's Record and Follow.
-StatusOr<std::unique_ptr<Event>> RecordOn(int device, ForeignStream stream);
-Status MakeFollow(int device, ForeignStream stream, Event& event);
+// As Stream's Record and Follow. A stream that is capturing a graph is left alone, with an error.
+StatusOr<std::unique_ptr<Event>> RecordOn(StreamUser user);
+Status MakeFollow(StreamUser user, Event& event);
 
 // Lets one other process open memory or an event. It must close them before they are destroyed.
 using IpcHandle = std::array<std::byte, 64>;

@@ -25,6 +25,14 @@ Status FollowEvent(int device, cudaStream_t stream, Event& event) {
                   [&] { return cudaStreamWaitEvent(stream, CudaEvent::HandleOf(event), 0); });
 }
 
+Status CheckNotCapturing(int device, cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  FOREBAY_TRY(OnDevice(device, "cudaStreamIsCapturing",
+                       [&] { return cudaStreamIsCapturing(stream, &capture); }));
+  if (capture == cudaStreamCaptureStatusNone) return OkStatus();
+  return absl::FailedPreconditionError("a stream that uses the batch is capturing a CUDA graph");
+}
+
 cudaStream_t ToHandle(ForeignStream stream) {
   return reinterpret_cast<cudaStream_t>(stream);  // NOLINT(*-int-to-ptr)
 }
@@ -51,10 +59,13 @@ class CudaStream final : public Stream {
     // The columns and the plan go up in one copy.
     const auto bytes = static_cast<int64_t>(columns.size_bytes() + plan.size_bytes());
     auto buffers = std::make_shared<std::pair<Buffer, Buffer>>();
-    FOREBAY_ASSIGN(buffers->first, AllocateBuffer(bytes, {.pinned = true}));
-    // On a full GPU the kernel reads the pinned copy, slowly. Failing here could lose the frames
-    // that a draw has consumed.
-    buffers->second = AllocateBuffer(bytes, {device_}).value_or(buffers->first);
+    // Failing here could lose the frames that a draw has consumed, so either kind of memory will
+    // do: the kernel can read pinned memory, and a copy pageable memory, though both are slow.
+    StatusOr<Buffer> on_device = AllocateBuffer(bytes, {device_});
+    StatusOr<Buffer> on_host = AllocateBuffer(bytes, {.pinned = true});
+    if (!on_host.ok() && on_device.ok()) on_host = AllocateBuffer(bytes, {});
+    FOREBAY_ASSIGN(buffers->first, on_host);
+    buffers->second = on_device.value_or(buffers->first);
     std::byte* const staged = buffers->first.get();
     std::byte* const uploaded = buffers->second.get();
     std::memcpy(staged, columns.data(), columns.size_bytes());
@@ -147,13 +158,16 @@ StatusOr<std::unique_ptr<Stream>> CreateStream(Device device) {
   return {std::make_unique<CudaStream>(device, stream)};
 }
 
-StatusOr<std::unique_ptr<Event>> RecordOn(int device, ForeignStream stream) {
+StatusOr<std::unique_ptr<Event>> RecordOn(StreamUser user) {
   // This may not be the thread whose default stream was meant. The legacy one waits for them all.
-  return RecordNewEvent(device, ToHandle(stream == kPerThreadStream ? kLegacyStream : stream));
+  cudaStream_t stream = ToHandle(user.stream == kPerThreadStream ? kLegacyStream : user.stream);
+  FOREBAY_TRY(CheckNotCapturing(user.gpu, stream));
+  return RecordNewEvent(user.gpu, stream);
 }
 
-Status MakeFollow(int device, ForeignStream stream, Event& event) {
-  return FollowEvent(device, ToHandle(stream), event);
+Status MakeFollow(StreamUser user, Event& event) {
+  FOREBAY_TRY(CheckNotCapturing(user.gpu, ToHandle(user.stream)));
+  return FollowEvent(user.gpu, ToHandle(user.stream), event);
 }
 
 }  // namespace forebay::cuda

@@ -47,7 +47,7 @@ struct Return {
   int64_t size;
   Reuse reuse;
   // Guarded by PoolMutex while anyone holds the buffer.
-  std::vector<ForeignStream> users;
+  std::vector<StreamUser> users;
 };
 
 // The source of one kind of memory, and its released blocks.
@@ -67,13 +67,7 @@ class Pool {
   }
 
   void GiveBack(void* memory, const Return& note) {
-    Idle block = {memory};
-    for (const ForeignStream user : note.users) {
-      StatusOr<std::unique_ptr<Event>> fence = cuda::RecordOn(place_.device.index(), user);
-      // With no way to know when it is free, it is never used again.
-      if (!fence.ok()) return;
-      block.fences.push_back(*std::move(fence));
-    }
+    Idle block = {memory, Fences(note.users)};
     note.reuse == Reuse::kPool ? KeepIdle(std::move(block), note.size) : Free(block, note.size);
   }
 
@@ -84,16 +78,9 @@ class Pool {
 
  private:
   struct Idle {
-    // Drops the fences that have been passed.
-    bool IsFree() {
-      while (!fences.empty() && fences.back()->Done().value_or(false)) fences.pop_back();
-      return fences.empty();
-    }
-
     void* memory;
+    Fences fences;
     int64_t released_at = 0;
-    // Other libraries' work on it.
-    std::vector<std::unique_ptr<Event>> fences;
   };
 
   std::string Name() const { return place_.pinned ? "pinned" : place_.device.Name(); }
@@ -103,7 +90,7 @@ class Pool {
     auto [found, end] = idle_.equal_range(size);
     // The one released last is the likeliest to be in cache, and the first to be past its fences.
     if (found != end && std::prev(end)->second.fences.empty()) found = std::prev(end);
-    while (found != end && !found->second.IsFree()) ++found;
+    while (found != end && !found->second.fences.Passed()) ++found;
     if (found == end) return nullptr;
     idle_bytes_ -= size;
     return idle_.extract(found).mapped().memory;
@@ -134,7 +121,7 @@ class Pool {
         surplus.insert(idle_.extract(oldest));
       }
     }
-    for (const auto& [size, block] : surplus) Free(block, size);
+    for (auto& [size, block] : surplus) Free(block, size);
     return !surplus.empty();
   }
 
@@ -168,8 +155,9 @@ class Pool {
     return *memory;
   }
 
-  void Free(const Idle& block, int64_t size) {
-    for (const auto& fence : block.fences) fence->Wait().IgnoreError();
+  void Free(Idle& block, int64_t size) {
+    // Better lost than freed under a kernel.
+    if (!block.fences.Await()) return;
     void* const memory = block.memory;
     if (place_.device.is_cuda()) {
       cuda::FreeOnDevice(place_.device.index(), memory);
@@ -246,18 +234,18 @@ StatusOr<std::vector<Buffer>> AllocateColumns(const Schema& schema, int64_t rows
   return columns;
 }
 
-void NoteUse(const Buffer& buffer, ForeignStream stream) {
+void NoteUse(const Buffer& buffer, StreamUser user) {
   Return* const note = std::get_deleter<Return>(buffer);
   if (note == nullptr) return;
   MutexLock lock(PoolMutex());
-  std::vector<ForeignStream>& users = note->users;
-  if (std::find(users.begin(), users.end(), stream) == users.end()) users.push_back(stream);
+  std::vector<StreamUser>& users = note->users;
+  if (std::find(users.begin(), users.end(), user) == users.end()) users.push_back(user);
 }
 
-std::vector<ForeignStream> UsersOf(const Buffer& buffer) {
+std::vector<StreamUser> UsersOf(const Buffer& buffer) {
   const Return* const note = std::get_deleter<Return>(buffer);
   MutexLock lock(PoolMutex());
-  return note == nullptr ? std::vector<ForeignStream>() : note->users;
+  return note == nullptr ? std::vector<StreamUser>() : note->users;
 }
 
 std::vector<MemoryUse> AcceleratorMemoryUse() {

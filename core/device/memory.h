@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/device/device.h"
-#include "core/device/stream.h"
+#include "core/device/fences.h"
 #include "core/schema.h"
 
 // All of these are thread-safe.
@@ -41,15 +41,10 @@ StatusOr<Buffer> AllocateZeros(int64_t bytes);
 StatusOr<std::vector<Buffer>> AllocateColumns(const Schema& schema, int64_t rows, Place place,
                                               Reuse reuse);
 
-// Another library's CUDA stream: a cudaStream_t, or one of DLPack's two numbers.
-using ForeignStream = uintptr_t;
-inline constexpr ForeignStream kLegacyStream = 1;
-inline constexpr ForeignStream kPerThreadStream = 2;
-
-// Says that the stream has work on a GPU buffer, or will have. Once released, the allocation is not
-// reused until all that the stream had by then is done. The stream must last until the release.
-void NoteUse(const Buffer& buffer, ForeignStream stream);
-std::vector<ForeignStream> UsersOf(const Buffer& buffer);
+// Says that the stream has work on a GPU or pinned buffer, or will have. Once released, the
+// allocation is not reused until all that the stream had by then is done.
+void NoteUse(const Buffer& buffer, StreamUser user);
+std::vector<StreamUser> UsersOf(const Buffer& buffer);
 
 struct MemoryUse {
   // "pinned", or a GPU's name.

@@ -18,10 +18,8 @@ void FreeOnDevice(int /*device*/, void* /*memory*/) {}
 StatusOr<void*> AllocatePinned(size_t /*bytes*/) { return NotBuilt(); }
 void FreePinned(void* /*memory*/) {}
 StatusOr<std::unique_ptr<Stream>> CreateStream(Device /*device*/) { return NotBuilt(); }
-StatusOr<std::unique_ptr<Event>> RecordOn(int /*device*/, ForeignStream /*stream*/) {
-  return NotBuilt();
-}
-Status MakeFollow(int /*device*/, ForeignStream /*stream*/, Event& /*event*/) { return NotBuilt(); }
+StatusOr<std::unique_ptr<Event>> RecordOn(StreamUser /*user*/) { return NotBuilt(); }
+Status MakeFollow(StreamUser /*user*/, Event& /*event*/) { return NotBuilt(); }
 Status ExportMemory(int /*device*/, void* /*memory*/, IpcHandle& /*handle*/) { return NotBuilt(); }
 StatusOr<Buffer> ImportMemory(int /*device*/, const IpcHandle& /*handle*/) { return NotBuilt(); }
 StatusOr<std::unique_ptr<Event>> ExportEvent(int /*device*/, IpcHandle& /*handle*/) {

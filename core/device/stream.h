@@ -31,7 +31,7 @@ class Stream {
   virtual Status Copy(std::byte* target, const std::byte* source, int64_t bytes) = 0;
 
   // Carries out the plan for all columns in one launch. Their rows are on this device, or
-  // pinned; the two spans are on the host, and may be reused at once. It needs no device memory.
+  // pinned; the two spans are on the host, and may be reused at once. A full GPU does not fail it.
   virtual Status Gather(std::span<const GatherColumn> columns, std::span<const int64_t> plan) = 0;
 
   // Keeps `owner` alive until the work given so far is done. Only a few are kept at a time: past

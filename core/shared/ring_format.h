@@ -17,9 +17,24 @@ struct RingHeader {
   static constexpr int kTickets = 1024;
   static constexpr int kEvents = 16;
 
+  enum TicketState : uint32_t {
+    kFree,
+    // The daemon sets this one, and the client all others.
+    kSent,
+    // A trainer holds the block itself.
+    kLent,
+    // It was held across a fork. Two processes may have it, and neither can tell when the other is
+    // done, so the ring is not used again.
+    kSpoilt,
+  };
+
   uint32_t version = kVersion;
   // Set by the daemon before it frees a GPU's memory.
   std::atomic<uint32_t> ended = 0;
+  // The daemon sets the first when the ring will carry no more. The client closes it, and sets the
+  // second.
+  std::atomic<uint32_t> unwanted = 0;
+  std::atomic<uint32_t> closed = 0;
   // Of the blocks' memory.
   int64_t bytes = 0;
   // A client keeps no more than this, so that there is room for what is on its way.
@@ -31,8 +46,7 @@ struct RingHeader {
   cuda::IpcHandle memory = {};
   cuda::IpcHandle events[kEvents] = {};
 
-  // By ticket. The daemon sets one as it sends a block, and the client clears it once it is done.
-  std::atomic<uint32_t> out[kTickets] = {};
+  std::atomic<TicketState> tickets[kTickets] = {};
 };
 
 inline constexpr int64_t kRingHeaderBytes = RoundUp(sizeof(RingHeader), 4096);

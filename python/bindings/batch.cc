@@ -101,6 +101,8 @@ nb::ndarray<nb::numpy> ToNumpy(nb::pointer_and_handle<Batch> self, const std::st
   const size_t index = IndexOf(batch, name);
   if (IsOnGpu(batch, name)) Raise(Invalid("column {} is not on the host", Quote(name)));
   AwaitCopies(batch);
+  // Whoever gets it may upload it asynchronously, and will not say so.
+  if (batch.is_pinned()) Unwrap(batch.UseOn(kLegacyStream));
   const DType dtype = batch.schema()[index].dtype;
   return View<nb::numpy>(batch, index, dtype == DType::kBfloat16 ? DType::kUint16 : dtype, self.h);
 }
@@ -172,8 +174,14 @@ void BindBatch(nb::module_& module) {
                return batch.To(device, non_blocking);
              });
            })
-      .def("use_on", [](const Batch& batch,
-                        ForeignStream stream) { Released([&] { return batch.UseOn(stream); }); })
+      .def("use_on",
+           [](const Batch& batch, ForeignStream stream, const std::optional<std::string>& gpu) {
+             Released([&]() -> Status {
+               if (!gpu) return batch.UseOn(stream);
+               FOREBAY_ASSIGN(const Device device, Device::Parse(*gpu));
+               return batch.UseOn(stream, device);
+             });
+           })
       .def("wait", AwaitCopies)
       .def("pin_memory",
            [](const Batch& batch) { return Released([&] { return batch.PinMemory(); }); });

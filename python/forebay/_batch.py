@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from forebay import _core
 from forebay._arrays import Array, to_tensor, type_text
-from forebay._checks import UINT64_MAX, quote, whole
+from forebay._checks import UINT64_MAX, device_name, quote, whole
 from forebay._columns import host_array, pack, path
 from forebay.errors import InvalidArgument
 
@@ -127,12 +127,13 @@ class Batch(Mapping[str, Any]):
         self._batch.wait()
 
     def record_stream(self, stream: Any) -> None:
-        """Says that kernels on another CUDA stream use a GPU batch, as for a torch tensor.
+        """Says that work on another CUDA stream uses a GPU or pinned batch, as for a torch tensor.
 
         The stream that is current at `torch()` needs no such call. `stream` is torch's or a handle,
-        and must outlast the batch. Its memory is not reused until the stream is done with it.
+        and must exist until it is done with the batch, whose memory is not reused before.
         """
-        self._batch.use_on(whole(getattr(stream, "cuda_stream", stream), "stream", 0, UINT64_MAX))
+        handle = whole(getattr(stream, "cuda_stream", stream), "stream", 0, UINT64_MAX)
+        self._batch.use_on(handle, device_name(getattr(stream, "device", None)))
 
     def pin_memory(self) -> Batch:
         """A copy in pinned memory. With no GPU it changes nothing, and warns once."""
@@ -145,6 +146,9 @@ class Batch(Mapping[str, Any]):
         """The columns as tensors on the batch's device."""
         import torch
 
+        # torch keeps only its own pinned memory from being reused under an upload.
+        if self.is_pinned() and torch.cuda.is_initialized():
+            self.record_stream(torch.cuda.current_stream())
         return {
             name: torch.from_dlpack(array) if isinstance(array, DeviceArray) else to_tensor(array)
             for name, array in self.items()

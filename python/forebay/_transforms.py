@@ -40,8 +40,8 @@ class DTypeCast:
     """Casts a column, and its "next/" twin, to `dtype` on the way out, multiplied by `scale`.
 
     With `orig_dtype`, values on the way in are divided by `scale` and cast to that, and refused if
-    they do not fit. Values that come as `orig_dtype` already, such as an env's raw pixels, stay as
-    they are. A dtype is a name, or NumPy's, torch's or JAX's.
+    they do not fit. If that is an integer type and `dtype` a float, integers such as an env's raw
+    pixels are stored unscaled. A dtype is a name, or NumPy's, torch's or JAX's.
     """
 
     __module__ = "forebay"

@@ -137,7 +137,8 @@ Status Collector::Admit(const WorkerShape& shape) {
   for (const Column& c : labelled->columns())
     row_bytes += std::max(c.bytes(), casts_.Outward(c).bytes());
   FOREBAY_TRY(mode_->CheckWorker(shape.layout, row_bytes));
-  FOREBAY_TRY(Table::ReserveAll(state_.tables, labelled));
+  FOREBAY_TRY(Table::ReserveAll(state_.tables, labelled,
+                                InwardDevice(options().transforms()).value_or("cpu")));
   schema_ = shape.schema;
   return OkStatus();
 }

@@ -61,7 +61,11 @@ Status Contents::Allocate(Device device) {
   FOREBAY_ASSIGN(storage_, AllocateStorage(std::move(plain), slots_, device));
   for (const auto& ring : rings_) FOREBAY_TRY(ring->Allocate(device));
   device_bytes_ = static_cast<int64_t>(bytes);
-  return OkStatus();
+  // CUDA loads a kernel at its first launch, which takes memory. That must not fail a sample that
+  // has consumed its frames.
+  const GatherColumn nothing = {
+      .source_dtype = DType::kUint8, .target_dtype = DType::kUint8, .elements = 0};
+  return device.is_cuda() ? stream_->Gather({&nothing, 1}, {&kZeroRow, 1}) : OkStatus();
 }
 
 bool Contents::IsImage(const Column& column) const {

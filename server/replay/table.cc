@@ -74,19 +74,27 @@ Status Table::CheckWrite(const Incoming& incoming) const {
   return incoming.priorities.empty() ? CheckPriorityColumn(incoming.frames) : OkStatus();
 }
 
-Status Table::ReserveAll(const std::vector<std::shared_ptr<Table>>& tables,
-                         const SchemaPtr& schema) {
+Status Table::ReserveAll(const std::vector<std::shared_ptr<Table>>& tables, const SchemaPtr& schema,
+                         const std::string& origin) {
   std::vector<Table*> fresh;
   for (const auto& table : tables) {
     if (table->contents_ == nullptr) fresh.push_back(table.get());
-    const StatusOr<SchemaPtr> stored = table->casts_.Inward(schema);
-    if (Status reserved = stored.ok() ? table->Reserve(*stored, Device()) : stored.status();
-        !reserved.ok()) {
+    if (Status reserved = table->ReserveForWorkers(schema, origin); !reserved.ok()) {
       for (Table* undone : fresh) undone->contents_.reset();
       return reserved;
     }
   }
   return OkStatus();
+}
+
+// Workers' frames have no caller, so for them an orig_device names the daemon's hardware.
+Status Table::ReserveForWorkers(const SchemaPtr& schema, const std::string& origin) {
+  FOREBAY_ASSIGN(const SchemaPtr stored, casts_.Inward(schema));
+  if (device_ || contents_ != nullptr) return Reserve(stored, Device());
+  const StatusOr<Device> device =
+      Device::Parse(InwardDevice(options_.transforms()).value_or(origin));
+  FOREBAY_TRY(Named(Within("the orig_device of a DeviceCast", device.status())));
+  return Reserve(stored, *device);
 }
 
 Status Table::Reserve(const SchemaPtr& schema, Device origin) {

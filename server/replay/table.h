@@ -56,9 +56,10 @@ class Table {
   // The part of that which needs no schema, and takes frames that lack their labels.
   Status CheckPriorityColumn(const Batch& frames) const;
   // Fixes the schema of the tables that have none, and reserves their memory. If one refuses it,
-  // all stay as they were. `schema` is of frames from the host, before their casts.
+  // all stay as they were. `schema` is of a collector's frames, before the tables' casts, and
+  // `origin` is its orig_device or the host.
   static Status ReserveAll(const std::vector<std::shared_ptr<Table>>& tables,
-                           const SchemaPtr& schema);
+                           const SchemaPtr& schema, const std::string& origin);
 
   bool HasRoom() const { return has_remover() || size() < options_.capacity(); }
   bool AdmitsWrite() const;
@@ -108,6 +109,7 @@ class Table {
  private:
   // Where it keeps its frames, or would after a write from `origin`.
   Device DeviceAfter(Device origin) const;
+  Status ReserveForWorkers(const SchemaPtr& schema, const std::string& origin);
   Status Reserve(const SchemaPtr& schema, Device origin);
   Status CheckSchema(const Schema& schema) const;
   // Its size, or min_size if it can hold no more.

@@ -1,5 +1,7 @@
 #include "server/sharing/lease.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 
 #include "core/codec.h"
@@ -16,10 +18,17 @@ constexpr auto kWatchPeriod = std::chrono::milliseconds(500);
 
 size_t KindOf(Device device) { return device.is_cuda() ? 1 : 0; }
 
+// gRPC accepts no connection ever again once it has found no descriptor for one.
+int64_t FilesForRings() {
+  rlimit limit = {};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return static_cast<int64_t>(limit.rlim_cur / 4);
+}
+
 }  // namespace
 
 Leases::Leases(Scheduler& scheduler, int64_t limit)
-    : scheduler_(scheduler), budget_(limit, "shared_memory_limit") {
+    : scheduler_(scheduler), budget_(limit, "shared_memory_limit"), files_(FilesForRings()) {
   StatusOr<std::unique_ptr<SharedMemory>> probe =
       limit > 0 ? SharedMemory::Create(kRingHeaderBytes) : Invalid("its shared_memory_limit is 0");
   if (!probe.ok()) {
@@ -43,7 +52,7 @@ void Leases::Describe(v1::SharingStatus& status) const {
 }
 
 Lease::Lease(Leases& leases)
-    : leases_(leases), name_(UniqueToken()), watch_(leases.scheduler_, [this] { WatchGathers(); }) {
+    : leases_(leases), name_(UniqueToken()), watch_(leases.scheduler_, [this] { Watch(); }) {
   leases_.by_name_[name_] = this;
 }
 
@@ -53,18 +62,27 @@ StatusOr<Lease::Room> Lease::Reserve(Device device, int64_t bytes, int64_t windo
                                      v1::SharedBlock& block) {
   if (unmappable_[KindOf(device)])
     return absl::FailedPreconditionError("the client could not map a ring");
-  if (device.is_cuda()) watch_.RunBy(leases_.scheduler_.now() + kWatchPeriod);
+  if (device.is_cuda()) WatchSoon();
+  FreeClosedRings();
   int64_t fresh_window = std::max(window, kSmallestWindow);
   for (const auto& ring : rings_) {
-    if (ring->device() != device) continue;
+    if (ring->device() != device || ring->retiring()) continue;
     if (ring->window() < window) {
       // So that batches that keep growing need few rings.
-      fresh_window = std::max(fresh_window, 2 * ring->window());
+      fresh_window = std::max(fresh_window, ring->window() + ring->window() / 4);
     } else if (Buffer memory = ring->Reserve(bytes, block)) {
       return Room{ring.get(), std::move(memory)};
+    } else {
+      fresh_window = std::max(fresh_window, ring->window());
     }
   }
   FOREBAY_ASSIGN(std::unique_ptr<Ring> made, MakeRing(device, fresh_window));
+  for (const auto& ring : rings_) {
+    if (ring->device() == device && ring->window() < fresh_window) ring->Retire();
+  }
+  FreeClosedRings();
+  // The client closes those as it opens this one.
+  WatchSoon();
   Ring& ring = *rings_.emplace_back(std::move(made));
   return Room{&ring, ring.Reserve(bytes, block)};
 }
@@ -80,17 +98,27 @@ StatusOr<std::unique_ptr<Ring>> Lease::MakeRing(Device device, int64_t window) {
   FOREBAY_ASSIGN(
       MemoryBudget::Share share,
       leases_.budget_.Take("a ring", static_cast<double>(Ring::BytesFor(device, window))));
-  StatusOr<std::unique_ptr<Ring>> ring = Ring::Create(device, window, std::move(share));
+  StatusOr<MemoryBudget::Share> file = leases_.files_.Take("", 1);
+  if (!file.ok()) {
+    return Error(StatusCode::kResourceExhausted,
+                 "the daemon has {} rings, a quarter of its limit on open files",
+                 leases_.files_.taken());
+  }
+  StatusOr<std::unique_ptr<Ring>> ring =
+      Ring::Create(device, window, {std::move(share), *std::move(file)});
   if (!ring.ok()) setback = {ring.status(), window, now + kSetbackTime};
   return ring;
 }
 
-// Nothing else here waits for those gathers, so if one faults, only asking shows it. Meanwhile the
-// client would wait for ever.
-void Lease::WatchGathers() {
-  if (std::any_of(rings_.begin(), rings_.end(), std::mem_fn(&Ring::Busy))) {
-    watch_.RunBy(leases_.scheduler_.now() + kWatchPeriod);
-  }
+void Lease::FreeClosedRings() { std::erase_if(rings_, std::mem_fn(&Ring::Sweep)); }
+
+void Lease::WatchSoon() { watch_.RunBy(leases_.scheduler_.now() + kWatchPeriod); }
+
+void Lease::Watch() {
+  FreeClosedRings();
+  // Nothing else here waits for those gathers, so if one faults, only asking shows it. Meanwhile
+  // the client would wait for ever.
+  if (std::any_of(rings_.begin(), rings_.end(), std::mem_fn(&Ring::Busy))) WatchSoon();
 }
 
 Status Lease::ReadBlock(const v1::SharedBlock& block, v1::Batches& batches) {

@@ -30,12 +30,14 @@ class Leases {
 
   Scheduler& scheduler_;
   MemoryBudget budget_;
+  // Counts descriptors in place of bytes.
+  MemoryBudget files_;
   std::unique_ptr<SharedMemory> probe_;
   std::map<std::string, Lease*> by_name_;
   v1::SharingStatus status_;
 };
 
-// One client's rings. They are made as they are needed, and all end with it.
+// One client's rings. They are made as they are needed, give way to larger ones, and end with it.
 class Lease {
  public:
   explicit Lease(Leases& leases);
@@ -65,7 +67,9 @@ class Lease {
   };
 
   StatusOr<std::unique_ptr<Ring>> MakeRing(Device device, int64_t window);
-  void WatchGathers();
+  void FreeClosedRings();
+  void WatchSoon();
+  void Watch();
 
   Leases& leases_;
   const std::string name_;

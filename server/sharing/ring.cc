@@ -17,18 +17,17 @@ int64_t Ring::BytesFor(Device device, int64_t window) {
   return device.is_cuda() ? RoundUp(window, kGpuPage) : (1 + kLendableWindows) * window;
 }
 
-Ring::Ring(Device device, int64_t window, MemoryBudget::Share share)
+Ring::Ring(Device device, int64_t window, Shares shares)
     : device_(device),
       window_(window),
       bytes_(BytesFor(device, window)),
-      share_(std::move(share)),
+      shares_(std::move(shares)),
       free_tickets_(RingHeader::kTickets) {
   std::iota(free_tickets_.rbegin(), free_tickets_.rend(), 0);
 }
 
-StatusOr<std::unique_ptr<Ring>> Ring::Create(Device device, int64_t window,
-                                             MemoryBudget::Share share) {
-  std::unique_ptr<Ring> ring(new Ring(device, window, std::move(share)));
+StatusOr<std::unique_ptr<Ring>> Ring::Create(Device device, int64_t window, Shares shares) {
+  std::unique_ptr<Ring> ring(new Ring(device, window, std::move(shares)));
   FOREBAY_TRY(ring->Allocate());
   return ring;
 }
@@ -59,17 +58,23 @@ Ring::~Ring() {
   for (const auto& event : events_) event->Wait().IgnoreError();
 }
 
-void Ring::Sweep() {
-  std::erase_if(blocks_, [this](const Block& block) {
-    if (header().out[block.ticket].load(std::memory_order_acquire) != 0) return false;
+bool Ring::Sweep() {
+  bool on_their_way = false;
+  std::erase_if(blocks_, [&](const Block& block) {
+    const RingHeader::TicketState state = header().tickets[block.ticket];
+    if (state == RingHeader::kSpoilt) retiring_ = true;
+    if (state == RingHeader::kSent) on_their_way = true;
+    if (state != RingHeader::kFree) return false;
     free_tickets_.push_back(block.ticket);
     if (block.event) free_events_.push_back(*block.event);
     return true;
   });
+  if (!retiring_ || on_their_way) return false;
+  header().unwanted = 1;
+  return !known_to_client_ || header().closed != 0;
 }
 
 Buffer Ring::Reserve(int64_t bytes, v1::SharedBlock& block) {
-  Sweep();
   int64_t offset = 0;
   auto next = blocks_.begin();
   for (; next != blocks_.end() && next->offset < offset + bytes; ++next)
@@ -77,7 +82,7 @@ Buffer Ring::Reserve(int64_t bytes, v1::SharedBlock& block) {
   if (free_tickets_.empty() || offset + bytes > bytes_) return nullptr;
   const int ticket = free_tickets_.back();
   free_tickets_.pop_back();
-  header().out[ticket] = 1;
+  header().tickets[ticket] = RingHeader::kSent;
   blocks_.insert(next, {offset, bytes, ticket});
   *block.mutable_ring() = file();
   block.set_ticket(ticket);
@@ -92,14 +97,16 @@ Ring::Block* Ring::Find(int ticket) {
 }
 
 Status Ring::FilledBy(Stream& stream, v1::SharedBlock& block) {
-  if (free_events_.empty()) return stream.Synchronize();
+  if (free_events_.empty() || !stream.RecordAgain(*events_[free_events_.back()]).ok())
+    return stream.Synchronize();
   block.set_event(free_events_.back());
   free_events_.pop_back();
   Find(block.ticket())->event = block.event();
-  return stream.RecordAgain(*events_[block.event()]);
+  return OkStatus();
 }
 
 void Ring::Keep(int ticket, std::vector<Batch> batches) {
+  known_to_client_ = true;
   Find(ticket)->batches = std::move(batches);
 }
 
@@ -112,7 +119,6 @@ StatusOr<std::vector<Batch>> Ring::Read(int ticket) {
 }
 
 bool Ring::Busy() {
-  Sweep();
   return std::any_of(blocks_.begin(), blocks_.end(), [this](const Block& block) {
     return block.event && !events_[*block.event]->Done().value_or(true);
   });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -11,14 +12,16 @@
 namespace forebay::server {
 
 // The daemon's end of a ring. It hands blocks out, lowest address first, and takes them back in any
-// order. Of what the client can write to it reads only the tickets' flags, so a client can spoil
+// order. Of what the client can write to it reads only the header's flags, so a client can spoil
 // nothing but its own batches. Not thread-safe.
 class Ring {
  public:
+  // Of the limits on memory and on open files.
+  using Shares = std::array<MemoryBudget::Share, 2>;
+
   // `window` is the most that will be on its way to the client at once.
   static int64_t BytesFor(Device device, int64_t window);
-  static StatusOr<std::unique_ptr<Ring>> Create(Device device, int64_t window,
-                                                MemoryBudget::Share share);
+  static StatusOr<std::unique_ptr<Ring>> Create(Device device, int64_t window, Shares shares);
   // Waits for the gathers into it.
   ~Ring();
 
@@ -26,15 +29,23 @@ class Ring {
   int64_t window() const { return window_; }
   const v1::SharedFile& file() const { return memory_->file(); }
 
-  // Returns the block's memory, which lasts as long as the ring does. Null if there is no room.
+  // Returns the block's memory, which lasts as long as the ring does. Null if there is no room, as
+  // of the last Sweep.
   Buffer Reserve(int64_t bytes, v1::SharedBlock& block);
-  // Names the event after which the stream has filled the block. With none to spare, it waits.
+  // Names the event after which the stream has filled the block. With none to be had, it waits.
   Status FilledBy(Stream& stream, v1::SharedBlock& block);
   // `batches` lie in the block, and are kept for Read.
   void Keep(int ticket, std::vector<Batch> batches);
   // The batches of a block that is out, once it is filled.
   StatusOr<std::vector<Batch>> Read(int ticket);
-  void TakeBack(int ticket) { header().out[ticket] = 0; }
+  void TakeBack(int ticket) { header().tickets[ticket] = RingHeader::kFree; }
+
+  // It takes no more blocks, and once those on their way have arrived the client is asked to close
+  // it.
+  void Retire() { retiring_ = true; }
+  bool retiring() const { return retiring_; }
+  // Takes back what the client is done with. Returns whether the ring can be freed.
+  bool Sweep();
 
   // Whether a gather into it may still be running.
   bool Busy();
@@ -48,17 +59,16 @@ class Ring {
     std::vector<Batch> batches;
   };
 
-  Ring(Device device, int64_t window, MemoryBudget::Share share);
+  Ring(Device device, int64_t window, Shares shares);
 
   RingHeader& header() const { return *reinterpret_cast<RingHeader*>(memory_->data()); }
   Status Allocate();
-  void Sweep();
   Block* Find(int ticket);
 
   const Device device_;
   const int64_t window_;
   const int64_t bytes_;
-  const MemoryBudget::Share share_;
+  const Shares shares_;
   std::unique_ptr<SharedMemory> memory_;
   Buffer data_;
   std::vector<std::unique_ptr<Event>> events_;
@@ -66,6 +76,8 @@ class Ring {
   std::vector<Block> blocks_;
   std::vector<int> free_tickets_;
   std::vector<int> free_events_;
+  bool retiring_ = false;
+  bool known_to_client_ = false;
 };
 
 }  // namespace forebay::server

@@ -10,8 +10,8 @@ namespace forebay::server {
 // and one can be had, and otherwise the message. It lives within one step of a handler.
 class Shipment {
  public:
-  // Up to `ahead` such batches will be on their way at once. A unary call leaves room for another.
-  Shipment(Leases& leases, const v1::Sharing& request, int64_t ahead = 2);
+  // Up to `ahead` such batches will be on their way at once.
+  Shipment(Leases& leases, const v1::Sharing& request, int64_t ahead = 1);
   // Takes back a block that was not sent.
   ~Shipment();
   Shipment(const Shipment&) = delete;

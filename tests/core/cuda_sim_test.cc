@@ -74,6 +74,7 @@ class TrainerStream {
   int64_t& value() const { return *reinterpret_cast<int64_t*>(pinned_.get()); }
   void QueueRead(const Batch& batch) const { Copy(&value(), batch.data<int64_t>("id")); }
   void QueueWrite(const Batch& batch) const { Copy(batch.data<int64_t>("id"), &value()); }
+  void SetCapturing(bool capturing) const { cuda_sim::SetCapturing(stream_, capturing); }
   void Finish() const { cudaStreamSynchronize(stream_); }
 
  private:
@@ -123,6 +124,37 @@ TEST(CudaBackEnd, ABufferIsNotReusedWhileTheTrainersKernelsMayReadIt) {
   EXPECT_EQ(second.value(), 7);
 }
 
+TEST(CudaBackEnd, NorIsPinnedMemoryWhileTheTrainerUploadsIt) {
+  const TrainerStream trainer;
+  {
+    const Batch pinned = Must(NumberedRows(7, {8}).PinMemory());
+    Must(pinned.UseOn(trainer.handle()));
+    trainer.QueueRead(pinned);
+  }
+  for (int i = 0; i < 5; ++i) Must(NumberedRows(100, {8}).PinMemory());
+  trainer.Finish();
+  EXPECT_EQ(trainer.value(), 7);
+}
+
+TEST(CudaBackEnd, ABatchReleasedWhileItsStreamCapturesIsFencedAfterwards) {
+  const TrainerStream trainer;
+  std::optional<Batch> batch = OnGpu(7);
+  const std::byte* const memory = batch->data(0);
+  Must(batch->UseOn(trainer.handle()));
+  trainer.QueueRead(*batch);
+  const int64_t unsafe = GetCounts().calls_unsafe_in_capture;
+  trainer.SetCapturing(true);
+  batch.reset();
+  std::vector<Batch> later = {OnGpu(100), OnGpu(100), OnGpu(100)};
+  Must(OnGpu(100, /*non_blocking=*/true).UseOn(trainer.handle()));
+  trainer.SetCapturing(false);
+  EXPECT_EQ(GetCounts().calls_unsafe_in_capture, unsafe);
+  while (later.size() < 100 && later.back().data(0) != memory) later.push_back(OnGpu(100));
+  EXPECT_EQ(later.back().data(0), memory);
+  trainer.Finish();
+  EXPECT_EQ(trainer.value(), 7);
+}
+
 TEST(CudaBackEnd, ReleasingAUsedBatchWaitsForNothingAndItsBufferComesBack) {
   const TrainerStream trainer;
   const auto step = [&] {
@@ -158,28 +190,45 @@ TEST(CudaBackEnd, NoCallWouldBreakTheCaptureOfAGraph) {
   EXPECT_EQ(GetCounts().calls_unsafe_in_capture, before + 1);
 }
 
-TEST(CudaBackEnd, AFullGpuCostsAQueueNoFrame) {
+TEST(CudaBackEnd, AQueueLosesNoFrameWhicheverAllocationIsTheFirstToFail) {
   server::Scheduler scheduler;
   server::Catalog catalog(scheduler, int64_t{1} << 30);
   const auto table = Must(catalog.CreateTable(
       "t", Proto<v1::TableOptions>(
-               "capacity: 1000 device: 'cuda' sampler: 'fifo' max_times_sampled: 1")));
-  Must(table->Write({NumberedRows(0, {1000})}));
-  // Whichever allocation is the first to fail.
-  for (int64_t succeeding = 0, next = 0; succeeding < 3; ++succeeding) {
-    cuda_sim::Inject(fmt::format("cudaMalloc {} {}", int{cudaErrorMemoryAllocation}, succeeding));
-    const StatusOr<Batch> sample = server::TrySample(*table, 300);
-    cuda_sim::Inject("");
-    if (succeeding == 0) {
-      EXPECT_TRUE(Fails(sample, StatusCode::kResourceExhausted,
-                        "of cuda:0 memory: the GPU is out of memory, with"));
-    } else {
-      EXPECT_EQ(Integers(Must(sample), "id"), Range(next, 300));
-      next += 300;
+               "capacity: 99000 device: 'cuda' sampler: 'fifo' max_times_sampled: 1")));
+  Must(table->Write({NumberedRows(0, {99'000})}));
+  int64_t next = 0;
+  // Each of another size, which the pools do not have.
+  int64_t size = 300;
+  for (const auto& [call, error] :
+       {std::pair("cudaMalloc", "of cuda:0 memory: the GPU is out of memory, with"),
+        std::pair("cudaHostAlloc", "of pinned memory")}) {
+    for (int succeeding = 0; succeeding < 3; ++succeeding, size *= 2) {
+      cuda_sim::Inject(fmt::format("{} {} {}", call, int{cudaErrorMemoryAllocation}, succeeding));
+      const StatusOr<Batch> sample = server::TrySample(*table, size);
+      cuda_sim::Inject("");
+      if (succeeding == 0) {
+        EXPECT_TRUE(Fails(sample, StatusCode::kResourceExhausted, error));
+      } else {
+        EXPECT_EQ(Integers(Must(sample), "id"), Range(next, size));
+        next += size;
+      }
+      EXPECT_EQ(table->size(), 99'000 - next);
     }
-    EXPECT_EQ(table->size(), 1000 - next);
   }
   EXPECT_TRUE(FatalGpuError().ok());
+}
+
+TEST(CudaBackEnd, AKernelThatCannotBeLoadedRefusesTheFirstWrite) {
+  server::Scheduler scheduler;
+  server::Catalog catalog(scheduler, int64_t{1} << 30);
+  const auto table =
+      Must(catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 9 device: 'cuda'")));
+  cuda_sim::Inject("cudaLaunchKernel 2");
+  EXPECT_TRUE(Fails(table->Write({NumberedRows(0, {1})}), StatusCode::kResourceExhausted,
+                    "nothing was written"));
+  cuda_sim::Inject("");
+  EXPECT_TRUE(table->Write({NumberedRows(0, {1})}).ok());
 }
 
 TEST(CudaBackEndDeathTest, AStickyErrorIsReportedAsFatal) {
@@ -242,8 +291,9 @@ TEST(CudaBackEnd, ATableWritesWithoutWaitingAndSamplesWithOneLaunchAndOneWait) {
   server::Catalog catalog(scheduler, int64_t{8} << 30);
   const auto table =
       Must(catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 10 device: 'cuda:1'")));
-  const cuda_sim::Counts before = GetCounts();
   Must(table->Write({NumberedRows(0, {4})}));
+  const cuda_sim::Counts before = GetCounts();
+  Must(table->Write({NumberedRows(4, {4})}));
   EXPECT_EQ(GetCounts().waits, before.waits);
   EXPECT_TRUE(AreNumberedRows(server::SampleOf(*table, 16)));
   EXPECT_EQ(GetCounts().waits, before.waits + 1);

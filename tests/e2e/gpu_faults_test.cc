@@ -97,12 +97,18 @@ TEST(CudaIpc, AClientThatCannotImportLosesNothingAndGoesOnThroughSharedMemory) {
 }
 
 TEST(CudaIpc, ADaemonThatCannotExportUsesSharedMemory) {
-  for (const char* fault : {"cudaIpcGetMemHandle 205", "cudaIpcGetEventHandle 205 3"}) {
+  for (const char* fault : {"cudaIpcGetMemHandle 801", "cudaIpcGetEventHandle 205 3"}) {
     const auto cluster = ClusterWith("CUDA_SIM_FAULT", fault);
     DrainToGpu(*cluster);
     EXPECT_EQ(cluster->client().transport().Batches(Transport::kSharedMemory), 100);
     EXPECT_THAT(cluster->client().transport().reason, HasSubstr("no CUDA IPC: cudaIpcGet"));
   }
+}
+
+TEST(CudaIpc, ADaemonThatCannotRecordAnEventWaitsItself) {
+  const auto cluster = ClusterWith("CUDA_SIM_FAULT", "cudaEventRecord 2");
+  DrainToGpu(*cluster);
+  EXPECT_EQ(cluster->client().transport().Batches(Transport::kCudaIpc), 100);
 }
 
 TEST(GpuFaults, RunningOutOfMemoryRefusesOneRequestWithTheSizes) {
@@ -136,7 +142,7 @@ TEST(GpuFaults, AClientWithAFullGpuLosesNoCollectorBatchAndNoRoom) {
 }
 
 TEST(GpuFaults, AFaultInAGatherThatOnlyTheClientWaitsForEndsTheDaemonAndTheWait) {
-  const auto cluster = ClusterWith("CUDA_SIM_FAULT", "kernel 700");
+  const auto cluster = ClusterWith("CUDA_SIM_FAULT", "kernel 700 1");
   const Table table = cluster->AddTable(kGpuQueue);
   Must(table.Extend(NumberedRows(0, {10})));
   auto waiting = std::async([&] { return cluster->AddTable("capacity: 1", "empty").Sample(1); });
@@ -151,7 +157,7 @@ TEST(GpuFaults, AFaultInAGatherThatOnlyTheClientWaitsForEndsTheDaemonAndTheWait)
 }
 
 TEST(GpuFaults, AClientDoesNotWaitForEverOnADaemonThatWasKilledMidGather) {
-  const auto cluster = ClusterWith("CUDA_SIM_FAULT", "kernel 700");
+  const auto cluster = ClusterWith("CUDA_SIM_FAULT", "kernel 700 1");
   const Table table = cluster->AddTable(kGpuQueue);
   Must(table.Extend(NumberedRows(0, {10})));
   const auto kill_once_mapped = [&] {

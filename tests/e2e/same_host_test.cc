@@ -146,6 +146,10 @@ TEST_P(SameHost, ATrainerThatLetsGoIsNeverCopiedForAndLeavesNothingBehind) {
     }
     EXPECT_EQ(client.transport().copied, 0);
     EXPECT_EQ(Sharing().leases(), 2);
+    // Only the largest sample's ring stays.
+    samples.Close();
+    const int64_t largest = Must(table.Sample(200'000, {.device = device.Name()})).bytes();
+    WaitUntil([&] { return Sharing().bytes() < (device.is_cuda() ? 1 : 3) * largest * 3 / 2; });
   }
   WaitUntil([&] { return Sharing().leases() == 0; });
   EXPECT_EQ(Sharing().bytes(), 0);
@@ -225,6 +229,33 @@ TEST_P(SameHost, AutoTakesTheDeviceOfTheFirstWriteOrOfItsDeviceCast) {
   EXPECT_EQ(Must(cast.Sample(1)).device(), device);
   EXPECT_EQ(Must(Must(cast.Samples(1)).Next(kPatient)).value().device(), device);
   EXPECT_EQ(Must(cast.Sample(1, {.device = "cpu"})).device(), Device());
+}
+
+TEST_P(SameHost, WorkersFramesCountAsComingFromAnOrigDevice) {
+  const Table table = cluster.AddTable("capacity: 10 device: 'auto'");
+  auto options = Proto<CollectorOptions>("mode: 'async' tables: 'replay' total_frames: 9");
+  *options.add_transforms() = DeviceCast("cpu", device.Name());
+  Must(cluster.client().CreateCollector("train", options));
+  cluster.Work(1, {"--env", "CartPole-v1"});
+  Must(table.Sample(1, {.wait = kPatient}));
+  EXPECT_EQ(Must(table.GetStatus()).device(), device.Name());
+}
+
+TEST_P(SameHost, OptionsThatSpellOneDeviceDifferentlyAreTheSame) {
+  const auto create = [&](const std::string& name) {
+    const std::string cast =
+        fmt::format(" transforms {{device_cast {{device: '{0}' orig_device: '{0}'}}}}", name);
+    Status status =
+        cluster.client().CreateTable("t", Proto<TableOptions>("capacity: 1" + cast)).status();
+    const auto options = Proto<CollectorOptions>(
+        fmt::format("num_workers: 1 frames_per_batch: 1 device: '{}'{}", name, cast));
+    status.Update(cluster.client().CreateCollector("c", options).status());
+    return status;
+  };
+  Must(create(GetParam()));
+  EXPECT_TRUE(
+      create(fmt::format("{}:0{}", device.is_cuda() ? "cuda" : "cpu", device.index())).ok());
+  EXPECT_TRUE(Fails(create("cpu:9"), StatusCode::kAlreadyExists, "it exists with transforms"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Transports, SameHost, kEveryDevice, DeviceTestName);

@@ -52,6 +52,9 @@ TEST_F(DTypeCasts, AValueThatDoesNotFitRefusesTheWrite) {
   }
   EXPECT_TRUE(IsInvalid(pixels.CastIn(Observations(Ints{256})),
                         "uint8 cannot hold 256; nothing was written"));
+  const Table& flags = Make(kQueueOf256 + CastText("observation", "float32", "orig_dtype: 'bool'"));
+  EXPECT_TRUE(flags.CastIn(Observations(std::vector{0.0F, 1.0F})).ok());
+  EXPECT_TRUE(IsInvalid(flags.CastIn(Observations(std::vector{0.5F})), "bool cannot hold 0.5"));
   const Table& halves =
       Make(kQueueOf256 + CastText("observation", "float32", "orig_dtype: 'float16'"));
   EXPECT_TRUE(
@@ -63,12 +66,21 @@ TEST_F(DTypeCasts, AListComposesAndIsUndoneInReverse) {
   Table& table =
       Make(kQueueOf256 + CastText("observation", "int32", "orig_dtype: 'float32' scale: 10") +
            CastText("observation", "float64", "orig_dtype: 'int32' scale: 0.5"));
-  // As stored, as it is between the two, and as it comes out.
-  Extend(table, Observations(std::vector{1.26F}));
-  Extend(table, Observations(std::vector<int32_t>{13}));
+  // As it comes out, in any float; and as the whole number that it is between the two.
   Extend(table, Observations(std::vector{6.4}));
+  Extend(table, Observations(std::vector{6.5F}));
+  Extend(table, Observations(std::vector<int32_t>{13}));
   EXPECT_EQ(DTypeIn(table.contents()->schema(), column::kObservation), DType::kFloat32);
   EXPECT_THAT(Reals(SampleOf(table, 3), column::kObservation), ElementsAre(6.5, 6.5, 6.5));
+}
+
+TEST_F(DTypeCasts, AFloatIsDividedWhateverItsWidth) {
+  Table& table =
+      Make(kQueueOf256 + CastText("observation", "float16", "orig_dtype: 'float32' scale: 0.5"));
+  Extend(table, Observations(std::vector{4.0F}));
+  Extend(table, Observations(std::vector{4.0}));
+  Extend(table, Observations(Ints{4}));
+  EXPECT_THAT(Reals(SampleOf(table, 3), column::kObservation), ElementsAre(4, 4, 4));
 }
 
 TEST_F(DTypeCasts, AScaleAloneIsUndoneOnlyWithOrigDType) {
@@ -110,7 +122,7 @@ TEST(Transforms, AreChecked) {
            {CastText("a", "int8", "scale: nan"), "scale is nan"},
            {CastText("sample/key", "int32"), "keys are always int64"},
            {CastText("reward", "float32", "orig_dtype: 'float16'"), "always stored as float32"},
-           {once + once + once + once + CastText("next/a", "int8"), "at most 4 casts"},
+           {fmt::format("{0}{0}{0}{0}{1}", once, CastText("next/a", "int8")), "at most 4 casts"},
            {"transforms {device_cast {device: 'gpu'}}", "DeviceCast: device \"gpu\""},
            {"transforms {}", "must have device_cast or dtype_cast"}}) {
     EXPECT_TRUE(IsInvalid(Resolve(Proto<v1::TableOptions>("capacity: 1 " + transforms)), error));

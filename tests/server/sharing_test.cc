@@ -1,6 +1,9 @@
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include <deque>
 
 #include "core/codec.h"
 #include "server/sharing/shipment.h"
@@ -41,13 +44,14 @@ TEST(SharedMemory, OpensNoOtherFileThatADaemonNames) {
 TEST(Ring, BlocksThatAreOutNeverOverlapAndAllRoomComesBack) {
   constexpr int64_t kWindow = 1 << 16;
   const int64_t size = Ring::BytesFor(Device(), kWindow);
-  const auto ring = Must(Ring::Create(Device(), kWindow, nullptr));
+  const auto ring = Must(Ring::Create(Device(), kWindow, {}));
   const auto client = Must(SharedMemory::Map(ring->file()));
   Random random(1);
   std::map<int64_t, std::pair<int64_t, int>> out;
   int refused = 0;
   for (int i = 0; i < 5000; ++i) {
     const int64_t bytes = kAlignment * (1 + random.Below(200));
+    ring->Sweep();
     if (v1::SharedBlock block; ring->Reserve(bytes, block) != nullptr) {
       const auto after = out.lower_bound(block.offset());
       ASSERT_LE(block.offset() + bytes, after == out.end() ? size : after->first);
@@ -59,11 +63,13 @@ TEST(Ring, BlocksThatAreOutNeverOverlapAndAllRoomComesBack) {
     }
     if (random.Below(3) == 0) continue;
     const auto released = std::next(out.begin(), random.Below(std::ssize(out)));
-    HeaderOf(*client).out[released->second.second] = 0;
+    HeaderOf(*client).tickets[released->second.second] = RingHeader::kFree;
     out.erase(released);
   }
   EXPECT_GT(refused, 100);
-  for (const auto& [offset, block] : out) HeaderOf(*client).out[block.second] = 0;
+  for (const auto& [offset, block] : out)
+    HeaderOf(*client).tickets[block.second] = RingHeader::kFree;
+  ring->Sweep();
   v1::SharedBlock whole;
   EXPECT_NE(ring->Reserve(size, whole), nullptr);
 }
@@ -104,6 +110,36 @@ TEST_F(Shipments, AClientThatGivesNothingBackMeetsTheLimitAndThenGetsMessages) {
   lease.reset();
   EXPECT_EQ(Described().bytes(), 0);
   EXPECT_TRUE(Must(Send(1)).sharing().lease_ended());
+}
+
+TEST_F(Shipments, AnOutgrownRingIsFreedOnlyOnceItsBlocksHaveArrivedAndTheClientHasClosedIt) {
+  const v1::SharedBlock first = Must(Send(1)).sharing().block();
+  const auto small = Must(SharedMemory::Map(first.ring()));
+  EXPECT_NE(Must(Send(30'000)).sharing().block().ring().name(), first.ring().name());
+  EXPECT_EQ(HeaderOf(*small).unwanted, 0);
+  HeaderOf(*small).tickets[first.ticket()] = RingHeader::kLent;
+  EXPECT_NE(Must(Send(1)).sharing().block().ring().name(), first.ring().name());
+  EXPECT_EQ(HeaderOf(*small).unwanted, 1);
+  const int64_t both = Described().bytes();
+  HeaderOf(*small).closed = 1;
+  Must(Send(1));
+  EXPECT_EQ(Described().bytes(), both - HeaderOf(*small).bytes);
+}
+
+TEST_F(Shipments, RingsLeaveMostDescriptorsToConnections) {
+  rlimit limit = {};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit low = {40, limit.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &low);
+  Leases few(scheduler, int64_t{1} << 30);
+  setrlimit(RLIMIT_NOFILE, &limit);
+  std::deque<Lease> clients;
+  v1::SharedBlock block;
+  for (int i = 0; i < 10; ++i) Must(clients.emplace_back(few).Reserve(Device(), 64, 64, block));
+  EXPECT_TRUE(Fails(clients.emplace_back(few).Reserve(Device(), 64, 64, block),
+                    StatusCode::kResourceExhausted, "limit on open files"));
+  clients.pop_front();
+  EXPECT_TRUE(clients.back().Reserve(Device(), 64, 64, block).ok());
 }
 
 TEST_F(Shipments, ABlockThatIsNotSentIsTakenBack) {

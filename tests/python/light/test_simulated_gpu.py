@@ -109,7 +109,7 @@ def test_a_fatal_error_fails_the_health_check_and_ends_the_daemon():
         "--metrics=127.0.0.1:0",
     ]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with start(command, env={**os.environ, "CUDA_SIM_FAULT": "kernel 719"}, **options) as daemon:
+    with start(command, env={**os.environ, "CUDA_SIM_FAULT": "kernel 719 1"}, **options) as daemon:
         address = daemon.stdout.readline().split()[-1]
         with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
             health = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=PATIENCE)
@@ -122,3 +122,18 @@ def test_a_fatal_error_fails_the_health_check_and_ends_the_daemon():
             assert next(health) == b"\x08\x02"
         assert daemon.wait(PATIENCE) == 1
         assert "stopped by a fatal CUDA error: cudaStreamSynchronize" in daemon.stderr.read()
+
+
+def test_pinned_memory_waits_for_an_upload_on_the_default_stream():
+    code = """
+        import ctypes as c
+        sim = c.CDLL(forebay._core.__file__)
+        array = forebay.Batch({"x": [7]}).pin_memory()["x"]
+        uploaded = c.c_int64()
+        sim.sim_copy(c.byref(uploaded), c.c_void_p(array.ctypes.data), c.c_size_t(8), None)
+        del array
+        others = [forebay.Batch({"x": [8]}).pin_memory() for _ in range(3)]
+        sim.sim_finish(None)
+        print(uploaded.value)
+    """
+    assert run_script(SIMULATED + code).strip() == "7"

@@ -212,3 +212,28 @@ def test_a_batch_held_across_a_fork_stays_whole_on_both_sides(client):
         print(os.waitpid(child, 0)[1], (kept_by_parent["x"] == expected[1]).all())
     """
     assert run_script(code, client.address).split() == ["0", "True"]
+
+
+def test_forks_do_not_wear_the_path_out(client):
+    filled(client)
+    code = """
+        import os, sys, forebay
+        client = forebay.connect(sys.argv[1], transport="shared")
+        table = client.table("t")
+        samples = table.samples(500, prefetch=2)
+        kept = []
+        for _ in range(25):
+            kept += [table.sample(1), next(samples)]
+            dropped = table.sample(500)
+            if (child := os.fork()) == 0:
+                os._exit(0)
+            os.waitpid(child, 0)
+            del dropped
+            for _ in range(8):
+                next(samples), table.sample(500)
+        print(all((batch["x"] == batch["sample/key"][:, None]).all() for batch in kept))
+        print(client.transport_status()["copied"])
+    """
+    right, copied = run_script(code, client.address).split()
+    assert right == "True"
+    assert int(copied) < 50

@@ -31,6 +31,7 @@ enum cudaError_t : int {
   cudaErrorNotReady = 600,
   cudaErrorIllegalAddress = 700,
   cudaErrorLaunchFailure = 719,
+  cudaErrorNotSupported = 801,
 };
 
 enum cudaMemcpyKind { cudaMemcpyDefault = 4 };
@@ -40,6 +41,8 @@ inline constexpr unsigned cudaEventInterprocess = 4;
 inline constexpr unsigned cudaHostAllocPortable = 1;
 inline constexpr unsigned cudaIpcMemLazyEnablePeerAccess = 1;
 enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal = 0, cudaStreamCaptureModeRelaxed = 2 };
+
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 
 using cudaStream_t = struct SimulatedStream*;
 using cudaEvent_t = struct SimulatedEvent*;
@@ -91,6 +94,7 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cuda
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
@@ -108,6 +112,9 @@ cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t* handle, cudaEvent_t even
 cudaError_t cudaIpcOpenEventHandle(cudaEvent_t* event, cudaIpcEventHandle_t handle);
 
 namespace cuda_sim {
+
+// Stands for beginning and ending the capture of a graph, which no event may then be part of.
+void SetCapturing(cudaStream_t stream, bool capturing);
 
 cudaError_t Launch(std::function<void()> thread, dim3 grid, dim3 block, cudaStream_t stream);
 

@@ -35,7 +35,7 @@ struct Counts {
   // Copied with an end in host memory of either kind.
   int64_t host_bytes = 0;
   int64_t device_to_device_copies = 0;
-  // Allocations and waits that would have broken the capture of a graph on another thread.
+  // Allocations, waits and events that would have broken the capture of a graph.
   int64_t calls_unsafe_in_capture = 0;
   // Open now.
   int64_t imports = 0;
@@ -47,7 +47,7 @@ Counts GetCounts();
 int DeviceOf(const void* address);
 
 // "CALL ERROR [SKIP]": after SKIP more calls that succeed, such as of cudaMalloc, all fail with
-// that number until the next Inject. The call "kernel" fails as it runs. From 700 on, errors are
+// that number until the next Inject. The call "kernel" fails as it runs. Errors 700 to 719 are
 // sticky. An empty text ends a fault that is not.
 void Inject(const std::string& fault);
 

@@ -37,7 +37,7 @@ cudaError_t Runtime::Admit(std::string_view call) {
   if (sticky != cudaSuccess) return Fail(sticky);
   if (call != fault.call || fault.skip-- > 0) return cudaSuccess;
   const auto error = static_cast<cudaError_t>(fault.error);
-  if (error >= cudaErrorIllegalAddress) sticky = error;
+  if (error >= cudaErrorIllegalAddress && error <= cudaErrorLaunchFailure) sticky = error;
   return Fail(error);
 }
 

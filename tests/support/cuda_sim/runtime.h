@@ -42,6 +42,7 @@ struct Queue {
   int64_t done = 0;
   // Its end when it was last found not ready.
   int64_t asked_at = 0;
+  bool capturing = false;
 };
 
 // What other processes see of an exported event. Records are numbered.

@@ -54,6 +54,11 @@ const std::shared_ptr<Queue>& QueueOf(cudaStream_t stream) {
   return queue;
 }
 
+void SetCapturing(cudaStream_t stream, bool capturing) {
+  const Locked runtime;
+  QueueOf(stream)->capturing = capturing;
+}
+
 cudaError_t Launch(std::function<void()> thread, dim3 grid, dim3 block, cudaStream_t stream) {
   const Locked runtime;
   CUDA_SIM_TRY(runtime->Admit("cudaLaunchKernel"));
@@ -86,6 +91,13 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return runtime->AdmitUnsafe("cudaStreamSynchronize");
 }
 
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  const cuda_sim::Locked runtime;
+  *status = cuda_sim::QueueOf(stream)->capturing ? cudaStreamCaptureStatusActive
+                                                 : cudaStreamCaptureStatusNone;
+  return runtime->Admit("cudaStreamIsCapturing");
+}
+
 cudaError_t cudaDeviceSynchronize() {
   const cuda_sim::Locked runtime;
   ++runtime->counts.waits;
@@ -109,6 +121,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   // Not simulated, since the back end has no use for it.
   if (event->board != nullptr) return cuda_sim::Fail(cudaErrorInvalidValue);
   const std::shared_ptr<cuda_sim::Queue>& waiting = cuda_sim::QueueOf(stream);
+  if (waiting->capturing) ++runtime->counts.calls_unsafe_in_capture;
   if (event->queue == nullptr || event->queue == waiting) return cudaSuccess;
   waiting->work.emplace_back(
       [queue = event->queue, position = event->position] { queue->RunUntil(position); });
@@ -131,6 +144,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (event->device != queue->device || event->board != nullptr) {
     return cuda_sim::Fail(cudaErrorInvalidResourceHandle);
   }
+  if (queue->capturing) ++runtime->counts.calls_unsafe_in_capture;
   if (cuda_sim::EventNotice* const notice = event->notice) {
     queue->work.emplace_back([notice, number = ++notice->recorded] {
       if (notice->recorded == number) notice->completed = number;
