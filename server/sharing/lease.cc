@@ -112,13 +112,21 @@ StatusOr<std::unique_ptr<Ring>> Lease::MakeRing(Device device, int64_t window) {
 
 void Lease::FreeClosedRings() { std::erase_if(rings_, std::mem_fn(&Ring::Sweep)); }
 
-void Lease::WatchSoon() { watch_.RunBy(leases_.scheduler_.now() + kWatchPeriod); }
+void Lease::WatchSoon() {
+  watch_period_ = kWatchPeriod;
+  watch_.RunBy(leases_.scheduler_.now() + watch_period_);
+}
 
 void Lease::Watch() {
   FreeClosedRings();
   // Nothing else here waits for those gathers, so if one faults, only asking shows it. Meanwhile
   // the client would wait for ever.
-  if (std::any_of(rings_.begin(), rings_.end(), std::mem_fn(&Ring::Busy))) WatchSoon();
+  if (std::any_of(rings_.begin(), rings_.end(), std::mem_fn(&Ring::Busy))) return WatchSoon();
+  // Ever more seldom, since a client that is idle closes nothing.
+  if (std::any_of(rings_.begin(), rings_.end(), std::mem_fn(&Ring::retiring))) {
+    watch_period_ *= 2;
+    watch_.RunBy(leases_.scheduler_.now() + watch_period_);
+  }
 }
 
 Status Lease::ReadBlock(const v1::SharedBlock& block, v1::Batches& batches) {

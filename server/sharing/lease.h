@@ -77,6 +77,7 @@ class Lease {
   // Both for the host, and then for GPUs.
   std::array<bool, 2> unmappable_ = {};
   std::array<Setback, 2> setbacks_;
+  Duration watch_period_{};
   Task watch_;
 };
 

@@ -121,9 +121,16 @@ TEST_F(Shipments, AnOutgrownRingIsFreedOnlyOnceItsBlocksHaveArrivedAndTheClientH
   EXPECT_NE(Must(Send(1)).sharing().block().ring().name(), first.ring().name());
   EXPECT_EQ(HeaderOf(*small).unwanted, 1);
   const int64_t both = Described().bytes();
-  HeaderOf(*small).closed = 1;
-  Must(Send(1));
+  // However slow the client is, and with no further call.
+  for (int i = 0; i < 4; ++i) {
+    EXPECT_EQ(Described().bytes(), both);
+    HeaderOf(*small).closed = i == 3 ? 1 : 0;
+    ASSERT_NE(scheduler.NextDeadline(), kNever);
+    scheduler.SetTime(scheduler.NextDeadline());
+    scheduler.RunDue();
+  }
   EXPECT_EQ(Described().bytes(), both - HeaderOf(*small).bytes);
+  EXPECT_EQ(scheduler.NextDeadline(), kNever);
 }
 
 TEST_F(Shipments, RingsLeaveMostDescriptorsToConnections) {
