@@ -87,7 +87,7 @@ def test_too_little_shared_memory_falls_back_or_if_forced_spends_nothing(limit, 
         assert reason in client.transport_status()["reason"]
 
 
-def test_a_client_that_cannot_map_a_ring_loses_no_frame(client):
+def test_a_client_with_no_descriptor_for_a_ring_loses_no_frame(client):
     code = """
         import os, resource, sys, forebay
         client = forebay.connect(sys.argv[1])
