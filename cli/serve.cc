@@ -33,6 +33,8 @@ StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
     setrlimit(RLIMIT_NOFILE, &files);
   }
   BlockStopSignals();
+  // A limit on the size of files must fail a checkpoint, not end the daemon.
+  std::signal(SIGXFSZ, SIG_IGN);
   // Every GPU table is lost then, and only a new process can use the GPU. Stopping fails the health
   // check first.
   OnFatalGpuError([] { kill(getpid(), SIGTERM); });
@@ -52,7 +54,9 @@ Status Serve(const ServeFlags& flags) {
   std::fflush(stdout);
   FOREBAY_TRY(daemon.status());
   AwaitStopSignal();
-  return Within("stopped by a fatal CUDA error", FatalGpuError());
+  const Status stopped = (*daemon)->Stop();
+  FOREBAY_TRY(Within("stopped by a fatal CUDA error", FatalGpuError()));
+  return stopped;
 }
 
 }  // namespace forebay::cli

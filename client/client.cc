@@ -80,7 +80,7 @@ StatusOr<Client> Client::Connect(const std::string& address, ClientOptions optio
   if (!client.on_warning_)
     client.on_warning_ = [](const v1::Warning& w) { LogWarning(w.message()); };
   const Wait wait = {options.connect_timeout, options.interrupted};
-  FOREBAY_ASSIGN(client.channel_, Channel::Connect(address, wait));
+  FOREBAY_ASSIGN(client.channel_, Channel::Connect(address, wait, options.connection));
   FOREBAY_ASSIGN(const v1::ServerStatus status, client.GetStatus(wait));
   client.metrics_url_ = status.metrics_url();
   FOREBAY_ASSIGN(client.receiver_,

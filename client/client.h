@@ -22,6 +22,7 @@ struct ClientOptions {
   // Collector is held. By default they are logged to standard error.
   std::function<void(const v1::Warning&)> on_warning;
   TransportChoice transport = TransportChoice::kAuto;
+  ConnectionOptions connection;
 };
 
 // For the `transforms` of a table's or a collector's options: see options.proto.

@@ -15,8 +15,9 @@ target_link_libraries(forebay_server_logic
 
 add_library(forebay_server STATIC
   daemon.cc port_check.cc metrics/exporter.cc metrics/families.cc
-  rpc/collector_handlers.cc rpc/grpc_call.cc rpc/lease_handlers.cc rpc/sample_handlers.cc
-  rpc/table_handlers.cc rpc/transport.cc rpc/worker_handlers.cc)
+  rpc/collector_handlers.cc rpc/lease_handlers.cc rpc/sample_handlers.cc
+  rpc/table_handlers.cc rpc/worker_handlers.cc)
 target_link_libraries(forebay_server
   PUBLIC forebay_server_logic
   PRIVATE gRPC::grpc++ gRPC::grpc++_reflection prometheus-cpp::pull)
+include(rpc/sources.cmake)

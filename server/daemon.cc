@@ -10,6 +10,16 @@
 namespace forebay::server {
 namespace {
 
+Status Declare(const v1::ServerOptions& options, Catalog& catalog) {
+  for (const auto& table : options.tables()) {
+    FOREBAY_TRY(catalog.CreateTable(table.first, table.second).status());
+  }
+  for (const auto& collector : options.collectors()) {
+    FOREBAY_TRY(catalog.CreateCollector(collector.first, collector.second).status());
+  }
+  return OkStatus();
+}
+
 class RunningDaemon final : public Daemon {
  public:
   explicit RunningDaemon(v1::ServerOptions options)
@@ -24,41 +34,44 @@ class RunningDaemon final : public Daemon {
   Status Start() {
     // The first look at CUDA can take seconds, which must not be spent under the lock.
     Gpus().IgnoreError();
-    for (const auto& table : options_.tables()) {
-      FOREBAY_TRY(catalog_.CreateTable(table.first, table.second).status());
-    }
-    for (const auto& collector : options_.collectors()) {
-      FOREBAY_TRY(catalog_.CreateCollector(collector.first, collector.second).status());
-    }
+    FOREBAY_TRY(Declare(options_, catalog_));
     FOREBAY_TRY(CheckPortFree(options_.listen()));
     FOREBAY_ASSIGN(exporter_, Exporter::Start(options_.metrics()));
     catalog_.set_metrics_url(exporter_->url());
-    FOREBAY_ASSIGN(
-        transport_,
-        Transport::Start(options_.listen(), options_.io_threads(), AllHandlers(), scheduler_,
-                         std::bind_front(&Exporter::CountCall, exporter_.get())));
+    FOREBAY_ASSIGN(transport_,
+                   Transport::Start(options_, AllHandlers(), scheduler_,
+                                    std::bind_front(&Exporter::CountCall, exporter_.get())));
+    transport_->Run([this] { serving_ = transport_.get(); });
     exporter_->Expose([this] {
       v1::ServerStatus status;
-      transport_->Inspect([&] { catalog_.Describe(status); });
+      transport_->Inspect([&] { Describe(status); });
       return status;
     });
     return OkStatus();
   }
 
-  std::string address() const override {
-    const std::string& listen = options_.listen();
-    return fmt::format("{}:{}", listen.substr(0, listen.rfind(':')), transport_->port());
-  }
+  std::string address() const override { return transport_->address(); }
+
+  Status Stop() override { return OkStatus(); }
 
   std::string metrics_url() const override { return exporter_->url(); }
 
  private:
+  void Describe(v1::ServerStatus& status) const {
+    catalog_.Describe(status);
+    if (serving_ != nullptr) serving_->Describe(*status.mutable_connections());
+  }
+
   Handlers AllHandlers() {
     Handlers handlers;
     AddImmediate<v1::GetStatusRequest, v1::ServerStatus>(
         handlers, "GetStatus", [this](const auto&, v1::ServerStatus& status) {
-          catalog_.Describe(status);
+          Describe(status);
           return OkStatus();
+        });
+    AddImmediate<v1::CheckpointRequest, v1::CheckpointResponse>(
+        handlers, "Checkpoint", [](const auto&, auto&) {
+          return absl::FailedPreconditionError("the daemon has no state_dir");
         });
     AddTableHandlers(catalog_, handlers);
     AddSampleHandlers(catalog_, handlers);
@@ -72,10 +85,20 @@ class RunningDaemon final : public Daemon {
   Scheduler scheduler_;
   Catalog catalog_;
   std::unique_ptr<Exporter> exporter_;
+  // The transport again, set under its lock.
+  Transport* serving_ = nullptr;
   std::unique_ptr<Transport> transport_;
 };
 
 }  // namespace
+
+Status Daemon::Check(const v1::ServerOptions& options) {
+  FOREBAY_ASSIGN(const v1::ServerOptions resolved, Resolve(options));
+  Scheduler scheduler;
+  Catalog catalog(scheduler, resolved.memory_limit());
+  FOREBAY_TRY(Declare(resolved, catalog));
+  return Transport::Check(resolved);
+}
 
 StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const v1::ServerOptions& options) {
   FOREBAY_ASSIGN(v1::ServerOptions resolved, Resolve(options));

@@ -12,9 +12,14 @@ namespace forebay::server {
 // it.
 class Daemon {
  public:
+  // Finds what is wrong with the options, without listening or touching the state directory.
+  static Status Check(const v1::ServerOptions& options);
   // Creates the options' tables and collectors before it listens.
   static StatusOr<std::unique_ptr<Daemon>> Start(const v1::ServerOptions& options);
   virtual ~Daemon() = default;
+
+  // Ends every call, and then writes the last checkpoint. Call it at most once.
+  virtual Status Stop() = 0;
 
   // With the ports that were chosen.
   virtual std::string address() const = 0;

@@ -132,6 +132,28 @@ Status CheckCollectorCasts(const v1::CollectorOptions& options) {
   return OkStatus();
 }
 
+Status ResolveState(v1::ServerOptions& options) {
+  if (!options.has_state_dir()) {
+    for (const auto& [key, given] :
+         {std::pair("checkpoint_interval", options.has_checkpoint_interval()),
+          std::pair("checkpoint_buffer", options.has_checkpoint_buffer()),
+          std::pair("restore_device", options.has_restore_device())}) {
+      if (given) return Invalid("{} needs state_dir", key);
+    }
+    return OkStatus();
+  }
+  if (options.state_dir().empty() || options.state_dir().find('\0') != std::string::npos) {
+    return Invalid("state_dir is {}; it must name a folder", Quote(options.state_dir()));
+  }
+  if (!options.has_checkpoint_interval()) options.set_checkpoint_interval(300);
+  if (!options.has_checkpoint_buffer()) options.set_checkpoint_buffer(64 << 20);
+  FOREBAY_TRY(InRange("checkpoint_interval", options.checkpoint_interval(), 0));
+  FOREBAY_TRY(InRange("checkpoint_buffer", options.checkpoint_buffer(), 1024));
+  return options.has_restore_device()
+             ? Within("restore_device", Device::Parse(options.restore_device()).status())
+             : OkStatus();
+}
+
 bool IsLoopback(const std::string& host) {
   in_addr address = {};
   if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24 == 127;
@@ -245,6 +267,11 @@ StatusOr<v1::CollectorOptions> Resolve(v1::CollectorOptions options) {
 }
 
 StatusOr<v1::ServerOptions> Resolve(v1::ServerOptions options) {
+  FOREBAY_TRY(ResolveState(options));
+  if (!options.has_max_tables()) options.set_max_tables(1024);
+  if (!options.has_max_collectors()) options.set_max_collectors(1024);
+  FOREBAY_TRY(InRange("max_tables", options.max_tables(), 0));
+  FOREBAY_TRY(InRange("max_collectors", options.max_collectors(), 0));
   if (!options.has_listen()) options.set_listen("127.0.0.1:7410");
   if (!options.has_metrics()) options.set_metrics("127.0.0.1:7411");
   if (!options.has_memory_limit()) options.set_memory_limit(AvailableMemory());

@@ -41,7 +41,8 @@ v1::Ready ReadyFrom(const Stepper& stepper) {
 Status Worker::Run() {
   FOREBAY_TRY(CheckName("collector", options_.collector));
   if (!options_.env) return Invalid("a worker needs an env");
-  FOREBAY_ASSIGN(const auto channel, Channel::Connect(options_.server, {options_.connect_timeout}));
+  FOREBAY_ASSIGN(const auto channel, Channel::Connect(options_.server, {options_.connect_timeout},
+                                                      options_.connection));
   FOREBAY_ASSIGN(const auto stream, channel->Open("Work"));
   Status link_status;
   std::promise<void> stepping_ended;

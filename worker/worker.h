@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "core/net/connection.h"
 #include "worker/exchange.h"
 #include "worker/stepper.h"
 
@@ -27,6 +28,7 @@ struct WorkerOptions {
   // env still keeps Run from returning. It gets what Run would return. Only ending the process
   // helps then.
   std::function<void(const Status&)> on_stuck;
+  ConnectionOptions connection;
 };
 
 // Steps envs for one collector, on the thread that calls Run, while a second thread talks to the

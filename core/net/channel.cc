@@ -129,8 +129,12 @@ class GrpcStream final : public ClientStream {
 
 class GrpcChannel final : public Channel {
  public:
-  GrpcChannel(const std::shared_ptr<grpc::Channel>& channel, std::string address)
-      : stub_(channel), address_(std::move(address)) {}
+  GrpcChannel(const std::shared_ptr<grpc::Channel>& channel, std::string address,
+              double reconnect_timeout)
+      : channel_(channel),
+        stub_(channel),
+        address_(std::move(address)),
+        reconnect_timeout_(reconnect_timeout) {}
 
   Status Call(const std::string& method, const Message& request, Message& response,
               const Wait& wait) override {
@@ -165,9 +169,17 @@ class GrpcChannel final : public Channel {
     return {std::make_unique<GrpcStream>(stub_, method, address_)};
   }
 
+  bool AwaitConnected(Time deadline) override {
+    return channel_->WaitForConnected(ToGrpcDeadline(deadline));
+  }
+
+  double reconnect_timeout() const override { return reconnect_timeout_; }
+
  private:
+  const std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
   const std::string address_;
+  const double reconnect_timeout_;
 };
 
 }  // namespace
@@ -179,7 +191,8 @@ Status CheckNotForked() {
       "a fork; spawn the process instead");
 }
 
-StatusOr<std::shared_ptr<Channel>> Channel::Connect(const std::string& address, const Wait& wait) {
+StatusOr<std::shared_ptr<Channel>> Channel::Connect(const std::string& address, const Wait& wait,
+                                                    const ConnectionOptions& options) {
   FOREBAY_TRY(CheckNotForked());
   if (address.find(':') == std::string::npos) {
     return Invalid("the daemon's address {} is not HOST:PORT", Quote(address));
@@ -204,7 +217,7 @@ StatusOr<std::shared_ptr<Channel>> Channel::Connect(const std::string& address, 
         fmt::format("no answer within {} s; is `forebay serve` running there?", *wait.timeout));
   }
   FOREBAY_TRY(connected);
-  return {MakeForkSafe<GrpcChannel>(channel, address)};
+  return {MakeForkSafe<GrpcChannel>(channel, address, options.reconnect_timeout)};
 }
 
 }  // namespace forebay

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "core/net/connection.h"
 #include "core/net/wait.h"
 #include "core/status.h"
 
@@ -44,7 +45,8 @@ class ClientStream {
 class Channel {
  public:
   // Waits for the daemon to answer. A timeout is kUnavailable.
-  static StatusOr<std::shared_ptr<Channel>> Connect(const std::string& address, const Wait& wait);
+  static StatusOr<std::shared_ptr<Channel>> Connect(const std::string& address, const Wait& wait,
+                                                    const ConnectionOptions& options = {});
   virtual ~Channel() = default;
 
   // The daemon enforces a timeout, so the request must carry it too. If the daemon is silent for
@@ -53,6 +55,10 @@ class Channel {
                       google::protobuf::Message& response, const Wait& wait) = 0;
 
   virtual StatusOr<std::unique_ptr<ClientStream>> Open(const std::string& method) = 0;
+
+  // Connects again if need be. False if it is not connected by the deadline.
+  virtual bool AwaitConnected(Time deadline) = 0;
+  virtual double reconnect_timeout() const = 0;
 };
 
 // Fails in a process that was forked from one that had connected, where gRPC would hang.

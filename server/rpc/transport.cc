@@ -1,5 +1,6 @@
 #include "server/rpc/transport.h"
 
+#include <grpcpp/alarm.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/codegen/service_type.h>
@@ -55,11 +56,13 @@ class GrpcTransport final : public Transport {
     builder.SetMaxReceiveMessageSize(std::numeric_limits<int>::max());
     // Otherwise a second daemon would share the port, and get half of the connections.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port_);
+    int port = 0;
+    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
     builder.RegisterService(&service_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return Error(StatusCode::kUnavailable, "cannot listen on {}", address);
+    address_ = fmt::format("{}:{}", address.substr(0, address.rfind(':')), port);
     server_->GetHealthCheckService()->SetServingStatus(std::string(ForebayService().full_name()),
                                                        true);
     {
@@ -92,7 +95,23 @@ class GrpcTransport final : public Transport {
     if (queue_ != nullptr && threads_.empty()) Serve();
   }
 
-  int port() const override { return port_; }
+  std::string address() const override { return address_; }
+
+  void Describe(v1::ConnectionStatus& status) const override ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    status.set_calls(std::ssize(calls_) - ForebayService().method_count());
+  }
+
+  // The threads that wait on the queue must learn of a timer that the change has set.
+  void Run(const std::function<void()>& change) override {
+    Time before;
+    const Time after = Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      before = scheduler_.NextDeadline();
+      change();
+    });
+    MutexLock lock(mutex_);
+    if (after >= before || stopping_ || std::exchange(waking_, true)) return;
+    wake_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), &wake_);
+  }
 
   void Inspect(const std::function<void()>& read) override {
     MutexLock lock(mutex_);
@@ -110,6 +129,10 @@ class GrpcTransport final : public Transport {
       if (result == grpc::CompletionQueue::SHUTDOWN) return;
       if (result == grpc::CompletionQueue::TIMEOUT) {
         deadline = Step([] {});
+        continue;
+      }
+      if (raw_tag == &wake_) {
+        deadline = Step([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { waking_ = false; });
         continue;
       }
       const GrpcCall::Tag tag = *static_cast<GrpcCall::Tag*>(raw_tag);
@@ -179,7 +202,8 @@ class GrpcTransport final : public Transport {
   RawService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
-  int port_ = 0;
+  std::string address_;
+  grpc::Alarm wake_;
   std::vector<std::thread> threads_;
 
   Mutex mutex_;
@@ -188,17 +212,20 @@ class GrpcTransport final : public Transport {
   // Those in progress, and one for each method that waits for its next caller.
   std::map<GrpcCall*, std::shared_ptr<GrpcCall>> calls_ ABSL_GUARDED_BY(mutex_);
   std::set<GrpcCall*> touched_ ABSL_GUARDED_BY(mutex_);
+  bool waking_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Transport>> Transport::Start(const std::string& address, int threads,
+Status Transport::Check(const v1::ServerOptions& /*options*/) { return OkStatus(); }
+
+StatusOr<std::unique_ptr<Transport>> Transport::Start(const v1::ServerOptions& options,
                                                       Handlers handlers, Scheduler& scheduler,
                                                       Observer observer) {
   auto transport =
       std::make_unique<GrpcTransport>(std::move(handlers), scheduler, std::move(observer));
-  FOREBAY_TRY(transport->Listen(address, threads));
+  FOREBAY_TRY(transport->Listen(options.listen(), options.io_threads()));
   return {std::move(transport)};
 }
 

@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "forebay/v1/options.pb.h"
+#include "forebay/v1/status.pb.h"
 #include "server/rpc/call.h"
 #include "server/scheduler.h"
 
@@ -19,17 +21,24 @@ class Transport {
   using Observer = std::function<void(const std::string& method, StatusCode code,
                                       std::optional<Duration> duration)>;
 
-  // `address` is HOST:PORT. The scheduler, and all that the handlers use, must outlive it.
-  static StatusOr<std::unique_ptr<Transport>> Start(const std::string& address, int threads,
+  // Finds what would keep it from starting, but for an address that is taken.
+  static Status Check(const v1::ServerOptions& options);
+  // `options` are resolved. The scheduler, and all that the handlers use, must outlive it.
+  static StatusOr<std::unique_ptr<Transport>> Start(const v1::ServerOptions& options,
                                                     Handlers handlers, Scheduler& scheduler,
                                                     Observer observer);
   // Ends every call with kUnavailable.
   virtual ~Transport() = default;
 
-  virtual int port() const = 0;
+  // With the port that was chosen.
+  virtual std::string address() const = 0;
+  // Under the lock.
+  virtual void Describe(v1::ConnectionStatus& status) const = 0;
 
   // Runs `read` under the lock, from any other thread. It must change nothing.
   virtual void Inspect(const std::function<void()>& read) = 0;
+  // The same for a change, and then runs the tasks that are due.
+  virtual void Run(const std::function<void()>& change) = 0;
 };
 
 }  // namespace forebay::server
