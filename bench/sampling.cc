@@ -134,7 +134,7 @@ double Middle(std::vector<double> values) {
 
 Status Compare(const Workload& workload, int64_t rows, int64_t repeats) {
   Scheduler scheduler;
-  Catalog catalog(scheduler, AvailableMemory());
+  Catalog catalog(scheduler, {AvailableMemory()});
   std::array<Filled, 2> tables;
   for (int64_t capacity = rows; Filled & filled : tables) {
     FOREBAY_ASSIGN(filled.table,

@@ -1,9 +1,39 @@
 #include "client/calls.h"
 
 #include "core/codec.h"
+#include "core/random.h"
 #include "core/text.h"
 
 namespace forebay {
+namespace {
+
+// A thread has more than one only if a signal handler makes a call within another. Objects with
+// static lifetime may call after the thread's own are destroyed, and then get a new sender each.
+struct IdleSenders {
+  ~IdleSenders() { gone = true; }
+
+  static inline thread_local bool gone = false;
+  std::vector<std::unique_ptr<v1::RequestId>> ids;
+};
+thread_local IdleSenders idle_senders;
+
+}  // namespace
+
+const v1::RequestId& HeldId::Take() {
+  if (IdleSenders::gone || idle_senders.ids.empty()) {
+    id_ = std::make_unique<v1::RequestId>();
+    id_->set_sender(UniqueToken());
+  } else {
+    id_ = std::move(idle_senders.ids.back());
+    idle_senders.ids.pop_back();
+  }
+  id_->set_number(id_->number() + 1);
+  return *id_;
+}
+
+HeldId::~HeldId() {
+  if (id_ != nullptr && !IdleSenders::gone) idle_senders.ids.push_back(std::move(id_));
+}
 
 v1::SampleRequest SampleRequestFor(std::string table, int64_t batch_size,
                                    const v1::DrawOptions& options) {

@@ -4,20 +4,48 @@
 #include <string>
 
 #include "core/batch.h"
-#include "core/net/channel.h"
+#include "core/net/outage.h"
 #include "forebay/v1/service.pb.h"
 
 // What the client's classes share. Not for users.
 namespace forebay {
 
+// Gives a request an id under which the daemon acts on it once, however often it is sent. No other
+// request has the same sender while this lives.
+class HeldId {
+ public:
+  template <typename Request>
+  explicit HeldId(Request& request) {
+    if constexpr (requires { request.mutable_id(); }) *request.mutable_id() = Take();
+  }
+  ~HeldId();
+  HeldId(const HeldId&) = delete;
+  HeldId& operator=(const HeldId&) = delete;
+
+ private:
+  const v1::RequestId& Take();
+
+  std::unique_ptr<v1::RequestId> id_;
+};
+
 template <typename Response, typename Request>
-StatusOr<Response> Ask(Channel& channel, const char* method, Request& request, const Wait& wait) {
+StatusOr<Response> AskOnce(Channel& channel, const char* method, Request& request,
+                           const Wait& wait) {
   if constexpr (requires { request.set_timeout(0.0); }) {
     if (wait.timeout) request.set_timeout(*wait.timeout);
   }
   Response response;
   FOREBAY_TRY(channel.Call(method, request, response, wait));
   return response;
+}
+
+// The same, across lost connections.
+template <typename Response, typename Request>
+StatusOr<Response> Ask(Channel& channel, const char* method, Request& request, const Wait& wait) {
+  const HeldId id(request);
+  return Persist(channel, wait, [&](const Wait& rest) {
+    return AskOnce<Response>(channel, method, request, rest);
+  });
 }
 
 v1::SampleRequest SampleRequestFor(std::string table, int64_t batch_size,

@@ -33,7 +33,6 @@ StatusOr<Collector> Collector::Open(std::shared_ptr<Channel> channel,
                                     std::shared_ptr<Receiver> receiver,
                                     const v1::CollectorStatus& status,
                                     std::function<void(const v1::Warning&)> on_warning) {
-  FOREBAY_ASSIGN(std::unique_ptr<ClientStream> stream, channel->Open("WatchWarnings"));
   v1::WatchWarningsRequest watch;
   watch.set_collector(status.name());
   watch.set_first(status.next_warning());
@@ -45,7 +44,7 @@ StatusOr<Collector> Collector::Open(std::shared_ptr<Channel> channel,
   state.name = status.name();
   state.device = Device::Parse(
       OutwardDevice(status.options().transforms()).value_or(status.options().device()));
-  state.watcher.emplace(std::move(stream), std::move(watch), std::move(on_warning));
+  state.watcher.emplace(state.channel, std::move(watch), std::move(on_warning));
   return collector;
 }
 

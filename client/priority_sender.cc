@@ -1,5 +1,6 @@
 #include "client/priority_sender.h"
 
+#include "client/calls.h"
 #include "core/log.h"
 
 namespace forebay {
@@ -74,9 +75,10 @@ void PrioritySender::Run() {
       mutex_.Notify();
     }
     request.set_table(table_);
-    v1::FrameCount applied;
-    const Status status = channel_->Call("UpdatePriorities", request, applied,
-                                         {.interrupted = [this] { return Abandoned(); }});
+    const Status status =
+        Ask<v1::FrameCount>(*channel_, "UpdatePriorities", request, {.interrupted = [this] {
+          return Abandoned();
+        }}).status();
     MutexLock lock(mutex_);
     failure_.Update(Within("priorities that were sent without waiting were lost", status));
     answered_ += request.keys_size();

@@ -69,9 +69,17 @@ template <typename Response, typename Request>
 StatusOr<std::optional<Batch>> Receiver::Fetch(const char* method, Request& request, Destination to,
                                                const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
+  const HeldId id(request);
+  return Persist(*channel_, wait,
+                 [&](const Wait& rest) { return FetchOnce<Response>(method, request, to, rest); });
+}
+
+template <typename Response, typename Request>
+StatusOr<std::optional<Batch>> Receiver::FetchOnce(const char* method, Request& request,
+                                                   Destination to, const Wait& wait) {
   FOREBAY_ASSIGN(const std::shared_ptr<ClientLease> lease, CommonLease(wait));
   if (lease != nullptr) *request.mutable_sharing() = SharingFor(*lease, to.device);
-  const StatusOr<Response> response = Ask<Response>(*channel_, method, request, wait);
+  const StatusOr<Response> response = AskOnce<Response>(*channel_, method, request, wait);
   const v1::Batch* const message = response.ok() ? BatchIn(*response) : nullptr;
   if (response.ok() && message == nullptr) return std::optional<Batch>();
   StatusOr<std::vector<Batch>> batches =
@@ -154,7 +162,7 @@ StatusOr<std::vector<Batch>> Receiver::ReadUnmapped(const v1::SharedBlock& block
   request.set_lease(lease.name());
   *request.mutable_block() = block;
   const StatusOr<v1::Batches> response =
-      Ask<v1::Batches>(*channel_, "ReadBlock", request, {.interrupted = wait.interrupted});
+      AskOnce<v1::Batches>(*channel_, "ReadBlock", request, {.interrupted = wait.interrupted});
   if (absl::IsNotFound(response.status()))
     return absl::UnavailableError("the daemon dropped this client with a batch unread");
   FOREBAY_TRY(response.status());

@@ -48,6 +48,9 @@ class Receiver {
   template <typename Response, typename Request>
   StatusOr<std::optional<Batch>> Fetch(const char* method, Request& request, Destination to,
                                        const Wait& wait);
+  template <typename Response, typename Request>
+  StatusOr<std::optional<Batch>> FetchOnce(const char* method, Request& request, Destination to,
+                                           const Wait& wait);
   StatusOr<std::shared_ptr<ClientLease>> CommonLease(const Wait& wait);
   void DropCommonLease(const std::shared_ptr<ClientLease>& lease);
   StatusOr<std::vector<Batch>> ReadUnmapped(const v1::SharedBlock& block, const ClientLease& lease,

@@ -22,19 +22,19 @@ class SampleStream::State {
         device_(device),
         beta_schedule_(std::move(beta_schedule)) {}
 
-  Status StartPrefetching(std::optional<int64_t> depth, const Wait& wait) {
+  Status StartPrefetching(std::optional<int64_t> depth, bool consumes, const Wait& wait) {
     v1::StreamSamplesRequest opening;
     *opening.mutable_sample() = request_;
     // Betas are worked out before the daemon could say what depth it chose.
     if (beta_schedule_) depth = depth.value_or(2);
     if (depth) opening.set_prefetch(depth_ = *depth);
     while (beta_schedule_ && betas_ < depth_) opening.add_betas(beta_schedule_(betas_++));
-    FOREBAY_ASSIGN(std::shared_ptr<ClientLease> lease, receiver_->NewLease(wait));
-    if (lease != nullptr)
-      *opening.mutable_sample()->mutable_sharing() = receiver_->SharingFor(*lease, device_);
+    FOREBAY_ASSIGN(
+        std::shared_ptr<ClientLease> lease,
+        Persist(*channel_, wait, [this](const Wait& rest) { return receiver_->NewLease(rest); }));
     FOREBAY_ASSIGN(std::unique_ptr<ClientStream> stream, channel_->Open("StreamSamples"));
     prefetcher_.emplace(channel_, receiver_, std::move(lease), std::move(stream),
-                        std::move(opening), device_);
+                        std::move(opening), device_, consumes);
     return OkStatus();
   }
 
@@ -101,7 +101,7 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
                                           std::shared_ptr<Receiver> receiver,
                                           std::shared_ptr<PrioritySender> updates,
                                           std::string table, int64_t batch_size,
-                                          const SamplesOptions& options) {
+                                          const SamplesOptions& options, bool consumes) {
   FOREBAY_TRY(updates->Flush(options.wait));
   if (options.prefetch.value_or(0) < 0 || options.prefetch > kMaxPrefetch) {
     return Invalid("prefetch is {}; it must be from 0 to {}", options.prefetch.value_or(0),
@@ -114,7 +114,7 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
                                        device, options.beta_schedule);
   FOREBAY_TRY(options.prefetch == 0
                   ? samples.state_->NoteBeginning(options.wait)
-                  : samples.state_->StartPrefetching(options.prefetch, options.wait));
+                  : samples.state_->StartPrefetching(options.prefetch, consumes, options.wait));
   return samples;
 }
 

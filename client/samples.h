@@ -36,7 +36,8 @@ struct SamplesOptions {
 class SampleStream {
  public:
   // Empty once it would wait and every collector that feeds the table has finished. It may be
-  // called again after a timeout or an interruption; any other error ends the stream.
+  // called again after a timeout or an interruption, or while the connection is being got back; any
+  // other error ends the stream.
   StatusOr<std::optional<Batch>> Next(const Wait& wait = {});
   // Ends the stream now, for all copies, and refunds the unused batches.
   void Close();
@@ -48,7 +49,8 @@ class SampleStream {
   static StatusOr<SampleStream> Open(std::shared_ptr<Channel> channel,
                                      std::shared_ptr<Receiver> receiver,
                                      std::shared_ptr<PrioritySender> updates, std::string table,
-                                     int64_t batch_size, const SamplesOptions& options);
+                                     int64_t batch_size, const SamplesOptions& options,
+                                     bool consumes);
   SampleStream() = default;
 
   std::shared_ptr<State> state_;

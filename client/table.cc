@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "client/calls.h"
+#include "client/last_keys.h"
 #include "client/priority_sender.h"
 #include "client/receiver.h"
 #include "core/codec.h"
@@ -22,6 +23,7 @@ Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receive
       options_(status.options()),
       outward_(Device::Parse(OutwardDevice(options_.transforms()).value_or("cpu"))),
       writer_(UniqueToken()),
+      last_keys_(std::make_shared<LastKeys>()),
       updates_(MakeForkSafe<PrioritySender>(channel_, name_)) {
   if (const std::optional<std::string> name = InwardDevice(options_.transforms()))
     inward_ = Device::Parse(*name);
@@ -70,6 +72,9 @@ StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
   FOREBAY_TRY(CheckName("writer", options.writer.value_or(writer_)));
   v1::ExtendRequest request;
   request.set_writer(options.writer.value_or(writer_));
+  FOREBAY_TRY(CheckNotForked());
+  if (const std::optional<int64_t> key = last_keys_->Of(request.writer()))
+    request.set_previous_key(*key);
   request.mutable_priorities()->Add(options.priorities.begin(), options.priorities.end());
   FOREBAY_TRY(SetOrigin(batch, options, request));
   FOREBAY_ASSIGN(const Batch frames, ReadyToSend(batch));
@@ -77,6 +82,7 @@ StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
               *request.mutable_batch());
   FOREBAY_ASSIGN(const auto response,
                  AskInOrder<v1::ExtendResponse>("Extend", request, options.wait));
+  if (response.count() > 0) last_keys_->Set(request.writer(), response.first_key());
   std::vector<int64_t> keys(response.count());
   std::iota(keys.begin(), keys.end(), response.first_key());
   return keys;
@@ -108,7 +114,8 @@ StatusOr<SampleStream> Table::Samples(int64_t batch_size, SamplesOptions options
   if (options_.has_max_times_sampled()) options.prefetch = options.prefetch.value_or(0);
   FOREBAY_ASSIGN(const Device device, DeviceFor(options.device));
   options.device = device.Name();
-  return SampleStream::Open(channel_, receiver_, updates_, name_, batch_size, options);
+  return SampleStream::Open(channel_, receiver_, updates_, name_, batch_size, options,
+                            options_.has_max_times_sampled());
 }
 
 StatusOr<int64_t> Table::UpdatePriorities(std::span<const int64_t> keys,

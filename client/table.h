@@ -13,6 +13,8 @@
 
 namespace forebay {
 
+class LastKeys;
+
 struct WriteOptions {
   // One for each frame, or for each real one. Empty: the column "priority" if there is one, or else
   // the largest so far.
@@ -96,6 +98,7 @@ class Table {
   StatusOr<Device> outward_;
   std::optional<StatusOr<Device>> inward_;
   std::string writer_;
+  std::shared_ptr<LastKeys> last_keys_;
   std::shared_ptr<PrioritySender> updates_;
 };
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <thread>
 
+#include "core/mutex.h"
 #include "core/net/channel.h"
 #include "forebay/v1/service.pb.h"
 
@@ -14,17 +14,23 @@ namespace forebay {
 // that they could ride on.
 class WarningWatcher {
  public:
-  WarningWatcher(std::unique_ptr<ClientStream> stream, v1::WatchWarningsRequest request,
+  WarningWatcher(std::shared_ptr<Channel> channel, v1::WatchWarningsRequest request,
                  std::function<void(const v1::Warning&)> on_warning);
   ~WarningWatcher();
 
  private:
   void Run();
+  Status Watch();
+  bool Stopping();
 
-  const std::unique_ptr<ClientStream> stream_;
-  const v1::WatchWarningsRequest request_;
+  const std::shared_ptr<Channel> channel_;
+  // Only the thread uses it.
+  v1::WatchWarningsRequest request_;
   const std::function<void(const v1::Warning&)> on_warning_;
-  std::atomic<bool> stopping_ = false;
+  Mutex mutex_;
+  // The thread's, while it has one.
+  ClientStream* stream_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 

@@ -1,4 +1,6 @@
 find_package(Threads REQUIRED)
+# Only its header is used.
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_package(absl CONFIG REQUIRED)
 # Recent releases ship a config package; Debian's is found by CMake's own module.
 find_package(Protobuf CONFIG QUIET)

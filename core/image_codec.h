@@ -38,8 +38,11 @@ class ImageUnpacker {
   // Checks `packed`, which came from the network, and adds its columns to `rest`.
   StatusOr<Batch> Unpack(Batch rest, int64_t lanes, const PackedImageList& packed);
 
+  // All that it remembers. By name: a batch whose only column has each lane's newest stack.
+  std::map<std::string, Batch>& carried() { return carried_; }
+  const std::map<std::string, Batch>& carried() const { return carried_; }
+
  private:
-  // By name: a batch whose only column has each lane's newest stack.
   std::map<std::string, Batch> carried_;
 };
 

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <numbers>
 #include <string>
+#include <string_view>
 
 namespace forebay {
 
@@ -13,6 +14,9 @@ namespace forebay {
 class Random {
  public:
   explicit Random(uint64_t seed) : state_(seed) {}
+
+  // As a seed, it goes on from here.
+  uint64_t state() const { return state_; }
 
   uint64_t Bits() {
     uint64_t bits = state_ += 0x9E3779B97F4A7C15;
@@ -43,6 +47,13 @@ class Random {
 inline uint64_t MixSeed(uint64_t root, std::initializer_list<uint64_t> path) {
   uint64_t seed = Random(root).Bits();
   for (const uint64_t part : path) seed = Random(seed ^ part).Bits();
+  return seed;
+}
+
+// The same for a name. Checkpoints hold such values, so it must never change.
+inline uint64_t MixText(uint64_t root, std::string_view text) {
+  uint64_t seed = MixSeed(root, {text.size()});
+  for (const char byte : text) seed = MixSeed(seed, {static_cast<uint8_t>(byte)});
   return seed;
 }
 

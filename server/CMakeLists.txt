@@ -1,23 +1,34 @@
 # The logic, which knows nothing of gRPC, threads or the wall clock.
 add_library(forebay_server_logic STATIC
-  casts.cc catalog.cc config_file.cc memory_budget.cc options.cc scheduler.cc
+  casts.cc catalog.cc config_file.cc memory_budget.cc numbering.cc options.cc receipts.cc
+  scheduler.cc
   collector/assembly.cc collector/async_batch_mode.cc collector/async_table_mode.cc
-  collector/collector.cc collector/dispatcher.cc collector/evaluation.cc collector/ledger.cc
-  collector/roster.cc collector/round.cc collector/step_queue.cc collector/sync_mode.cc
-  collector/worker_messages.cc
-  replay/contents.cc replay/draw.cc replay/image_ring.cc replay/ingest.cc replay/links.cc
-  replay/plan.cc replay/query.cc replay/rate_limiter.cc replay/reader.cc replay/sampler.cc
-  replay/selector.cc replay/starts.cc replay/storage.cc replay/sum_tree.cc replay/table.cc
+  collector/collector.cc collector/collector_saving.cc collector/dispatcher.cc
+  collector/evaluation.cc collector/ledger.cc collector/ledger_saving.cc collector/roster.cc
+  collector/roster_positions.cc collector/roster_saving.cc collector/round.cc
+  collector/step_queue.cc collector/sync_mode.cc collector/worker_messages.cc
+  replay/contents.cc replay/contents_restorer.cc replay/contents_snapshot.cc replay/draw.cc
+  replay/image_ring.cc replay/ingest.cc replay/keys.cc replay/links.cc replay/plan.cc
+  replay/query.cc replay/rate_limiter.cc replay/reader.cc replay/row_snapshot.cc replay/sampler.cc
+  replay/selector.cc replay/slot_columns.cc replay/starts.cc replay/storage.cc replay/sum_tree.cc
+  replay/table.cc replay/table_saving.cc
   sharing/lease.cc sharing/ring.cc sharing/shipment.cc)
 target_link_libraries(forebay_server_logic
   PUBLIC forebay_core absl::flat_hash_map
   PRIVATE tomlplusplus::tomlplusplus)
 
-add_library(forebay_server STATIC
-  daemon.cc port_check.cc metrics/exporter.cc metrics/families.cc
-  rpc/collector_handlers.cc rpc/lease_handlers.cc rpc/sample_handlers.cc
+# The state directory, and the handlers: still no gRPC.
+add_library(forebay_server_calls STATIC
+  checkpoint/checkpointer.cc checkpoint/file.cc checkpoint/manifest.cc checkpoint/records.cc
+  checkpoint/restore.cc checkpoint/save.cc checkpoint/state_dir.cc
+  rpc/collector_handlers.cc rpc/lease_handlers.cc rpc/sample_handlers.cc rpc/server_handlers.cc
   rpc/table_handlers.cc rpc/worker_handlers.cc)
+target_link_libraries(forebay_server_calls PUBLIC forebay_server_logic PRIVATE absl::time)
+target_include_directories(forebay_server_calls SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
+
+add_library(forebay_server STATIC
+  daemon.cc port_check.cc metrics/exporter.cc metrics/families.cc)
 target_link_libraries(forebay_server
-  PUBLIC forebay_server_logic
+  PUBLIC forebay_server_calls
   PRIVATE gRPC::grpc++ gRPC::grpc++_reflection prometheus-cpp::pull)
 include(rpc/sources.cmake)

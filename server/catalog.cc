@@ -10,10 +10,7 @@ namespace forebay::server {
 namespace {
 
 template <typename Item>
-using ByName = std::map<std::string, std::shared_ptr<Item>>;
-
-template <typename Item>
-StatusOr<std::shared_ptr<Item>> FindIn(const ByName<Item>& items, const char* kind,
+StatusOr<std::shared_ptr<Item>> FindIn(const Catalog::ByName<Item>& items, const char* kind,
                                        const std::string& name) {
   if (const auto found = items.find(name); found != items.end()) return found->second;
   std::vector<std::string> names;
@@ -23,9 +20,9 @@ StatusOr<std::shared_ptr<Item>> FindIn(const ByName<Item>& items, const char* ki
 }
 
 template <typename Item, typename Options, typename Make>
-StatusOr<std::shared_ptr<Item>> CreateIn(ByName<Item>& items, const char* kind,
-                                         const std::string& name, const Options& options,
-                                         Make make) {
+StatusOr<std::shared_ptr<Item>> CreateIn(Catalog::ByName<Item>& items, size_t limit,
+                                         const char* kind, const std::string& name,
+                                         const Options& options, Make make) {
   FOREBAY_TRY(CheckName(kind, name));
   const std::string label = fmt::format("{} {}", kind, Quote(name));
   const StatusOr<Options> resolved = Resolve(options);
@@ -33,6 +30,11 @@ StatusOr<std::shared_ptr<Item>> CreateIn(ByName<Item>& items, const char* kind,
   if (const auto found = items.find(name); found != items.end()) {
     FOREBAY_TRY(Within(label, ExpectSameOptions(found->second->options(), *resolved)));
     return found->second;
+  }
+  if (items.size() >= limit) {
+    return Error(StatusCode::kResourceExhausted,
+                 "{} would make {} {}s, and max_{}s is {}; delete one, or raise that", label,
+                 items.size() + 1, kind, kind, limit);
   }
   const StatusOr<std::shared_ptr<Item>> made = make(*resolved);
   FOREBAY_TRY(Within(label, made.status()));
@@ -43,21 +45,25 @@ StatusOr<std::shared_ptr<Item>> CreateIn(ByName<Item>& items, const char* kind,
 
 StatusOr<std::shared_ptr<Table>> Catalog::CreateTable(const std::string& name,
                                                       const v1::TableOptions& options) {
-  return CreateIn(tables_, "table", name, options, [&](const v1::TableOptions& resolved) {
-    return std::make_shared<Table>(name, resolved, scheduler_, budget_);
-  });
+  return CreateIn(tables_, limits_.tables, "table", name, options,
+                  [&](const v1::TableOptions& resolved) -> StatusOr<std::shared_ptr<Table>> {
+                    FOREBAY_ASSIGN(const Numbering::Marks floors,
+                                   numbering_.FloorsFor("table", name));
+                    return std::make_shared<Table>(name, resolved, scheduler_, budget_, numbering_,
+                                                   floors[Numbering::kKey]);
+                  });
 }
 
 StatusOr<std::shared_ptr<Collector>> Catalog::CreateCollector(const std::string& name,
                                                               const v1::CollectorOptions& options) {
   return CreateIn(
-      collectors_, "collector", name, options,
+      collectors_, limits_.collectors, "collector", name, options,
       [&](const v1::CollectorOptions& resolved) -> StatusOr<std::shared_ptr<Collector>> {
         std::vector<std::shared_ptr<Table>> tables;
         for (const std::string& table : resolved.tables()) {
           FOREBAY_ASSIGN(tables.emplace_back(), FindTable(table));
         }
-        return Collector::Create(name, resolved, std::move(tables), scheduler_);
+        return Collector::Create(name, resolved, std::move(tables), scheduler_, numbering_);
       });
 }
 
@@ -78,6 +84,7 @@ Status Catalog::DeleteTable(const std::string& name) {
   }
   table->Close();
   tables_.erase(name);
+  ++deletions_;
   return OkStatus();
 }
 
@@ -85,13 +92,34 @@ Status Catalog::DeleteCollector(const std::string& name) {
   FOREBAY_ASSIGN(const std::shared_ptr<Collector> collector, FindCollector(name));
   collector->Close();
   collectors_.erase(name);
+  ++deletions_;
   return OkStatus();
+}
+
+void Catalog::Clear() {
+  collectors_.clear();
+  tables_.clear();
+  receipts_ = {};
+}
+
+// Every change moves one of the counters in a status.
+std::string Catalog::Fingerprint() const {
+  v1::ServerStatus status;
+  for (const auto& [name, table] : tables_) {
+    v1::TableStatus& described = *status.add_tables();
+    table->Describe(described);
+    described.clear_samplers_blocked_seconds();
+    described.clear_writers_blocked_seconds();
+  }
+  for (const auto& [name, collector] : collectors_) collector->Describe(*status.add_collectors());
+  return fmt::format("{} {}", deletions_, status.SerializeAsString());
 }
 
 void Catalog::Describe(v1::ServerStatus& status) const {
   status.set_version(kVersion);
   status.set_pid(getpid());
   status.set_metrics_url(metrics_url_);
+  status.set_reserved_bytes(budget_.taken());
   if (Gpus().ok()) {
     for (const Gpu& gpu : *Gpus()) status.add_gpus(gpu.name);
   } else {

@@ -6,6 +6,7 @@
 
 #include "server/collector/collector.h"
 #include "server/memory_budget.h"
+#include "server/receipts.h"
 #include "server/replay/table.h"
 #include "server/scheduler.h"
 #include "server/sharing/lease.h"
@@ -16,11 +17,30 @@ namespace forebay::server {
 // closed, but not beyond the catalog. Not thread-safe.
 class Catalog {
  public:
-  Catalog(Scheduler& scheduler, int64_t memory_limit, int64_t shared_memory_limit = 0)
-      : scheduler_(scheduler), budget_(memory_limit), leases_(scheduler, shared_memory_limit) {}
+  template <typename Item>
+  using ByName = std::map<std::string, std::shared_ptr<Item>>;
+
+  // As in ServerOptions.
+  struct Limits {
+    int64_t memory;
+    int64_t shared_memory = 0;
+    size_t tables = SIZE_MAX;
+    size_t collectors = SIZE_MAX;
+  };
+
+  Catalog(Scheduler& scheduler, const Limits& limits)
+      : scheduler_(scheduler),
+        limits_(limits),
+        budget_(limits.memory),
+        leases_(scheduler, limits.shared_memory) {}
 
   Scheduler& scheduler() { return scheduler_; }
+  MemoryBudget& budget() { return budget_; }
+  Numbering& numbering() { return numbering_; }
+  Receipts& receipts() { return receipts_; }
   Leases& leases() { return leases_; }
+  const ByName<Table>& tables() const { return tables_; }
+  const ByName<Collector>& collectors() const { return collectors_; }
   void set_metrics_url(std::string url) { metrics_url_ = std::move(url); }
 
   // Each returns the existing one if its options are the same.
@@ -35,15 +55,24 @@ class Catalog {
   Status DeleteTable(const std::string& name);
   Status DeleteCollector(const std::string& name);
 
+  // Undoes a restore that failed.
+  void Clear();
+
   void Describe(v1::ServerStatus& status) const;
+  // Differs from the last one if anything that a checkpoint holds has changed.
+  std::string Fingerprint() const;
 
  private:
   Scheduler& scheduler_;
+  const Limits limits_;
   MemoryBudget budget_;
+  Numbering numbering_;
+  Receipts receipts_;
   Leases leases_;
   std::string metrics_url_;
-  std::map<std::string, std::shared_ptr<Table>> tables_;
-  std::map<std::string, std::shared_ptr<Collector>> collectors_;
+  ByName<Table> tables_;
+  ByName<Collector> collectors_;
+  int64_t deletions_ = 0;
 };
 
 }  // namespace forebay::server

@@ -1,6 +1,7 @@
 #include "server/daemon.h"
 
 #include "server/catalog.h"
+#include "server/checkpoint/checkpointer.h"
 #include "server/metrics/exporter.h"
 #include "server/options.h"
 #include "server/port_check.h"
@@ -20,74 +21,95 @@ Status Declare(const v1::ServerOptions& options, Catalog& catalog) {
   return OkStatus();
 }
 
+Catalog::Limits LimitsOf(const v1::ServerOptions& options) {
+  return {options.memory_limit(), options.shared_memory_limit(),
+          static_cast<size_t>(options.max_tables()), static_cast<size_t>(options.max_collectors())};
+}
+
 class RunningDaemon final : public Daemon {
  public:
   explicit RunningDaemon(v1::ServerOptions options)
-      : options_(std::move(options)),
-        catalog_(scheduler_, options_.memory_limit(), options_.shared_memory_limit()) {}
+      : options_(std::move(options)), catalog_(scheduler_, LimitsOf(options_)) {}
 
-  // The two call each other, so the exporter stops first and is destroyed last.
-  ~RunningDaemon() override {
-    if (exporter_ != nullptr) exporter_->Stop();
-  }
+  ~RunningDaemon() override { StopServing(); }
 
   Status Start() {
     // The first look at CUDA can take seconds, which must not be spent under the lock.
     Gpus().IgnoreError();
-    FOREBAY_TRY(Declare(options_, catalog_));
+    // Before a restore, which can take minutes.
+    FOREBAY_TRY(Transport::Check(options_));
     FOREBAY_TRY(CheckPortFree(options_.listen()));
     FOREBAY_ASSIGN(exporter_, Exporter::Start(options_.metrics()));
     catalog_.set_metrics_url(exporter_->url());
-    FOREBAY_ASSIGN(transport_,
-                   Transport::Start(options_, AllHandlers(), scheduler_,
-                                    std::bind_front(&Exporter::CountCall, exporter_.get())));
+    FOREBAY_TRY(FillCatalog());
+    FOREBAY_ASSIGN(
+        transport_,
+        Transport::Start(options_,
+                         AllHandlers(catalog_, checkpointer_.get(),
+                                     std::bind_front(&RunningDaemon::Describe, this)),
+                         scheduler_, std::bind_front(&Exporter::CountCall, exporter_.get())));
     transport_->Run([this] { serving_ = transport_.get(); });
+    address_ = transport_->address();
     exporter_->Expose([this] {
       v1::ServerStatus status;
       transport_->Inspect([&] { Describe(status); });
       return status;
     });
+    if (checkpointer_ != nullptr)
+      checkpointer_->StartThread(std::bind_front(&Transport::Run, transport_.get()));
     return OkStatus();
   }
 
-  std::string address() const override { return transport_->address(); }
+  // Calls end first, so that nothing is acknowledged that the checkpoint lacks.
+  Status Stop() override {
+    StopServing();
+    return checkpointer_ != nullptr ? checkpointer_->WriteLast() : OkStatus();
+  }
 
-  Status Stop() override { return OkStatus(); }
-
+  std::string address() const override { return address_; }
   std::string metrics_url() const override { return exporter_->url(); }
 
  private:
+  Status FillCatalog() {
+    if (!options_.has_state_dir()) return Declare(options_, catalog_);
+    FOREBAY_ASSIGN(checkpointer_, Checkpointer::Open(options_, catalog_));
+    const Status declared = Declare(options_, catalog_);
+    FOREBAY_TRY(absl::IsAlreadyExists(declared)
+                    ? Within("the configuration differs from the checkpoint", declared)
+                    : declared);
+    return checkpointer_->BeginRun();
+  }
+
+  // The exporter and the transport call each other, so the first stops first and is destroyed last.
+  void StopServing() {
+    if (std::exchange(stopped_, true)) return;
+    if (checkpointer_ != nullptr) checkpointer_->StopThread();
+    if (exporter_ != nullptr) exporter_->Stop();
+    if (transport_ == nullptr) return;
+    transport_->Run([this] {
+      serving_ = nullptr;
+      for (const auto& [name, collector] : catalog_.collectors()) collector->Suspend();
+    });
+    transport_.reset();
+  }
+
   void Describe(v1::ServerStatus& status) const {
     catalog_.Describe(status);
     if (serving_ != nullptr) serving_->Describe(*status.mutable_connections());
-  }
-
-  Handlers AllHandlers() {
-    Handlers handlers;
-    AddImmediate<v1::GetStatusRequest, v1::ServerStatus>(
-        handlers, "GetStatus", [this](const auto&, v1::ServerStatus& status) {
-          Describe(status);
-          return OkStatus();
-        });
-    AddImmediate<v1::CheckpointRequest, v1::CheckpointResponse>(
-        handlers, "Checkpoint", [](const auto&, auto&) {
-          return absl::FailedPreconditionError("the daemon has no state_dir");
-        });
-    AddTableHandlers(catalog_, handlers);
-    AddSampleHandlers(catalog_, handlers);
-    AddCollectorHandlers(catalog_, handlers);
-    AddLeaseHandlers(catalog_, handlers);
-    AddWorkerHandlers(catalog_, handlers);
-    return handlers;
+    if (checkpointer_ != nullptr) *status.mutable_checkpoints() = checkpointer_->status();
   }
 
   const v1::ServerOptions options_;
   Scheduler scheduler_;
   Catalog catalog_;
+  // Null without a state directory.
+  std::unique_ptr<Checkpointer> checkpointer_;
   std::unique_ptr<Exporter> exporter_;
+  std::unique_ptr<Transport> transport_;
   // The transport again, set under its lock.
   Transport* serving_ = nullptr;
-  std::unique_ptr<Transport> transport_;
+  std::string address_;
+  bool stopped_ = false;
 };
 
 }  // namespace
@@ -95,7 +117,7 @@ class RunningDaemon final : public Daemon {
 Status Daemon::Check(const v1::ServerOptions& options) {
   FOREBAY_ASSIGN(const v1::ServerOptions resolved, Resolve(options));
   Scheduler scheduler;
-  Catalog catalog(scheduler, resolved.memory_limit());
+  Catalog catalog(scheduler, LimitsOf(resolved));
   FOREBAY_TRY(Declare(resolved, catalog));
   return Transport::Check(resolved);
 }

@@ -9,12 +9,13 @@
 namespace forebay::server {
 
 // A running daemon: the catalog, served over gRPC and watched by Prometheus. Destroying it stops
-// it.
+// it, with no last checkpoint.
 class Daemon {
  public:
   // Finds what is wrong with the options, without listening or touching the state directory.
   static Status Check(const v1::ServerOptions& options);
-  // Creates the options' tables and collectors before it listens.
+  // Restores the last checkpoint, and creates the options' tables and collectors, before it
+  // listens.
   static StatusOr<std::unique_ptr<Daemon>> Start(const v1::ServerOptions& options);
   virtual ~Daemon() = default;
 

@@ -21,8 +21,9 @@ target_link_libraries(scripted_env PRIVATE forebay_options)
 # Tests compile in half the time unoptimised, and the code they test is not theirs.
 add_compile_options(-O0)
 
-add_library(test_support STATIC support/collector_rig.cc support/table_rig.cc support/testing.cc)
-target_link_libraries(test_support PUBLIC forebay_server_logic GTest::gmock GTest::gtest_main)
+add_library(test_support STATIC
+  support/checkpoints.cc support/collector_rig.cc support/table_rig.cc support/testing.cc)
+target_link_libraries(test_support PUBLIC forebay_server_calls GTest::gmock GTest::gtest_main)
 target_compile_definitions(test_support PUBLIC
   FOREBAY_SCRIPTED_ENV="$<TARGET_FILE:scripted_env>" FOREBAY_GRIDWORLD="$<TARGET_FILE:gridworld>")
 add_dependencies(test_support scripted_env gridworld)
@@ -39,11 +40,14 @@ add_executable(unit_tests
   server/priorities_test.cc server/selectors_test.cc server/sharing_test.cc
   server/sync_collector_test.cc server/table_property_test.cc
   server/table_test.cc server/worker_columns_test.cc server/worker_health_test.cc
-  worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc worker/supervisor_test.cc)
+  server/numbering_test.cc server/rejoin_test.cc server/state_dir_test.cc
+  server/table_checkpoint_test.cc
+  worker/backlog_test.cc worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc
+  worker/supervisor_test.cc)
 target_link_libraries(unit_tests PRIVATE device_tests forebay_cuda_sim forebay_worker_logic)
 
 # Real processes over real sockets.
-add_library(cluster STATIC support/cluster.cc)
+add_library(cluster STATIC support/cluster.cc support/proxy.cc)
 target_link_libraries(cluster PUBLIC test_support forebay_client)
 target_compile_definitions(cluster PUBLIC
   FOREBAY_PROGRAM="$<TARGET_FILE:forebay>" FOREBAY_SIM_PROGRAM="$<TARGET_FILE:forebay_sim>")
@@ -56,18 +60,23 @@ add_executable(gpu_tests)
 target_link_libraries(gpu_tests PRIVATE device_tests same_host_tests forebay_cuda)
 add_dependencies(gpu_tests forebay)
 
+add_executable(fault_trainer faults/trainer.cc)
+target_link_libraries(fault_trainer PRIVATE test_support forebay_client forebay_cuda_sim)
+
 # The trainer's own GPUs are simulated.
 add_executable(e2e_tests
   e2e/batches_test.cc e2e/commands_test.cc e2e/failures_test.cc e2e/gpu_faults_test.cc
-  e2e/monitoring_test.cc e2e/replay_test.cc e2e/stragglers_test.cc e2e/tables_test.cc)
+  e2e/monitoring_test.cc e2e/replay_test.cc e2e/stragglers_test.cc e2e/tables_test.cc
+  e2e/checkpoints_test.cc e2e/reconnect_test.cc faults/audit.cc faults/fault_test.cc)
 target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cuda_sim)
 target_compile_definitions(e2e_tests PRIVATE
   FOREBAY_BENCH="$<TARGET_FILE:forebay_bench>"
   FOREBAY_BENCH_SAMPLING="$<TARGET_FILE:forebay_bench_sampling>"
   FOREBAY_EXAMPLE_TRAINER="$<TARGET_FILE:forebay_example_trainer>"
+  FOREBAY_FAULT_TRAINER="$<TARGET_FILE:fault_trainer>"
   FOREBAY_SOURCE="${PROJECT_SOURCE_DIR}")
 add_dependencies(e2e_tests
-  forebay forebay_sim forebay_bench forebay_bench_sampling forebay_example_trainer)
+  forebay forebay_sim forebay_bench forebay_bench_sampling forebay_example_trainer fault_trainer)
 
 foreach(kind unit gpu e2e)
   gtest_discover_tests(${kind}_tests TEST_PREFIX "${kind}." NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60

@@ -72,7 +72,8 @@ std::optional<Exchange::Job> Exchange::AwaitJob() {
       stepping_ = true;
       return Job{.weights = std::move(new_weights_),
                  .row = finished_ % RingSteps(),
-                 .at_random = finished_ < random_limit_};
+                 .at_random = finished_ < random_limit_,
+                 .abandon_episodes = std::exchange(episodes_broken_, false)};
     }
   }
   return std::nullopt;
@@ -80,14 +81,15 @@ std::optional<Exchange::Job> Exchange::AwaitJob() {
 
 void Exchange::FinishStep(StepNote note) {
   MutexLock lock(mutex_);
-  notes_[finished_++ % RingSteps()] = std::move(note);
   stepping_ = false;
+  if (std::exchange(step_unwanted_, false)) return;
+  notes_[finished_++ % RingSteps()] = std::move(note);
   WakeLinkIfNeeded();
 }
 
 bool Exchange::ContinueEvaluation(int64_t id) {
   MutexLock lock(mutex_);
-  if (failure_ || evaluation_.id() != id) return false;
+  if (failure_ || evaluation_.id() != id || evaluation_begun_ != id) return false;
   if (!unsent_report_) unsent_report_.emplace().set_id(id);
   WakeLinkIfNeeded();
   return true;
@@ -95,6 +97,7 @@ bool Exchange::ContinueEvaluation(int64_t id) {
 
 void Exchange::FinishEvaluation(v1::EvaluationReport report) {
   MutexLock lock(mutex_);
+  if (evaluation_begun_ != report.id()) return;
   unsent_report_ = std::move(report);
   WakeLinkIfNeeded();
 }
@@ -116,8 +119,18 @@ void Exchange::WakeLinkIfNeeded() {
 void Exchange::OnWelcome(const v1::Welcome& welcome) {
   packer_ = ImagePacker({welcome.image_columns().begin(), welcome.image_columns().end()});
   MutexLock lock(mutex_);
+  episodes_broken_ = welcome_.has_value();
+  step_unwanted_ = stepping_;
+  session_start_ = sent_ = finished_;
   welcome_ = welcome;
   mutex_.Notify();
+}
+
+void Exchange::OnConnectionLost() {
+  MutexLock lock(mutex_);
+  step_limit_ = stop_ = stop_answered_ = evaluation_begun_ = 0;
+  evaluation_.Clear();
+  unsent_report_.reset();
 }
 
 Status Exchange::OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time now) {
@@ -136,8 +149,8 @@ Status Exchange::OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time 
   }
   // After a pause, the first step would otherwise look overdue and travel alone.
   if (sent_ >= step_limit_ && sent_ == finished_) gathering_since_ = now;
-  step_limit_ = orders->step_limit();
-  random_limit_ = orders->random_limit();
+  step_limit_ = session_start_ + orders->step_limit();
+  random_limit_ = session_start_ + orders->random_limit();
   stop_ = orders->stop();
   evaluation_ = orders->evaluation();
   mutex_.Notify();
@@ -146,7 +159,7 @@ Status Exchange::OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time 
 
 std::vector<Batch> Exchange::DescribeProgress(v1::Progress& progress) {
   progress.set_stop_answered(stop_answered_ = stop_);
-  progress.set_step_in_progress(stepping_);
+  progress.set_step_in_progress(stepping_ && !step_unwanted_);
   if (unsent_report_) *progress.mutable_evaluation() = *std::exchange(unsent_report_, std::nullopt);
   std::vector<Batch> parts;
   for (int64_t step = sent_; step < finished_;) {

@@ -41,6 +41,8 @@ class Exchange {
     std::optional<v1::EvaluationOrder> evaluation;
     int64_t row = 0;
     bool at_random = false;
+    // The episodes under way have lost steps.
+    bool abandon_episodes = false;
   };
   // Blocks until there is credit and room, or an evaluation. Empty once closed.
   std::optional<Job> AwaitJob();
@@ -51,7 +53,10 @@ class Exchange {
 
   // The link thread.
 
+  // For a new session. The steps of an earlier one are dropped, the one in progress too.
   void OnWelcome(const v1::Welcome& welcome);
+  // Takes back all orders, which the next connection gives anew.
+  void OnConnectionLost();
   // Keeps `orders` alive if it brings tensors.
   Status OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time now);
   // The next message if one is due. Otherwise sets when to ask again.
@@ -102,6 +107,10 @@ class Exchange {
   int64_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stepping_ ABSL_GUARDED_BY(mutex_) = false;
+  // The step that the session counts as 0.
+  int64_t session_start_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool step_unwanted_ ABSL_GUARDED_BY(mutex_) = false;
+  bool episodes_broken_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace forebay

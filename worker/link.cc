@@ -1,6 +1,9 @@
 #include "worker/link.h"
 
 #include "absl/cleanup/cleanup.h"
+#include "core/log.h"
+#include "core/net/outage.h"
+#include "worker/backlog.h"
 
 namespace forebay {
 namespace {
@@ -8,35 +11,111 @@ namespace {
 // How long a closing worker waits for the daemon to take its last steps and its goodbye.
 constexpr Duration kGoodbyeWait = std::chrono::seconds(2);
 
-}  // namespace
+class DaemonLink {
+ public:
+  DaemonLink(Channel& channel, v1::Hello hello, Exchange& exchange)
+      : channel_(channel),
+        reconnects_(channel.reconnect_timeout() > 0),
+        hello_(std::move(hello)),
+        exchange_(exchange) {}
 
-Status RunLink(ClientStream& stream, const v1::Hello& hello, Exchange& exchange) {
-  exchange.SetWakeLink([&stream] { stream.Wake(); });
-  const absl::Cleanup close = [&exchange] {
-    exchange.SetWakeLink(nullptr);
-    exchange.Close("");
-  };
-  std::optional<v1::WorkRequest> outgoing(std::in_place);
-  *outgoing->mutable_hello() = hello;
-  Time give_up = kNever;
-  for (v1::WorkResponse incoming; Clock::now() < give_up;) {
-    if (give_up == kNever && exchange.failure()) give_up = Clock::now() + kGoodbyeWait;
-    Time ask_again = kNever;
-    if (stream.CanWrite()) {
-      if (!outgoing) outgoing = exchange.TakeMessage(Clock::now(), ask_again);
-      if (outgoing) stream.Write(*outgoing);
-      outgoing.reset();
-    }
-    const ClientStream::Event event = stream.Poll(incoming, std::min(ask_again, give_up));
-    if (event == ClientStream::Event::kEnded) return stream.status();
-    if (event != ClientStream::Event::kMessage) continue;
-    if (incoming.has_welcome()) exchange.OnWelcome(incoming.welcome());
-    if (incoming.has_orders()) {
-      FOREBAY_TRY(exchange.OnOrders(std::shared_ptr<const v1::Orders>(incoming.release_orders()),
-                                    Clock::now()));
+  Status Run() {
+    for (Outage outage(channel_);;) {
+      Status ended = RunStream();
+      if (ended.ok() || GivenUp()) return ended;
+      exchange_.OnConnectionLost();
+      if (reconnects_ && welcomed_ && absl::IsUnavailable(ended)) {
+        LogWarning(
+            fmt::format("worker {}: {}; reconnecting", hello_.rejoin().index(), MessageOf(ended)));
+      }
+      Status outlasted = outage.Outlast(ended, {.interrupted = [this] { return GivenUp(); }});
+      if (!outlasted.ok()) return absl::IsCancelled(outlasted) ? ended : outlasted;
     }
   }
-  return absl::UnavailableError("the daemon did not answer this worker's goodbye");
+
+ private:
+  bool GivenUp() {
+    if (give_up_ == kNever && exchange_.failure()) give_up_ = Clock::now() + kGoodbyeWait;
+    return Clock::now() >= give_up_;
+  }
+
+  Status RunStream() {
+    welcomed_ = said_hello_ = false;
+    FOREBAY_ASSIGN(const std::unique_ptr<ClientStream> stream, channel_.Open("Work"));
+    exchange_.SetWakeLink([&stream] { stream->Wake(); });
+    const absl::Cleanup forget = [this] { exchange_.SetWakeLink(nullptr); };
+    for (v1::WorkResponse incoming; !GivenUp();) {
+      const Time ask_again = stream->CanWrite() ? WriteNext(*stream) : kNever;
+      const ClientStream::Event event = stream->Poll(incoming, std::min(ask_again, give_up_));
+      if (event == ClientStream::Event::kEnded) return stream->status();
+      if (event != ClientStream::Event::kMessage) continue;
+      if (incoming.has_welcome()) FOREBAY_TRY(OnWelcome(incoming.welcome()));
+      if (incoming.has_orders())
+        FOREBAY_TRY(OnOrders(std::shared_ptr<const v1::Orders>(incoming.release_orders())));
+    }
+    return absl::UnavailableError("the daemon did not answer this worker's goodbye");
+  }
+
+  // Returns when to look again.
+  Time WriteNext(ClientStream& stream) {
+    Time ask_again = kNever;
+    if (!std::exchange(said_hello_, true)) {
+      if (reconnects_) hello_.set_attempt(Clock::now().time_since_epoch().count());
+      v1::WorkRequest message;
+      *message.mutable_hello() = hello_;
+      stream.Write(message);
+    } else if (!welcomed_) {
+      // The Welcome says what is to be sent.
+    } else if (const v1::WorkRequest* const again = backlog_.NextToResend()) {
+      stream.Write(*again);
+    } else if (std::optional<v1::WorkRequest> message =
+                   exchange_.TakeMessage(Clock::now(), ask_again)) {
+      stream.Write(*message);
+      if (reconnects_) backlog_.Add(*std::move(message));
+    }
+    return ask_again;
+  }
+
+  Status OnWelcome(const v1::Welcome& welcome) {
+    v1::Rejoin& rejoin = *hello_.mutable_rejoin();
+    if (rejoin.session().empty() || rejoin.session() != welcome.session()) {
+      backlog_.Restart();
+      exchange_.OnWelcome(welcome);
+    } else if (!backlog_.Rewind(welcome.steps_received())) {
+      // As from a state directory that was copied back. The next Hello asks for a new session.
+      rejoin.clear_session();
+      return absl::UnavailableError("the daemon has lost steps that it had confirmed");
+    }
+    rejoin.set_session(welcome.session());
+    rejoin.set_index(welcome.index());
+    welcomed_ = true;
+    return OkStatus();
+  }
+
+  Status OnOrders(const std::shared_ptr<const v1::Orders>& orders) {
+    backlog_.Confirm(orders->steps_received());
+    if (orders->has_weights())
+      hello_.mutable_rejoin()->set_policy_version(orders->weights().version());
+    if (orders->weights().has_tensors()) hello_.mutable_rejoin()->set_has_tensors(true);
+    return exchange_.OnOrders(orders, Clock::now());
+  }
+
+  Channel& channel_;
+  const bool reconnects_;
+  v1::Hello hello_;
+  Exchange& exchange_;
+  Backlog backlog_;
+  Time give_up_ = kNever;
+  // Both are of the stream that is open.
+  bool said_hello_ = false;
+  bool welcomed_ = false;
+};
+
+}  // namespace
+
+Status RunLink(Channel& channel, v1::Hello hello, Exchange& exchange) {
+  const absl::Cleanup close = [&exchange] { exchange.Close(""); };
+  return DaemonLink(channel, std::move(hello), exchange).Run();
 }
 
 }  // namespace forebay

@@ -5,8 +5,9 @@
 
 namespace forebay {
 
-// The body of a worker's link thread: carries messages between the Work stream and the exchange
-// until the stream ends, and then closes the exchange. Returns the stream's status.
-Status RunLink(ClientStream& stream, const v1::Hello& hello, Exchange& exchange);
+// The body of a worker's link thread: carries messages between Work streams and the exchange, one
+// stream after another as connections are lost, and then closes the exchange. Returns how the last
+// stream ended.
+Status RunLink(Channel& channel, v1::Hello hello, Exchange& exchange);
 
 }  // namespace forebay

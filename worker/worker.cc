@@ -20,7 +20,7 @@ v1::Hello HelloFrom(const WorkerOptions& options) {
   gethostname(host.data(), host.size() - 1);
   v1::Hello hello;
   hello.set_collector(options.collector);
-  hello.set_identity(options.identity);
+  hello.set_identity(options.identity.empty() ? UniqueToken() : options.identity);
   hello.set_supervised(!options.identity.empty());
   hello.set_will_restart(options.will_restart);
   hello.set_host(Printable(host.data()));
@@ -43,11 +43,10 @@ Status Worker::Run() {
   if (!options_.env) return Invalid("a worker needs an env");
   FOREBAY_ASSIGN(const auto channel, Channel::Connect(options_.server, {options_.connect_timeout},
                                                       options_.connection));
-  FOREBAY_ASSIGN(const auto stream, channel->Open("Work"));
   Status link_status;
   std::promise<void> stepping_ended;
   std::thread link([&, ended = stepping_ended.get_future()] {
-    link_status = RunLink(*stream, HelloFrom(options_), exchange_);
+    link_status = RunLink(*channel, HelloFrom(options_), exchange_);
     if (options_.on_stuck &&
         ended.wait_for(std::chrono::seconds(3)) == std::future_status::timeout) {
       const std::string failure = exchange_.failure().value_or("");
@@ -82,6 +81,7 @@ Status Worker::Step(std::unique_ptr<Stepper>& stepper) {
 
   std::optional<Batch> ring;
   while (const std::optional<Exchange::Job> job = exchange_.AwaitJob()) {
+    if (job->abandon_episodes) stepper->AbandonEpisodes();
     if (job->weights != nullptr) FOREBAY_TRY(stepper->Load(*job->weights));
     if (job->evaluation) {
       const int64_t id = job->evaluation->id();

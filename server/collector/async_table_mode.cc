@@ -33,6 +33,7 @@ Status AsyncTableMode::Advance() {
 // one that they are waiting for.
 bool AsyncTableMode::TablesAdmit() const {
   const auto& tables = state_.tables;
+  if (state_.HeldByCheckpoint()) return false;
   return std::all_of(tables.begin(), tables.end(), std::mem_fn(&Table::AdmitsWrite)) ||
          (std::all_of(tables.begin(), tables.end(), std::mem_fn(&Table::HasRoom)) &&
           std::any_of(tables.begin(), tables.end(), std::mem_fn(&Table::StarvesASampler)));

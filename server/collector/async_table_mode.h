@@ -16,6 +16,10 @@ class AsyncTableMode final : public Mode {
   StatusOr<std::optional<Batch>> TakeBatch() override { return std::optional<Batch>(); }
   std::string Holdup() const override { return {}; }
   void Describe(v1::CollectorStatus& /*status*/) const override {}
+  void Save(v1::SavedMode& /*saved*/, Attachments& /*attachments*/) const override {}
+  Status Restore(const v1::SavedMode& /*saved*/, const Attachments& /*attachments*/) override {
+    return OkStatus();
+  }
 
  private:
   bool TablesAdmit() const;

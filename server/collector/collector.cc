@@ -13,13 +13,14 @@ namespace forebay::server {
 namespace {
 
 constexpr size_t kMaxRememberedReaders = 16;
+constexpr size_t kMaxParams = 4096;
 
 }  // namespace
 
 StatusOr<std::shared_ptr<Collector>> Collector::Create(std::string name,
                                                        v1::CollectorOptions options,
                                                        std::vector<std::shared_ptr<Table>> tables,
-                                                       Scheduler& scheduler) {
+                                                       Scheduler& scheduler, Numbering& numbering) {
   for (const auto& table : tables) {
     if (options.mode() == "sync" && (table->rate_limit() || !table->has_remover())) {
       return Invalid(
@@ -28,15 +29,18 @@ StatusOr<std::shared_ptr<Collector>> Collector::Create(std::string name,
           Quote(table->name()), table->rate_limit() ? "samples_per_insert" : "no remover");
     }
   }
-  return std::shared_ptr<Collector>(
-      new Collector(std::move(name), std::move(options), std::move(tables), scheduler));
+  FOREBAY_ASSIGN(const Numbering::Marks floors, numbering.FloorsFor("collector", name));
+  return std::shared_ptr<Collector>(new Collector(std::move(name), std::move(options),
+                                                  std::move(tables), scheduler, numbering, floors));
 }
 
 Collector::Collector(std::string name, v1::CollectorOptions options,
-                     std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler)
+                     std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler,
+                     Numbering& numbering, const Numbering::Marks& floors)
     : name_(std::move(name)),
-      state_(name_, std::move(options), std::move(tables), scheduler),
+      state_(name_, std::move(options), std::move(tables), scheduler, numbering, floors),
       casts_(state_.options.transforms()),
+      next_version_(std::max<int64_t>(1, floors[Numbering::kVersion])),
       advance_(scheduler, [this] { Advance(); }),
       wake_samplers_(scheduler, [this] { WakeSamplers(); }) {
   if (state_.options.mode() == "sync") {
@@ -47,9 +51,11 @@ Collector::Collector(std::string name, v1::CollectorOptions options,
     mode_ = std::make_unique<AsyncBatchMode>(state_);
   } else {
     mode_ = std::make_unique<AsyncTableMode>(state_);
-    for (const auto& table : state_.tables) advance_.Listen(table->changed());
   }
-  for (const auto& table : state_.tables) table->AddFeeder(*this);
+  for (const auto& table : state_.tables) {
+    advance_.Listen(table->changed());
+    table->AddFeeder(*this);
+  }
   wake_samplers_.Listen(state_.roster.changed());
 }
 
@@ -86,7 +92,7 @@ void Collector::Advance() {
 }
 
 void Collector::Settle() {
-  if (!broken_.ok()) return;
+  if (!broken_.ok() || suspended_) return;
   state_.roster.ExpireDeadlines();
   if (const Status advanced = mode_->Advance(); !advanced.ok()) return Abandon(advanced);
   // A sync collector keeps its workers, for evaluations.
@@ -100,6 +106,13 @@ void Collector::Settle() {
 
 StatusOr<Worker*> Collector::Join(const v1::Hello& hello, WorkerLink& link) {
   FOREBAY_TRY(broken_);
+  // A policy cannot be given its initial weights back.
+  const v1::Rejoin& rejoin = hello.rejoin();
+  if ((rejoin.policy_version() > 0 && state_.weights->version == 0) ||
+      (rejoin.has_tensors() && state_.weights->tensors == nullptr)) {
+    return Named(Error(kWorkerError, "the worker's weights, version {}, were lost with the daemon",
+                       rejoin.policy_version()));
+  }
   StatusOr<Worker*> worker = state_.roster.Join(hello, link);
   // Not at once: the link does not know its worker yet, and may be dismissed.
   advance_.RunSoon();
@@ -148,6 +161,9 @@ void Collector::OnReady(Worker& worker, const v1::Ready& ready) {
   // Workers that have gone and left nothing bind nobody to their columns.
   if (state_.roster.Unused()) schema_ = nullptr;
   const StatusOr<WorkerShape> shape = DecodeReady(ready);
+  if (shape.ok() && worker.session.steps_allowed > 0 && shape->layout != worker.session.layout) {
+    return Refuse(worker, Invalid("the worker has come back with other envs"));
+  }
   const Status admitted = shape.ok() ? Admit(*shape) : shape.status();
   if (!admitted.ok()) return Refuse(worker, admitted);
   // A replacement can take a position with no event between, so its predecessor's frames are
@@ -168,7 +184,8 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress,
     FOREBAY_ASSIGN(Chunk chunk, DecodeChunk(message, owner, session.layout, state_.weights->version,
                                             session.images));
     for (const auto& table : state_.tables) FOREBAY_TRY(table->CheckPriorityColumn(chunk.frames));
-    if (steps == 0) FOREBAY_TRY(Admit({session.layout, chunk.frames.shared_schema()}));
+    if (steps == 0 || schema_ == nullptr)
+      FOREBAY_TRY(Admit({session.layout, chunk.frames.shared_schema()}));
     FOREBAY_TRY(schema_->Expect(chunk.frames.schema(), "the chunk"));
     FOREBAY_ASSIGN(chunk.frames, casts_.Inward(chunk.frames));
     // Only as a check: a value that a table refused later would cost every worker's frames.
@@ -241,6 +258,7 @@ std::string Collector::OnExitReport(const v1::ReportWorkerExitRequest& report) {
 
 StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_t received) {
   FOREBAY_TRY(closed_);
+  if (!reader.empty()) FOREBAY_TRY(Named(CheckName("reader", reader)));
   if (sync_ == nullptr && !state_.tables.empty()) {
     return Named(absl::FailedPreconditionError(
         "it is async and has tables, so its frames go straight there; sample the table"));
@@ -248,8 +266,15 @@ StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_
   const auto last = std::find_if(deliveries_.begin(), deliveries_.end(),
                                  [&](const Delivery& d) { return d.reader == reader; });
   if (last != deliveries_.end()) {
-    if (last->number == received) return std::optional(last->batch);
-    deliveries_.erase(last);
+    if (last->number == received && last->batch) return last->batch;
+    // A delayed copy of an earlier request would take a batch that nobody reads.
+    if (last->number > received) {
+      return Named(Error(StatusCode::kFailedPrecondition,
+                         "reader {} has received {} batches, not {}", Quote(reader), last->number,
+                         received));
+    }
+    last->batch.reset();
+    last->number = received;
   }
   // A deadline that has passed can end the last round, whose batch must come before the end.
   Settle();
@@ -263,7 +288,8 @@ StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_
     if (!finished()) FOREBAY_TRY(Breakdown());
     return batch;
   }
-  if (!reader.empty()) deliveries_.push_front({reader, received, **batch});
+  if (last != deliveries_.end()) deliveries_.erase(last);
+  if (!reader.empty()) deliveries_.push_front({reader, received, *batch});
   if (deliveries_.size() > kMaxRememberedReaders) deliveries_.pop_back();
   changed_.Notify();
   return batch;
@@ -295,12 +321,17 @@ Status Collector::Timeout() const {
   return Named(Error(StatusCode::kDeadlineExceeded, "timed out: {}", mode_->Holdup()));
 }
 
-int64_t Collector::Publish(std::shared_ptr<const Batch> tensors,
-                           const std::map<std::string, double>& params) {
+StatusOr<int64_t> Collector::Publish(std::shared_ptr<const Batch> tensors,
+                                     const std::map<std::string, double>& params) {
   auto weights = std::make_shared<Weights>(*state_.weights);
-  ++weights->version;
   if (tensors != nullptr) weights->tensors = std::move(tensors);
   for (const auto& [key, value] : params) weights->params[key] = value;
+  if (weights->params.size() > kMaxParams) {
+    return Named(Error(StatusCode::kResourceExhausted, "that makes {} params, and the most is {}",
+                       weights->params.size(), kMaxParams));
+  }
+  FOREBAY_TRY(Named(state_.numbering.Claim(Numbering::kVersion, next_version_ + 1)));
+  weights->version = next_version_++;
   state_.weights = weights;
   Advance();
   return weights->version;

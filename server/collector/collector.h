@@ -20,7 +20,7 @@ class Collector final : public Feeder {
   // `options` are resolved, and `tables` are those they name.
   static StatusOr<std::shared_ptr<Collector>> Create(std::string name, v1::CollectorOptions options,
                                                      std::vector<std::shared_ptr<Table>> tables,
-                                                     Scheduler& scheduler);
+                                                     Scheduler& scheduler, Numbering& numbering);
   ~Collector() override;
 
   // Workers. A worker that breaks the protocol is dismissed, and nothing of that message is kept.
@@ -46,18 +46,24 @@ class Collector final : public Feeder {
   void CancelEvaluation(const void* caller);
   Status Timeout() const;
   // Null tensors keep the last ones.
-  int64_t Publish(std::shared_ptr<const Batch> tensors,
-                  const std::map<std::string, double>& params);
+  StatusOr<int64_t> Publish(std::shared_ptr<const Batch> tensors,
+                            const std::map<std::string, double>& params);
 
   const v1::CollectorOptions& options() const { return state_.options; }
   // It does the way in. The way out is left to whoever sends a batch.
   const Casts& casts() const { return casts_; }
-  const RecentLog<FinishedEpisode>& episodes() const { return state_.ledger.episodes(); }
+  const Ledger& ledger() const { return state_.ledger; }
   const RecentLog<v1::Warning>& warnings() const { return state_.roster.warnings(); }
   Signal& changed() { return changed_; }
   Signal& warned() { return state_.roster.changed(); }
   void Describe(v1::CollectorStatus& status) const;
   Status Named(const Status& status) const { return Within(state_.label, status); }
+
+  // The daemon is stopping, so workers are about to be cut off: that must end no round.
+  void Suspend() { suspended_ = true; }
+  Status Save(v1::SavedCollector& saved, Attachments& attachments) const;
+  // For a new collector whose tables are restored.
+  Status Restore(const v1::SavedCollector& saved, const Restoring& restoring, MemoryBudget& budget);
 
   // Sends the workers home. From then on, closed() is the error for every caller.
   void Close();
@@ -73,12 +79,15 @@ class Collector final : public Feeder {
   struct Delivery {
     std::string reader;
     int64_t number;
-    Batch batch;
+    // Empty while that one is being waited for.
+    std::optional<Batch> batch;
   };
 
   Collector(std::string name, v1::CollectorOptions options,
-            std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler);
+            std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler, Numbering& numbering,
+            const Numbering::Marks& floors);
 
+  Status CheckRestoredSteps();
   Status Admit(const WorkerShape& shape);
   Status Receive(Worker& worker, const v1::Progress& progress,
                  const std::shared_ptr<const void>& owner);
@@ -97,6 +106,8 @@ class Collector final : public Feeder {
   SchemaPtr schema_;
   // The last batch of each recent reader, most recent first.
   std::list<Delivery> deliveries_;
+  int64_t next_version_;
+  bool suspended_ = false;
   // Set once it can deliver no more.
   Status broken_;
   Status closed_;

@@ -27,6 +27,10 @@ class Dispatcher {
 
   void CountReceived(const Chunk& chunk);
 
+  // What is left of the warm-up.
+  int64_t random_frames_due() const { return std::max<int64_t>(random_frames_due_, 0); }
+  void set_random_frames_due(int64_t frames) { random_frames_due_ = frames; }
+
  private:
   int64_t UnassignedRandomFrames() const;
 

@@ -101,11 +101,33 @@ void Ledger::FollowEnv(const ChunkColumns& columns, int64_t env, int worker, Ope
     if (const auto score = chunk.env_returns.find(row); score != chunk.env_returns.end()) {
       finished.env_return = score->second;
     }
+    finished.number = next_episode_number_++;
     return_sum_ += finished.episode_return;
     episodes_.Add(finished);
     episode.steps = 0;
   }
   open = episode;
+}
+
+void Ledger::ListEpisodes(int64_t cursor, v1::Episodes& response) const {
+  // A cursor past the end belongs to an earlier collector of the same name.
+  if (cursor < 0 || cursor > next_episode_number_) cursor = 0;
+  response.set_cursor(next_episode_number_);
+  int64_t first = episodes_.end();
+  while (first > episodes_.first() && episodes_.at(first - 1).number >= cursor) --first;
+  if (first == episodes_.first() && first < episodes_.end()) {
+    response.set_missed(std::min(first, episodes_.at(first).number - cursor));
+  }
+  for (; first < episodes_.end(); ++first) {
+    const FinishedEpisode& finished = episodes_.at(first);
+    v1::Episode& episode = *response.add_episodes();
+    episode.set_episode_return(finished.episode_return);
+    episode.set_length(finished.length);
+    episode.set_traj_id(finished.traj_id);
+    episode.set_worker(finished.worker);
+    episode.set_policy_version(finished.policy_version);
+    if (finished.env_return) episode.set_env_return(*finished.env_return);
+  }
 }
 
 void Ledger::Describe(v1::CollectorStatus& status) const {
@@ -114,7 +136,7 @@ void Ledger::Describe(v1::CollectorStatus& status) const {
   status.set_episode_return_sum(return_sum_);
   status.set_policy_frames(policy_frames_);
   status.set_policy_lag_sum(policy_lag_sum_);
-  const int64_t recent = std::min<int64_t>(episodes_.end(), 100);
+  const int64_t recent = std::min<int64_t>(episodes_.end() - episodes_.first(), 100);
   double sum = 0;
   for (int64_t i = 1; i <= recent; ++i) sum += episodes_.at(episodes_.end() - i).episode_return;
   if (recent > 0) status.set_mean_return(sum / static_cast<double>(recent));

@@ -3,9 +3,10 @@
 #include <optional>
 #include <vector>
 
-#include "forebay/v1/status.pb.h"
+#include "forebay/v1/service.pb.h"
 #include "server/collector/recent_log.h"
 #include "server/collector/worker.h"
+#include "server/saved.h"
 
 namespace forebay::server {
 
@@ -16,6 +17,8 @@ struct FinishedEpisode {
   int worker = 0;
   int64_t policy_version = 0;
   std::optional<double> env_return;
+  // What a reader's cursor counts. It leaps after a crash, so that no cursor is ahead of it.
+  int64_t number = 0;
 };
 
 // Follows every env's episode as its frames are delivered, and labels them. Ids are handed out
@@ -23,6 +26,9 @@ struct FinishedEpisode {
 // Not thread-safe.
 class Ledger {
  public:
+  explicit Ledger(int64_t first_traj_id)
+      : next_traj_id_(first_traj_id), next_episode_number_(first_traj_id) {}
+
   // The columns that Deliver adds.
   static const SchemaPtr& LabelSchema();
 
@@ -31,7 +37,15 @@ class Ledger {
   StatusOr<Batch> Deliver(Worker& worker, int64_t steps, int64_t newest_version);
 
   int64_t frames() const { return frames_; }
-  const RecentLog<FinishedEpisode>& episodes() const { return episodes_; }
+  // No id or episode number from here on has been handed out.
+  int64_t next_number() const { return std::max(next_traj_id_, next_episode_number_); }
+  // Those that have finished since the answer that had the cursor.
+  void ListEpisodes(int64_t cursor, v1::Episodes& response) const;
+
+  // `saved` has its workers.
+  Status Save(v1::SavedCollector& saved, Attachments& attachments) const;
+  Status Restore(const v1::SavedCollector& saved, const Restoring& restoring);
+
   void Describe(v1::CollectorStatus& status) const;
 
  private:
@@ -47,7 +61,8 @@ class Ledger {
 
   // By worker, then env.
   std::vector<std::vector<OpenEpisode>> open_;
-  int64_t next_traj_id_ = 0;
+  int64_t next_traj_id_;
+  int64_t next_episode_number_;
   int64_t frames_ = 0;
   int64_t policy_frames_ = 0;
   int64_t policy_lag_sum_ = 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -15,21 +17,31 @@ namespace forebay::server {
 // What a collector shares with its mode.
 struct CollectorState {
   CollectorState(const std::string& name, v1::CollectorOptions options,
-                 std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler)
+                 std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler,
+                 Numbering& numbering, const Numbering::Marks& floors)
       : label("collector " + Quote(name)),
         source(SourceOfCollector(name)),
         options(std::move(options)),
         tables(std::move(tables)),
         scheduler(scheduler),
-        roster(label, this->options, scheduler),
-        dispatcher(roster, this->options.init_random_frames()) {}
+        numbering(numbering),
+        roster(label, this->options, scheduler, numbering,
+               static_cast<int>(floors[Numbering::kIncarnation])),
+        dispatcher(roster, this->options.init_random_frames()),
+        ledger(floors[Numbering::kTrajectory]) {}
 
   bool finished() const {
     return options.has_total_frames() && ledger.frames() >= options.total_frames();
   }
 
+  bool HeldByCheckpoint() const {
+    return std::any_of(tables.begin(), tables.end(), std::mem_fn(&Table::HeldByCheckpoint));
+  }
+
   // Labels the worker's oldest steps, and stores them in every table.
   StatusOr<Batch> Deliver(Worker& worker, int64_t steps) {
+    FOREBAY_TRY(numbering.Claim(Numbering::kTrajectory,
+                                ledger.next_number() + steps * worker.queue.layout().envs));
     FOREBAY_ASSIGN(Batch frames, ledger.Deliver(worker, steps, weights->version));
     for (const auto& table : tables) {
       FOREBAY_ASSIGN(Batch stored, table->CastIn(frames));
@@ -43,6 +55,7 @@ struct CollectorState {
   const v1::CollectorOptions options;
   const std::vector<std::shared_ptr<Table>> tables;
   Scheduler& scheduler;
+  Numbering& numbering;
   Roster roster;
   Dispatcher dispatcher;
   Ledger ledger;
@@ -68,6 +81,11 @@ class Mode {
   virtual std::string Holdup() const = 0;
 
   virtual void Describe(v1::CollectorStatus& status) const = 0;
+
+  // A round or an evaluation that is under way is not saved: its frames are still the workers'.
+  virtual void Save(v1::SavedMode& saved, Attachments& attachments) const = 0;
+  // For a new mode, once the roster is restored.
+  virtual Status Restore(const v1::SavedMode& saved, const Attachments& attachments) = 0;
 };
 
 }  // namespace forebay::server

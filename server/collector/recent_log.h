@@ -18,6 +18,9 @@ class RecentLog {
   int64_t end() const { return end_; }
   const Entry& at(int64_t number) const { return entries_[number - first()]; }
 
+  // For an empty log whose earlier entries are gone.
+  void StartAt(int64_t first) { end_ = first; }
+
   void Add(Entry entry) {
     if (entries_.size() == capacity_) entries_.pop_front();
     entries_.push_back(std::move(entry));

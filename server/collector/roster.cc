@@ -15,6 +15,8 @@ constexpr size_t kMaxPositions = 65536;
 constexpr Duration kReportWait = std::chrono::seconds(1);
 // For a new process's imports, on top of the stall timeout.
 constexpr Duration kStartWait = std::chrono::seconds(60);
+// How much longer the position of a worker that reconnects by itself is kept.
+constexpr Duration kRejoinWait = std::chrono::seconds(10);
 constexpr size_t kMaxCauseBytes = 4000;
 
 bool Owes(const Worker& worker) {
@@ -24,12 +26,9 @@ bool Owes(const Worker& worker) {
          session.stop_answered < session.orders.stop;
 }
 
-bool Awaited(const Worker& worker) {
-  return worker.session.report_deadline || worker.session.return_deadline;
-}
-
 const char* StateOf(const Worker& worker) {
-  if (worker.session.phase == Phase::kExpected) return Awaited(worker) ? "starting" : "left";
+  if (worker.session.phase == Phase::kAway) return "starting";
+  if (worker.session.phase == Phase::kExpected) return worker.awaited() ? "starting" : "left";
   if (worker.session.phase == Phase::kLeft) return "left";
   if (!worker.connected()) return "dead";
   if (worker.session.stalled) return "stalled";
@@ -39,85 +38,19 @@ const char* StateOf(const Worker& worker) {
 
 }  // namespace
 
-Roster::Roster(std::string label, const v1::CollectorOptions& options, const Scheduler& clock)
+Roster::Roster(std::string label, const v1::CollectorOptions& options, const Scheduler& clock,
+               Numbering& numbering, int incarnation_floor)
     : label_(std::move(label)),
       positions_(options.has_num_workers() ? options.num_workers() : kMaxPositions),
       stall_timeout_(FromSeconds(options.stall_timeout())),
       start_timeout_(stall_timeout_ + kStartWait),
       raises_(options.on_worker_failure() == "raise"),
-      clock_(clock) {}
+      clock_(clock),
+      numbering_(numbering),
+      incarnation_floor_(incarnation_floor) {}
 
 int64_t Roster::CountLive() const {
   return std::count_if(workers_.begin(), workers_.end(), std::mem_fn(&Worker::live));
-}
-
-Worker* Roster::Find(const std::function<bool(const Worker&)>& matches) {
-  const auto found = std::find_if(workers_.begin(), workers_.end(), matches);
-  return found == workers_.end() ? nullptr : &*found;
-}
-
-Worker* Roster::FindByIdentity(const std::string& identity) {
-  if (identity.empty()) return nullptr;
-  return Find([&](const Worker& w) { return w.session.hello.identity() == identity; });
-}
-
-Worker* Roster::FindPosition(const std::string& identity) {
-  if (Worker* own = FindByIdentity(identity)) return own;
-  if (Worker* free = Find([](const Worker& w) { return !w.connected() && !Awaited(w); }))
-    return free;
-  if (workers_.size() < positions_) return nullptr;
-  // Of those that are kept for others, the one that would be given up first.
-  Worker* kept = nullptr;
-  for (Worker& worker : workers_) {
-    if (worker.connected()) continue;
-    if (kept == nullptr || worker.session.return_deadline < kept->session.return_deadline) {
-      kept = &worker;
-    }
-  }
-  return kept;
-}
-
-StatusOr<Worker*> Roster::TakePosition(const std::string& identity) {
-  if (Worker* worker = FindPosition(identity)) {
-    // A replacement can arrive before the news that its predecessor died.
-    if (worker->connected()) Fail(*worker, "another process took its place");
-    if (worker->session.report_deadline) WarnOfDeath(*worker, "its connection was lost");
-    if (worker->session.phase != Phase::kExpected) {
-      ++worker->incarnation;
-    } else if (Awaited(*worker) && worker->session.hello.identity() != identity) {
-      Warn(*worker, "lost its place to another before it had connected (num_workers)");
-    }
-    return worker;
-  }
-  if (workers_.size() < positions_) {
-    return &workers_.emplace_back(Worker{.index = static_cast<int>(workers_.size())});
-  }
-  return Error(StatusCode::kFailedPrecondition, "{} already has its {} workers (num_workers)",
-               label_, positions_);
-}
-
-StatusOr<Worker*> Roster::Join(const v1::Hello& hello, WorkerLink& link) {
-  FOREBAY_ASSIGN(Worker* const worker, TakePosition(hello.identity()));
-  worker->session = {.hello = hello, .link = &link};
-  return worker;
-}
-
-Status Roster::Expect(const std::vector<std::string>& identities) {
-  const size_t present =
-      std::count_if(workers_.begin(), workers_.end(), std::mem_fn(&Worker::connected));
-  if (present + identities.size() > positions_) {
-    return Error(StatusCode::kFailedPrecondition,
-                 "{} takes {} workers (num_workers) and has {}, so there is no room for {} more",
-                 label_, positions_, present, identities.size());
-  }
-  for (const std::string& identity : identities) FOREBAY_TRY(CheckName("worker", identity));
-  for (const std::string& identity : identities) {
-    FOREBAY_ASSIGN(Worker* const worker, TakePosition(identity));
-    worker->session = {.phase = Phase::kExpected, .return_deadline = clock_.now() + start_timeout_};
-    worker->session.hello.set_identity(identity);
-  }
-  changed_.Notify();
-  return OkStatus();
 }
 
 void Roster::MarkReady(Worker& worker, EnvLayout layout) {
@@ -138,6 +71,7 @@ void Roster::MarkActive(Worker& worker) {
 void Roster::End(Worker& worker, Phase phase, const Status& reason) {
   Session& session = worker.session;
   session.phase = phase;
+  session.name.clear();
   session.orders = {};
   session.owing_since.reset();
   if (phase == Phase::kDead && session.hello.will_restart()) {
@@ -155,8 +89,12 @@ void Roster::Fail(Worker& worker, std::string_view cause) {
 }
 
 void Roster::LoseConnection(Worker& worker) {
-  if (!worker.session.hello.supervised()) return Fail(worker, "its connection was lost");
+  const bool reconnects = worker.session.hello.attempt() != 0;
+  if (!worker.session.hello.supervised() && !reconnects)
+    return Fail(worker, "its connection was lost");
+  const std::string name = worker.session.name;
   End(worker, Phase::kDead, OkStatus());
+  if (reconnects) worker.session.name = name;
   worker.session.report_deadline = clock_.now() + kReportWait;
 }
 
@@ -173,7 +111,11 @@ std::string Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
   const bool said_hello = report.pid() != 0 && session.hello.pid() == report.pid();
   if (said_hello && worker->connected()) LoseConnection(*worker);
   if (worker->connected()) return "";
-  if (session.report_deadline) {
+  session.name.clear();
+  if (session.phase == Phase::kAway) {
+    session.phase = report.on_purpose() ? Phase::kLeft : Phase::kDead;
+    if (!report.on_purpose()) WarnOfDeath(*worker, report.cause());
+  } else if (session.report_deadline) {
     WarnOfDeath(*worker, report.cause());
   } else if (!said_hello && !report.on_purpose()) {
     session.phase = Phase::kDead;
@@ -230,12 +172,13 @@ void Roster::ExpireDeadlines() {
     Session& session = worker.session;
     if (session.report_deadline.value_or(kNever) <= now) {
       WarnOfDeath(worker, "its connection was lost");
-      // Its supervisor has gone with it.
+      // Its supervisor has gone with it, or is cut off too.
       session.return_deadline.reset();
+      if (!session.name.empty()) session.return_deadline = now + kRejoinWait;
     }
     if (session.return_deadline.value_or(kNever) <= now) {
       session.return_deadline.reset();
-      if (session.phase == Phase::kExpected) {
+      if (session.phase == Phase::kExpected || session.phase == Phase::kAway) {
         session.phase = Phase::kDead;
         WarnOfFailure(worker, kWorkerError,
                       fmt::format("has not connected within {} s", ToSeconds(start_timeout_)));
@@ -274,7 +217,8 @@ bool Roster::Complete() const {
   const auto has_come = [](const Worker& worker) {
     const Session& session = worker.session;
     if (worker.connected()) return worker.ready() || session.stalled;
-    return (session.phase == Phase::kDead || session.phase == Phase::kRefused) && !Awaited(worker);
+    if (session.phase == Phase::kLeft) return session.absence_noted;
+    return (session.phase == Phase::kDead || session.phase == Phase::kRefused) && !worker.awaited();
   };
   return workers_.size() == positions_ && std::all_of(workers_.begin(), workers_.end(), has_come);
 }
@@ -286,7 +230,7 @@ bool Roster::Unused() const {
 }
 
 Status Roster::Breakdown() const {
-  const auto remains = [](const Worker& worker) { return worker.connected() || Awaited(worker); };
+  const auto remains = [](const Worker& worker) { return worker.connected() || worker.awaited(); };
   if (last_failure_.ok() || std::any_of(workers_.begin(), workers_.end(), remains)) {
     return OkStatus();
   }
@@ -302,7 +246,8 @@ void Roster::Describe(v1::CollectorStatus& status) const {
     described.set_state(StateOf(worker));
     described.set_frames(worker.frames_received);
     described.set_bytes(worker.bytes_received);
-    described.set_restarts(worker.incarnation);
+    described.set_restarts(worker.restarts);
+    described.set_incarnation(worker.incarnation);
     described.set_host(worker.session.hello.host());
     described.set_pid(worker.session.hello.pid());
   }

@@ -6,6 +6,7 @@
 #include "forebay/v1/service.pb.h"
 #include "server/collector/recent_log.h"
 #include "server/collector/worker.h"
+#include "server/saved.h"
 #include "server/scheduler.h"
 
 namespace forebay::server {
@@ -14,7 +15,8 @@ namespace forebay::server {
 class Roster {
  public:
   // `label` begins every message, such as `collector "train"`.
-  Roster(std::string label, const v1::CollectorOptions& options, const Scheduler& clock);
+  Roster(std::string label, const v1::CollectorOptions& options, const Scheduler& clock,
+         Numbering& numbering, int incarnation_floor);
 
   // By index. References stay valid.
   std::deque<Worker>& workers() { return workers_; }
@@ -22,6 +24,7 @@ class Roster {
   int64_t CountLive() const;
 
   // Gives the worker its predecessor's position, or else the lowest that nobody will come back to.
+  // One that rejoins gets its own, and its session too if that can go on.
   StatusOr<Worker*> Join(const v1::Hello& hello, WorkerLink& link);
   // Keeps a position for each, or for none if there are too few.
   Status Expect(const std::vector<std::string>& identities);
@@ -54,6 +57,10 @@ class Roster {
   // Under on_worker_failure "raise", the first failure since the trainer last asked.
   Status TakeRaised() { return std::exchange(raised_, OkStatus()); }
 
+  // Both are without each worker's episodes. Restore is for a new roster.
+  void Save(v1::SavedCollector& saved, Attachments& attachments) const;
+  Status Restore(const v1::SavedCollector& saved, const Restoring& restoring);
+
   const RecentLog<v1::Warning>& warnings() const { return warnings_; }
   // Notified of every failure and departure.
   Signal& changed() { return changed_; }
@@ -64,6 +71,10 @@ class Roster {
   Worker* FindByIdentity(const std::string& identity);
   Worker* FindPosition(const std::string& identity);
   StatusOr<Worker*> TakePosition(const std::string& identity);
+  Worker& AddPosition();
+  // Readies a position for a new session.
+  Status Vacate(Worker& worker, const std::string& identity);
+  StatusOr<Worker*> Rejoin(const v1::Hello& hello, WorkerLink& link);
   void End(Worker& worker, Session::Phase phase, const Status& reason);
   // Returns the whole message.
   std::string Warn(const Worker& worker, std::string_view what);
@@ -77,6 +88,8 @@ class Roster {
   const Duration start_timeout_;
   const bool raises_;
   const Scheduler& clock_;
+  Numbering& numbering_;
+  int incarnation_floor_;
   std::deque<Worker> workers_;
   RecentLog<v1::Warning> warnings_{256};
   int64_t failures_ = 0;

@@ -48,6 +48,8 @@ class StepQueue {
   EnvLayout layout() const { return chunks_.front().layout; }
   int64_t oldest_chunk_steps() const { return chunks_.front().steps(); }
 
+  const std::deque<Chunk>& chunks() const { return chunks_; }
+
   void Push(Chunk chunk);
   // Removes the oldest `steps`, splitting a chunk if need be.
   std::vector<Chunk> Pop(int64_t steps);

@@ -4,7 +4,9 @@
 
 #include "core/codec.h"
 #include "core/log.h"
+#include "forebay/v1/checkpoint.pb.h"
 #include "server/collector/assembly.h"
+#include "server/collector/worker_messages.h"
 
 namespace forebay::server {
 namespace {
@@ -45,7 +47,7 @@ Status SyncMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
 }
 
 Status SyncMode::Advance() {
-  if (!begun_) layout_ = LayoutOfReadyWorkers(state_.roster);
+  if (!layout_fixed_) layout_ = LayoutOfReadyWorkers(state_.roster);
   if (evaluation_) evaluation_->Advance();
   if (round_ && round_->Advance(state_.scheduler.now())) return FinishRound();
   return OkStatus();
@@ -53,7 +55,7 @@ Status SyncMode::Advance() {
 
 bool SyncMode::MayBegin() {
   if (!begun_ && layout_ && state_.roster.Complete()) {
-    begun_ = true;
+    begun_ = layout_fixed_ = true;
     const int64_t frames = state_.options.num_workers() * layout_->envs * Share(layout_->envs);
     if (frames != state_.options.frames_per_batch()) {
       LogInfo(fmt::format("{}: frames_per_batch {} is rounded up to {}, to give each env {} steps",
@@ -65,7 +67,7 @@ bool SyncMode::MayBegin() {
 }
 
 StatusOr<std::optional<Batch>> SyncMode::TakeBatch() {
-  if (!batch_ && !state_.finished() && MayBegin()) {
+  if (!batch_ && !state_.finished() && !state_.HeldByCheckpoint() && MayBegin()) {
     state_.roster.WarnOfAbsences();
     round_.emplace(state_.options, layout_->envs, Share(layout_->envs), state_.weights,
                    state_.roster, state_.dispatcher);
@@ -118,6 +120,9 @@ std::string SyncMode::Holdup() const {
   const std::string live = fmt::format("{} of {} workers are live", state_.roster.CountLive(),
                                        state_.options.num_workers());
   if (!begun_) return fmt::format("it waits for all of its workers to join; {}", live);
+  if (!round_ && state_.HeldByCheckpoint()) {
+    return "it waits for a checkpoint to save its tables' frames (checkpoint_buffer)";
+  }
   std::string owing;
   for (const Worker& worker : state_.roster.workers()) {
     if (worker.credit() == 0 && worker.session.orders.evaluation_id == 0) continue;
@@ -133,6 +138,35 @@ void SyncMode::Describe(v1::CollectorStatus& status) const {
   status.set_preemptions(preemptions_);
   status.set_late_frames(late_frames_);
   status.set_padded_frames(padded_frames_);
+}
+
+void SyncMode::Save(v1::SavedMode& saved, Attachments& attachments) const {
+  if (layout_fixed_) *saved.mutable_layout() = EncodeLayout(*layout_);
+  if (batch_) saved.set_batch(attachments.Add(*batch_));
+  saved.set_batches(rounds_);
+  saved.set_preemptions(preemptions_);
+  saved.set_late_frames(late_frames_);
+  saved.set_padded_frames(padded_frames_);
+}
+
+Status SyncMode::Restore(const v1::SavedMode& saved, const Attachments& attachments) {
+  layout_fixed_ = saved.has_layout();
+  if (layout_fixed_) {
+    FOREBAY_ASSIGN(layout_, DecodeLayout(saved.layout()));
+    FOREBAY_TRY(CheckWorker(*layout_, /*row_bytes=*/1));
+  }
+  for (const Worker& worker : state_.roster.workers()) {
+    FOREBAY_TRY(Sound(layout_fixed_ || (worker.queue.empty() && worker.session.steps_allowed == 0),
+                      "steps before the first round"));
+  }
+  if (saved.has_batch()) {
+    FOREBAY_ASSIGN(batch_, attachments.Get(saved.batch()));
+  }
+  rounds_ = saved.batches();
+  preemptions_ = saved.preemptions();
+  late_frames_ = saved.late_frames();
+  padded_frames_ = saved.padded_frames();
+  return OkStatus();
 }
 
 }  // namespace forebay::server

@@ -17,6 +17,8 @@ class SyncMode final : public Mode {
   StatusOr<std::optional<Batch>> TakeBatch() override;
   std::string Holdup() const override;
   void Describe(v1::CollectorStatus& status) const override;
+  void Save(v1::SavedMode& saved, Attachments& attachments) const override;
+  Status Restore(const v1::SavedMode& saved, const Attachments& attachments) override;
 
   // Asked again and again by one `caller`, until it returns the episodes or is cancelled.
   std::optional<std::vector<v1::Episode>> Evaluate(const void* caller, int64_t episodes);
@@ -30,6 +32,8 @@ class SyncMode final : public Mode {
   CollectorState& state_;
   // The ready workers', and fixed once a round or an evaluation has begun.
   std::optional<EnvLayout> layout_;
+  bool layout_fixed_ = false;
+  // Since the daemon started. The first round waits for all workers.
   bool begun_ = false;
   std::optional<Round> round_;
   // Kept for the next caller when the one that asked has timed out.

@@ -33,15 +33,18 @@ class WorkerLink {
   virtual void Dismiss(const Status& reason) = 0;
 };
 
-// One connection of one process.
+// One process's run of consecutively numbered steps. It can outlast a connection.
 struct Session {
   // kExpected: a supervisor has announced the process, and it has not connected.
-  enum class Phase { kExpected, kStarting, kReady, kDead, kRefused, kLeft };
+  // kAway: it was there when the checkpoint was taken, and has not come back.
+  enum class Phase { kExpected, kAway, kStarting, kReady, kDead, kRefused, kLeft };
 
   v1::Hello hello;
   Phase phase = Phase::kStarting;
   // Null once it has gone.
   WorkerLink* link = nullptr;
+  // Known only to its worker. Empty once the session cannot go on.
+  std::string name;
   EnvLayout layout;
   ImageUnpacker images;
   Orders orders;
@@ -72,6 +75,8 @@ struct Session {
 struct Worker {
   int index = 0;
   // How many sessions came before this one.
+  int restarts = 0;
+  // The same, but a crash makes it leap, so that no two sessions ever have the same.
   int incarnation = 0;
   Session session;
   StepQueue queue;
@@ -79,6 +84,8 @@ struct Worker {
   int64_t bytes_received = 0;
 
   bool connected() const { return session.link != nullptr; }
+  // Its position is kept for it, or for its replacement.
+  bool awaited() const { return session.report_deadline || session.return_deadline; }
   // Can be given credit.
   bool ready() const { return session.phase == Session::Phase::kReady; }
   // Is worth waiting for.

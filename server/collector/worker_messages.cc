@@ -24,13 +24,25 @@ Status CheckWorkerColumns(const Schema& schema) {
   return OkStatus();
 }
 
-StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready) {
+v1::Ready EncodeLayout(EnvLayout layout) {
+  v1::Ready ready;
+  if (layout.has_env_axis) ready.set_num_envs(static_cast<int32_t>(layout.envs));
+  ready.set_resets_on_next_step(layout.resets_on_next_step);
+  return ready;
+}
+
+StatusOr<EnvLayout> DecodeLayout(const v1::Ready& ready) {
   constexpr int kMaxEnvs = 1 << 20;
   if (ready.has_num_envs() && (ready.num_envs() < 1 || ready.num_envs() > kMaxEnvs)) {
     return Invalid("num_envs is {}; it must be from 1 to {}", ready.num_envs(), kMaxEnvs);
   }
-  WorkerShape shape = {{ready.has_num_envs() ? ready.num_envs() : 1, ready.has_num_envs(),
-                        ready.resets_on_next_step()}};
+  return EnvLayout{ready.has_num_envs() ? ready.num_envs() : 1, ready.has_num_envs(),
+                   ready.resets_on_next_step()};
+}
+
+StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready) {
+  WorkerShape shape;
+  FOREBAY_ASSIGN(shape.layout, DecodeLayout(ready));
   if (!ready.columns().empty()) {
     FOREBAY_ASSIGN(shape.schema, DecodeSchema(ready.columns()));
   }
@@ -40,6 +52,25 @@ StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready) {
 StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<const void>& owner,
                             EnvLayout layout, int64_t newest_version, ImageUnpacker& images) {
   FOREBAY_ASSIGN(Batch frames, DecodeBatch(message.frames(), owner));
+  FOREBAY_ASSIGN(Chunk chunk, ChunkOf(std::move(frames), message, layout, newest_version));
+  chunk.bytes_sent = chunk.frames.bytes();
+  FOREBAY_ASSIGN(chunk.frames, images.Unpack(chunk.frames, layout.envs, message.images()));
+  for (const v1::PackedImages& packed : message.images()) {
+    chunk.bytes_sent += std::ssize(packed.images().columns(0).data());
+  }
+  return chunk;
+}
+
+void EncodeNotes(const Chunk& chunk, v1::Chunk& notes) {
+  notes.mutable_policy_versions()->Assign(chunk.policy_versions.begin(),
+                                          chunk.policy_versions.end());
+  notes.set_after_reset(chunk.after_reset);
+  notes.mutable_env_returns()->insert(chunk.env_returns.begin(), chunk.env_returns.end());
+  notes.mutable_resets()->Assign(chunk.resets.begin(), chunk.resets.end());
+}
+
+StatusOr<Chunk> ChunkOf(Batch frames, const v1::Chunk& message, EnvLayout layout,
+                        int64_t newest_version) {
   const Shape expected = {message.policy_versions_size(), layout.envs};
   if (frames.shape() != expected || frames.rows() == 0) {
     return Invalid(
@@ -52,16 +83,10 @@ StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<cons
       return Invalid("a chunk has the policy version {}, which was never published", version);
     }
   }
-  int64_t bytes_sent = frames.bytes();
-  FOREBAY_ASSIGN(frames, images.Unpack(frames, layout.envs, message.images()));
-  for (const v1::PackedImages& packed : message.images()) {
-    bytes_sent += std::ssize(packed.images().columns(0).data());
-  }
   Chunk chunk = {std::move(frames),
                  layout,
                  {message.policy_versions().begin(), message.policy_versions().end()},
                  message.after_reset()};
-  chunk.bytes_sent = bytes_sent;
   for (const auto& entry : message.env_returns()) {
     if (entry.first < 0 || entry.first >= chunk.frames.rows()) {
       return Invalid("a chunk of {} frames has an env return for frame {}", chunk.frames.rows(),

@@ -16,11 +16,19 @@ struct WorkerShape {
 
 Status CheckWorkerColumns(const Schema& schema);
 
+// A Ready without columns.
+v1::Ready EncodeLayout(EnvLayout layout);
+StatusOr<EnvLayout> DecodeLayout(const v1::Ready& ready);
 StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready);
 
 // The chunk is a view that keeps `owner` alive. `newest_version` is the last one published.
 StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<const void>& owner,
                             EnvLayout layout, int64_t newest_version, ImageUnpacker& images);
+
+// The same for frames that came another way than their message, and the way back.
+StatusOr<Chunk> ChunkOf(Batch frames, const v1::Chunk& message, EnvLayout layout,
+                        int64_t newest_version);
+void EncodeNotes(const Chunk& chunk, v1::Chunk& notes);
 
 // Leaves out the weights, or their tensors, if they are those in `sent_weights`.
 void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/codec.h"
+#include "server/replay/contents_snapshot.h"
+#include "server/replay/slot_columns.h"
 #include "server/replay/storage.h"
 
 namespace forebay::server {
@@ -19,12 +21,13 @@ int64_t SlotsFor(const v1::TableOptions& options) {
 
 }  // namespace
 
-Contents::Contents(const v1::TableOptions& options, SchemaPtr schema, MemoryBudget& budget)
+Contents::Contents(const v1::TableOptions& options, SchemaPtr schema, int64_t first_key,
+                   MemoryBudget& budget)
     : options_(options),
       schema_(std::move(schema)),
       budget_(budget),
       slots_(SlotsFor(options)),
-      keys_(slots_, arena_),
+      keys_(slots_, first_key, arena_),
       links_(slots_, keys_, arena_),
       priorities_(arena_.Take<double>(UsesPriorities(options) ? slots_ : 0)),
       draws_left_by_slot_(arena_.Take<int32_t>(options.has_max_times_sampled() ? slots_ : 0)),
@@ -34,8 +37,8 @@ Contents::Contents(const v1::TableOptions& options, SchemaPtr schema, MemoryBudg
 
 StatusOr<std::unique_ptr<Contents>> Contents::Create(const v1::TableOptions& options,
                                                      SchemaPtr schema, Device device,
-                                                     MemoryBudget& budget) {
-  std::unique_ptr<Contents> contents(new Contents(options, std::move(schema), budget));
+                                                     int64_t first_key, MemoryBudget& budget) {
+  std::unique_ptr<Contents> contents(new Contents(options, std::move(schema), first_key, budget));
   FOREBAY_TRY(contents->Allocate(device));
   return contents;
 }
@@ -77,6 +80,8 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
   const Batch& frames = incoming.frames;
   const Links::Columns columns(incoming);
   const int64_t first_key = keys_.next_key();
+  if (incoming.after_crash) links_.Cut(columns);
+  if (snapshot_ != nullptr) snapshot_->BeforeImagesOf(frames.rows());
   // The oldest frames are the same before an add and after it, so they can go first and in bulk.
   const bool in_bulk = remover_ == nullptr || options_.remover() == "fifo";
   const int64_t piece = in_bulk ? std::min(options_.capacity(), kRowsInCache) : 1;
@@ -98,6 +103,7 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
     }
   }
   for (const auto& ring : rings_) ring->EndWrite();
+  if (snapshot_ != nullptr) snapshot_->BeforeFrames(plan);
   status.Update(StoreRows(frames.Select([this](const Column& c) { return !IsImage(c); }), plan,
                           storage_, *stream_));
   status.Update(stream_->Hold(std::make_shared<Batch>(frames)));
@@ -135,6 +141,7 @@ Status Contents::Add(const Links::Columns& columns, int64_t first_row, std::span
 }
 
 void Contents::SetPriority(Slot slot, double priority) {
+  arena_.watch().Before(slot);
   priorities_[slot] = priority;
   largest_priority_ = std::max(largest_priority_, priority);
 }
@@ -206,6 +213,7 @@ void Contents::Clear() {
 }
 
 void Contents::CountDraw(Slot slot) {
+  arena_.watch().Before(slot);
   --draws_left_;
   if (--draws_left_by_slot_[slot] > 0) return;
   Remove(slot);
@@ -234,10 +242,19 @@ const Starts* Contents::FindStarts(int64_t length) const {
   return nullptr;
 }
 
+bool Contents::holds_writes() const { return snapshot_ != nullptr && snapshot_->holds_writes(); }
+
+Batch Contents::SlotArrays() const {
+  SlotArrayViews arrays = {keys_.by_slot(), links_.by_slot(), priorities_, draws_left_by_slot_,
+                           sampler_->places()};
+  if (remover_ != nullptr) arrays.remover_places = remover_->places();
+  for (const auto& ring : rings_) arrays.image_places.push_back(ring->places());
+  return ViewOfSlots(arrays);
+}
+
 void Contents::Describe(v1::TableStatus& status) const {
   int64_t index_bytes = arena_.bytes();
   for (const auto& starts : starts_) index_bytes += starts->bytes();
-  status.set_inserted(keys_.next_key());
   status.set_index_bytes(index_bytes);
   status.set_bytes(device_bytes_);
   status.set_evicted(evicted_);

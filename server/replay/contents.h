@@ -11,6 +11,8 @@
 
 namespace forebay::server {
 
+class ContentsSnapshot;
+
 // A table's frames and all that is known of them, from the moment that its schema is. It keeps
 // keys, links, selectors and indexes in step as frames come and go. All device work goes down one
 // stream, which orders every read after the writes before it. Not thread-safe.
@@ -19,7 +21,7 @@ class Contents {
   // `options` are resolved, and outlive it.
   static StatusOr<std::unique_ptr<Contents>> Create(const v1::TableOptions& options,
                                                     SchemaPtr schema, Device device,
-                                                    MemoryBudget& budget);
+                                                    int64_t first_key, MemoryBudget& budget);
 
   const Schema& schema() const { return *schema_; }
   const Keys& keys() const { return keys_; }
@@ -54,9 +56,18 @@ class Contents {
   bool full_of_images() const { return full_of_images_; }
   void Describe(v1::TableStatus& status) const;
 
- private:
-  Contents(const v1::TableOptions& options, SchemaPtr schema, MemoryBudget& budget);
+  // A checkpoint has no room for more of the frames that writes would overwrite.
+  bool holds_writes() const;
 
+ private:
+  friend class ContentsRestorer;
+  friend class ContentsSnapshot;
+
+  Contents(const v1::TableOptions& options, SchemaPtr schema, int64_t first_key,
+           MemoryBudget& budget);
+
+  // A view of the arrays that say what is known of each slot: see slot_columns.h.
+  Batch SlotArrays() const;
   Status Allocate(Device device);
   bool IsImage(const Column& column) const;
   // Gives the rows from `first_row` on their slots.
@@ -85,6 +96,9 @@ class Contents {
   const std::unique_ptr<Selector> remover_;
   // The one used last comes first.
   std::list<std::unique_ptr<Starts>> starts_;
+
+  // Set while a checkpoint is under way.
+  ContentsSnapshot* snapshot_ = nullptr;
 
   // Only to spare EvictDownTo an allocation.
   std::vector<Slot> evicting_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "forebay/v1/checkpoint.pb.h"
 #include "server/replay/storage.h"
 
 namespace forebay::server {
@@ -88,6 +89,27 @@ Slot ImageRing::Overwritten() const {
   const bool lost = !by_oldest_image_.empty() &&
                     by_oldest_image_.top().score < static_cast<double>(stored_ - capacity_);
   return lost ? by_oldest_image_.top().slot : kNoSlot;
+}
+
+void ImageRing::Save(v1::SavedImageRing& saved) const {
+  saved.set_stored(stored_);
+  saved.set_oldest(by_oldest_image_.empty() ? stored_
+                                            : static_cast<int64_t>(by_oldest_image_.top().score));
+}
+
+Status ImageRing::Restore(const v1::SavedImageRing& saved, std::span<const Slot> frames) {
+  stored_ = saved.stored();
+  for (const Slot slot : frames) {
+    int64_t oldest = stored_;
+    for (const int32_t place : places_.subspan(slot * layout_.per_row(), layout_.per_row())) {
+      FOREBAY_TRY(Sound(place >= 0 && place < std::min(stored_, capacity_) &&
+                            NumberAt(place, stored_) >= saved.oldest(),
+                        "the place of an image"));
+      oldest = std::min(oldest, NumberAt(place, stored_));
+    }
+    by_oldest_image_.Insert({static_cast<double>(oldest), keys_.KeyOf(slot), slot});
+  }
+  return OkStatus();
 }
 
 Status ImageRing::Gather(std::span<const int64_t> plan, bool twin, GatherColumn stacks,

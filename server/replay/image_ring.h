@@ -37,6 +37,18 @@ class ImageRing {
   Status Gather(std::span<const int64_t> plan, bool twin, GatherColumn stacks,
                 Stream& stream) const;
 
+  // For checkpoints.
+  const Batch& images() const { return ring_; }
+  std::span<int32_t> places() const { return places_; }
+  int64_t stored() const { return stored_; }
+  // The number of the image that a place in use held when `stored` had been stored.
+  int64_t NumberAt(int64_t place, int64_t stored) const {
+    return stored - 1 - (stored - 1 - place) % capacity_;
+  }
+  void Save(v1::SavedImageRing& saved) const;
+  // Once the keys are restored and places() is filled.
+  Status Restore(const v1::SavedImageRing& saved, std::span<const Slot> frames);
+
  private:
   // The newest stack of an unfinished episode, for its next step to be compared with.
   struct Newest {

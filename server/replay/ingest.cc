@@ -47,10 +47,6 @@ StatusOr<Batch> WithFixedColumns(const Batch& batch) {
   return result;
 }
 
-bool IsStored(const Column& c) {
-  return c.name != column::kMask && c.name != column::kCut && !c.name.starts_with("sample/");
-}
-
 const bool* FlagsOrNull(const Batch& batch, const char* name) {
   return batch.Has(name) ? batch.data<bool>(name) : nullptr;
 }
@@ -82,19 +78,13 @@ std::vector<int64_t> RealRows(const Batch& batch) {
   return real;
 }
 
-uint64_t SourceOf(const std::string& name, uint64_t kind) {
-  uint64_t source = MixSeed(kind, {name.size()});
-  for (const char byte : name) source = MixSeed(source, {static_cast<uint8_t>(byte)});
-  return source;
-}
-
 // Says how the real rows follow one another, where their own columns do not.
 void TraceLanes(const Shape& shape, const Batch& rows, const std::vector<int64_t>& real,
                 const std::string& writer, Incoming& incoming) {
   const bool has_ids = rows.Has(column::kTrajId);
   const int64_t length = shape.empty() ? 1 : std::max<int64_t>(shape.back(), 1);
   // Batches with another number of lanes are not of the same envs.
-  incoming.source = SourceOf(writer, has_ids ? 1 : 2 + rows.rows() / length);
+  incoming.source = MixText(has_ids ? 1 : 2 + rows.rows() / length, writer);
   // Nor does a sample that is written back continue the writer's own episodes.
   if (incoming.sampled) incoming.source = MixSeed(incoming.source, {});
   if (has_ids && rows.Has(column::kStep)) return;
@@ -124,7 +114,11 @@ StatusOr<std::vector<double>> RealPriorities(std::span<const double> given, int6
 
 }  // namespace
 
-uint64_t SourceOfCollector(const std::string& name) { return SourceOf(name, 0); }
+bool IsStored(const Column& c) {
+  return c.name != column::kMask && c.name != column::kCut && !c.name.starts_with("sample/");
+}
+
+uint64_t SourceOfCollector(const std::string& name) { return MixText(0, name); }
 
 StatusOr<Incoming> Ingest(const Batch& batch, const std::string& writer,
                           std::span<const double> priorities) {

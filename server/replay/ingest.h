@@ -22,9 +22,14 @@ struct Incoming {
   std::vector<bool> cuts;
   // They came out of a sample, so being first in a lane does not make one an episode's start.
   bool sampled = false;
+  // Frames that came before them may have been lost in a crash.
+  bool after_crash = false;
   // Where the writer had them, as the daemon numbers its devices.
   Device origin;
 };
+
+// Whether a table keeps a column of that name.
+bool IsStored(const Column& c);
 
 uint64_t SourceOfCollector(const std::string& name);
 

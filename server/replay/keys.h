@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/replay/slots.h"
+#include "server/saved.h"
 
 namespace forebay::server {
 
@@ -12,10 +13,13 @@ namespace forebay::server {
 // order is written in order too.
 class Keys {
  public:
-  Keys(int64_t slots, Arena& arena)
-      : by_slot_(arena.Take<int64_t>(slots)),
+  Keys(int64_t slots, int64_t first_key, Arena& arena)
+      : watch_(arena.watch()),
+        by_slot_(arena.Take<int64_t>(slots)),
         recent_(
-            arena.Take<Slot>(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(slots))))) {}
+            arena.Take<Slot>(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(slots))))),
+        next_key_(first_key),
+        gone_below_(first_key) {}
 
   int64_t size() const { return size_; }
   int64_t next_key() const { return next_key_; }
@@ -37,8 +41,8 @@ class Keys {
   Slot Add() {
     const int64_t key = next_key_++;
     Slot& recent = recent_[PlaceOf(key)];
-    const int64_t displaced = key - std::ssize(recent_);
-    if (displaced >= gone_below_ && by_slot_[recent] == displaced) old_[displaced] = recent;
+    if (key - std::ssize(recent_) >= gone_below_) Displace(key);
+    watch_.Before(size_ == slots_used_ ? slots_used_ : first_free_);
     if (size_++ == slots_used_) {
       recent = slots_used_++;
     } else {
@@ -50,29 +54,46 @@ class Keys {
   }
 
   void Remove(Slot slot) {
-    if (by_slot_[slot] == gone_below_) ++gone_below_;
+    watch_.Before(slot);
+    if (by_slot_[slot] == gone_below_ && ++gone_below_ == gap_.first) gone_below_ = gap_.second;
     if (by_slot_[slot] < next_key_ - std::ssize(recent_)) old_.erase(by_slot_[slot]);
     if (size_-- == slots_used_) {
       first_free_ = slot;
     } else {
+      watch_.Before(last_free_);
       by_slot_[last_free_] = ~int64_t{slot};
     }
     last_free_ = slot;
     by_slot_[slot] = -1;
   }
 
+  // For checkpoints. A free slot holds the complement of the next free one.
+  std::span<int64_t> by_slot() const { return by_slot_; }
+  void Save(v1::SavedContents& saved) const;
+  // Once by_slot() is filled. Keys go on from `next_key`. Returns the frames' slots, oldest first.
+  StatusOr<std::vector<Slot>> Restore(const v1::SavedContents& saved, int64_t next_key);
+
  private:
   size_t PlaceOf(int64_t key) const { return key & (recent_.size() - 1); }
 
-  // A free slot holds the complement of the next free one.
+  // Moves the frame that has the key's place in recent_, if there is one, to old_.
+  void Displace(int64_t key) {
+    const Slot slot = recent_[PlaceOf(key)];
+    const int64_t held = by_slot_[slot];
+    if (held >= 0 && held < key && PlaceOf(held) == PlaceOf(key)) old_[held] = slot;
+  }
+
+  const SlotWatch& watch_;
   std::span<int64_t> by_slot_;
   // The slots that the newest keys were given. Only a frame that outlives its entry here needs
   // hashing, and none does while they leave in order.
   std::span<Slot> recent_;
   absl::flat_hash_map<int64_t, Slot> old_;
-  int64_t next_key_ = 0;
+  int64_t next_key_;
   // Every lower key has left. While frames leave in order, this saves Add two reads.
-  int64_t gone_below_ = 0;
+  int64_t gone_below_;
+  // The keys that the last crash skipped.
+  std::pair<int64_t, int64_t> gap_ = {-1, -1};
   int64_t size_ = 0;
   Slot slots_used_ = 0;
   Slot first_free_ = 0;

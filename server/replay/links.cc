@@ -1,6 +1,9 @@
 #include "server/replay/links.h"
 
+#include <algorithm>
+
 #include "core/columns.h"
+#include "forebay/v1/checkpoint.pb.h"
 
 namespace forebay::server {
 namespace {
@@ -23,6 +26,14 @@ Links::Columns::Columns(const Incoming& incoming)
   if (traj_id == nullptr && !incoming.lanes.empty()) traj_id = incoming.lanes.data();
 }
 
+inline Tail& Links::TailOf(const Columns& columns, int64_t row) {
+  const EpisodeId id = {columns.incoming.source,
+                        columns.traj_id != nullptr ? columns.traj_id[row] : 0};
+  auto& recent = recent_tails_[(id.first + id.second) % recent_tails_.size()];
+  if (recent.first != id) Recall(id, recent);
+  return recent.second;
+}
+
 inline void Links::AddRow(Slot slot, const Columns& columns, int64_t row) {
   const auto at = [row]<typename T>(const T* values) {
     return values != nullptr ? values[row] : T{};
@@ -30,10 +41,7 @@ inline void Links::AddRow(Slot slot, const Columns& columns, int64_t row) {
   const Incoming& incoming = columns.incoming;
   const bool has_step = columns.step != nullptr;
   const int64_t step = at(columns.step);
-  const EpisodeId id = {incoming.source, at(columns.traj_id)};
-  auto& recent = recent_tails_[(id.first + id.second) % recent_tails_.size()];
-  if (recent.first != id) Recall(id, recent);
-  Tail& tail = recent.second;
+  Tail& tail = TailOf(columns, row);
   const bool is_new = tail.key < 0;
   const bool follows =
       CanFollow(tail) && (!has_step || (step > tail.step && step - 1 == tail.step));
@@ -55,6 +63,50 @@ void Links::Add(std::span<const Slot> slots, const Columns& columns, int64_t fir
   // A local copy stays in registers, where the stores to the links cannot alias it.
   const Columns local = columns;
   for (const Slot slot : slots) AddRow(slot, local, first_row++);
+}
+
+void Links::Cut(const Columns& columns) {
+  for (int64_t row = 0; row < columns.incoming.frames.rows(); ++row)
+    TailOf(columns, row) = {.key = 0};
+}
+
+void Links::Save(v1::SavedContents& saved) const {
+  const auto add = [&](const auto& entry) {
+    const auto& [id, tail] = entry;
+    if (tail.key < 0) return;
+    v1::SavedTail& kept = *saved.add_tails();
+    kept.set_source(id.first);
+    kept.set_episode(id.second);
+    kept.set_key(tail.key);
+    kept.set_step(tail.step);
+    kept.set_cut(!CanFollow(tail));
+  };
+  std::for_each(recent_tails_.begin(), recent_tails_.end(), add);
+  std::for_each(tails_.begin(), tails_.end(), add);
+}
+
+Status Links::Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed) {
+  // Oldest first, so that a step's `after` is cleared before the next step sets it.
+  for (const Slot slot : stored) {
+    links_[slot].after = kNoSlot;
+    const Slot before = links_[slot].before;
+    if (before == kNoSlot) continue;
+    FOREBAY_TRY(Sound(before >= 0 && before < keys_.slots_used() && keys_.KeyOf(before) >= 0 &&
+                          keys_.KeyOf(before) < keys_.KeyOf(slot) &&
+                          links_[before].after == kNoSlot,
+                      "a link between steps"));
+    links_[before].after = slot;
+  }
+  std::vector<bool> is_tail(keys_.slots_used());
+  for (const v1::SavedTail& tail : saved.tails()) {
+    const Slot slot = tail.cut() || crashed ? kNoSlot : keys_.Find(tail.key());
+    if (slot != kNoSlot) {
+      FOREBAY_TRY(Sound(links_[slot].after == kNoSlot && !is_tail[slot], "an episode's last step"));
+      is_tail[slot] = true;
+    }
+    tails_[{tail.source(), tail.episode()}] = {tail.key(), tail.step(), slot};
+  }
+  return OkStatus();
 }
 
 void Links::Recall(EpisodeId id, std::pair<EpisodeId, Tail>& recent) {

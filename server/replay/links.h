@@ -47,7 +47,7 @@ class Links {
   };
 
   Links(int64_t slots, const Keys& keys, Arena& arena)
-      : keys_(keys), links_(arena.Take<Link>(slots)) {}
+      : watch_(arena.watch()), keys_(keys), links_(arena.Take<Link>(slots)) {}
 
   const Link& operator[](Slot slot) const { return links_[slot]; }
 
@@ -57,8 +57,19 @@ class Links {
   void Remove(Slot slot) {
     const Link& link = links_[slot];
     if (link.before != kNoSlot) links_[link.before].after = kNoSlot;
-    if (link.after != kNoSlot) links_[link.after].before = kNoSlot;
+    if (link.after == kNoSlot) return;
+    watch_.Before(link.after);
+    links_[link.after].before = kNoSlot;
   }
+
+  // The write's first frame of each episode will neither follow a stored one nor count as a start.
+  void Cut(const Columns& columns);
+
+  // For checkpoints, which leave `after` out.
+  std::span<Link> by_slot() const { return links_; }
+  void Save(v1::SavedContents& saved) const;
+  // Once the keys are restored and by_slot() is filled. After a crash every tail is cut.
+  Status Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed);
 
  private:
   // A source, and a trajectory id or a lane.
@@ -67,6 +78,7 @@ class Links {
   bool CanFollow(const Tail& tail) const {
     return tail.slot != kNoSlot && keys_.KeyOf(tail.slot) == tail.key;
   }
+  Tail& TailOf(const Columns& columns, int64_t row);
   void AddRow(Slot slot, const Columns& columns, int64_t row);
   // Puts the episode's tail, or none, in place of another recent one.
   void Recall(EpisodeId id, std::pair<EpisodeId, Tail>& recent);
@@ -75,6 +87,7 @@ class Links {
   // episode began before the frames that are stored.
   static constexpr size_t kTailsAlwaysKept = 65536;
 
+  const SlotWatch& watch_;
   const Keys& keys_;
   std::span<Link> links_;
   // Each tail is in one of these two. The ids of open episodes are mostly close together, so most

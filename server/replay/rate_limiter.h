@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "server/saved.h"
+
 namespace forebay::server {
 
 struct RateLimit {
@@ -35,6 +37,10 @@ class RateLimiter {
 
   // Needs a limit.
   double Balance() const;
+  int64_t inserted() const { return inserted_; }
+
+  void Save(v1::SavedRateLimiter& saved) const;
+  Status Restore(const v1::SavedRateLimiter& saved);
 
  private:
   const int64_t min_size_;

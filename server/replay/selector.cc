@@ -14,10 +14,15 @@ namespace {
 class PackedPicker {
  public:
   PackedPicker(int64_t slots, Arena& arena)
-      : members_(arena.Take<Slot>(slots)), places_(arena.Take<Slot>(slots)) {}
+      : watch_(arena.watch()),
+        members_(arena.Take<Slot>(slots)),
+        places_(arena.Take<Slot>(slots)) {}
+
+  std::span<Slot> places() const { return places_; }
 
  protected:
   void Put(Slot place, Slot slot) {
+    watch_.Before(slot);
     members_[place] = slot;
     places_[slot] = place;
   }
@@ -28,6 +33,7 @@ class PackedPicker {
     Put(b, moved);
   }
 
+  const SlotWatch& watch_;
   std::span<Slot> members_;
   std::span<Slot> places_;
   Slot size_ = 0;
@@ -75,6 +81,8 @@ class WithoutReplacementPicker : public PackedPicker {
       Swap(place, --unpicked_);
     }
   }
+
+  Slot* unpicked() { return &unpicked_; }
 
  private:
   // They come first among the members.
@@ -219,6 +227,16 @@ class SelectorOf final : public Selector {
 
   SumTree* masses() override {
     if constexpr (requires { picker_.masses(); }) return picker_.masses();
+    return nullptr;
+  }
+
+  std::span<Slot> places() override {
+    if constexpr (requires { picker_.places(); }) return picker_.places();
+    return {};
+  }
+
+  Slot* unpicked() override {
+    if constexpr (requires { picker_.unpicked(); }) return picker_.unpicked();
     return nullptr;
   }
 

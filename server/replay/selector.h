@@ -28,6 +28,12 @@ class Selector {
 
   // Null unless it picks by mass.
   virtual SumTree* masses() = 0;
+
+  // For checkpoints. By slot, its place in an order that picks depend on; empty if keys and
+  // priorities decide all. Inserting the slots by their places brings that order back.
+  virtual std::span<Slot> places() = 0;
+  // How many of the first places are yet to be picked in this pass. Null if it makes no passes.
+  virtual Slot* unpicked() = 0;
 };
 
 // What selectors know of a table's frames. It outlives them.

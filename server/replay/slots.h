@@ -12,6 +12,19 @@ namespace forebay::server {
 using Slot = int32_t;
 inline constexpr Slot kNoSlot = -1;
 
+class RowSnapshot;
+
+// Lets a checkpoint that is under way copy what is known of a slot before that changes.
+struct SlotWatch {
+  void Before(Slot slot) const {
+    if (snapshot != nullptr) [[unlikely]]
+      Keep(slot);
+  }
+  void Keep(int64_t slot) const;
+
+  RowSnapshot* snapshot = nullptr;
+};
+
 // Owns the host arrays of a table's bookkeeping, and counts their bytes. They start as zeros. A
 // failure is kept for status(), so that constructors can take arrays as long as they do not touch
 // them.
@@ -29,8 +42,10 @@ class Arena {
 
   int64_t bytes() const { return bytes_; }
   const Status& status() const { return status_; }
+  SlotWatch& watch() { return watch_; }
 
  private:
+  SlotWatch watch_;
   std::vector<Buffer> buffers_;
   int64_t bytes_ = 0;
   Status status_;

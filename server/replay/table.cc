@@ -24,13 +24,16 @@ std::optional<RateLimit> RateLimitOf(const v1::TableOptions& options) {
   return RateLimit{options.samples_per_insert(), options.tolerance()};
 }
 
-Table::Table(std::string name, v1::TableOptions options, Scheduler& scheduler, MemoryBudget& budget)
+Table::Table(std::string name, v1::TableOptions options, Scheduler& scheduler, MemoryBudget& budget,
+             Numbering& numbering, int64_t key_floor)
     : name_(std::move(name)),
       options_(std::move(options)),
       device_(options_.device() == kAutoDevice ? std::nullopt
                                                : std::optional(*Device::Parse(options_.device()))),
       casts_(options_.transforms()),
       budget_(budget),
+      numbering_(numbering),
+      key_floor_(key_floor),
       limiter_(options_.min_size(), RateLimitOf(options_)),
       random_(MixSeed(options_.has_seed() ? options_.seed() : FreshSeed(), {})),
       samplers_(scheduler),
@@ -103,21 +106,26 @@ Status Table::Reserve(const SchemaPtr& schema, Device origin) {
       casts_.CheckColumns(*schema, {column::kSampleMask, column::kProbability, column::kWeight,
                                     column::kSteps, column::kDiscount});
   StatusOr<std::unique_ptr<Contents>> made =
-      met.ok() ? Contents::Create(options_, schema, DeviceAfter(origin), budget_) : met;
+      met.ok() ? Contents::Create(options_, schema, DeviceAfter(origin), key_floor_, budget_) : met;
   if (!made.ok()) return Named(NothingWritten(made.status()));
   contents_ = *std::move(made);
   return OkStatus();
 }
 
 bool Table::AdmitsWrite() const {
-  return HasRoom() && (limiter_.AdmitsWrite(SizeForMinimum()) || StarvesASampler());
+  return HasRoom() && !HeldByCheckpoint() &&
+         (limiter_.AdmitsWrite(SizeForMinimum()) || StarvesASampler());
 }
 
 StatusOr<int64_t> Table::Write(Incoming incoming) {
   FOREBAY_TRY(closed_);
   FOREBAY_TRY(CheckWrite(incoming));
-  const int64_t first_key = contents_ == nullptr ? 0 : contents_->keys().next_key();
+  const int64_t first_key = contents_ == nullptr ? key_floor_ : contents_->keys().next_key();
   if (incoming.frames.rows() == 0) return first_key;
+  if (const Status claimed = numbering_.Claim(Numbering::kKey, first_key + incoming.frames.rows());
+      !claimed.ok()) {
+    return Named(NothingWritten(claimed));
+  }
   if (!UsesPriorities(options_)) {
     if (!incoming.priorities.empty()) WarnOnce(warned_of_priorities_, kUnusedPriorities);
   } else if (incoming.priorities.empty()) {
@@ -257,6 +265,11 @@ Status Table::SampleTimeout(const Query& query) const {
 }
 
 Status Table::WriteTimeout() const {
+  if (HeldByCheckpoint()) {
+    return Named(NothingWritten(absl::DeadlineExceededError(
+        "timed out waiting for a checkpoint to save the frames that writes would overwrite "
+        "(checkpoint_buffer)")));
+  }
   const std::string limit =
       HasRoom() ? fmt::format(
                       "on samples_per_insert: sampling is {:.0f} frames behind writing, and "
@@ -317,6 +330,7 @@ void Table::Describe(v1::TableStatus& status) const {
   status.set_device(contents_ == nullptr ? options_.device()
                                          : contents_->storage().device().Name());
   status.set_size(size());
+  status.set_inserted(limiter_.inserted());
   status.set_priority_updates(priority_updates_);
   status.set_stale_priority_updates(stale_priority_updates_);
   status.set_deleted_collectors(deleted_feeders_);

@@ -33,8 +33,9 @@ class Feeder {
 // blocks. Callers ask what is admitted, and ask again when changed() is notified. Not thread-safe.
 class Table {
  public:
-  // `options` are resolved.
-  Table(std::string name, v1::TableOptions options, Scheduler& scheduler, MemoryBudget& budget);
+  // `options` are resolved. Keys begin at `key_floor`.
+  Table(std::string name, v1::TableOptions options, Scheduler& scheduler, MemoryBudget& budget,
+        Numbering& numbering, int64_t key_floor);
 
   const std::string& name() const { return name_; }
   const v1::TableOptions& options() const { return options_; }
@@ -62,7 +63,10 @@ class Table {
                            const SchemaPtr& schema, const std::string& origin);
 
   bool HasRoom() const { return has_remover() || size() < options_.capacity(); }
+  // Nothing overrules this one: see Contents::holds_writes.
+  bool HeldByCheckpoint() const { return contents_ != nullptr && contents_->holds_writes(); }
   bool AdmitsWrite() const;
+  bool PredatesCrash(int64_t key) const { return key < key_floor_; }
   // Stores the frames whole or not at all, and returns the first one's key. It must have room.
   StatusOr<int64_t> Write(Incoming incoming);
 
@@ -102,6 +106,11 @@ class Table {
   void Close();
   const Status& closed() const { return closed_; }
 
+  // Both leave the contents to ContentsSnapshot and ContentsRestorer. Restore is for a new table,
+  // and reserves its memory on `device` if it has a schema.
+  void Save(v1::SavedTable& saved) const;
+  Status Restore(const v1::SavedTable& saved, Device device, const Restoring& restoring);
+
   void Describe(v1::TableStatus& status) const;
   // Puts the table's name before an error.
   Status Named(const Status& status) const;
@@ -124,6 +133,8 @@ class Table {
   const std::optional<Device> device_;
   const Casts casts_;
   MemoryBudget& budget_;
+  Numbering& numbering_;
+  int64_t key_floor_;
   std::unique_ptr<Contents> contents_;
   RateLimiter limiter_;
   Random random_;

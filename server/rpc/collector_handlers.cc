@@ -63,11 +63,18 @@ class PublishHandler final : public Handler {
   PublishHandler(Call& call, Catalog& catalog) : call_(call), catalog_(catalog) {}
 
   void OnRequest(std::shared_ptr<const Message> request) override {
-    call_.Finish(Publish(std::static_pointer_cast<const v1::PublishRequest>(request)));
+    auto response = std::make_unique<v1::PublishResponse>();
+    const Status status =
+        Publish(std::static_pointer_cast<const v1::PublishRequest>(request), *response);
+    if (status.ok()) call_.Send(std::move(response));
+    call_.Finish(status);
   }
 
  private:
-  Status Publish(const std::shared_ptr<const v1::PublishRequest>& request) {
+  Status Publish(const std::shared_ptr<const v1::PublishRequest>& request,
+                 v1::PublishResponse& response) {
+    FOREBAY_ASSIGN(const bool repeated, catalog_.receipts().Repeat(request->id(), response));
+    if (repeated) return OkStatus();
     FOREBAY_ASSIGN(const auto collector, catalog_.FindCollector(request->collector()));
     std::shared_ptr<const Batch> tensors;
     if (request->has_tensors()) {
@@ -75,16 +82,18 @@ class PublishHandler final : public Handler {
       if (!request->tensors().shape().empty()) decoded = Invalid("weights take no batch shape");
       if (decoded.ok()) FOREBAY_TRY(collector->Named(CheckFitsMessage(1, decoded->bytes())));
       FOREBAY_TRY(collector->Named(decoded.status()));
-      tensors = std::make_shared<Batch>(*std::move(decoded));
+      const auto counted = WithinBudget(*std::move(decoded), catalog_.budget());
+      FOREBAY_TRY(collector->Named(counted.status()));
+      tensors = *counted;
     }
     std::map<std::string, double> params;
     for (const auto& param : request->params()) {
       FOREBAY_TRY(collector->Named(CheckName("parameter", param.first)));
       params[param.first] = param.second;
     }
-    auto response = std::make_unique<v1::PublishResponse>();
-    response->set_version(collector->Publish(std::move(tensors), params));
-    call_.Send(std::move(response));
+    FOREBAY_ASSIGN(const int64_t version, collector->Publish(std::move(tensors), params));
+    response.set_version(version);
+    catalog_.receipts().Keep(request->id(), response);
     return OkStatus();
   }
 
@@ -102,7 +111,8 @@ class WatchWarningsHandler final : public Handler {
     const auto found = catalog_.FindCollector(request.collector());
     if (!found.ok()) return call_.Finish(found.status());
     collector_ = *found;
-    next_ = request.first();
+    // A number past the end is from before a crash.
+    next_ = request.first() > collector_->warnings().end() ? 0 : request.first();
     task_.Listen(collector_->warned());
     task_.RunSoon();
   }
@@ -126,23 +136,6 @@ class WatchWarningsHandler final : public Handler {
   Task task_;
 };
 
-void ListEpisodes(const RecentLog<FinishedEpisode>& log, int64_t cursor, v1::Episodes& response) {
-  // A cursor past the end belongs to an earlier collector of the same name.
-  if (cursor < 0 || cursor > log.end()) cursor = 0;
-  response.set_cursor(log.end());
-  response.set_missed(std::max<int64_t>(0, log.first() - cursor));
-  for (int64_t number = std::max(cursor, log.first()); number < log.end(); ++number) {
-    const FinishedEpisode& finished = log.at(number);
-    v1::Episode& episode = *response.add_episodes();
-    episode.set_episode_return(finished.episode_return);
-    episode.set_length(finished.length);
-    episode.set_traj_id(finished.traj_id);
-    episode.set_worker(finished.worker);
-    episode.set_policy_version(finished.policy_version);
-    if (finished.env_return) episode.set_env_return(*finished.env_return);
-  }
-}
-
 }  // namespace
 
 void AddCollectorHandlers(Catalog& catalog, Handlers& handlers) {
@@ -159,14 +152,14 @@ void AddCollectorHandlers(Catalog& catalog, Handlers& handlers) {
         collector->Describe(response);
         return OkStatus();
       });
-  AddImmediate<v1::CollectorName, v1::Empty>(handlers, "DeleteCollector",
-                                             [&catalog](const auto& request, auto&) {
-                                               return catalog.DeleteCollector(request.collector());
-                                             });
+  AddOnce<v1::CollectorName, v1::Empty>(handlers, "DeleteCollector", catalog.receipts(),
+                                        [&catalog](const auto& request, auto&) {
+                                          return catalog.DeleteCollector(request.collector());
+                                        });
   AddImmediate<v1::GetEpisodesRequest, v1::Episodes>(
       handlers, "GetEpisodes", [&catalog](const auto& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
-        ListEpisodes(collector->episodes(), request.cursor(), response);
+        collector->ledger().ListEpisodes(request.cursor(), response);
         return OkStatus();
       });
   AddHandler<NextBatchHandler>(handlers, "NextBatch", catalog);

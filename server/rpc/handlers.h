@@ -6,6 +6,12 @@
 // Handlers only check, translate and forward.
 namespace forebay::server {
 
+class Checkpointer;
+
+// One for every method. `checkpointer` is null without a state directory.
+Handlers AllHandlers(Catalog& catalog, Checkpointer* checkpointer,
+                     const std::function<void(v1::ServerStatus&)>& describe);
+
 void AddTableHandlers(Catalog& catalog, Handlers& handlers);
 void AddSampleHandlers(Catalog& catalog, Handlers& handlers);
 void AddCollectorHandlers(Catalog& catalog, Handlers& handlers);
@@ -39,6 +45,19 @@ void AddImmediate(Handlers& handlers, const char* method, Answer answer) {
     Answer answer_;
   };
   handlers[method] = [answer](Call& call) { return std::make_unique<Immediate>(call, answer); };
+}
+
+// The same for a method that changes something, and whose request may be sent again.
+template <typename Request, typename Response, typename Answer>
+void AddOnce(Handlers& handlers, const char* method, Receipts& receipts, Answer answer) {
+  AddImmediate<Request, Response>(
+      handlers, method, [&receipts, answer](const Request& request, Response& response) -> Status {
+        FOREBAY_ASSIGN(const bool repeated, receipts.Repeat(request.id(), response));
+        if (repeated) return OkStatus();
+        FOREBAY_TRY(answer(request, response));
+        receipts.Keep(request.id(), response);
+        return OkStatus();
+      });
 }
 
 // A unary method that may wait, for as long as its request's `timeout`.

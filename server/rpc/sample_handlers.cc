@@ -31,6 +31,10 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
   }
 
   StatusOr<bool> Attempt(v1::Batch& response) override {
+    Receipts& receipts = catalog().receipts();
+    Shipment shipment(catalog().leases(), request()->sharing());
+    FOREBAY_ASSIGN(const std::optional<Batch> earlier, receipts.RepeatSample(request()->id()));
+    if (earlier) return SendCopy(*earlier, shipment, response);
     FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted());
     if (request()->has_end_as_stream_since() &&
         sampler_->Exhausted(request()->end_as_stream_since())) {
@@ -38,9 +42,31 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
           absl::OutOfRangeError("every collector that feeds it has finished"));
     }
     if (!admitted || request()->probe()) return admitted;
-    Shipment shipment(catalog().leases(), request()->sharing());
-    FOREBAY_ASSIGN(auto samples, sampler_->Draw({&sampler_->query().beta, 1}, &shipment));
+    const bool keep = MustKeep();
+    FOREBAY_ASSIGN(auto samples,
+                   sampler_->Draw({&sampler_->query().beta, 1}, keep ? nullptr : &shipment));
+    if (keep) {
+      receipts.KeepSample(request()->id(), samples[0].batch);
+      return SendCopy(samples[0].batch, shipment, response);
+    }
     shipment.Send(TakeBatches(std::move(samples)), [&]() -> v1::Batch& { return response; });
+    return true;
+  }
+
+  // Frames that leave their table would be lost with the answer. One that stays on its GPU goes
+  // without that safety, which would take it through the host.
+  bool MustKeep() const {
+    const Table& table = sampler_->table();
+    const Device device = table.contents()->storage().device();
+    return table.options().has_max_times_sampled() && !request()->id().sender().empty() &&
+           !(device.is_cuda() && request()->sharing().gpu() == device.Uuid());
+  }
+
+  // It goes in the message if there is no ring, even to a client that insists on one.
+  static bool SendCopy(const Batch& sample, Shipment& shipment, v1::Batch& response) {
+    if (!shipment.SendCopy(sample, response).ok()) {
+      shipment.Send({sample}, [&]() -> v1::Batch& { return response; });
+    }
     return true;
   }
 
@@ -92,7 +118,9 @@ class StreamSamplesHandler final : public Handler {
       prefetch_ = 2;
     }
     sharing_ = request.sample().sharing();
-    deleted_feeders_ = table.deleted_feeders();
+    deleted_feeders_ = request.sample().has_end_as_stream_since()
+                           ? request.sample().end_as_stream_since()
+                           : table.deleted_feeders();
     has_betas_ = !request.betas().empty();
     task_.Listen(table.changed());
     return OkStatus();
@@ -132,6 +160,7 @@ class StreamSamplesHandler final : public Handler {
     FOREBAY_ASSIGN(std::vector<Sample> samples, sampler_->Draw(betas, &shipment));
     auto response = std::make_unique<v1::StreamSamplesResponse>();
     response->set_prefetch(prefetch_);
+    response->set_since(deleted_feeders_);
     for (const Sample& sample : samples) {
       unused_.push_back(sample.frames);
       if (has_betas_) betas_.pop_front();

@@ -15,8 +15,9 @@ std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& field) {
 // Adds a method that changes a table's frames, and says how many.
 template <typename Request, typename Change>
 void AddFrameChange(Handlers& handlers, const char* method, Catalog& catalog, Change change) {
-  AddImmediate<Request, v1::FrameCount>(
-      handlers, method, [&catalog, change](const Request& request, auto& response) -> Status {
+  AddOnce<Request, v1::FrameCount>(
+      handlers, method, catalog.receipts(),
+      [&catalog, change](const Request& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto table, catalog.FindTable(request.table()));
         FOREBAY_ASSIGN(const int64_t count, StatusOr<int64_t>(change(*table, request)));
         response.set_count(count);
@@ -52,6 +53,8 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
     FOREBAY_ASSIGN(batch, ImageUnpacker().Unpack(batch, 1, request()->images()));
     FOREBAY_ASSIGN(batch, table_->casts().Inward(batch));
     FOREBAY_ASSIGN(incoming_, Ingest(batch, request()->writer(), SpanOf(request()->priorities())));
+    incoming_.after_crash =
+        request()->has_previous_key() && table_->PredatesCrash(request()->previous_key());
     if (table_->options().device() == kAutoDevice && table_->contents() == nullptr) {
       FOREBAY_ASSIGN(incoming_.origin, OriginOf(*request()));
     }
@@ -59,6 +62,9 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
   }
 
   StatusOr<bool> Attempt(v1::ExtendResponse& response) override {
+    // Each time, since the first copy of the request may be waiting too.
+    FOREBAY_ASSIGN(const bool repeated, catalog().receipts().Repeat(request()->id(), response));
+    if (repeated) return true;
     FOREBAY_TRY(table_->closed());
     if (!table_->AdmitsWrite()) {
       if (!waiter_) waiter_.emplace(table_->writers());
@@ -67,6 +73,7 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
     response.set_count(incoming_.frames.rows());
     FOREBAY_ASSIGN(const int64_t first_key, table_->Write(std::move(incoming_)));
     response.set_first_key(first_key);
+    catalog().receipts().Keep(request()->id(), response);
     return true;
   }
 
@@ -104,8 +111,8 @@ void AddTableHandlers(Catalog& catalog, Handlers& handlers) {
         table->Describe(response);
         return OkStatus();
       });
-  AddImmediate<v1::TableName, v1::Empty>(
-      handlers, "DeleteTable",
+  AddOnce<v1::TableName, v1::Empty>(
+      handlers, "DeleteTable", catalog.receipts(),
       [&catalog](const auto& request, auto&) { return catalog.DeleteTable(request.table()); });
   AddImmediate<v1::SetRateLimitRequest, v1::Empty>(
       handlers, "SetRateLimit", [&catalog](const auto& request, auto&) -> Status {

@@ -96,7 +96,7 @@ TEST(CudaBackEnd, NothingWaitsForTheTrainersOtherWork) {
   trainer.value() = -1;
   trainer.QueueRead(busy);
   server::Scheduler scheduler;
-  server::Catalog catalog(scheduler, int64_t{1} << 30);
+  server::Catalog catalog(scheduler, {int64_t{1} << 30});
   const auto table =
       Must(catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 10 device: 'cuda'")));
   Must(table->Write({Must(OnGpu(0).To(Device()))}));
@@ -192,7 +192,7 @@ TEST(CudaBackEnd, NoCallWouldBreakTheCaptureOfAGraph) {
 
 TEST(CudaBackEnd, AQueueLosesNoFrameWhicheverAllocationIsTheFirstToFail) {
   server::Scheduler scheduler;
-  server::Catalog catalog(scheduler, int64_t{1} << 30);
+  server::Catalog catalog(scheduler, {int64_t{1} << 30});
   const auto table = Must(catalog.CreateTable(
       "t", Proto<v1::TableOptions>(
                "capacity: 99000 device: 'cuda' sampler: 'fifo' max_times_sampled: 1")));
@@ -221,7 +221,7 @@ TEST(CudaBackEnd, AQueueLosesNoFrameWhicheverAllocationIsTheFirstToFail) {
 
 TEST(CudaBackEnd, AKernelThatCannotBeLoadedRefusesTheFirstWrite) {
   server::Scheduler scheduler;
-  server::Catalog catalog(scheduler, int64_t{1} << 30);
+  server::Catalog catalog(scheduler, {int64_t{1} << 30});
   const auto table =
       Must(catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 9 device: 'cuda'")));
   cuda_sim::Inject("cudaLaunchKernel 2");
@@ -288,7 +288,7 @@ TEST(CudaBackEnd, BareCudaIsTheCurrentDeviceAndCostsNoAllocation) {
 
 TEST(CudaBackEnd, ATableWritesWithoutWaitingAndSamplesWithOneLaunchAndOneWait) {
   server::Scheduler scheduler;
-  server::Catalog catalog(scheduler, int64_t{8} << 30);
+  server::Catalog catalog(scheduler, {int64_t{8} << 30});
   const auto table =
       Must(catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 10 device: 'cuda:1'")));
   Must(table->Write({NumberedRows(0, {4})}));
@@ -304,7 +304,7 @@ TEST(CudaBackEnd, ATableWritesWithoutWaitingAndSamplesWithOneLaunchAndOneWait) {
 
 TEST(CudaBackEnd, ATableTooLargeForTheGpuIsRefusedWithItsSize) {
   server::Scheduler scheduler;
-  server::Catalog catalog(scheduler, int64_t{8} << 30);
+  server::Catalog catalog(scheduler, {int64_t{8} << 30});
   const auto table =
       Must(catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 100000000 device: 'cuda'")));
   EXPECT_TRUE(Fails(table->Write({NumberedRows(0, {1})}), StatusCode::kResourceExhausted,

@@ -32,7 +32,7 @@ class OnDevice : public DeviceTest {
   }
 
   server::Scheduler scheduler;
-  server::Catalog catalog{scheduler, int64_t{1} << 30};
+  server::Catalog catalog{scheduler, {int64_t{1} << 30}};
 };
 
 TEST_P(OnDevice, ABatchGoesThereAndBack) {

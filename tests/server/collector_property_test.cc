@@ -131,7 +131,7 @@ class Scenario {
     const double draw = random_.Uniform();
     if (std::ssize(connected) < positions_ && draw < 0.1) return Replace();
     if (draw < 0.2) return rig_.Pass(random_.Uniform(0, 0.03));
-    if (draw < 0.22) return static_cast<void>(rig_.collector->Publish(nullptr, {}));
+    if (draw < 0.22) return static_cast<void>(Must(rig_.collector->Publish(nullptr, {})));
     if (draw < 0.35 || connected.empty()) return static_cast<void>(Ask());
     const size_t chosen = connected[random_.Below(std::ssize(connected))];
     if (draw < 0.36) return rig_.workers[chosen].LoseConnection();

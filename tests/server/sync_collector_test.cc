@@ -122,7 +122,7 @@ TEST(Preemption, WaitsOutTheGraceOnceAndCarriesALateFrame) {
   const Batch first = *rig.Next();
   EXPECT_EQ(RealFrames(first), 5);
 
-  rig.collector->Publish(nullptr, {});
+  Must(rig.collector->Publish(nullptr, {}));
   slow.Send(late);
   rig.Next();
   EXPECT_EQ(slow.credit(), 3);
@@ -179,9 +179,9 @@ TEST(SyncRound, UsesTheWeightsPublishedBeforeItBegan) {
   rig.Start("num_workers: 1 frames_per_batch: 2");
   Rig::FakeWorker& worker = rig.AddWorker();
   const auto tensors = std::make_shared<Batch>(NumberedRows(0, {}));
-  rig.collector->Publish(tensors, {{"a", 1}, {"b", 2}});
+  Must(rig.collector->Publish(tensors, {{"a", 1}, {"b", 2}}));
   rig.Next();
-  EXPECT_EQ(rig.collector->Publish(nullptr, {{"b", 3}}), 2);
+  EXPECT_EQ(Must(rig.collector->Publish(nullptr, {{"b", 3}})), 2);
   worker.Step(2);
   EXPECT_THAT(Integers(*rig.Next(), column::kPolicyVersion), Each(1));
   const WeightsPtr sent = worker.orders().weights;
@@ -227,11 +227,12 @@ TEST(Episodes, CarryTheirReturnAndTheEnvsOwnScoreAcrossChunksAndRounds) {
   v1::Progress progress = rig.workers[0].Steps(2);
   (*progress.mutable_chunks(0)->mutable_env_returns())[0] = 21;
   rig.workers[0].Send(progress);
-  ASSERT_EQ(rig.collector->episodes().end(), 1);
-  const FinishedEpisode& episode = rig.collector->episodes().at(0);
-  EXPECT_EQ(episode.episode_return, 3);
-  EXPECT_EQ(episode.length, 3);
-  EXPECT_EQ(episode.env_return, 21);
+  v1::Episodes listed;
+  rig.collector->ledger().ListEpisodes(0, listed);
+  ASSERT_EQ(listed.episodes_size(), 1);
+  EXPECT_EQ(listed.episodes(0).episode_return(), 3);
+  EXPECT_EQ(listed.episodes(0).length(), 3);
+  EXPECT_EQ(listed.episodes(0).env_return(), 21);
 }
 
 TEST(Evaluation, TheShareOfAWorkerThatDiesIsRunByAnother) {

@@ -136,10 +136,10 @@ TEST(WorkerHealth, NewWeightsRescueARoundWhoseOwnKilledItsWorkers) {
   Rig rig;
   rig.Start("num_workers: 1 frames_per_batch: 2");
   rig.AddWorker();
-  rig.collector->Publish(nullptr, {});
+  Must(rig.collector->Publish(nullptr, {}));
   rig.Next();
   rig.workers[0].SayGoodbye("NaN");
-  rig.collector->Publish(nullptr, {});
+  Must(rig.collector->Publish(nullptr, {}));
   rig.AddWorker().Step(2);
   EXPECT_THAT(Integers(*rig.Next(), column::kPolicyVersion), Each(2));
 }

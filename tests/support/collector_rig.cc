@@ -1,14 +1,29 @@
 #include "tests/support/collector_rig.h"
 
 #include "core/codec.h"
+#include "tests/support/checkpoints.h"
 
 namespace forebay::server {
 
 Rig::FakeWorker::FakeWorker(Rig& rig, std::optional<int> num_envs, const v1::Hello& hello)
-    : rig_(rig), serial_(std::ssize(rig.workers)), num_envs_(num_envs) {
+    : rig_(rig), serial_(std::ssize(rig.workers)), num_envs_(num_envs), hello_(hello) {
   worker_ = Must(rig.collector->Join(hello, *this));
   index_ = worker_->index;
+  incarnation_ = worker_->incarnation;
+  hello_.mutable_rejoin()->set_index(index_);
+  hello_.mutable_rejoin()->set_session(worker_->session.name);
   rig.scheduler.RunDue();
+}
+
+StatusOr<bool> Rig::FakeWorker::Rejoin() {
+  hello_.set_attempt(hello_.attempt() + 1);
+  FOREBAY_ASSIGN(Worker* const worker, rig_.collector->Join(hello_, *this));
+  worker_ = worker;
+  const bool goes_on = worker->session.name == hello_.rejoin().session();
+  hello_.mutable_rejoin()->set_session(worker->session.name);
+  sent_ = worker->session.steps_received;
+  SendReady(ReadyMessage());
+  return goes_on;
 }
 
 Batch Rig::FakeWorker::Frames(int64_t steps) const {
@@ -103,6 +118,23 @@ Rig::FakeWorker& Rig::AddWorker(std::optional<int> num_envs, const std::string& 
 
 void Rig::AddWorkers(int count, std::optional<int> num_envs) {
   for (int i = 0; i < count; ++i) AddWorker(num_envs);
+}
+
+void Rig::Restart(const std::function<void()>& after) {
+  Must(catalog.numbering().StoreWith([](const auto&) { return OkStatus(); }));
+  const auto stop = [this] {
+    collector->Suspend();
+    for (FakeWorker& worker : workers) {
+      if (worker.connected()) worker.LoseConnection();
+    }
+  };
+  if (!after) stop();
+  const File checkpoint = CheckpointOf(catalog);
+  if (after) after();
+  stop();
+  RestoreInto(catalog, checkpoint, /*crashed=*/after != nullptr);
+  collector = Must(catalog.FindCollector("train")).get();
+  scheduler.RunDue();
 }
 
 StatusOr<std::optional<Batch>> Rig::TryNext() {

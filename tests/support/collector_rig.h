@@ -33,6 +33,10 @@ class Rig {
     void AnswerStop(int64_t steps = 0);
     void SayGoodbye(const std::string& failure = "");
     void LoseConnection();
+    // Connects again, to the rig's collector as it is now, and says that it is ready. Returns
+    // whether its session goes on. Steps that were made and not sent are then made again.
+    StatusOr<bool> Rejoin();
+    int incarnation() const { return incarnation_; }
 
     void OrdersChanged() override { orders_ = worker_->session.orders; }
     void Dismiss(const Status& reason) override;
@@ -43,6 +47,8 @@ class Rig {
     Rig& rig_;
     const int64_t serial_;
     const std::optional<int> num_envs_;
+    v1::Hello hello_;
+    int incarnation_ = 0;
     Worker* worker_ = nullptr;
     int index_ = 0;
     Orders orders_;
@@ -59,6 +65,10 @@ class Rig {
   FakeWorker& Join(std::optional<int> num_envs = std::nullopt, const std::string& hello = "");
   void AddWorkers(int count, std::optional<int> num_envs = std::nullopt);
 
+  // Replaces the catalog's contents with a checkpoint of them, as a new daemon would have them.
+  // `after` runs between the checkpoint and the end of the old daemon, which is then a crash.
+  void Restart(const std::function<void()>& after = nullptr);
+
   StatusOr<std::optional<Batch>> TryNext();
   std::optional<Batch> Next() { return Must(TryNext()); }
   void Pass(double seconds);
@@ -69,7 +79,7 @@ class Rig {
   Scheduler scheduler;
   // Before the catalog, which dismisses them when it goes.
   std::deque<FakeWorker> workers;
-  Catalog catalog{scheduler, int64_t{1} << 30};
+  Catalog catalog{scheduler, {int64_t{1} << 30}};
   Collector* collector = nullptr;
 };
 

@@ -45,7 +45,7 @@ class TableTest : public ::testing::Test {
   Table& Make(const std::string& options);
 
   Scheduler scheduler;
-  Catalog catalog{scheduler, int64_t{1} << 30};
+  Catalog catalog{scheduler, {int64_t{1} << 30}};
 
  private:
   int made_ = 0;

@@ -57,6 +57,21 @@ TEST_F(ExchangeTest, GathersStepsForAMillisecondAndThenSleepsForGood) {
   EXPECT_EQ(wakes, 1);
 }
 
+TEST_F(ExchangeTest, ANewSessionGetsNoStepOfTheOldOneAndCountsFromZero) {
+  exchange.OnWelcome({});
+  Order("step_limit: 100");
+  Step();
+  EXPECT_FALSE(exchange.AwaitJob()->abandon_episodes);
+  exchange.OnConnectionLost();
+  exchange.OnWelcome({});
+  exchange.FinishStep({50});
+  Order("step_limit: 1 random_limit: 1");
+  const Exchange::Job job = exchange.AwaitJob().value();
+  EXPECT_TRUE(job.abandon_episodes && job.at_random);
+  exchange.FinishStep({60});
+  EXPECT_THAT(Take()->progress().chunks(0).policy_versions(), ElementsAre(60));
+}
+
 TEST_F(ExchangeTest, AnswersAStopAtOnceWhileAStepIsInProgress) {
   Order("step_limit: 100");
   Step();

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "server/catalog.h"
+#include "server/checkpoint/file.h"
+
+namespace forebay::server {
+
+struct RestoreOptions {
+  // For restore_device, and for the devices of the tables that they declare.
+  v1::ServerOptions server;
+  // Whether the daemon may have gone on after this checkpoint.
+  bool crashed = true;
+  // The manifest's. Null if that is lost.
+  const v1::Reservations* reservations = nullptr;
+  // Restoring tables takes time, which must not count against the workers that are awaited.
+  std::function<void()> before_collectors = [] {};
+};
+
+// Fills an empty catalog, and returns the time that the checkpoint shows. Damage is kDataLoss.
+// After any error the catalog is empty again.
+StatusOr<double> RestoreCheckpoint(const File& file, const RestoreOptions& options,
+                                   Catalog& catalog);
+
+}  // namespace forebay::server

@@ -1,0 +1,171 @@
+#include "server/checkpoint/save.h"
+
+#include <fcntl.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "core/codec.h"
+#include "core/version.h"
+#include "forebay/v1/checkpoint.pb.h"
+#include "server/checkpoint/records.h"
+#include "server/replay/contents_snapshot.h"
+#include "server/replay/slot_columns.h"
+
+namespace forebay::server {
+namespace {
+
+// The arrays of all tables, as they were at one moment. All of it runs under the daemon's lock.
+class Snapshot {
+ public:
+  struct Piece {
+    int table;
+    // As in ContentsSnapshot::arrays.
+    int array;
+    RowSnapshot::Piece rows;
+  };
+
+  explicit Snapshot(int64_t buffer_bytes) : buffer_{buffer_bytes} {}
+  ~Snapshot() { WakeWriters(); }
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+
+  Status Take(Catalog& catalog, v1::SavedCatalog& saved, Attachments& attachments) {
+    catalog.numbering().Save(*saved.mutable_reservations());
+    catalog.receipts().Save(saved, attachments);
+    for (const auto& [name, collector] : catalog.collectors()) {
+      FOREBAY_TRY(collector->Save(*saved.add_collectors(), attachments));
+    }
+    for (const auto& [name, table] : catalog.tables()) {
+      // Leaving it out would pass for its having been deleted.
+      FOREBAY_TRY(table->closed());
+      const int index = saved.tables_size();
+      v1::SavedTable& entry = *saved.add_tables();
+      table->Save(entry);
+      Contents* const contents = table->contents();
+      if (contents == nullptr) continue;
+      if (contents->storage().device().is_cuda()) FOREBAY_TRY(table->Named(FatalGpuError()));
+      tables_.push_back(
+          {table, index,
+           std::make_unique<ContentsSnapshot>(*contents, buffer_, *entry.mutable_contents())});
+    }
+    return OkStatus();
+  }
+
+  // What takes up the buffer goes first. Then every table's slots, since samplers change those and
+  // cannot be made to wait. Sets `done` when there is no more.
+  StatusOr<std::optional<Piece>> Next(bool& done) {
+    if (buffer_.full()) WakeWriters();
+    for (const int pass : {0, 1, 2}) {
+      for (const Entry& entry : tables_) {
+        for (int array = 0; RowSnapshot & rows : entry.contents->arrays()) {
+          if (pass == 0 ? rows.has_full_piece() : !rows.done() && (pass == 2 || array == 0)) {
+            StatusOr<std::optional<RowSnapshot::Piece>> piece = rows.Next();
+            FOREBAY_TRY(entry.table->Named(piece.status()));
+            if (!piece->has_value()) return std::optional<Piece>();
+            return std::optional(Piece{entry.index, array, **std::move(piece)});
+          }
+          ++array;
+        }
+      }
+    }
+    done = true;
+    return std::optional<Piece>();
+  }
+
+ private:
+  struct Entry {
+    // Keeps the contents of a table that is deleted meanwhile.
+    std::shared_ptr<Table> table;
+    int index;
+    std::unique_ptr<ContentsSnapshot> contents;
+  };
+
+  void WakeWriters() {
+    for (const Entry& entry : tables_) entry.table->changed().Notify();
+  }
+
+  SnapshotBuffer buffer_;
+  std::vector<Entry> tables_;
+};
+
+Status EncodePiece(const Snapshot::Piece& piece, v1::SavedPiece& saved) {
+  FOREBAY_TRY(piece.rows.filled->Wait());
+  const int array = std::min<int>(piece.array, v1::SavedPiece::ARRAY_IMAGES);
+  saved.set_table(piece.table);
+  saved.set_array(static_cast<v1::SavedPiece::Array>(array));
+  saved.set_ring(piece.array - array);
+  saved.mutable_runs()->Assign(piece.rows.runs.begin(), piece.rows.runs.end());
+  FOREBAY_ASSIGN(const Batch values, array == v1::SavedPiece::ARRAY_SLOTS
+                                         ? SpellLinksOut(piece.rows.values)
+                                         : piece.rows.values);
+  saved.mutable_values()->clear_columns();
+  EncodeBatch(values, *saved.mutable_values());
+  return OkStatus();
+}
+
+// Sends what is written on to the disk as it goes, and drops it from the page cache, which would
+// otherwise grow into a second copy of the tables.
+class WriteBehind {
+ public:
+  explicit WriteBehind(const File& file) : fd_(file.fd()) {}
+
+  Status Reached(int64_t offset, const std::string& path) {
+    constexpr int64_t kWindow = 16 << 20;
+    if (offset - started_ < kWindow) return OkStatus();
+    // Waiting takes a failed write's error, which fsync would then not report.
+    if (sync_file_range(fd_, 0, offset, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE) != 0 &&
+        errno != ENOSYS && errno != EINVAL && errno != ESPIPE) {
+      return FileError("write", path, errno);
+    }
+    if (started_ > 0) posix_fadvise(fd_, 0, started_, POSIX_FADV_DONTNEED);
+    started_ = offset;
+    return OkStatus();
+  }
+
+ private:
+  const int fd_;
+  int64_t started_ = 0;
+};
+
+}  // namespace
+
+StatusOr<int64_t> SaveCheckpoint(Catalog& catalog, const SaveOptions& options, const File& file) {
+  v1::CheckpointRecord head;
+  head.mutable_catalog()->set_time(options.time);
+  head.mutable_catalog()->set_version(kVersion);
+  Attachments attachments;
+  std::optional<Snapshot> snapshot;
+  const absl::Cleanup end = [&] { options.locked([&] { snapshot.reset(); }); };
+  Status taken;
+  options.locked([&] {
+    taken =
+        snapshot.emplace(options.buffer_bytes).Take(catalog, *head.mutable_catalog(), attachments);
+  });
+  FOREBAY_TRY(taken);
+
+  RecordWriter writer(file);
+  for (Batch& attachment : attachments.Take()) {
+    v1::CheckpointRecord record;
+    EncodeBatch(std::exchange(attachment, {}), *record.mutable_attachment());
+    FOREBAY_TRY(writer.Write(record));
+  }
+  FOREBAY_TRY(writer.Write(head));
+
+  WriteBehind behind(file);
+  // One for all pieces, so that its memory is used again.
+  v1::CheckpointRecord record;
+  for (bool done = false; !done;) {
+    if (options.cancelled()) return absl::CancelledError("the daemon is stopping");
+    StatusOr<std::optional<Snapshot::Piece>> piece;
+    options.locked([&] { piece = snapshot->Next(done); });
+    FOREBAY_TRY(piece.status());
+    if (!piece->has_value()) continue;
+    FOREBAY_TRY(EncodePiece(**piece, *record.mutable_piece()));
+    FOREBAY_TRY(writer.Write(record));
+    FOREBAY_TRY(behind.Reached(writer.offset(), file.path()));
+  }
+  record.set_end(true);
+  FOREBAY_TRY(writer.Write(record));
+  return writer.offset();
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,107 @@
+// The episodes' part of a checkpoint.
+
+#include "forebay/v1/checkpoint.pb.h"
+#include "server/collector/ledger.h"
+
+namespace forebay::server {
+namespace {
+
+// As columns, since a message for each of 100,000 would hold the daemon's lock too long.
+struct EpisodeColumns {
+  static const SchemaPtr& schema() {
+    static const auto* const kSchema = new SchemaPtr(*Schema::Create({
+        {"episode_return", DType::kFloat64},
+        {"length", DType::kInt64},
+        {"traj_id", DType::kInt64},
+        {"worker", DType::kInt32},
+        {"policy_version", DType::kInt64},
+        {"env_return", DType::kFloat64},
+        {"has_env_return", DType::kBool},
+        {"number", DType::kInt64},
+    }));
+    return *kSchema;
+  }
+
+  void Set(int64_t row, const FinishedEpisode& episode) const {
+    episode_return[row] = episode.episode_return;
+    length[row] = episode.length;
+    traj_id[row] = episode.traj_id;
+    worker[row] = episode.worker;
+    policy_version[row] = episode.policy_version;
+    env_return[row] = episode.env_return.value_or(0);
+    has_env_return[row] = episode.env_return.has_value();
+    number[row] = episode.number;
+  }
+
+  FinishedEpisode Get(int64_t row) const {
+    return {
+        episode_return[row], length[row],
+        traj_id[row],        worker[row],
+        policy_version[row], has_env_return[row] ? std::optional(env_return[row]) : std::nullopt,
+        number[row]};
+  }
+
+  const Batch& batch;
+  double* episode_return = batch.data<double>("episode_return");
+  int64_t* length = batch.data<int64_t>("length");
+  int64_t* traj_id = batch.data<int64_t>("traj_id");
+  int32_t* worker = batch.data<int32_t>("worker");
+  int64_t* policy_version = batch.data<int64_t>("policy_version");
+  double* env_return = batch.data<double>("env_return");
+  bool* has_env_return = batch.data<bool>("has_env_return");
+  int64_t* number = batch.data<int64_t>("number");
+};
+
+}  // namespace
+
+Status Ledger::Save(v1::SavedCollector& saved, Attachments& attachments) const {
+  v1::SavedLedger& ledger = *saved.mutable_ledger();
+  ledger.set_next_traj_id(next_traj_id_);
+  ledger.set_next_episode_number(next_episode_number_);
+  ledger.set_frames(frames_);
+  ledger.set_episodes(episodes_.end());
+  ledger.set_episode_return_sum(return_sum_);
+  ledger.set_policy_frames(policy_frames_);
+  ledger.set_policy_lag_sum(policy_lag_sum_);
+  FOREBAY_ASSIGN(const Batch recent,
+                 Batch::Allocate(EpisodeColumns::schema(), {episodes_.end() - episodes_.first()}));
+  const EpisodeColumns columns = {recent};
+  for (int64_t row = 0; row < recent.rows(); ++row)
+    columns.Set(row, episodes_.at(episodes_.first() + row));
+  ledger.set_recent_episodes(attachments.Add(recent));
+  for (int worker = 0; worker < std::ssize(open_); ++worker) {
+    for (const OpenEpisode& open : open_[worker]) {
+      v1::SavedOpenEpisode& kept = *saved.mutable_workers(worker)->add_episodes();
+      kept.set_traj_id(open.traj_id);
+      kept.set_steps(open.steps);
+      kept.set_episode_return(open.episode_return);
+    }
+  }
+  return OkStatus();
+}
+
+// Open episodes outlast a crash too: the queued steps go on with them, and a new session does not.
+Status Ledger::Restore(const v1::SavedCollector& saved, const Restoring& restoring) {
+  const v1::SavedLedger& ledger = saved.ledger();
+  next_traj_id_ = restoring.Next(Numbering::kTrajectory, ledger.next_traj_id());
+  next_episode_number_ = restoring.Next(Numbering::kTrajectory, ledger.next_episode_number());
+  frames_ = ledger.frames();
+  return_sum_ = ledger.episode_return_sum();
+  policy_frames_ = ledger.policy_frames();
+  policy_lag_sum_ = ledger.policy_lag_sum();
+  FOREBAY_ASSIGN(const Batch recent, restoring.attachments.Get(ledger.recent_episodes()));
+  FOREBAY_TRY(EpisodeColumns::schema()->Expect(recent.schema(), "the checkpoint"));
+  FOREBAY_TRY(Sound(recent.rows() <= ledger.episodes(), "the number of episodes"));
+  episodes_.StartAt(ledger.episodes() - recent.rows());
+  const EpisodeColumns columns = {recent};
+  for (int64_t row = 0; row < recent.rows(); ++row) episodes_.Add(columns.Get(row));
+  for (const v1::SavedWorker& worker : saved.workers()) {
+    std::vector<OpenEpisode>& open = open_.emplace_back();
+    for (const v1::SavedOpenEpisode& kept : worker.episodes()) {
+      open.push_back({kept.traj_id(), kept.steps(), kept.episode_return()});
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace forebay::server

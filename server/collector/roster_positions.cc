@@ -1,0 +1,160 @@
+// Which position a worker gets.
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/random.h"
+#include "core/text.h"
+#include "server/collector/roster.h"
+
+namespace forebay::server {
+namespace {
+
+Status CheckHello(const v1::Hello& hello) {
+  if (!hello.identity().empty()) FOREBAY_TRY(CheckName("worker", hello.identity()));
+  constexpr size_t kMaxHelloBytes = 4096;
+  if (hello.ByteSizeLong() <= kMaxHelloBytes) return OkStatus();
+  return Invalid("the worker's Hello has {} bytes; it must have at most {}", hello.ByteSizeLong(),
+                 kMaxHelloBytes);
+}
+
+bool Overtaken(const v1::Hello& hello, const v1::Hello& known) {
+  return hello.attempt() != 0 && hello.attempt() < known.attempt() && hello.host() == known.host();
+}
+
+}  // namespace
+
+Worker* Roster::Find(const std::function<bool(const Worker&)>& matches) {
+  const auto found = std::find_if(workers_.begin(), workers_.end(), matches);
+  return found == workers_.end() ? nullptr : &*found;
+}
+
+Worker* Roster::FindByIdentity(const std::string& identity) {
+  if (identity.empty()) return nullptr;
+  return Find([&](const Worker& w) { return w.session.hello.identity() == identity; });
+}
+
+Worker* Roster::FindPosition(const std::string& identity) {
+  if (Worker* own = FindByIdentity(identity)) return own;
+  if (Worker* free = Find([](const Worker& w) { return !w.connected() && !w.awaited(); }))
+    return free;
+  if (workers_.size() < positions_) return &AddPosition();
+  // Of those that are kept for others, the one that would be given up first.
+  Worker* kept = nullptr;
+  for (Worker& worker : workers_) {
+    if (worker.connected()) continue;
+    if (kept == nullptr || worker.session.return_deadline < kept->session.return_deadline) {
+      kept = &worker;
+    }
+  }
+  return kept;
+}
+
+Worker& Roster::AddPosition() {
+  return workers_.emplace_back(Worker{.index = static_cast<int>(workers_.size()),
+                                      .session = {.phase = Session::Phase::kExpected}});
+}
+
+Status Roster::Vacate(Worker& worker, const std::string& identity) {
+  const int used = worker.session.phase == Session::Phase::kExpected ? 0 : 1;
+  const int incarnation = std::max(worker.incarnation + used, incarnation_floor_);
+  FOREBAY_TRY(Within(label_, numbering_.Claim(Numbering::kIncarnation, incarnation + 1)));
+  // A replacement can arrive before the news that its predecessor died.
+  if (worker.connected()) Fail(worker, "another process took its place");
+  if (worker.session.report_deadline) WarnOfDeath(worker, "its connection was lost");
+  if (used == 0 && worker.awaited() && worker.session.hello.identity() != identity) {
+    Warn(worker, "lost its place to another before it had connected (num_workers)");
+  }
+  worker.restarts += used;
+  worker.incarnation = incarnation;
+  return OkStatus();
+}
+
+StatusOr<Worker*> Roster::TakePosition(const std::string& identity) {
+  Worker* const worker = FindPosition(identity);
+  if (worker == nullptr) {
+    return Error(StatusCode::kFailedPrecondition, "{} already has its {} workers (num_workers)",
+                 label_, positions_);
+  }
+  FOREBAY_TRY(Vacate(*worker, identity));
+  return worker;
+}
+
+StatusOr<Worker*> Roster::Join(const v1::Hello& hello, WorkerLink& link) {
+  FOREBAY_TRY(Within(label_, CheckHello(hello)));
+  if (const Worker* own = FindByIdentity(hello.identity());
+      own && Overtaken(hello, own->session.hello)) {
+    return Error(StatusCode::kFailedPrecondition, "{}: a later Hello of this worker's came first",
+                 label_);
+  }
+  if (hello.has_rejoin()) return Rejoin(hello, link);
+  FOREBAY_ASSIGN(Worker* const worker, TakePosition(hello.identity()));
+  worker->session = {.hello = hello, .link = &link, .name = UniqueToken()};
+  return worker;
+}
+
+// Its envs were made and seeded for its index, so no other will do.
+StatusOr<Worker*> Roster::Rejoin(const v1::Hello& hello, WorkerLink& link) {
+  const auto index = static_cast<size_t>(hello.rejoin().index());
+  Worker* const own = FindByIdentity(hello.identity());
+  const auto taken = [&](const Worker& w) {
+    return w.connected() && (&w == own) != (&w == &workers_[index]);
+  };
+  while (index < positions_ && workers_.size() <= index) AddPosition();
+  if (index >= positions_ || Find(taken) != nullptr) {
+    return Error(kWorkerError, "{}: position {} is no longer this worker's", label_,
+                 hello.rejoin().index());
+  }
+  Worker& worker = workers_[index];
+  if (own != nullptr && own != &worker) {
+    own->session = {.phase = Session::Phase::kLeft};
+  }
+  Session& session = worker.session;
+  const bool goes_on = !session.name.empty() && session.name == hello.rejoin().session();
+  // The old connection can outlast its worker's knowing that it is lost.
+  if (worker.connected()) {
+    End(worker, Session::Phase::kDead, absl::UnavailableError("the worker has connected again"));
+  }
+  session.report_deadline.reset();
+  if (!goes_on) FOREBAY_TRY(Vacate(worker, hello.identity()));
+  Session next = {.hello = hello, .link = &link, .name = UniqueToken()};
+  if (goes_on) {
+    next.name = hello.rejoin().session();
+    next.layout = session.layout;
+    next.images = std::move(session.images);
+    next.steps_received = session.steps_received;
+    next.steps_allowed = session.steps_allowed;
+  }
+  session = std::move(next);
+  LogInfo(
+      fmt::format("{}: worker {} is back{}", label_, index, goes_on ? "" : ", with new episodes"));
+  return &worker;
+}
+
+Status Roster::Expect(const std::vector<std::string>& identities) {
+  const size_t present =
+      std::count_if(workers_.begin(), workers_.end(), std::mem_fn(&Worker::connected));
+  if (present + identities.size() > positions_) {
+    return Error(StatusCode::kFailedPrecondition,
+                 "{} takes {} workers (num_workers) and has {}, so there is no room for {} more",
+                 label_, positions_, present, identities.size());
+  }
+  constexpr size_t kMaxAtOnce = 4096;
+  if (identities.size() > kMaxAtOnce) {
+    return Invalid("{}: {} workers are announced at once; the most is {}", label_,
+                   identities.size(), kMaxAtOnce);
+  }
+  for (const std::string& identity : identities) FOREBAY_TRY(CheckName("worker", identity));
+  for (const std::string& identity : identities) {
+    // The request may be a delayed copy of one that was answered.
+    if (const Worker* own = FindByIdentity(identity); own != nullptr && own->connected()) continue;
+    FOREBAY_ASSIGN(Worker* const worker, TakePosition(identity));
+    worker->session = {.phase = Session::Phase::kExpected,
+                       .return_deadline = clock_.now() + start_timeout_};
+    worker->session.hello.set_identity(identity);
+  }
+  changed_.Notify();
+  return OkStatus();
+}
+
+}  // namespace forebay::server

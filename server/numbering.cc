@@ -1,0 +1,85 @@
+#include "server/numbering.h"
+
+#include <algorithm>
+
+#include "core/random.h"
+#include "core/schema.h"
+#include "forebay/v1/checkpoint.pb.h"
+
+namespace forebay::server {
+namespace {
+
+// Each lasts for minutes at the least, since all calls wait while the next is reserved.
+constexpr Numbering::Marks kBlocks = {10'000'000'000, 100'000'000, 1'000'000, 1'000};
+constexpr Numbering::Marks kHighestMarks = {int64_t{1} << 60, int64_t{1} << 60, int64_t{1} << 60,
+                                            int64_t{1} << 30};
+// The manifest has a fixed size.
+constexpr size_t kMaxNames = 4000;
+
+}  // namespace
+
+Status Numbering::Resume(const v1::Reservations& stored, bool crashed, int64_t blocks_unknown) {
+  if (stored.floors_size() != std::ssize(floors_) ||
+      stored.ceilings_size() != std::ssize(floors_) ||
+      stored.names_size() > static_cast<int>(kMaxNames)) {
+    return absl::DataLossError("its reserved numbers are malformed");
+  }
+  for (int kind = 0; kind < std::ssize(floors_); ++kind) {
+    if (stored.floors(kind) < 0 || stored.floors(kind) > stored.ceilings(kind) ||
+        stored.ceilings(kind) > kHighestMarks[kind]) {
+      return absl::DataLossError("its reserved numbers are out of range");
+    }
+    ceilings_[kind] = stored.ceilings(kind) + blocks_unknown * kBlocks[kind];
+    claimed_[kind] = floors_[kind] = crashed ? ceilings_[kind] : stored.floors(kind);
+  }
+  names_.assign(stored.names().begin(), stored.names().end());
+  names_overflowed_ = stored.names_overflowed() || blocks_unknown > 0;
+  names_at_crash_ = crashed ? std::ssize(names_) : stored.names_at_crash();
+  overflowed_at_crash_ = crashed ? names_overflowed_ : stored.overflowed_at_crash();
+  return OkStatus();
+}
+
+Status Numbering::StoreWith(Store store) {
+  store_ = std::move(store);
+  return Reserve();
+}
+
+Status Numbering::Reserve() {
+  Numbering next = *this;
+  for (size_t kind = 0; kind < ceilings_.size(); ++kind) {
+    next.ceilings_[kind] =
+        std::max(ceilings_[kind], RoundUp(claimed_[kind] + kBlocks[kind], kBlocks[kind]));
+  }
+  v1::Reservations reservations;
+  next.Save(reservations);
+  FOREBAY_TRY(Within("cannot reserve ids", store_(reservations)));
+  ceilings_ = next.ceilings_;
+  return OkStatus();
+}
+
+StatusOr<Numbering::Marks> Numbering::FloorsFor(std::string_view kind, std::string_view name) {
+  const uint64_t hash = MixText(MixText(0, kind), name);
+  const int64_t place = std::find(names_.begin(), names_.end(), hash) - names_.begin();
+  const bool may_be_lost = overflowed_at_crash_ || place < names_at_crash_;
+  if (place == std::ssize(names_) && !names_overflowed_) {
+    names_overflowed_ = names_.size() == kMaxNames;
+    if (!names_overflowed_) names_.push_back(hash);
+    if (const Status stored = store_ ? Reserve() : OkStatus(); !stored.ok()) {
+      names_.resize(place);
+      names_overflowed_ = false;
+      return stored;
+    }
+  }
+  return may_be_lost ? floors_ : Marks();
+}
+
+void Numbering::Save(v1::Reservations& saved) const {
+  saved.mutable_floors()->Assign(floors_.begin(), floors_.end());
+  saved.mutable_ceilings()->Assign(ceilings_.begin(), ceilings_.end());
+  saved.mutable_names()->Assign(names_.begin(), names_.end());
+  saved.set_names_at_crash(names_at_crash_);
+  saved.set_names_overflowed(names_overflowed_);
+  saved.set_overflowed_at_crash(overflowed_at_crash_);
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <string_view>
+
+#include "core/status.h"
+
+namespace forebay::v1 {
+class Reservations;
+}
+
+namespace forebay::server {
+
+// Sees that no number that was handed out before a crash is handed out again. Numbers are reserved
+// on disk in blocks, and after a crash all counters go on from the end of their block. Without a
+// store it limits nothing. Not thread-safe.
+class Numbering {
+ public:
+  enum Kind { kKey, kTrajectory, kVersion, kIncarnation };
+  // By Kind.
+  using Marks = std::array<int64_t, 4>;
+  // Blocks until they are on disk. It is called once a block, and once for each new name.
+  using Store = std::function<Status(const v1::Reservations&)>;
+
+  // Before any table or collector is made. `blocks_unknown` may have been used beyond `stored`.
+  Status Resume(const v1::Reservations& stored, bool crashed, int64_t blocks_unknown = 0);
+  // Reserves a block above all that has been claimed so far.
+  Status StoreWith(Store store);
+
+  const Marks& floors() const { return floors_; }
+  // Where a new table's or collector's numbers begin: at the floors if one of that name may have
+  // been lost in a crash, and otherwise at 0.
+  StatusOr<Marks> FloorsFor(std::string_view kind, std::string_view name);
+
+  // Call it before handing out numbers up to, but without, `end`.
+  Status Claim(Kind kind, int64_t end) {
+    claimed_[kind] = std::max(claimed_[kind], end);
+    return end <= ceilings_[kind] || !store_ ? OkStatus() : Reserve();
+  }
+
+  void Save(v1::Reservations& saved) const;
+
+ private:
+  Status Reserve();
+
+  Store store_;
+  Marks floors_ = {};
+  Marks claimed_ = {};
+  Marks ceilings_ = {};
+  // As in v1::Reservations.
+  std::vector<uint64_t> names_;
+  int64_t names_at_crash_ = 0;
+  bool names_overflowed_ = false;
+  bool overflowed_at_crash_ = false;
+};
+
+}  // namespace forebay::server

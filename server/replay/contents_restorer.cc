@@ -1,0 +1,135 @@
+#include "server/replay/contents_restorer.h"
+
+#include <algorithm>
+
+#include "core/priorities.h"
+#include "forebay/v1/checkpoint.pb.h"
+#include "server/replay/slot_columns.h"
+#include "server/replay/storage.h"
+
+namespace forebay::server {
+namespace {
+
+void InsertAgain(Selector& selector, std::vector<Slot> slots) {
+  if (const std::span<const Slot> places = selector.places(); !places.empty()) {
+    std::stable_sort(slots.begin(), slots.end(),
+                     [places](Slot a, Slot b) { return places[a] < places[b]; });
+  }
+  selector.Insert(slots);
+}
+
+}  // namespace
+
+StatusOr<ContentsRestorer> ContentsRestorer::Begin(Contents& contents,
+                                                   const v1::SavedContents& saved) {
+  FOREBAY_TRY(Sound(saved.slots_used() <= contents.slots_, "the number of slots"));
+  FOREBAY_TRY(Sound(saved.rings_size() == std::ssize(contents.rings_), "the number of rings"));
+  ContentsRestorer restorer(contents, saved);
+  for (const Batch& live : {contents.SlotArrays(), contents.storage_}) {
+    restorer.arrays_.push_back({live, std::vector<bool>(saved.slots_used())});
+  }
+  for (int i = 0; i < saved.rings_size(); ++i) {
+    const Batch& images = contents.rings_[i]->images();
+    // A ring orders its frames by doubles.
+    FOREBAY_TRY(Sound(saved.rings(i).stored() < int64_t{1} << 52, "the number of images"));
+    restorer.arrays_.push_back(
+        {images, std::vector<bool>(std::min(saved.rings(i).stored(), images.rows()))});
+  }
+  return restorer;
+}
+
+Status ContentsRestorer::Add(const v1::SavedPiece& piece, Batch values) {
+  const bool of_slots = piece.array() == v1::SavedPiece::ARRAY_SLOTS;
+  const int64_t index = int64_t{piece.array()} + piece.ring();
+  FOREBAY_TRY(Sound(v1::SavedPiece::Array_IsValid(piece.array()) && piece.ring() >= 0 &&
+                        (piece.ring() == 0 || piece.array() == v1::SavedPiece::ARRAY_IMAGES) &&
+                        index < std::ssize(arrays_),
+                    "the array that a piece names"));
+  Array& array = arrays_[index];
+  FOREBAY_TRY(Sound(values.shape().size() == 1 && piece.runs_size() % 2 == 0, "a piece's shape"));
+  std::vector<int64_t> plan;
+  for (int i = 0; i < piece.runs_size(); i += 2) {
+    const int64_t first = piece.runs(i);
+    const int64_t count = piece.runs(i + 1);
+    FOREBAY_TRY(Sound(first >= 0 && count > 0 && count <= std::ssize(array.filled) - first,
+                      "a run of rows"));
+    for (int64_t row = first; row < first + count; ++row) {
+      if (array.filled[row]) return absl::DataLossError("a row is saved twice");
+      array.filled[row] = true;
+      plan.push_back(row);
+    }
+  }
+  FOREBAY_TRY(Sound(std::ssize(plan) == values.rows(), "a piece's number of rows"));
+  if (of_slots) {
+    FOREBAY_ASSIGN(values, PackLinks(values));
+  }
+  FOREBAY_TRY(array.live.schema().Expect(values.schema(), "the checkpoint"));
+  if (!array.live.device().is_cuda())
+    return StoreRows(values, plan, array.live, **Stream::Create({}));
+  FOREBAY_ASSIGN(values, values.PinMemory());
+  Status stored = StoreRows(values, plan, array.live, contents_->stream());
+  stored.Update(contents_->stream().Hold(std::make_shared<Batch>(values)));
+  return stored;
+}
+
+Status ContentsRestorer::CheckFilled() const {
+  for (Slot slot = 0; slot < saved_->slots_used(); ++slot) {
+    if (!arrays_[0].filled[slot] || arrays_[1].filled[slot] != (contents_->keys_.KeyOf(slot) >= 0))
+      return absl::DataLossError("a slot or its frame is missing");
+  }
+  for (int i = 0; i < saved_->rings_size(); ++i) {
+    const v1::SavedImageRing& ring = saved_->rings(i);
+    const std::vector<bool>& filled = arrays_[2 + i].filled;
+    for (int64_t place = 0; place < std::ssize(filled); ++place) {
+      if (!filled[place] && contents_->rings_[i]->NumberAt(place, ring.stored()) >= ring.oldest())
+        return absl::DataLossError("an image is missing");
+    }
+  }
+  return OkStatus();
+}
+
+Status ContentsRestorer::RestoreSelectors(const std::vector<Slot>& stored) {
+  Contents& contents = *contents_;
+  contents.largest_priority_ = saved_->largest_priority();
+  FOREBAY_TRY(CheckPriorities({&contents.largest_priority_, 1}));
+  for (const Slot slot : stored) {
+    if (!contents.priorities_.empty())
+      FOREBAY_TRY(CheckPriorities(contents.priorities_.subspan(slot, 1)));
+    if (contents.draws_left_by_slot_.empty()) continue;
+    const int32_t draws = contents.draws_left_by_slot_[slot];
+    FOREBAY_TRY(
+        Sound(draws > 0 && draws <= contents.options_.max_times_sampled(), "a frame's draws"));
+    contents.draws_left_ += draws;
+  }
+  InsertAgain(*contents.sampler_, stored);
+  if (contents.remover_ != nullptr) InsertAgain(*contents.remover_, stored);
+  if (Slot* const unpicked = contents.sampler_->unpicked()) {
+    FOREBAY_TRY(Sound(saved_->unpicked() <= std::ssize(stored), "the sampler's pass"));
+    *unpicked = static_cast<Slot>(saved_->unpicked());
+  }
+  return OkStatus();
+}
+
+Status ContentsRestorer::Finish(const Restoring& restoring) {
+  Contents& contents = *contents_;
+  FOREBAY_TRY(contents.stream().Synchronize());
+  FOREBAY_TRY(CheckFilled());
+  FOREBAY_ASSIGN(
+      const std::vector<Slot> stored,
+      contents.keys_.Restore(*saved_, restoring.Next(Numbering::kKey, saved_->next_key())));
+  FOREBAY_TRY(
+      Sound(contents.remover_ == nullptr || std::ssize(stored) <= contents.options_.capacity(),
+            "the number of frames"));
+  FOREBAY_TRY(contents.links_.Restore(*saved_, stored, restoring.crash.has_value()));
+  for (int i = 0; i < saved_->rings_size(); ++i) {
+    FOREBAY_TRY(contents.rings_[i]->Restore(saved_->rings(i), stored));
+  }
+  contents.full_of_images_ = saved_->full_of_images();
+  contents.evicted_ = saved_->evicted();
+  contents.evicted_early_ = saved_->evicted_early();
+  contents.consumed_ = saved_->consumed();
+  contents.deleted_ = saved_->deleted();
+  return RestoreSelectors(stored);
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "server/replay/contents.h"
+
+namespace forebay::server {
+
+// Fills new contents from a checkpoint. After an error they must be thrown away.
+class ContentsRestorer {
+ public:
+  // Both outlive it.
+  static StatusOr<ContentsRestorer> Begin(Contents& contents, const v1::SavedContents& saved);
+
+  // `values` are the piece's, decoded.
+  Status Add(const v1::SavedPiece& piece, Batch values);
+  // Checks that nothing is missing, and builds the rest.
+  Status Finish(const Restoring& restoring);
+
+ private:
+  struct Array {
+    Batch live;
+    std::vector<bool> filled;
+  };
+
+  ContentsRestorer(Contents& contents, const v1::SavedContents& saved)
+      : contents_(&contents), saved_(&saved) {}
+
+  Status CheckFilled() const;
+  Status RestoreSelectors(const std::vector<Slot>& stored);
+
+  Contents* contents_;
+  const v1::SavedContents* saved_;
+  // As in ContentsSnapshot.
+  std::vector<Array> arrays_;
+};
+
+}  // namespace forebay::server

@@ -1,0 +1,64 @@
+#include "server/replay/contents_snapshot.h"
+
+#include "core/codec.h"
+#include "forebay/v1/checkpoint.pb.h"
+
+namespace forebay::server {
+
+ContentsSnapshot::ContentsSnapshot(Contents& contents, SnapshotBuffer& buffer,
+                                   v1::SavedContents& saved)
+    : contents_(contents), buffer_(buffer), had_frame_(contents.keys_.slots_used()) {
+  EncodeSchema(contents.schema(), *saved.mutable_columns());
+  saved.set_device(contents.storage_.device().Name());
+  contents.keys_.Save(saved);
+  contents.links_.Save(saved);
+  saved.set_largest_priority(contents.largest_priority_);
+  if (const Slot* const unpicked = contents.sampler_->unpicked()) saved.set_unpicked(*unpicked);
+  saved.set_full_of_images(contents.full_of_images_);
+  saved.set_evicted(contents.evicted_);
+  saved.set_evicted_early(contents.evicted_early_);
+  saved.set_consumed(contents.consumed_);
+  saved.set_deleted(contents.deleted_);
+
+  const int64_t slots = saved.slots_used();
+  arrays_.emplace_back(contents.SlotArrays(), slots, *host_, buffer, [this](int64_t slot) {
+    had_frame_[slot] = contents_.keys_.KeyOf(static_cast<Slot>(slot)) >= 0;
+    return true;
+  });
+  arrays_.emplace_back(contents.storage_, slots, contents.stream(), buffer,
+                       [this](int64_t slot) -> bool { return had_frame_[slot]; });
+  for (const auto& ring : contents.rings_) {
+    v1::SavedImageRing& numbers = *saved.add_rings();
+    ring->Save(numbers);
+    arrays_.emplace_back(ring->images(), std::min(numbers.stored(), ring->images().rows()),
+                         contents.stream(), buffer,
+                         [ring = ring.get(), stored = numbers.stored(), oldest = numbers.oldest()](
+                             int64_t place) { return ring->NumberAt(place, stored) >= oldest; });
+  }
+  contents.arena_.watch().snapshot = &arrays_[0];
+  contents.snapshot_ = this;
+}
+
+ContentsSnapshot::~ContentsSnapshot() {
+  contents_.arena_.watch().snapshot = nullptr;
+  contents_.snapshot_ = nullptr;
+}
+
+// Most frames bring one image, but which do is not known yet. Copying too many wastes nothing,
+// since the sweep is then spared them.
+void ContentsSnapshot::BeforeImagesOf(int64_t frames) {
+  for (size_t i = 0; i < contents_.rings_.size(); ++i) {
+    const ImageRing& ring = *contents_.rings_[i];
+    const int64_t capacity = ring.images().rows();
+    std::vector<int64_t> places(std::min(frames * ring.layout().per_row(), capacity));
+    for (int64_t number = ring.stored(); int64_t & place : places) place = number++ % capacity;
+    arrays_[2 + i].Keep(places);
+  }
+}
+
+bool ContentsSnapshot::holds_writes() const {
+  return buffer_.full() &&
+         !std::all_of(arrays_.begin(), arrays_.end(), std::mem_fn(&RowSnapshot::done));
+}
+
+}  // namespace forebay::server

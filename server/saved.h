@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/batch.h"
+#include "server/numbering.h"
+
+// What tables and collectors need to save and restore themselves. Only sources include
+// checkpoint.pb.h.
+namespace forebay::v1 {
+class SavedCatalog;
+class SavedCollector;
+class SavedContents;
+class SavedImageRing;
+class SavedLedger;
+class SavedMode;
+class SavedPiece;
+class SavedRateLimiter;
+class SavedTable;
+class SavedWorker;
+}  // namespace forebay::v1
+
+namespace forebay::server {
+
+// A checksum shows only that a file is as it was written, so all that is read from it is checked.
+inline Status Sound(bool holds, std::string_view what) {
+  return holds ? OkStatus() : Error(StatusCode::kDataLoss, "{} cannot be right", what);
+}
+
+// The host batches that a checkpoint refers to by number. They never change, so they are shared
+// under the daemon's lock and encoded outside it.
+class Attachments {
+ public:
+  int64_t Add(Batch batch) {
+    batches_.push_back(std::move(batch));
+    return std::ssize(batches_) - 1;
+  }
+
+  StatusOr<Batch> Get(int64_t number) const {
+    FOREBAY_TRY(Sound(number >= 0 && number < std::ssize(batches_), "an attachment's number"));
+    return batches_[number];
+  }
+
+  std::vector<Batch> Take() { return std::move(batches_); }
+
+ private:
+  std::vector<Batch> batches_;
+};
+
+struct Restoring {
+  // Where a counter that was saved at `next` goes on.
+  int64_t Next(Numbering::Kind kind, int64_t next) const {
+    return crash ? std::max(next, (*crash)[kind]) : next;
+  }
+
+  const Attachments& attachments;
+  // The floors, if the daemon may have gone on after the checkpoint.
+  std::optional<Numbering::Marks> crash;
+};
+
+}  // namespace forebay::server
