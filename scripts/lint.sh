@@ -16,11 +16,18 @@ check_layers() {
   return "$broken"
 }
 
+check_protos() {
+  scripts/check_protos.sh
+  # The project's filter would import a package that these tests do without.
+  run_pytest proto -o filterwarnings=
+}
+
 lint() {
   install_packages "${LINT_PACKAGES[@]}"
   sources | xargs -0 clang-format --dry-run --Werror
   shellcheck dev .ci/run scripts/*.sh
   check_layers
+  check_protos
   install_pip "${BUILD_PIP[@]}" "${LINT_PIP[@]}"
   .venv/bin/ruff format --check --quiet
   .venv/bin/ruff check --quiet
