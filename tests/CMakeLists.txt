@@ -41,6 +41,7 @@ add_executable(unit_tests
   server/table_test.cc server/worker_columns_test.cc server/worker_health_test.cc
   worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc worker/supervisor_test.cc)
 target_link_libraries(unit_tests PRIVATE device_tests forebay_cuda_sim forebay_worker_logic)
+include(config.cmake)
 
 # Real processes over real sockets.
 add_library(cluster STATIC support/cluster.cc)

@@ -3,7 +3,10 @@
 #include <cmath>
 
 #include "core/codec.h"
+#include "core/option_names.h"
+#include "core/option_values.h"
 #include "core/text.h"
+#include "forebay/v1/options.pb.h"
 
 namespace forebay::python {
 namespace {
@@ -43,6 +46,11 @@ StatusOr<std::string> TextFrom(nb::handle value, const FieldDescriptor* field, c
 }
 
 Status SetScalar(nb::handle value, const FieldDescriptor* field, Message& message) {
+  if (nb::isinstance<nb::str>(value) &&
+      UnitOfOption(std::string(field->name())) != OptionUnit::kNone) {
+    FOREBAY_ASSIGN(const std::string text, TextFrom(value, field, "valid Unicode"));
+    return SetNumberFromText(text, field, message);
+  }
   switch (field->cpp_type()) {
     case FieldDescriptor::CPPTYPE_BOOL:
       return SetFrom<bool>(value, field, "True or False", message, &Reflection::SetBool);
@@ -120,6 +128,27 @@ Status SetSections(nb::handle value, const FieldDescriptor* field, Message& mess
   return OkStatus();
 }
 
+const char* OwnerOfOption(const FieldDescriptor* field) {
+  if (field->containing_type() == v1::TableOptions::descriptor()) return "a table";
+  if (field->containing_type() == v1::CollectorOptions::descriptor()) return "a collector";
+  return "the daemon";
+}
+
+Status UnknownOption(const std::string& name, const google::protobuf::Descriptor& type) {
+  const std::vector<const FieldDescriptor*> meant = OptionsMeantBy(name, type);
+  if (meant.empty()) {
+    return Invalid("there is no option {}; the options are {}", Quote(name),
+                   QuoteOptionNames(type));
+  }
+  const std::string nearest = Quote(std::string(meant[0]->name()));
+  if (meant[0]->containing_type() == &type) {
+    return Invalid("there is no option {}; did you mean {}?", Quote(name), nearest);
+  }
+  std::string owners = OwnerOfOption(meant[0]);
+  if (meant.size() > 1) owners += fmt::format(" or {}", OwnerOfOption(meant[1]));
+  return Invalid("there is no option {} here; {} is an option of {}", Quote(name), nearest, owners);
+}
+
 // The item of a repeated field, or with no index the value of a single one.
 nb::object ValueOf(const Message& message, const FieldDescriptor* field, std::optional<int> index) {
   const Reflection& reflection = *message.GetReflection();
@@ -165,11 +194,7 @@ Status FillOptions(nb::handle options, Message& message) {
   for (const auto [key, value] : nb::borrow<nb::dict>(options)) {
     const std::string name = nb::str(key).c_str();
     const FieldDescriptor* field = type.FindFieldByName(name);
-    if (field == nullptr) {
-      std::vector<std::string> known(type.field_count());
-      for (int i = 0; i < type.field_count(); ++i) known[i] = type.field(i)->name();
-      return Invalid("there is no option {}; the options are {}", Quote(name), QuoteAll(known));
-    }
+    if (field == nullptr) return UnknownOption(name, type);
     if (value.is_none()) continue;
     auto set = field->is_repeated() ? SetTexts : SetScalar;
     if (field->message_type() != nullptr) set = field->is_repeated() ? SetMessages : SetMessage;

@@ -1,6 +1,5 @@
 #include "server/options.h"
 
-#include "server/config_file.h"
 #include "tests/support/collector_rig.h"
 
 namespace forebay::server {
@@ -93,41 +92,6 @@ TEST(Catalog, ASyncCollectorAndARateLimitExcludeEachOther) {
                     "\"train\" feeds it"));
   Must(rig.catalog.DeleteCollector("train"));
   EXPECT_TRUE(rig.catalog.DeleteTable("free").ok());
-}
-
-TEST(ConfigFile, FillsTheOptions) {
-  const v1::ServerOptions options =
-      Must(ParseConfig("\xEF\xBB\xBFinsecure = true\r\n[tables.\"my replay\"]\r\ncapacity = "
-                       "1e6\r\nsamples_per_insert = 8\r\n"
-                       "[collectors.train]\r\ncat_results = -1\r\ntables = ['my replay']\r\n",
-                       "f.toml"));
-  EXPECT_TRUE(options.insecure());
-  EXPECT_EQ(options.tables().at("my replay").capacity(), 1'000'000);
-  EXPECT_EQ(options.tables().at("my replay").samples_per_insert(), 8);
-  EXPECT_EQ(options.collectors().at("train").cat_results(), "-1");
-  EXPECT_THAT(options.collectors().at("train").tables(), ElementsAre("my replay"));
-}
-
-TEST(ConfigFile, ErrorsGiveTheLineAndTheCause) {
-  const std::pair<const char*, const char*> cases[] = {
-      {"[tables.t]\ncapasity = 1",
-       "f.toml: line 2: unknown key \"capasity\"; the keys here are \"capacity\""},
-      {"[table.t]", "line 1: unknown key \"table\""},
-      {"[tables.t]\ncapacity = 1.5", "capacity must be a whole number, not 1.5"},
-      {"[tables.t]\ncapacity = true", "capacity must be a whole number, not true"},
-      {"[tables.t]\ncapacity = 1e30", "capacity must be a whole number"},
-      {"[tables.t]\ncapacity = nan", "capacity must be a whole number"},
-      {"[tables.t]\nseed = -1", "seed must be a whole number from 0"},
-      {"[tables.t]\nseed = -1.0", "seed must be a whole number from 0"},
-      {"[tables]\ncapacity = 1", "line 2: tables must be sections such as [tables.NAME]"},
-      {"[collectors.c]\nnum_workers = 4294967297", "num_workers must be"},
-      {"[collectors.c]\ntables = 'replay'", "tables must be a list"},
-      {"insecure = 1", "true or false"},
-      {"listen = 7410", "text in quotes"},
-      {"\n\nlisten = ", "line 3"},
-      {"\xFF\xFEl", "UTF-16"}};
-  for (const auto& [text, error] : cases)
-    EXPECT_TRUE(IsInvalid(ParseConfig(text, "f.toml"), error)) << text;
 }
 
 }  // namespace
