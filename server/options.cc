@@ -1,9 +1,6 @@
 #include "server/options.h"
 
-#include <arpa/inet.h>
-
 #include <algorithm>
-#include <charconv>
 #include <set>
 #include <thread>
 
@@ -16,6 +13,7 @@
 #include "server/casts.h"
 #include "server/checks.h"
 #include "server/memory_budget.h"
+#include "server/rpc/network_options.h"
 
 namespace forebay::server {
 namespace {
@@ -154,36 +152,6 @@ Status ResolveState(v1::ServerOptions& options) {
              : OkStatus();
 }
 
-bool IsLoopback(const std::string& host) {
-  in_addr address = {};
-  if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24 == 127;
-  return host == "[::1]";
-}
-
-Status ResolveAddress(const char* key, std::string& address, bool insecure) {
-  const size_t colon = address.rfind(':');
-  int port = -1;
-  const char* end = address.data() + address.size();
-  if (colon == std::string::npos || colon == 0 || address.starts_with("unix") ||
-      std::from_chars(address.data() + colon + 1, end, port).ptr != end || port < 0 ||
-      port > 65535 || address.find_first_of(", /") != std::string::npos) {
-    return Invalid("{} is {}; it must be HOST:PORT, such as \"127.0.0.1:7410\"", key,
-                   Quote(address));
-  }
-  std::string host = address.substr(0, colon);
-  // The name stands for two addresses, and gRPC is content to bind either, so two daemons could
-  // each take one.
-  if (host == "localhost") host = "127.0.0.1";
-  if (!IsLoopback(host) && !insecure) {
-    return Invalid(
-        "{} is {}, which is not loopback: anyone who reaches it gets in, unencrypted. "
-        "Pass --insecure if the network is trusted",
-        key, Quote(address));
-  }
-  address = fmt::format("{}:{}", host, port);
-  return OkStatus();
-}
-
 std::string FieldText(const google::protobuf::Message& message,
                       const google::protobuf::FieldDescriptor* field) {
   const google::protobuf::Reflection& reflection = *message.GetReflection();
@@ -272,15 +240,12 @@ StatusOr<v1::ServerOptions> Resolve(v1::ServerOptions options) {
   if (!options.has_max_collectors()) options.set_max_collectors(1024);
   FOREBAY_TRY(InRange("max_tables", options.max_tables(), 0));
   FOREBAY_TRY(InRange("max_collectors", options.max_collectors(), 0));
-  if (!options.has_listen()) options.set_listen("127.0.0.1:7410");
-  if (!options.has_metrics()) options.set_metrics("127.0.0.1:7411");
+  FOREBAY_TRY(ResolveNetwork(options));
   if (!options.has_memory_limit()) options.set_memory_limit(AvailableMemory());
   if (!options.has_io_threads()) {
     options.set_io_threads(
         std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / 4, 1, 4));
   }
-  FOREBAY_TRY(ResolveAddress("listen", *options.mutable_listen(), options.insecure()));
-  FOREBAY_TRY(ResolveAddress("metrics", *options.mutable_metrics(), options.insecure()));
   FOREBAY_TRY(InRange("memory_limit", options.memory_limit(), 1, 1e18));
   if (!options.has_shared_memory_limit())
     options.set_shared_memory_limit(options.memory_limit() / 4);

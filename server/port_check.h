@@ -6,8 +6,7 @@
 
 namespace forebay::server {
 
-// Binds HOST:PORT for a moment. gRPC and the metrics server only say that they failed; this says
-// why.
+// Takes HOST:PORT or unix:PATH for a moment, to say early and clearly why it cannot be had.
 Status CheckPortFree(const std::string& address);
 
 }  // namespace forebay::server

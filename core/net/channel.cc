@@ -7,8 +7,8 @@
 #include <atomic>
 
 #include "core/mutex.h"
+#include "core/net/dial.h"
 #include "core/net/grpc_support.h"
-#include "core/text.h"
 
 namespace forebay {
 namespace {
@@ -19,33 +19,27 @@ std::atomic<pid_t> connected_process = 0;
 
 std::string MethodPath(const std::string& method) { return "/forebay.v1.Forebay/" + method; }
 
-Status Unavailable(const std::string& address, std::string_view why) {
-  return Error(StatusCode::kUnavailable, "the daemon at {} is unavailable: {}", Printable(address),
-               why);
+void ShowToken(const std::optional<std::string>& token, grpc::ClientContext& context) {
+  if (token) context.AddMetadata("authorization", "Bearer " + *token);
 }
 
 Status FromGrpc(const grpc::Status& status, const std::string& address) {
   // This side's own cancellations never get here, so one means that the daemon dropped the call.
   if (status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED) {
-    return Unavailable(address, status.error_message());
+    return DaemonUnavailable(address, status.error_message());
   }
   return {static_cast<StatusCode>(status.error_code()), status.error_message()};
 }
 
 Status Unparsable() { return absl::InternalError("the daemon's answer cannot be parsed"); }
 
-void Drain(grpc::CompletionQueue& queue) {
-  queue.Shutdown();
-  void* tag = nullptr;
-  for (bool ok = false; queue.Next(&tag, &ok);) {
-  }
-}
-
 class GrpcStream final : public ClientStream {
  public:
-  GrpcStream(grpc::GenericStub& stub, const std::string& method, std::string address)
-      : address_(std::move(address)),
-        call_(stub.PrepareCall(&context_, MethodPath(method), &queue_)) {
+  GrpcStream(grpc::GenericStub& stub, const std::string& method, std::string address,
+             const std::optional<std::string>& token)
+      : address_(std::move(address)) {
+    ShowToken(token, context_);
+    call_ = stub.PrepareCall(&context_, MethodPath(method), &queue_);
     call_->StartCall(&start_tag_);
   }
 
@@ -130,10 +124,11 @@ class GrpcStream final : public ClientStream {
 class GrpcChannel final : public Channel {
  public:
   GrpcChannel(const std::shared_ptr<grpc::Channel>& channel, std::string address,
-              double reconnect_timeout)
+              std::optional<std::string> token, double reconnect_timeout)
       : channel_(channel),
         stub_(channel),
         address_(std::move(address)),
+        token_(std::move(token)),
         reconnect_timeout_(reconnect_timeout) {}
 
   Status Call(const std::string& method, const Message& request, Message& response,
@@ -142,6 +137,7 @@ class GrpcChannel final : public Channel {
     const Time deadline = DeadlineAfter(Clock::now(), wait.PlusAnswerTime().timeout);
     grpc::CompletionQueue queue;
     grpc::ClientContext context;
+    ShowToken(token_, context);
     grpc::ByteBuffer answer;
     grpc::Status status;
     const auto call =
@@ -155,7 +151,8 @@ class GrpcChannel final : public Channel {
     while (given_up.ok() && queue.AsyncNext(&tag, &ok, ToGrpcDeadline(wait.NextCheck(deadline))) ==
                                 grpc::CompletionQueue::TIMEOUT) {
       if (wait.interrupted && wait.interrupted()) given_up = absl::CancelledError("interrupted");
-      if (Clock::now() >= deadline) given_up = Unavailable(address_, "it did not answer in time");
+      if (Clock::now() >= deadline)
+        given_up = DaemonUnavailable(address_, "it did not answer in time");
     }
     if (!given_up.ok()) context.TryCancel();
     Drain(queue);
@@ -166,7 +163,7 @@ class GrpcChannel final : public Channel {
 
   StatusOr<std::unique_ptr<ClientStream>> Open(const std::string& method) override {
     FOREBAY_TRY(CheckNotForked());
-    return {std::make_unique<GrpcStream>(stub_, method, address_)};
+    return {std::make_unique<GrpcStream>(stub_, method, address_, token_)};
   }
 
   bool AwaitConnected(Time deadline) override {
@@ -179,6 +176,7 @@ class GrpcChannel final : public Channel {
   const std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
   const std::string address_;
+  const std::optional<std::string> token_;
   const double reconnect_timeout_;
 };
 
@@ -194,30 +192,10 @@ Status CheckNotForked() {
 StatusOr<std::shared_ptr<Channel>> Channel::Connect(const std::string& address, const Wait& wait,
                                                     const ConnectionOptions& options) {
   FOREBAY_TRY(CheckNotForked());
-  if (address.find(':') == std::string::npos) {
-    return Invalid("the daemon's address {} is not HOST:PORT", Quote(address));
-  }
+  FOREBAY_ASSIGN(std::optional<std::string> token, TokenFor(address, options));
   connected_process = getpid();
-  grpc::ChannelArguments arguments;
-  for (const auto& [key, value] : kTransportArguments) arguments.SetInt(key, value);
-  // A proxy named in the environment would capture loopback traffic too.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // The retry layer would keep a copy of every message in flight.
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  const auto channel =
-      grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-  const Status connected = wait.Until(
-      "the daemon", [&](Time until) { return channel->WaitForConnected(ToGrpcDeadline(until)); });
-  if (absl::IsDeadlineExceeded(connected)) {
-    return Unavailable(
-        address,
-        fmt::format("no answer within {} s; is `forebay serve` running there?", *wait.timeout));
-  }
-  FOREBAY_TRY(connected);
-  return {MakeForkSafe<GrpcChannel>(channel, address, options.reconnect_timeout)};
+  FOREBAY_ASSIGN(const auto channel, Dial(address, options, wait));
+  return {MakeForkSafe<GrpcChannel>(channel, address, std::move(token), options.reconnect_timeout)};
 }
 
 }  // namespace forebay

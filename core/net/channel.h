@@ -44,7 +44,8 @@ class ClientStream {
 // named as in service.proto.
 class Channel {
  public:
-  // Waits for the daemon to answer. A timeout is kUnavailable.
+  // Waits for the daemon at HOST:PORT or unix:PATH to answer. A timeout or a failed TLS handshake
+  // is kUnavailable. A wrong token shows only in the calls.
   static StatusOr<std::shared_ptr<Channel>> Connect(const std::string& address, const Wait& wait,
                                                     const ConnectionOptions& options = {});
   virtual ~Channel() = default;

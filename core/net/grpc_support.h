@@ -3,6 +3,7 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
+#include <array>
 #include <tuple>
 
 #include "core/clock.h"
@@ -32,17 +33,30 @@ inline bool Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
   return grpc::SerializationTraits<google::protobuf::Message>::Deserialize(&bytes, &message).ok();
 }
 
+// Shuts the queue down, and waits for what is still to come out of it.
+inline void Drain(grpc::CompletionQueue& queue) {
+  queue.Shutdown();
+  void* tag = nullptr;
+  for (bool ok = false; queue.Next(&tag, &ok);) {
+  }
+}
+
+// The largest, about 25 days, means "never" to gRPC.
+inline int ToGrpcMilliseconds(double seconds) {
+  return static_cast<int>(std::min<double>(seconds * 1000, INT32_MAX));
+}
+
 // Channel arguments that suit bulk data, for both ends.
 inline constexpr std::pair<const char*, int> kTransportArguments[] = {
-    {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1},
     {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (16 << 20) - 1},
     {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20},
-    // Pings find a peer whose machine has vanished. The timeout is long because a process that is
-    // paused in a debugger looks the same.
-    {GRPC_ARG_KEEPALIVE_TIME_MS, 60'000},
-    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 300'000},
-    {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
-    {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 10'000},
 };
+
+// A peer that is silent for a third of `timeout` is pinged, and has the rest to answer.
+inline std::array<std::pair<const char*, int>, 3> KeepaliveArguments(double timeout) {
+  return {{{GRPC_ARG_KEEPALIVE_TIME_MS, ToGrpcMilliseconds(timeout / 3)},
+           {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ToGrpcMilliseconds(timeout * 2 / 3)},
+           {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0}}};
+}
 
 }  // namespace forebay

@@ -14,13 +14,14 @@ namespace forebay::server {
 class Exporter::Source final : public prometheus::Collectable {
  public:
   std::vector<prometheus::MetricFamily> Collect() const override {
-    std::vector<prometheus::MetricFamily> families = ToMetricFamilies(status());
+    std::vector<prometheus::MetricFamily> families = ToMetricFamilies(status(), *worker_labels);
     for (prometheus::MetricFamily& family : registry.Collect())
       families.push_back(std::move(family));
     return families;
   }
 
   std::function<v1::ServerStatus()> status;
+  mutable std::optional<WorkerLabels> worker_labels;
   prometheus::Registry registry;
   prometheus::Family<prometheus::Histogram>& durations =
       prometheus::BuildHistogram()
@@ -36,9 +37,11 @@ class Exporter::Source final : public prometheus::Collectable {
 Exporter::Exporter() : source_(std::make_shared<Source>()) {}
 Exporter::~Exporter() = default;
 
-StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const std::string& address) {
+StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const std::string& address,
+                                                    int max_worker_labels) {
   FOREBAY_TRY(Within("metrics", CheckPortFree(address)));
   std::unique_ptr<Exporter> exporter(new Exporter);
+  exporter->source_->worker_labels.emplace(max_worker_labels);
   try {
     exporter->exposer_ = std::make_unique<prometheus::Exposer>(address);
   } catch (const std::exception& error) {

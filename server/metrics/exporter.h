@@ -21,7 +21,8 @@ class Exporter {
   class Source;
 
   // `address` is HOST:PORT.
-  static StatusOr<std::unique_ptr<Exporter>> Start(const std::string& address);
+  static StatusOr<std::unique_ptr<Exporter>> Start(const std::string& address,
+                                                   int max_worker_labels = 4096);
   ~Exporter();
 
   const std::string& url() const { return url_; }

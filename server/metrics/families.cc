@@ -87,7 +87,7 @@ void AddTable(const v1::TableStatus& table, Families& out) {
   add_side("write", table.waiting_writers(), table.writers_blocked_seconds());
 }
 
-void AddCollector(const v1::CollectorStatus& collector, Families& out) {
+void AddCollector(const v1::CollectorStatus& collector, int labelled_workers, Families& out) {
   const Labels labels = {{"collector", collector.name()}};
   out.Counter("collector_frames_total", "Real frames put into batches or tables.", labels,
               collector.frames());
@@ -117,21 +117,80 @@ void AddCollector(const v1::CollectorStatus& collector, Families& out) {
               std::count_if(collector.workers().begin(), collector.workers().end(),
                             [state](const v1::WorkerStatus& w) { return w.state() == state; }));
   }
-  for (const v1::WorkerStatus& worker : collector.workers()) {
-    const Labels of_worker = Plus(labels, "worker", std::to_string(worker.index()));
+  const auto add_worker = [&](std::string label, const v1::WorkerStatus& worker) {
+    const Labels of_worker = Plus(labels, "worker", std::move(label));
     out.Counter("worker_frames_total", "Frames received.", of_worker, worker.frames());
     out.Counter("worker_received_bytes_total", "Bytes of the arrays that frames came in.",
                 of_worker, worker.bytes());
+  };
+  v1::WorkerStatus others;
+  for (int i = 0; i < collector.workers_size(); ++i) {
+    const v1::WorkerStatus& worker = collector.workers(i);
+    if (i < labelled_workers) {
+      add_worker(std::to_string(worker.index()), worker);
+    } else {
+      others.set_frames(others.frames() + worker.frames());
+      others.set_bytes(others.bytes() + worker.bytes());
+    }
   }
+  if (collector.workers_size() > labelled_workers) add_worker("other", others);
+}
+
+void AddCheckpoints(const v1::CheckpointStatus& checkpoints, Families& out) {
+  out.Counter("checkpoints_written_total", "Checkpoints finished.", {}, checkpoints.written());
+  out.Counter("checkpoints_failed_total", "Checkpoints that could not be written.", {},
+              checkpoints.failed());
+  out.Gauge("checkpoint_in_progress", "1 while one is being written.", {},
+            checkpoints.in_progress());
+  if (!checkpoints.has_last()) return;
+  const v1::CheckpointInfo& last = checkpoints.last();
+  out.Gauge("checkpoint_last_timestamp_seconds", "The moment that the newest on disk shows.", {},
+            last.time());
+  out.Gauge("checkpoint_last_duration_seconds", "How long the newest on disk took to write.", {},
+            last.seconds());
+  out.Gauge("checkpoint_last_bytes", "The size of the newest on disk.", {}, last.bytes());
+}
+
+void AddConnections(const v1::ConnectionStatus& connections, Families& out) {
+  out.Gauge("connections", "Open now.", {}, connections.open());
+  out.Counter("connections_refused_total", "Turned away by max_connections.", {},
+              connections.refused());
+  out.Gauge("rpc_calls", "In progress now, streams included.", {}, connections.calls());
 }
 
 }  // namespace
 
-std::vector<prometheus::MetricFamily> ToMetricFamilies(const v1::ServerStatus& status) {
+std::map<std::string, int> WorkerLabels::Share(const v1::ServerStatus& status) {
+  MutexLock lock(mutex_);
+  std::map<std::string, int> shares;
+  int free = limit_;
+  for (const v1::CollectorStatus& collector : status.collectors()) {
+    const int kept = std::min(shares_[collector.name()], collector.workers_size());
+    shares[collector.name()] = kept;
+    free -= kept;
+  }
+  for (const v1::CollectorStatus& collector : status.collectors()) {
+    int& share = shares[collector.name()];
+    const int more = std::min(free, collector.workers_size() - share);
+    share += more;
+    free -= more;
+  }
+  shares_ = shares;
+  return shares;
+}
+
+std::vector<prometheus::MetricFamily> ToMetricFamilies(const v1::ServerStatus& status,
+                                                       WorkerLabels& worker_labels) {
   Families out;
   out.Gauge("build_info", "Always 1.", {{"version", status.version()}}, 1);
   for (const v1::TableStatus& table : status.tables()) AddTable(table, out);
-  for (const v1::CollectorStatus& collector : status.collectors()) AddCollector(collector, out);
+  const std::map<std::string, int> shares = worker_labels.Share(status);
+  for (const v1::CollectorStatus& collector : status.collectors())
+    AddCollector(collector, shares.at(collector.name()), out);
+  if (status.has_checkpoints()) AddCheckpoints(status.checkpoints(), out);
+  AddConnections(status.connections(), out);
+  out.Gauge("reserved_bytes", "Host memory counted against memory_limit.", {},
+            status.reserved_bytes());
   for (const v1::MemoryStatus& memory : status.memory()) {
     const Labels labels = {{"memory", memory.kind()}};
     out.Counter("memory_allocations_total", "Device and pinned allocations.", labels,

@@ -16,11 +16,19 @@ GrpcCall::GrpcCall(const google::protobuf::MethodDescriptor& method,
   context_.AsyncNotifyWhenDone(&done_tag_);
 }
 
-std::shared_ptr<const Message> GrpcCall::ParseRequest() {
+GrpcCall::Request GrpcCall::ParseRequest(int64_t max_bytes) {
+  if (const auto bytes = static_cast<int64_t>(incoming_.Length()); bytes > max_bytes) {
+    incoming_.Clear();
+    return Error(StatusCode::kResourceExhausted,
+                 "the request has {} bytes, and the daemon's max_message_size is {}; send less at "
+                 "once or raise the limit",
+                 bytes, max_bytes);
+  }
   std::shared_ptr<Message> request(google::protobuf::MessageFactory::generated_factory()
                                        ->GetPrototype(method_.input_type())
                                        ->New());
-  return Parse(incoming_, *request) ? request : nullptr;
+  if (Parse(incoming_, *request)) return {std::move(request)};
+  return Invalid("the request is not a valid {}", std::string(method_.input_type()->full_name()));
 }
 
 void GrpcCall::OnArrived(std::unique_ptr<Handler> handler, Time now) {
@@ -30,9 +38,16 @@ void GrpcCall::OnArrived(std::unique_ptr<Handler> handler, Time now) {
   touched_(*this);
 }
 
-void GrpcCall::OnEvent(Event event, bool ok, std::shared_ptr<const Message> request) {
+void GrpcCall::OnRefused(const Status& why, Time now) {
+  arrival_ = now;
+  refused_ = true;
+  Finish(why);
+  touched_(*this);
+}
+
+void GrpcCall::OnEvent(Event event, bool ok, const Request& request) {
   if (event == Event::kRead) {
-    OnRead(ok, std::move(request));
+    OnRead(ok, request);
   } else if (event == Event::kDone) {
     done_ = true;
   } else {
@@ -43,17 +58,14 @@ void GrpcCall::OnEvent(Event event, bool ok, std::shared_ptr<const Message> requ
   touched_(*this);
 }
 
-void GrpcCall::OnRead(bool ok, std::shared_ptr<const Message> request) {
+void GrpcCall::OnRead(bool ok, const Request& request) {
   reading_ = false;
   if (finished()) return;
   if (!ok)
     return Finish(method_.client_streaming() ? OkStatus() : Invalid("the call has no request"));
-  if (request == nullptr) {
-    return Finish(
-        Invalid("the request is not a valid {}", std::string(method_.input_type()->full_name())));
-  }
+  if (!request.ok()) return Finish(request.status());
   wants_read_ = method_.client_streaming();
-  handler_->OnRequest(std::move(request));
+  handler_->OnRequest(*request);
 }
 
 void GrpcCall::Send(std::unique_ptr<Message> response) {

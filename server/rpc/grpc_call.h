@@ -19,6 +19,7 @@ class GrpcCall final : public Call, public std::enable_shared_from_this<GrpcCall
  public:
   using Stream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
   using Operation = std::function<void()>;
+  using Request = StatusOr<std::shared_ptr<const Message>>;
   enum class Event { kArrived, kRead, kWritten, kFinished, kDone };
 
   struct Tag {
@@ -36,16 +37,19 @@ class GrpcCall final : public Call, public std::enable_shared_from_this<GrpcCall
   Tag& arrival_tag() { return arrived_; }
 
   // Parses what a read brought. Only the thread that got the event calls it, without the lock.
-  std::shared_ptr<const Message> ParseRequest();
+  Request ParseRequest(int64_t max_bytes);
 
   void OnArrived(std::unique_ptr<Handler> handler, Time now);
+  // In its place: ends the call without reading from it.
+  void OnRefused(const Status& why, Time now);
   // `request` is from ParseRequest.
-  void OnEvent(Event event, bool ok, std::shared_ptr<const Message> request);
+  void OnEvent(Event event, bool ok, const Request& request);
 
   // Drops the handler if the call is over, and adds what is to be started once the lock is free.
   void TakeOperations(std::vector<Operation>& operations);
 
   bool arrived() const { return arrival_.has_value(); }
+  bool refused() const { return refused_; }
   Time arrival() const { return *arrival_; }
   StatusCode code() const { return status_.value_or(absl::CancelledError()).code(); }
   // Nothing of it is on the queue any more.
@@ -57,7 +61,7 @@ class GrpcCall final : public Call, public std::enable_shared_from_this<GrpcCall
   bool finished() const override { return status_ || done_; }
 
  private:
-  void OnRead(bool ok, std::shared_ptr<const Message> request);
+  void OnRead(bool ok, const Request& request);
   Operation NextWrite();
 
   const google::protobuf::MethodDescriptor& method_;
@@ -75,6 +79,7 @@ class GrpcCall final : public Call, public std::enable_shared_from_this<GrpcCall
   std::unique_ptr<Handler> handler_;
   std::deque<std::shared_ptr<Message>> outbox_;
   std::optional<Status> status_;
+  bool refused_ = false;
   bool wants_read_ = false;
   bool reading_ = false;
   // A write or the finish is in flight.

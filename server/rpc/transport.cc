@@ -1,17 +1,21 @@
 #include "server/rpc/transport.h"
 
 #include <grpcpp/alarm.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/codegen/service_type.h>
 
+#include <filesystem>
 #include <set>
 #include <thread>
 
 #include "core/device/device.h"
 #include "core/mutex.h"
+#include "core/net/address.h"
+#include "core/text.h"
 #include "forebay/v1/service.pb.h"
+#include "server/rpc/front_door.h"
 #include "server/rpc/grpc_call.h"
+#include "server/rpc/reflection.h"
 
 namespace forebay::server {
 namespace {
@@ -20,11 +24,10 @@ const google::protobuf::ServiceDescriptor& ForebayService() {
   return *v1::Empty::descriptor()->file()->FindServiceByName("Forebay");
 }
 
-// Registers the methods as generated code would, so that reflection lists them.
+// Registers a service's methods as generated code would.
 class RawService final : public grpc::Service {
  public:
-  RawService() {
-    const google::protobuf::ServiceDescriptor& service = ForebayService();
+  explicit RawService(const google::protobuf::ServiceDescriptor& service) {
     for (int i = 0; i < service.method_count(); ++i) {
       paths_.push_back(fmt::format("/{}/{}", std::string(service.full_name()),
                                    std::string(service.method(i)->name())));
@@ -45,36 +48,34 @@ class RawService final : public grpc::Service {
 
 class GrpcTransport final : public Transport {
  public:
-  GrpcTransport(Handlers handlers, Scheduler& scheduler, Observer observer)
-      : handlers_(std::move(handlers)), scheduler_(scheduler), observer_(std::move(observer)) {}
+  GrpcTransport(v1::ServerOptions options, Access access, Handlers handlers, Scheduler& scheduler,
+                Observer observer)
+      : options_(std::move(options)),
+        access_(std::move(access)),
+        handlers_(std::move(handlers)),
+        scheduler_(scheduler),
+        observer_(std::move(observer)) {
+    served_.push_back(&ForebayService());
+  }
 
-  Status Listen(const std::string& address, int threads) {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  Status Listen() {
     grpc::ServerBuilder builder;
-    for (const auto& [key, value] : kTransportArguments) builder.AddChannelArgument(key, value);
-    builder.SetMaxReceiveMessageSize(std::numeric_limits<int>::max());
-    // Otherwise a second daemon would share the port, and get half of the connections.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    int port = 0;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
-    builder.RegisterService(&service_);
+    for (const auto* service : served_)
+      builder.RegisterService(&services_.try_emplace(service, *service).first->second);
     queue_ = builder.AddCompletionQueue();
-    server_ = builder.BuildAndStart();
-    if (server_ == nullptr) return Error(StatusCode::kUnavailable, "cannot listen on {}", address);
-    address_ = fmt::format("{}:{}", address.substr(0, address.rfind(':')), port);
-    server_->GetHealthCheckService()->SetServingStatus(std::string(ForebayService().full_name()),
-                                                       true);
+    FOREBAY_TRY(door_.Open(builder, server_));
     {
       MutexLock lock(mutex_);
-      for (int i = 0; i < ForebayService().method_count(); ++i)
-        AwaitCall(*ForebayService().method(i));
+      for (const auto* service : served_) {
+        for (int i = 0; i < service->method_count(); ++i) AwaitCall(*service->method(i));
+      }
     }
-    for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Serve(); });
+    for (int i = 0; i < options_.io_threads(); ++i) threads_.emplace_back([this] { Serve(); });
     return OkStatus();
   }
 
   ~GrpcTransport() override {
+    door_.Close();
     if (server_ != nullptr) {
       server_->GetHealthCheckService()->Shutdown();
       const Status fatal = FatalGpuError();
@@ -95,10 +96,11 @@ class GrpcTransport final : public Transport {
     if (queue_ != nullptr && threads_.empty()) Serve();
   }
 
-  std::string address() const override { return address_; }
+  std::string address() const override { return door_.address(); }
 
   void Describe(v1::ConnectionStatus& status) const override ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    status.set_calls(std::ssize(calls_) - ForebayService().method_count());
+    door_.Describe(status);
+    status.set_calls(admitted_);
   }
 
   // The threads that wait on the queue must learn of a timer that the change has set.
@@ -136,11 +138,20 @@ class GrpcTransport final : public Transport {
         continue;
       }
       const GrpcCall::Tag tag = *static_cast<GrpcCall::Tag*>(raw_tag);
+      if (tag.event == GrpcCall::Event::kArrived) {
+        GrpcCall& call = *tag.call;
+        const Status allowed =
+            ok ? access_.Admit(call.context(), std::string(call.method().full_name())) : OkStatus();
+        deadline = Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+          ok ? OnArrival(call, allowed) : Forget(call);
+        });
+        continue;
+      }
       // Held until the lock is free again, so that a large message is freed outside it.
-      const std::shared_ptr<const Message> request =
-          tag.event == GrpcCall::Event::kRead && ok ? tag.call->ParseRequest() : nullptr;
+      const GrpcCall::Request request = tag.event == GrpcCall::Event::kRead && ok
+                                            ? tag.call->ParseRequest(options_.max_message_size())
+                                            : GrpcCall::Request(nullptr);
       deadline = Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-        if (tag.event == GrpcCall::Event::kArrived) return OnArrival(*tag.call, ok);
         tag.call->OnEvent(tag.event, ok, request);
       });
     }
@@ -173,19 +184,31 @@ class GrpcTransport final : public Transport {
         method, [this](GrpcCall& touched)
                     ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { touched_.insert(&touched); });
     calls_[call.get()] = call;
-    service_.Await(*call, queue_.get());
+    services_.at(method.service()).Await(*call, queue_.get());
   }
 
-  void OnArrival(GrpcCall& call, bool ok) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (!ok) return Forget(call);
-    if (!stopping_) AwaitCall(call.method());
-    call.OnArrived(handlers_.at(std::string(call.method().name()))(call), scheduler_.now());
+  void OnArrival(GrpcCall& call, Status allowed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const google::protobuf::MethodDescriptor& method = call.method();
+    if (!stopping_) AwaitCall(method);
+    if (allowed.ok() && admitted_ >= options_.max_calls()) {
+      allowed = Error(StatusCode::kResourceExhausted,
+                      "the daemon has {} calls in progress, and max_calls is {}; end some streams "
+                      "or raise the limit",
+                      admitted_, options_.max_calls());
+    }
+    if (!allowed.ok()) return call.OnRefused(allowed, scheduler_.now());
+    ++admitted_;
+    call.OnArrived(method.service() == &ForebayService()
+                       ? handlers_.at(std::string(method.name()))(call)
+                       : MakeReflectionHandler(call, method, served_),
+                   scheduler_.now());
   }
 
   void Visit(GrpcCall& call, std::vector<GrpcCall::Operation>& operations)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     call.TakeOperations(operations);
     if (!call.arrived() || !call.over()) return;
+    if (!call.refused()) --admitted_;
     const bool unary = !call.method().client_streaming() && !call.method().server_streaming();
     observer_(std::string(call.method().name()), call.code(),
               unary ? std::optional(scheduler_.now() - call.arrival()) : std::nullopt);
@@ -198,11 +221,14 @@ class GrpcTransport final : public Transport {
     if (calls_.empty()) mutex_.Notify();
   }
 
+  const v1::ServerOptions options_;
+  const Access access_;
   const Handlers handlers_;
-  RawService service_;
+  Services served_ = ReflectionServices();
+  std::map<const google::protobuf::ServiceDescriptor*, RawService> services_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
-  std::string address_;
+  FrontDoor door_{options_, access_};
   grpc::Alarm wake_;
   std::vector<std::thread> threads_;
 
@@ -212,20 +238,33 @@ class GrpcTransport final : public Transport {
   // Those in progress, and one for each method that waits for its next caller.
   std::map<GrpcCall*, std::shared_ptr<GrpcCall>> calls_ ABSL_GUARDED_BY(mutex_);
   std::set<GrpcCall*> touched_ ABSL_GUARDED_BY(mutex_);
+  // Those in progress that were not refused.
+  int64_t admitted_ ABSL_GUARDED_BY(mutex_) = 0;
   bool waking_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace
 
-Status Transport::Check(const v1::ServerOptions& /*options*/) { return OkStatus(); }
+Status Transport::Check(const v1::ServerOptions& options) {
+  if (const std::optional<std::string> path = SocketPathOf(options.listen())) {
+    const std::filesystem::path folder = std::filesystem::path(*path).parent_path();
+    std::error_code ignored;
+    if (!folder.empty() && !std::filesystem::is_directory(folder, ignored)) {
+      return Invalid("listen is {}, but there is no folder {}", Quote(options.listen()),
+                     Quote(folder.string()));
+    }
+  }
+  return Access::Load(options).status();
+}
 
 StatusOr<std::unique_ptr<Transport>> Transport::Start(const v1::ServerOptions& options,
                                                       Handlers handlers, Scheduler& scheduler,
                                                       Observer observer) {
-  auto transport =
-      std::make_unique<GrpcTransport>(std::move(handlers), scheduler, std::move(observer));
-  FOREBAY_TRY(transport->Listen(options.listen(), options.io_threads()));
+  FOREBAY_ASSIGN(Access access, Access::Load(options));
+  auto transport = std::make_unique<GrpcTransport>(options, std::move(access), std::move(handlers),
+                                                   scheduler, std::move(observer));
+  FOREBAY_TRY(transport->Listen());
   return {std::move(transport)};
 }
 

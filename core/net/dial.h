@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/net/connection.h"
+#include "core/net/wait.h"
+
+namespace grpc {
+class Channel;
+}
+
+namespace forebay {
+
+// Makes gRPC's channel and waits for it to connect. A failure to is kUnavailable, and says what is
+// known of why. Only Channel uses it.
+StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address,
+                                              const ConnectionOptions& options, const Wait& wait);
+
+// The kUnavailable of a daemon that cannot be reached.
+Status DaemonUnavailable(const std::string& address, std::string_view why);
+
+}  // namespace forebay

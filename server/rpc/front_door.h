@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/net/grpc_support.h"
+#include "forebay/v1/options.pb.h"
+#include "forebay/v1/status.pb.h"
+#include "server/rpc/acceptor.h"
+#include "server/rpc/access.h"
+
+namespace forebay::server {
+
+// Brings connections to a gRPC server, with the options' TLS, limits and keepalive. Those over
+// max_connections go to a second server, which only tells each call why it is refused.
+class FrontDoor {
+ public:
+  // `options` are resolved. Both must outlive it.
+  FrontDoor(const v1::ServerOptions& options, const Access& access);
+  ~FrontDoor();
+
+  // Builds and starts the server, which has health but no other service of gRPC's, and listens.
+  // `server` is set even if listening then fails. Call it once.
+  Status Open(grpc::ServerBuilder& builder, std::unique_ptr<grpc::Server>& server);
+  // Lets nobody else in. Call it before the server is shut down.
+  void Close();
+
+  // With the port that was chosen.
+  const std::string& address() const { return address_; }
+  // Thread-safe, once Open has returned.
+  void Describe(v1::ConnectionStatus& status) const;
+
+ private:
+  class Refusals;
+
+  Acceptor::Receiver Prepare(grpc::ServerBuilder& builder) const;
+
+  const v1::ServerOptions& options_;
+  const Access& access_;
+  std::string address_;
+  std::unique_ptr<Refusals> refusals_;
+  std::unique_ptr<grpc::Server> refusing_server_;
+  std::unique_ptr<Acceptor> acceptor_;
+};
+
+}  // namespace forebay::server
