@@ -5,7 +5,8 @@ target_compile_options(forebay_dqn PRIVATE -O2 -fno-sanitize=all)
 
 # A library, so that the tests can link the same program against the simulated CUDA runtime.
 add_library(forebay_cli STATIC
-  main.cc serve.cc status.cc stop_signals.cc work.cc demo/demo.cc demo/trainer.cc)
+  checkpoint.cc main.cc serve.cc status.cc status_text.cc stop_signals.cc work.cc
+  demo/demo.cc demo/trainer.cc)
 target_link_libraries(forebay_cli
   PUBLIC forebay_client forebay_server forebay_worker
   PRIVATE forebay_dqn CLI11::CLI11)

@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "core/net/connection.h"
 #include "core/status.h"
+#include "forebay/v1/options.pb.h"
 #include "worker/policies/mlp.h"
 
 // The commands of the forebay executable, apart from the parsing of their flags.
@@ -15,13 +17,15 @@ inline constexpr char kDefaultServer[] = "127.0.0.1:7410";
 
 struct ServeFlags {
   std::optional<std::string> config;
-  std::optional<std::string> listen;
-  std::optional<std::string> metrics;
-  bool insecure = false;
-  // From a LocalDaemon: ServerOptions as protobuf text. It reads a failure from standard output.
+  // What the other flags set, which wins over the file.
+  v1::ServerOptions options;
+  bool check = false;
+  // From a LocalDaemon: ServerOptions as protobuf text. See there for what it reads from standard
+  // output.
   std::optional<std::string> private_options;
 };
 Status Serve(const ServeFlags& flags);
+Status CheckServe(const ServeFlags& flags);
 
 struct WorkFlags {
   std::string server = kDefaultServer;
@@ -35,6 +39,7 @@ struct WorkFlags {
   int processes = 1;
   int max_restarts = 3;
   double connect_timeout = 10;
+  ConnectionOptions connection;
   // Set in the processes that the supervisor starts.
   std::string identity;
   bool will_restart = false;
@@ -47,8 +52,16 @@ Status Work(const WorkFlags& flags);
 struct StatusFlags {
   std::string server = kDefaultServer;
   bool json = false;
+  ConnectionOptions connection = {.reconnect_timeout = 0};
 };
 Status ShowStatus(const StatusFlags& flags);
+
+struct CheckpointFlags {
+  std::string server = kDefaultServer;
+  std::optional<double> timeout;
+  ConnectionOptions connection;
+};
+Status TakeCheckpoint(const CheckpointFlags& flags);
 
 struct DemoFlags {
   uint64_t seed = 0;

@@ -38,17 +38,77 @@ CLI::Option* AddChoice(CLI::App& command, const char* flag, Target& target,
   return command.add_option_function<std::string>(flag, set, help)->check(CLI::IsMember(names));
 }
 
+// Any user of the machine can read a command line. Without this, the error would repeat the token.
+void RefuseTokenFlags(CLI::App& command) {
+  const auto refuse = [](const std::string&) {
+    throw CLI::ValidationError(
+        "a token never goes on a command line; use --token-file or FOREBAY_TOKEN");
+  };
+  command.add_option_function<std::string>("--token,--worker-token", refuse)->group("");
+}
+
 void AddFlags(CLI::App& command, ServeFlags& flags) {
+  // Each sets the option of its name, with "_" for "-".
+  constexpr std::pair<const char*, const char*> kOptions[] = {
+      {"listen", "HOST:PORT or unix:PATH for gRPC (127.0.0.1:7410); port 0 picks one"},
+      {"metrics", "HOST:PORT for Prometheus (127.0.0.1:7411)"},
+      {"state_dir", "The folder for checkpoints, from which it also restores"},
+      {"restore_device", "Restore GPU tables onto this device"},
+      {"tls_cert", "PEM file of the daemon's certificate chain; turns TLS on"},
+      {"tls_key", "PEM file of its private key"},
+      {"tls_client_ca", "PEM file of authorities; clients need a certificate from one"},
+      {"token_file", "File of the token for every call (FOREBAY_TOKEN)"},
+      {"worker_token_file", "File of a token for workers only (FOREBAY_WORKER_TOKEN)"},
+      {"public_metrics", "Allow a metrics address other than loopback"},
+      {"insecure", "Allow addresses other than loopback without TLS or a token"}};
   command.add_option("--config", flags.config, "TOML file of options, tables and collectors");
-  command.add_option("--listen", flags.listen,
-                     "HOST:PORT for gRPC (127.0.0.1:7410); port 0 picks one");
-  command.add_option("--metrics", flags.metrics, "HOST:PORT for Prometheus (127.0.0.1:7411)");
-  command.add_flag("--insecure", flags.insecure, "Allow addresses other than loopback");
+  v1::ServerOptions* const options = &flags.options;
+  const google::protobuf::Reflection* const fields = v1::ServerOptions::GetReflection();
+  for (const auto& [name, help] : kOptions) {
+    const auto* const field = v1::ServerOptions::descriptor()->FindFieldByName(name);
+    std::string flag = fmt::format("--{}", name);
+    std::replace(flag.begin(), flag.end(), '_', '-');
+    if (field->type() == google::protobuf::FieldDescriptor::TYPE_BOOL) {
+      command.add_flag_callback(
+          flag, [=] { fields->SetBool(options, field, true); }, help);
+    } else {
+      command.add_option_function<std::string>(
+          flag, [=](const std::string& text) { fields->SetString(options, field, text); }, help);
+    }
+  }
+  command.add_flag("--check", flags.check, "Check the options and their files, and do not start");
   command.add_option("--private", flags.private_options)->group("");
+  RefuseTokenFlags(command);
+}
+
+void AddConnectionFlags(CLI::App& command, std::string& server, ConnectionOptions& options) {
+  const auto add_text = [&](const char* flag, std::optional<std::string>& target,
+                            const char* help) {
+    // CLI11 alone would take an empty value for none.
+    command.add_option_function<std::string>(
+        flag, [&target](const std::string& text) { target = text; }, help);
+  };
+  command.add_option("--server", server, "The daemon's HOST:PORT or unix:PATH")
+      ->capture_default_str();
+  add_text("--token-file", options.token_file, "File of the token (FOREBAY_TOKEN)");
+  command.add_flag("--tls", options.tls, "Use TLS; each --tls-... flag implies it");
+  add_text("--tls-ca", options.tls_ca, "PEM file of the authorities to trust (the system's)");
+  add_text("--tls-cert", options.tls_cert, "PEM file of this client's certificate chain");
+  add_text("--tls-key", options.tls_key, "PEM file of its private key");
+  add_text("--tls-server-name", options.tls_server_name, "The name in the daemon's certificate");
+  command.add_flag("--insecure", options.insecure, "Send the token beyond loopback without TLS");
+  command
+      .add_option("--reconnect-timeout", options.reconnect_timeout,
+                  "Seconds to try to get a lost connection back")
+      ->capture_default_str();
+  command
+      .add_option("--keepalive-timeout", options.keepalive_timeout,
+                  "Seconds of silence after which the connection is lost")
+      ->capture_default_str();
+  RefuseTokenFlags(command);
 }
 
 void AddFlags(CLI::App& command, WorkFlags& flags) {
-  command.add_option("--server", flags.server, "The daemon's HOST:PORT")->capture_default_str();
   command.add_option("--collector", flags.collector, "The collector to work for")->required();
   command.add_option("--env", flags.env, "CartPole-v1, Pendulum-v1 or plugin:PATH")->required();
   command.add_option("--env-config", flags.env_config, "Text for a plugin");
@@ -75,6 +135,7 @@ void AddFlags(CLI::App& command, WorkFlags& flags) {
   command.add_option("--connect-timeout", flags.connect_timeout, "Seconds to wait for the daemon")
       ->check(CLI::PositiveNumber.description(""))
       ->capture_default_str();
+  AddConnectionFlags(command, flags.server, flags.connection);
   command.add_option("--identity", flags.identity)->group("");
   command.add_flag("--will-restart", flags.will_restart)->group("");
   command.callback([&command, &flags] {
@@ -107,9 +168,15 @@ int Main(int argc, char** argv) {
   StatusFlags status_flags;
   CLI::App& status =
       *app.add_subcommand("status", "Show a daemon's tables, collectors and workers");
-  status.add_option("--server", status_flags.server, "The daemon's HOST:PORT")
-      ->capture_default_str();
   status.add_flag("--json", status_flags.json, "Print everything, as JSON");
+  AddConnectionFlags(status, status_flags.server, status_flags.connection);
+
+  CheckpointFlags checkpoint_flags;
+  CLI::App& checkpoint =
+      *app.add_subcommand("checkpoint", "Have a daemon write a checkpoint, and wait for it");
+  checkpoint.add_option("--timeout", checkpoint_flags.timeout, "Seconds to wait (for ever)")
+      ->check(CLI::NonNegativeNumber.description(""));
+  AddConnectionFlags(checkpoint, checkpoint_flags.server, checkpoint_flags.connection);
 
   DemoFlags demo_flags;
   CLI::App& demo =
@@ -126,7 +193,8 @@ int Main(int argc, char** argv) {
     return Report(Invalid("{}; see --help", error.what()), kExitUsage);
   }
 
-  if (serve) return Report(Serve(serve_flags));
+  if (serve) return Report(serve_flags.check ? CheckServe(serve_flags) : Serve(serve_flags));
+  if (checkpoint) return Report(TakeCheckpoint(checkpoint_flags));
   if (status) return Report(ShowStatus(status_flags));
   if (work && work_flags.identity.empty())
     return Report(SuperviseWorkers(work_flags, {argv + 1, argv + argc}));

@@ -14,7 +14,7 @@
 namespace forebay::cli {
 namespace {
 
-StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
+StatusOr<v1::ServerOptions> OptionsFrom(const ServeFlags& flags) {
   v1::ServerOptions options;
   if (flags.config) {
     FOREBAY_ASSIGN(options, server::ReadConfigFile(*flags.config));
@@ -23,11 +23,32 @@ StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
                                                      &options)) {
     return Invalid("the client's options do not suit this version of the daemon");
   }
-  if (flags.listen) options.set_listen(*flags.listen);
-  if (flags.metrics) options.set_metrics(*flags.metrics);
-  if (flags.insecure) options.set_insecure(true);
+  options.MergeFrom(flags.options);
+  return options;
+}
 
-  // Each connection and each ring takes one, and the usual soft limit is 1,024.
+// Only a LocalDaemon is told.
+void TellParent(const ServeFlags& flags, const std::string& line) {
+  if (!flags.private_options) return;
+  std::fputs((line + "\n").c_str(), stdout);
+  std::fflush(stdout);
+}
+
+// It cannot read the config file, and must know of a state directory, TLS and tokens.
+void TellOptions(const ServeFlags& flags, v1::ServerOptions options) {
+  options.clear_tables();
+  options.clear_collectors();
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  std::string text;
+  if (printer.PrintToString(options, &text)) TellParent(flags, "options " + text);
+}
+
+StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
+  FOREBAY_ASSIGN(const v1::ServerOptions options, OptionsFrom(flags));
+  TellOptions(flags, options);
+
+  // Each connection takes two and each ring one, and the usual soft limit is 1,024.
   if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
@@ -41,22 +62,33 @@ StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
   return server::Daemon::Start(options);
 }
 
+Status RunDaemon(const ServeFlags& flags) {
+  FOREBAY_ASSIGN(const auto daemon, StartDaemon(flags));
+  fmt::print("listening on {}\nmetrics on {}\n", daemon->address(), daemon->metrics_url());
+  std::fflush(stdout);
+  AwaitStopSignal();
+  TellParent(flags, "stopping");
+  const Status stopped = daemon->Stop();
+  FOREBAY_TRY(Within("stopped by a fatal CUDA error", FatalGpuError()));
+  return stopped;
+}
+
 }  // namespace
 
 Status Serve(const ServeFlags& flags) {
-  const auto daemon = StartDaemon(flags);
-  if (daemon.ok()) {
-    fmt::print("listening on {}\nmetrics on {}\n", (*daemon)->address(), (*daemon)->metrics_url());
-  } else if (flags.private_options) {
-    fmt::print("failed with {}: {}\n", daemon.status().raw_code(),
-               Printable(MessageOf(daemon.status())));
+  Status served = RunDaemon(flags);
+  if (!served.ok()) {
+    TellParent(flags,
+               fmt::format("failed with {}: {}", served.raw_code(), Printable(MessageOf(served))));
   }
-  std::fflush(stdout);
-  FOREBAY_TRY(daemon.status());
-  AwaitStopSignal();
-  const Status stopped = (*daemon)->Stop();
-  FOREBAY_TRY(Within("stopped by a fatal CUDA error", FatalGpuError()));
-  return stopped;
+  return served;
+}
+
+Status CheckServe(const ServeFlags& flags) {
+  FOREBAY_ASSIGN(const v1::ServerOptions options, OptionsFrom(flags));
+  FOREBAY_TRY(server::Daemon::Check(options));
+  fmt::print("the options are valid\n");
+  return OkStatus();
 }
 
 }  // namespace forebay::cli

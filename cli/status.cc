@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/status_text.h"
 #include "client/client.h"
 #include "core/text.h"
 #include "google/protobuf/stubs/common.h"
@@ -67,7 +68,9 @@ Status PrintJson(const v1::ServerStatus& status) {
 
 Status ShowStatus(const StatusFlags& flags) {
   constexpr double kTimeout = 2;
-  FOREBAY_ASSIGN(const Client client, Client::Connect(flags.server, {.connect_timeout = kTimeout}));
+  FOREBAY_ASSIGN(
+      const Client client,
+      Client::Connect(flags.server, {.connect_timeout = kTimeout, .connection = flags.connection}));
   FOREBAY_ASSIGN(const v1::ServerStatus status, client.GetStatus({kTimeout}));
   if (flags.json) return PrintJson(status);
 
@@ -82,6 +85,10 @@ Status ShowStatus(const StatusFlags& flags) {
   } else {
     fmt::print("{}\n", Printable(sharing.reason()));
   }
+  const v1::ConnectionStatus& connections = status.connections();
+  fmt::print("connections: {} open, {} refused; {} calls in progress\n", connections.open(),
+             connections.refused(), connections.calls());
+  if (status.has_checkpoints()) fmt::print("\n{}", CheckpointsText(status.checkpoints()));
   for (const v1::TableStatus& table : status.tables()) Print(table);
   for (const v1::CollectorStatus& collector : status.collectors()) Print(collector);
   return OkStatus();

@@ -15,7 +15,8 @@ Status SuperviseWorkers(const WorkFlags& flags, const std::vector<std::string>& 
     const StopWatcher watcher([] { std::_Exit(0); });
     // What every process would fail on is said once, and at once.
     FOREBAY_TRY(FindEnv(flags.env, flags.env_config).status());
-    FOREBAY_TRY(Enrol(flags.server, flags.collector, {flags.connect_timeout}, options));
+    FOREBAY_ASSIGN(const ConnectionOptions connection, ForWorker(flags.connection));
+    FOREBAY_TRY(Enrol(flags.server, flags.collector, {flags.connect_timeout}, options, connection));
   }
   options.command.insert(options.command.end(), arguments.begin(), arguments.end());
   // One root for all, so that they share their initial weights.
@@ -30,6 +31,7 @@ Status SuperviseWorkers(const WorkFlags& flags, const std::vector<std::string>& 
 Status Work(const WorkFlags& flags) {
   BlockStopSignals();
   FOREBAY_ASSIGN(EnvFactory env, FindEnv(flags.env, flags.env_config));
+  FOREBAY_ASSIGN(ConnectionOptions connection, ForWorker(flags.connection));
   Worker worker({.server = flags.server,
                  .collector = flags.collector,
                  .env = std::move(env),
@@ -39,7 +41,8 @@ Status Work(const WorkFlags& flags) {
                  .connect_timeout = flags.connect_timeout,
                  .identity = flags.identity,
                  .will_restart = flags.will_restart,
-                 .on_stuck = ExitWithoutEnv});
+                 .on_stuck = ExitWithoutEnv,
+                 .connection = std::move(connection)});
   const StopWatcher watcher([&worker] { worker.Leave(); });
   return worker.Run();
 }

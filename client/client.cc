@@ -148,4 +148,11 @@ StatusOr<v1::ServerStatus> Client::GetStatus(const Wait& wait) const {
   return Ask<v1::ServerStatus>(*channel_, "GetStatus", request, wait);
 }
 
+StatusOr<v1::CheckpointInfo> Client::Checkpoint(const Wait& wait) const {
+  v1::CheckpointRequest request;
+  FOREBAY_ASSIGN(const auto response,
+                 Ask<v1::CheckpointResponse>(*channel_, "Checkpoint", request, wait));
+  return response.checkpoint();
+}
+
 }  // namespace forebay

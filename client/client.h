@@ -35,6 +35,7 @@ v1::Transform DTypeCast(const std::string& column, DType dtype,
 // keep it open. Thread-safe.
 class Client {
  public:
+  // `address` is HOST:PORT or unix:PATH.
   static StatusOr<Client> Connect(const std::string& address, ClientOptions options = {});
 
   const std::string& address() const { return address_; }
@@ -59,6 +60,9 @@ class Client {
   Status DeleteCollector(const std::string& name, const Wait& wait = {}) const;
 
   StatusOr<v1::ServerStatus> GetStatus(const Wait& wait = {}) const;
+  // Returns once a checkpoint that began after the call is on disk. The daemon needs a state_dir.
+  // If the wait ends first, the checkpoint still goes on.
+  StatusOr<v1::CheckpointInfo> Checkpoint(const Wait& wait = {}) const;
 
  private:
   Client() = default;

@@ -8,9 +8,10 @@
 namespace forebay {
 
 Status Enrol(const std::string& server, const std::string& collector, const Wait& wait,
-             SupervisorOptions& options) {
+             SupervisorOptions& options, const ConnectionOptions& connection) {
   FOREBAY_TRY(CheckName("collector", collector));
-  FOREBAY_ASSIGN(const std::shared_ptr<Channel> channel, Channel::Connect(server, wait));
+  FOREBAY_ASSIGN(const std::shared_ptr<Channel> channel,
+                 Channel::Connect(server, wait, connection));
   v1::ExpectWorkersRequest expected;
   expected.set_collector(collector);
   for (int i = 0; i < options.processes; ++i) expected.add_identities(options.IdentityOf(i));

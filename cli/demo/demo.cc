@@ -17,7 +17,9 @@ StatusOr<bool> Demo(const DemoFlags& flags) {
   const Wait wait = {.timeout = 30, .interrupted = [&interrupted] { return interrupted.load(); }};
 
   FOREBAY_ASSIGN(const auto daemon, LocalDaemon::Start(OwnExecutable()));
-  FOREBAY_ASSIGN(const Client client, Client::Connect(daemon->address()));
+  FOREBAY_ASSIGN(const ConnectionOptions connection, daemon->Connection());
+  FOREBAY_ASSIGN(const Client client,
+                 Client::Connect(daemon->address(), {.connection = connection}));
   FOREBAY_ASSIGN(const v1::ServerStatus status, client.GetStatus());
   const bool has_gpu = !status.gpus().empty();
   FOREBAY_ASSIGN(const Training training,
@@ -32,9 +34,10 @@ StatusOr<bool> Demo(const DemoFlags& flags) {
   SupervisorOptions workers = {
       .command = {OwnExecutable(), "work", "--server", client.address(), "--collector",
                   training.collector.name(), "--env", kEnv, "--num-envs", "4", "--policy", "mlp",
-                  "--activation", "relu", "--seed", std::to_string(flags.seed)},
+                  "--activation", "relu", "--seed", std::to_string(flags.seed),
+                  "--reconnect-timeout", "0"},
       .processes = 2};
-  FOREBAY_TRY(Enrol(client.address(), training.collector.name(), wait, workers));
+  FOREBAY_TRY(Enrol(client.address(), training.collector.name(), wait, workers, connection));
   const Supervisor supervisor(std::move(workers));
 
   // A worker can also be a thread. This one plays each evaluation episode in an env of its own.
@@ -44,7 +47,8 @@ StatusOr<bool> Demo(const DemoFlags& flags) {
                 .env = std::move(env),
                 .policy = MlpPolicyFactory({.activation = Activation::kRelu}),
                 .num_envs = kEvaluationEpisodes,
-                .seed = ~flags.seed});
+                .seed = ~flags.seed,
+                .connection = connection});
   // If it fails, the trainer's evaluation says so.
   std::thread judging([&judge] { judge.Run().IgnoreError(); });
   const absl::Cleanup stop_judging = [&] {

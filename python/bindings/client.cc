@@ -1,4 +1,5 @@
 #include "client/local_daemon.h"
+#include "python/bindings/connection.h"
 #include "python/bindings/handles.h"
 
 namespace forebay::python {
@@ -34,12 +35,14 @@ nb::dict TransportOf(const Bound<Client>& self) {
 }
 
 // `transport` is a TransportChoice's number.
-Bound<Client> Connect(const std::string& address, double timeout, int transport) {
+Bound<Client> Connect(const std::string& address, double timeout, int transport,
+                      nb::handle connection) {
+  const ConnectionOptions options = ConnectionOf(connection);
   const auto warnings = std::make_shared<WarningBox>();
   const auto connect = [&](const Wait& wait) {
     return Client::Connect(
         address, {timeout, wait.interrupted, [warnings](const auto& w) { warnings->Add(w); },
-                  static_cast<TransportChoice>(transport)});
+                  static_cast<TransportChoice>(transport), options});
   };
   return {Waiting(timeout, connect), warnings};
 }
@@ -53,7 +56,9 @@ DaemonHandle StartDaemon(const std::string& program, const std::vector<std::stri
                          const nb::dict& given) {
   Unwrap(CheckNotForked());
   const auto options = OptionsOf<v1::ServerOptions>("serve", given);
-  return {ForkSafe(Released([&] { return LocalDaemon::Start(program, flags, options); }))};
+  return {ForkSafe(Waiting(std::nullopt, [&](const Wait& wait) {
+    return LocalDaemon::Start(program, flags, options, wait.interrupted);
+  }))};
 }
 
 void BindConnection(nb::module_& module) {
@@ -61,9 +66,18 @@ void BindConnection(nb::module_& module) {
       .def_static("start", StartDaemon)
       .def_prop_ro("address", [](const DaemonHandle& self) { return self.daemon->address(); })
       .def_prop_ro("pid", [](const DaemonHandle& self) { return self.daemon->process().pid(); })
-      .def("stop", [](const DaemonHandle& self) {
-        const WithoutGil released;
-        if (CheckNotForked().ok()) self.daemon->Stop();
+      .def_prop_ro("worker_token_file",
+                   [](const DaemonHandle& self) {
+                     const v1::ServerOptions& options = self.daemon->options();
+                     return options.has_worker_token_file()
+                                ? std::optional<std::string>(options.worker_token_file())
+                                : std::nullopt;
+                   })
+      .def("connection",
+           [](const DaemonHandle& self) { return FieldsOf(Unwrap(self.daemon->Connection())); })
+      .def("close", [](const DaemonHandle& self) {
+        if (!CheckNotForked().ok()) return;
+        Waiting(std::nullopt, [&](const Wait& wait) { return self.daemon->Close(wait); });
       });
 
   using Self = Bound<Client>;
@@ -96,6 +110,10 @@ void BindConnection(nb::module_& module) {
       .def("delete_table", WithTimeout<Client, Name>(&Client::DeleteTable))
       .def("delete_collector", WithTimeout<Client, Name>(&Client::DeleteCollector))
       .def("status", StatusOf<Client>)
+      .def("checkpoint",
+           [](const Self& self, Timeout timeout) {
+             return ToDict(WithTimeout<Client>(&Client::Checkpoint)(self, timeout));
+           })
       .def("transport_status", TransportOf)
       .def("release_shared_memory",
            [](const Self& self) {

@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "python/bindings/adapters.h"
 #include "python/bindings/calling.h"
+#include "python/bindings/connection.h"
 #include "worker/enrolment.h"
 #include "worker/envs/registry.h"
 #include "worker/policies/mlp.h"
@@ -38,7 +39,7 @@ class PythonWorker {
  public:
   PythonWorker(const nb::object& host, const std::string& server, const std::string& collector,
                std::optional<int> num_envs, uint64_t seed, double connect_timeout,
-               const std::string& identity, bool will_restart)
+               const std::string& identity, bool will_restart, nb::handle connection)
       : host_(host),
         make_env_(host.attr("make_env")),
         make_policy_(host.attr("make_policy")),
@@ -51,7 +52,8 @@ class PythonWorker {
                  .connect_timeout = connect_timeout,
                  .identity = identity,
                  .will_restart = will_restart,
-                 .on_stuck = ExitWithoutEnv}) {}
+                 .on_stuck = ExitWithoutEnv,
+                 .connection = Unwrap(ForWorker(ConnectionOf(connection)))}) {}
 
   // Returns the process's exit code.
   int Run(bool log_failure) {
@@ -91,10 +93,12 @@ struct SupervisorHandle {
 };
 
 SupervisorHandle Supervise(const std::vector<std::string>& command, int processes, int max_restarts,
-                           const std::string& server, const std::string& collector,
-                           double timeout) {
+                           const std::string& server, const std::string& collector, double timeout,
+                           nb::handle given) {
+  const ConnectionOptions connection = Unwrap(ForWorker(ConnectionOf(given)));
   SupervisorOptions options = {command, processes, max_restarts};
-  Waiting(timeout, [&](const Wait& wait) { return Enrol(server, collector, wait, options); });
+  Waiting(timeout,
+          [&](const Wait& wait) { return Enrol(server, collector, wait, options, connection); });
   const WithoutGil released;
   return {MakeForkSafe<Supervisor>(std::move(options))};
 }
@@ -124,7 +128,7 @@ void BindWorker(nb::module_& module) {
 
   nb::class_<PythonWorker>(module, "Worker")
       .def(nb::init<const nb::object&, const std::string&, const std::string&, std::optional<int>,
-                    uint64_t, double, const std::string&, bool>())
+                    uint64_t, double, const std::string&, bool, nb::handle>())
       .def("run", &PythonWorker::Run)
       .def("leave", &PythonWorker::Leave);
 

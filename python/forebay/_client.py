@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import math
 import os
+import warnings
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +15,11 @@ from typing import Any, Literal, TypedDict, cast, get_args
 from forebay import _core
 from forebay._checks import quote, seconds, text
 from forebay._collector import Collector
+from forebay._connection import Connection, FilePath
 from forebay._table import Table
 from forebay._transforms import Transform
 from forebay._workers import Workers
-from forebay.errors import InvalidArgument
+from forebay.errors import CheckpointWarning, Error, InvalidArgument
 
 PROGRAM = Path(_core.__file__).parent / "bin" / "forebay"
 
@@ -42,35 +45,93 @@ def connect(
     timeout: float | None = 10,
     *,
     transport: TransportChoice = "auto",
+    token: str | None = None,
+    token_file: FilePath | None = None,
+    tls: bool = False,
+    tls_ca: FilePath | None = None,
+    tls_cert: FilePath | None = None,
+    tls_key: FilePath | None = None,
+    tls_server_name: str | None = None,
+    insecure: bool = False,
+    reconnect_timeout: float = 120,
+    keepalive_timeout: float = 30,
 ) -> Client:
-    """Connects to the daemon at HOST:PORT, waiting up to `timeout` seconds for it.
+    """Connects to the daemon at HOST:PORT or unix:PATH, waiting up to `timeout` seconds for it.
 
-    From a daemon of the same user on this machine, batches come through shared memory or CUDA IPC.
-    `transport="grpc"` forbids that, and with "shared" it is an error if it cannot be done.
+    Args:
+        transport: From a daemon of the same user on this machine, batches come through shared
+            memory or CUDA IPC. "grpc" forbids that, and "shared" is an error if it cannot be done.
+        token: The daemon's token. By default the variable FOREBAY_TOKEN, if it is set.
+        token_file: The same from a file.
+        tls: Encrypts, and checks the daemon's certificate. Each `tls_` option implies it.
+        tls_ca: A PEM file of the authorities to trust, in place of the system's.
+        tls_cert: A PEM file of this client's certificate chain, for a daemon that asks for one.
+        tls_key: A PEM file of its private key.
+        tls_server_name: The name in the daemon's certificate, if not the host of `address`.
+        insecure: Allows the token to go unencrypted to an address other than loopback.
+        reconnect_timeout: Seconds for which a lost connection is tried again; 0 for not at all.
+        keepalive_timeout: Seconds of silence from the daemon, after which the connection is lost.
     """
     wait = seconds(timeout)
     patience = math.inf if wait is None else wait
-    return Client(_core.Client.connect(text(address, "address"), patience, _number_of(transport)))
+    connection = Connection(
+        token=token,
+        token_file=token_file,
+        tls=tls,
+        tls_ca=tls_ca,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_server_name=tls_server_name,
+        insecure=insecure,
+        reconnect_timeout=reconnect_timeout,
+        keepalive_timeout=keepalive_timeout,
+    )
+    choice = _number_of(transport)
+    client = _core.Client.connect(text(address, "address"), patience, choice, connection)
+    return Client(client, connection)
 
 
 def serve(
-    config: str | os.PathLike[str] | None = None,
+    config: FilePath | None = None,
     *,
     transport: TransportChoice = "auto",
+    reconnect_timeout: float = 0,
+    tls_ca: FilePath | None = None,
+    tls_client_cert: FilePath | None = None,
+    tls_client_key: FilePath | None = None,
     **options: Any,
 ) -> Client:
     """Starts a private daemon on free ports. It ends with its client, or with this process.
 
-    The options are the keys of the daemon's config file, such as `memory_limit`, and win over
-    those in the file `config`. `transport` is as for `connect`.
+    The options are the keys of the daemon's config file, such as `memory_limit` or `state_dir`,
+    and win over those in the file `config`. The client takes the daemon's token by itself.
+
+    Args:
+        transport: As for `connect`.
+        reconnect_timeout: As for `connect`, but nobody restarts a private daemon.
+        tls_ca: The authority that signed the daemon's `tls_cert`, unless that file has it.
+        tls_client_cert: The client's `tls_cert`, for a daemon with `tls_client_ca`.
+        tls_client_key: The client's `tls_key`.
     """
     choice = _number_of(transport)
     flags = [] if config is None else [f"--config={os.fspath(config)}"]
+    options = {
+        key: os.fsdecode(value) if isinstance(value, os.PathLike) else value
+        for key, value in options.items()
+    }
     daemon = _core.Daemon.start(str(PROGRAM), flags, options)
     try:
-        return Client(_core.Client.connect(daemon.address, 60, choice), daemon)
+        given = {"tls_ca": tls_ca, "tls_cert": tls_client_cert, "tls_key": tls_client_key}
+        fields = daemon.connection() | {key: path for key, path in given.items() if path}
+        connection = Connection(**fields | {"reconnect_timeout": reconnect_timeout})
+        connected = _core.Client.connect(daemon.address, 60, choice, connection)
+        checkpoints = connected.status(60).get("checkpoints") or {}
+        for warning in checkpoints.get("restore_warnings", ()):
+            warnings.warn(warning, CheckpointWarning, stacklevel=2)
+        return Client(connected, connection, daemon)
     except BaseException:
-        daemon.stop()
+        with contextlib.suppress(Error):
+            daemon.close()
         raise
 
 
@@ -89,9 +150,13 @@ class Client:
     As a context manager, it ends the workers and the daemon that it started.
     """
 
-    def __init__(self, client: _core.Client, daemon: _core.Daemon | None = None) -> None:
+    def __init__(
+        self, client: _core.Client, connection: Connection, daemon: _core.Daemon | None = None
+    ) -> None:
         self._client = client
         self._daemon = daemon
+        worker_token_file = None if daemon is None else daemon.worker_token_file
+        self._worker_connection = connection.with_token(None, worker_token_file)
         self._workers: list[Workers] = []
         # Warnings come only while a collector is held.
         self._watched: dict[str, _core.Collector] = {}
@@ -264,15 +329,25 @@ class Client:
         """The daemon's tables, collectors, workers and GPUs: `ServerStatus` in the wire API."""
         return self._client.status(seconds(timeout))
 
+    def checkpoint(self, timeout: float | None = None) -> dict[str, Any]:
+        """Returns once a new checkpoint is on disk, with `CheckpointInfo` of the wire API.
+
+        The daemon needs a `state_dir`. After a `Timeout`, the checkpoint still goes on.
+        """
+        return self._client.checkpoint(seconds(timeout))
+
     def close(self) -> None:
-        """Ends the workers and the daemon that this client started. Its batches stay valid."""
+        """Ends the workers and the daemon that this client started. Its batches stay valid.
+
+        With a `state_dir`, it waits for the last checkpoint, and raises `DataLoss` if that fails.
+        """
         try:
             while self._workers:
                 self._workers.pop().close()
         finally:
             self._client.release_shared_memory()
             if self._daemon is not None:
-                self._daemon.stop()
+                self._daemon.close()
         self._client.deliver_warnings()
 
     def __enter__(self) -> Client:
@@ -300,5 +375,7 @@ _clients: weakref.WeakSet[Client] = weakref.WeakSet()
 @atexit.register
 def _close_clients() -> None:
     """Without it the kernel would kill the processes, and their envs would not be closed."""
-    for client in list(_clients):
-        client.close()
+    # One that fails does not keep the others from their last checkpoints.
+    with contextlib.ExitStack() as stack:
+        for client in list(_clients):
+            stack.callback(client.close)

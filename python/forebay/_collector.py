@@ -10,6 +10,7 @@ from forebay._arrays import to_numpy
 from forebay._batch import Batch
 from forebay._checks import device_name, quote, seconds, text, whole
 from forebay._columns import pack
+from forebay._connection import FilePath
 from forebay._workers import EnvSource, PolicySource, Workers, start_workers
 from forebay.errors import InvalidArgument
 
@@ -115,6 +116,8 @@ class Collector(Iterator[Batch]):
         *,
         env_config: str = "",
         num_threads: int = 1,
+        token: str | None = None,
+        token_file: FilePath | None = None,
         timeout: float = 10,
     ) -> Workers:
         """Starts worker processes on this machine. They end with it, its client or this process.
@@ -133,12 +136,15 @@ class Collector(Iterator[Batch]):
             max_restarts: For each worker.
             env_config: Text for a plugin.
             num_threads: Math threads in each worker.
+            token: For the workers, in place of the client's. Its other options are theirs too.
+            token_file: The same from a file.
             timeout: Seconds to wait for the daemon.
         """
         workers = start_workers(
             self._client.address,
             self.name,
             count,
+            connection=self._client._worker_connection.with_token(token, token_file),
             env=env,
             policy=policy,
             num_envs=num_envs,

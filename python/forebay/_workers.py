@@ -14,6 +14,7 @@ from typing import IO, Any, Literal, TypeAlias
 
 from forebay import _core
 from forebay._checks import INT32_MAX, UINT64_MAX, seconds, text, whole
+from forebay._connection import Connection
 from forebay._process.job import Job
 from forebay._sources import check_env, check_policy, is_native
 from forebay.errors import InvalidArgument
@@ -97,6 +98,7 @@ def start_workers(
     collector: str,
     count: int,
     *,
+    connection: Connection,
     env: EnvSource | Sequence[EnvSource],
     policy: PolicySource,
     num_envs: int | None,
@@ -129,6 +131,7 @@ def start_workers(
 
     job = Job(
         server=server,
+        connection=connection,
         collector=collector,
         log_failures=log_failures,
         connect_timeout=float("inf") if wait is None else wait,
@@ -142,14 +145,15 @@ def start_workers(
         envs=[check_env(source, env_config) for source in envs],
         policy=None if isinstance(policy, Mlp | None) else check_policy(policy),
     )
-    # It has no name, so nothing is left on disk however this process ends.
+    # It has no name, so nothing is left on disk however this process ends, and only this user
+    # can read a token in it.
     job_file = tempfile.TemporaryFile(prefix="forebay-job")  # noqa: SIM115
     try:
         job.write(job_file)
         job_file.flush()
         command = [sys.executable, str(_BOOTSTRAP), f"/proc/{os.getpid()}/fd/{job_file.fileno()}"]
         supervisor = _core.Supervisor.start(
-            command, count, max_restarts, server, collector, job.connect_timeout
+            command, count, max_restarts, server, collector, job.connect_timeout, connection
         )
     except BaseException:
         job_file.close()

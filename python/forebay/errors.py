@@ -30,7 +30,7 @@ class AlreadyExists(InvalidArgument):
 
 
 class ResourceExhausted(Error):
-    """There is too little memory, or a message is too large."""
+    """There is too little memory or disk, or the daemon is at one of its limits."""
 
 
 class FailedPrecondition(Error, RuntimeError):
@@ -45,6 +45,22 @@ class Unavailable(Error, ConnectionError):
     """The daemon cannot be reached, has gone or is shutting down."""
 
 
+class Unauthenticated(Error, PermissionError):
+    """The daemon needs a token, and got none or a wrong one."""
+
+
+class PermissionDenied(Error, PermissionError):
+    """A worker's token was used for a trainer's call."""
+
+
+class DataLoss(Error, RuntimeError):
+    """A checkpoint is damaged, or a private daemon's last one could not be written."""
+
+
+class CheckpointWarning(RuntimeWarning):
+    """A private daemon found something wrong in its `state_dir`, and started all the same."""
+
+
 class WorkerWarning(RuntimeWarning):
     """A worker died, stalled, left or was refused, and the others go on."""
 
@@ -56,10 +72,13 @@ _BY_GRPC_CODE: dict[int, type[Error]] = {
     4: Timeout,
     5: NotFound,
     6: AlreadyExists,
+    7: PermissionDenied,
     8: ResourceExhausted,
     9: FailedPrecondition,
     10: WorkerError,
     14: Unavailable,
+    15: DataLoss,
+    16: Unauthenticated,
 }
 
 

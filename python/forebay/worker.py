@@ -1,9 +1,11 @@
 """`python -m forebay.worker`: workers for Python envs and policies, on any host."""
 
 import argparse
+import dataclasses
 import signal
 import sys
 
+from forebay._connection import Connection
 from forebay._workers import Mlp, start_workers
 from forebay.errors import Error
 
@@ -17,7 +19,11 @@ def _parse_flags() -> argparse.Namespace:
         "python -m forebay.worker", description="Steps envs for a collector.", allow_abbrev=False
     )
     add = parser.add_argument
-    add("--server", default="127.0.0.1:7410", help="the daemon's HOST:PORT (%(default)s)")
+    add(
+        "--server",
+        default="127.0.0.1:7410",
+        help="the daemon's HOST:PORT or unix:PATH (%(default)s)",
+    )
     add("--collector", required=True, help="the collector to work for")
     add("--env", required=True, help="a Gymnasium id, module:factory, native:NAME or plugin:PATH")
     add("--env-config", default="", help="text for a plugin")
@@ -33,7 +39,20 @@ def _parse_flags() -> argparse.Namespace:
     add("--num-threads", type=int, default=1, help="math threads in each process (%(default)s)")
     add("--max-restarts", type=int, default=3, help="for each process (%(default)s)")
     add("--connect-timeout", type=float, default=10, help="seconds to wait for the daemon")
+    add("--token-file", help="file of the token (FOREBAY_WORKER_TOKEN, or FOREBAY_TOKEN)")
+    add("--tls", action="store_true", help="use TLS; each --tls-... flag implies it")
+    add("--tls-ca", help="PEM file of the authorities to trust (the system's)")
+    add("--tls-cert", help="PEM file of this client's certificate chain")
+    add("--tls-key", help="PEM file of its private key")
+    add("--tls-server-name", help="the name in the daemon's certificate")
+    add("--insecure", action="store_true", help="send the token beyond loopback without TLS")
+    add("--reconnect-timeout", type=float, default=120, help="seconds to get a connection back")
+    add("--keepalive-timeout", type=float, default=30, help="seconds of silence that lose it")
+    # Known only so that the error does not repeat the token.
+    add("--token", "--worker-token", help=argparse.SUPPRESS)
     flags = parser.parse_args()
+    if flags.token is not None:
+        parser.error("a token never goes on a command line; use --token-file or FOREBAY_TOKEN")
     given = {name: getattr(flags, name) for name in ("head", "activation", "hidden")}
     flags.mlp = {name: value for name, value in given.items() if value is not None}
     if flags.mlp and flags.policy != "mlp":
@@ -50,6 +69,9 @@ def main() -> None:
             flags.server,
             flags.collector,
             flags.processes,
+            connection=Connection(
+                **{f.name: getattr(flags, f.name) for f in dataclasses.fields(Connection)}
+            ),
             env=flags.env,
             policy=Mlp(**flags.mlp) if flags.policy == "mlp" else flags.policy,
             num_envs=flags.num_envs,

@@ -6,10 +6,13 @@ import pickle
 import sys
 from typing import IO
 
+from forebay._connection import Connection
+
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     server: str
+    connection: Connection
     collector: str
     connect_timeout: float
     # Off where the trainer, which is told of them, shares the terminal.
