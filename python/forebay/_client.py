@@ -122,8 +122,10 @@ def serve(
     daemon = _core.Daemon.start(str(PROGRAM), flags, options)
     try:
         given = {"tls_ca": tls_ca, "tls_cert": tls_client_cert, "tls_key": tls_client_key}
-        fields = daemon.connection() | {key: path for key, path in given.items() if path}
-        connection = Connection(**fields | {"reconnect_timeout": reconnect_timeout})
+        fields = daemon.connection()
+        fields.update({key: path for key, path in given.items() if path is not None})
+        fields.update(reconnect_timeout=reconnect_timeout)
+        connection = Connection(**fields)
         connected = _core.Client.connect(daemon.address, 60, choice, connection)
         checkpoints = connected.status(60).get("checkpoints") or {}
         for warning in checkpoints.get("restore_warnings", ()):
