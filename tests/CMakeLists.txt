@@ -73,3 +73,4 @@ foreach(kind unit gpu e2e)
   gtest_discover_tests(${kind}_tests TEST_PREFIX "${kind}." NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
                        PROPERTIES LABELS ${kind} TIMEOUT 360)
 endforeach()
+include(access.cmake)
