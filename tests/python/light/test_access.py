@@ -8,7 +8,7 @@ import pytest
 
 import forebay
 from forebay import _client, _core
-from support import PATIENCE, run
+from support import PATIENCE, run, start_script, wait_until
 
 
 @pytest.fixture
@@ -133,3 +133,22 @@ def test_what_a_restore_found_wrong_is_a_warning(monkeypatch):
     with pytest.warns(forebay.CheckpointWarning) as caught:
         forebay.serve().close()
     assert [(str(w.message), w.filename) for w in caught] == [("one", __file__), ("two", __file__)]
+
+
+@pytest.mark.parametrize("listen", ["127.0.0.1:0", "unix:{}/socket"])
+def test_a_trainer_frozen_amid_large_samples_is_dropped(listen, tmp_path):
+    code = """
+        import os, signal, sys, forebay
+        table = forebay.connect(sys.argv[1], transport="grpc").table("t")
+        samples = table.samples(4000, prefetch=8)
+        for _ in range(20):
+            next(samples)
+        os.kill(os.getpid(), signal.SIGSTOP)
+    """
+    with forebay.serve(listen=listen.format(tmp_path), keepalive_timeout=6) as client:
+        client.create_table("t", 1).add({"x": [0.0] * 1000})
+        with start_script(code, client.address) as trainer:
+            ended = os.waitid(os.P_PID, trainer.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            assert ended.si_code == os.CLD_STOPPED
+            wait_until(lambda: client.status()["connections"]["open"] == 1)
+            trainer.kill()
