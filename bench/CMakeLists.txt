@@ -3,6 +3,11 @@ target_compile_definitions(forebay_bench PRIVATE FOREBAY_PROGRAM="$<TARGET_FILE:
 target_link_libraries(forebay_bench PRIVATE forebay_client forebay_worker forebay_cuda)
 add_dependencies(forebay_bench forebay)
 
+add_executable(forebay_bench_soak soak.cc)
+target_compile_definitions(forebay_bench_soak PRIVATE FOREBAY_PROGRAM="$<TARGET_FILE:forebay>")
+target_link_libraries(forebay_bench_soak PRIVATE forebay_client forebay_worker forebay_cuda CLI11::CLI11)
+add_dependencies(forebay_bench_soak forebay)
+
 add_executable(forebay_bench_sampling sampling.cc)
 target_link_libraries(forebay_bench_sampling PRIVATE forebay_server_logic forebay_cuda)
 

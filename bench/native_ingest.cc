@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <future>
 
+#include "bench/cartpole_check.h"
 #include "client/client.h"
 #include "client/local_daemon.h"
-#include "core/columns.h"
 #include "worker/envs/classic_control.h"
 #include "worker/envs/registry.h"
 #include "worker/policies/mlp.h"
@@ -59,24 +59,6 @@ StatusOr<double> BareLoops(double seconds) {
   return total;
 }
 
-// A fast wrong answer fails: every sampled frame must be one step of CartPole.
-Status CheckFrames(const Table& table) {
-  FOREBAY_ASSIGN(const Batch sample, table.Sample(10'000));
-  FOREBAY_ASSIGN(const auto before, sample.Values<float>(column::kObservation));
-  FOREBAY_ASSIGN(const auto after, sample.Values<float>(column::kNextObservation));
-  FOREBAY_ASSIGN(const auto actions, sample.Values<int64_t>(column::kAction));
-  FOREBAY_ASSIGN(const auto log_probs, sample.Values<float>(column::kLogProb));
-  for (int64_t row = 0; row < sample.rows(); ++row) {
-    const float* state = &before[row * 4];
-    CartPole pole = {state[0], state[1], state[2], state[3]};
-    pole.Step(actions[row]);
-    const bool follows = std::equal(&after[row * 4], &after[row * 4] + 4, pole.Observe().begin(),
-                                    [](double a, double b) { return std::abs(a - b) < 1e-5; });
-    if (!follows || !(log_probs[row] < 0)) return absl::DataLossError("a stored frame is wrong");
-  }
-  return OkStatus();
-}
-
 StatusOr<double> ThroughForebay(double seconds) {
   FOREBAY_ASSIGN(const auto daemon, LocalDaemon::Start(FOREBAY_PROGRAM));
   FOREBAY_ASSIGN(const Client client, Client::Connect(daemon->address()));
@@ -102,7 +84,8 @@ StatusOr<double> ThroughForebay(double seconds) {
   FOREBAY_ASSIGN(const v1::TableStatus last, table.GetStatus());
   const double rate =
       static_cast<double>(last.inserted() - first.inserted()) / ToSeconds(Clock::now() - start);
-  FOREBAY_TRY(CheckFrames(table));
+  FOREBAY_ASSIGN(const Batch sample, table.Sample(10'000));
+  FOREBAY_TRY(CheckCartPoleFrames(sample));
   return rate;
 }
 

@@ -1,12 +1,12 @@
 add_library(forebay_core STATIC
-  batch.cc batch_ops.cc batch_transfer.cc codec.cc image_codec.cc images.cc log.cc random.cc
-  schema.cc subprocess.cc text.cc
+  batch.cc batch_ops.cc batch_transfer.cc codec.cc image_codec.cc images.cc log.cc
+  option_names.cc option_values.cc quantities.cc random.cc schema.cc subprocess.cc text.cc
   device/device.cc device/fences.cc device/gather.cc device/memory.cc device/stream.cc
   net/address.cc net/connection.cc net/secrets.cc
   shared/ring_format.cc shared/shared_memory.cc)
 target_link_libraries(forebay_core
   PUBLIC forebay_options forebay_proto absl::status absl::statusor fmt::fmt Threads::Threads
-  PRIVATE spdlog::spdlog)
+  PRIVATE absl::strings absl::time spdlog::spdlog)
 
 add_library(forebay_pem STATIC net/pem.cc)
 target_link_libraries(forebay_pem PUBLIC forebay_core PRIVATE OpenSSL::SSL)

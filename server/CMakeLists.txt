@@ -1,7 +1,7 @@
 # The logic, which knows nothing of gRPC, threads or the wall clock.
 add_library(forebay_server_logic STATIC
-  casts.cc catalog.cc config_file.cc memory_budget.cc numbering.cc options.cc receipts.cc
-  scheduler.cc
+  casts.cc catalog.cc config_file.cc config_syntax.cc memory_budget.cc numbering.cc options.cc
+  receipts.cc scheduler.cc rpc/network_options.cc
   collector/assembly.cc collector/async_batch_mode.cc collector/async_table_mode.cc
   collector/collector.cc collector/collector_saving.cc collector/dispatcher.cc
   collector/evaluation.cc collector/ledger.cc collector/ledger_saving.cc collector/roster.cc
@@ -15,7 +15,7 @@ add_library(forebay_server_logic STATIC
   sharing/lease.cc sharing/ring.cc sharing/shipment.cc)
 target_link_libraries(forebay_server_logic
   PUBLIC forebay_core absl::flat_hash_map
-  PRIVATE tomlplusplus::tomlplusplus)
+  PRIVATE absl::strings tomlplusplus::tomlplusplus)
 
 # The state directory, and the handlers: still no gRPC.
 add_library(forebay_server_calls STATIC
@@ -27,8 +27,9 @@ target_link_libraries(forebay_server_calls PUBLIC forebay_server_logic PRIVATE a
 target_include_directories(forebay_server_calls SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 
 add_library(forebay_server STATIC
-  daemon.cc port_check.cc metrics/exporter.cc metrics/families.cc)
+  daemon.cc port_check.cc metrics/exporter.cc metrics/families.cc
+  rpc/acceptor.cc rpc/access.cc rpc/front_door.cc rpc/grpc_call.cc rpc/listener.cc
+  rpc/reflection.cc rpc/transport.cc)
 target_link_libraries(forebay_server
   PUBLIC forebay_server_calls
-  PRIVATE gRPC::grpc++ gRPC::grpc++_reflection prometheus-cpp::pull)
-include(rpc/sources.cmake)
+  PRIVATE forebay_pem gRPC::grpc++ gRPC::grpc++_reflection OpenSSL::Crypto prometheus-cpp::pull)

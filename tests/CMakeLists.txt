@@ -18,6 +18,8 @@ target_link_libraries(forebay_sim PRIVATE forebay_cli forebay_cuda_sim)
 add_library(scripted_env MODULE support/scripted_env.cc)
 target_link_libraries(scripted_env PRIVATE forebay_options)
 
+add_subdirectory(fuzz)
+
 # Tests compile in half the time unoptimised, and the code they test is not theirs.
 add_compile_options(-O0)
 
@@ -41,11 +43,10 @@ add_executable(unit_tests
   server/sync_collector_test.cc server/table_property_test.cc
   server/table_test.cc server/worker_columns_test.cc server/worker_health_test.cc
   server/numbering_test.cc server/rejoin_test.cc server/state_dir_test.cc
-  server/table_checkpoint_test.cc
+  server/config_file_test.cc server/table_checkpoint_test.cc
   worker/backlog_test.cc worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc
-  worker/supervisor_test.cc)
-target_link_libraries(unit_tests PRIVATE device_tests forebay_cuda_sim forebay_worker_logic)
-include(config.cmake)
+  worker/supervisor_test.cc fuzz/fuzz_test.cc)
+target_link_libraries(unit_tests PRIVATE device_tests forebay_cuda_sim forebay_worker_logic fuzz_targets)
 
 # Real processes over real sockets.
 add_library(cluster STATIC support/cluster.cc support/proxy.cc)
@@ -68,19 +69,23 @@ target_link_libraries(fault_trainer PRIVATE test_support forebay_client forebay_
 add_executable(e2e_tests
   e2e/batches_test.cc e2e/commands_test.cc e2e/failures_test.cc e2e/gpu_faults_test.cc
   e2e/monitoring_test.cc e2e/replay_test.cc e2e/stragglers_test.cc e2e/tables_test.cc
-  e2e/checkpoints_test.cc e2e/reconnect_test.cc faults/audit.cc faults/fault_test.cc)
-target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cuda_sim)
+  e2e/checkpoints_test.cc e2e/reconnect_test.cc faults/audit.cc faults/fault_test.cc
+  e2e/access_support.cc e2e/access_test.cc e2e/limits_test.cc e2e/reporting_test.cc
+  e2e/sockets_test.cc e2e/tls_test.cc
+  "${PROJECT_SOURCE_DIR}/cli/status_text.cc" "${PROJECT_SOURCE_DIR}/server/metrics/families.cc")
+target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cuda_sim prometheus-cpp::core)
 target_compile_definitions(e2e_tests PRIVATE
   FOREBAY_BENCH="$<TARGET_FILE:forebay_bench>"
   FOREBAY_BENCH_SAMPLING="$<TARGET_FILE:forebay_bench_sampling>"
+  FOREBAY_BENCH_SOAK="$<TARGET_FILE:forebay_bench_soak>"
   FOREBAY_EXAMPLE_TRAINER="$<TARGET_FILE:forebay_example_trainer>"
   FOREBAY_FAULT_TRAINER="$<TARGET_FILE:fault_trainer>"
   FOREBAY_SOURCE="${PROJECT_SOURCE_DIR}")
 add_dependencies(e2e_tests
-  forebay forebay_sim forebay_bench forebay_bench_sampling forebay_example_trainer fault_trainer)
+  forebay forebay_sim forebay_bench forebay_bench_sampling forebay_bench_soak
+  forebay_example_trainer fault_trainer)
 
 foreach(kind unit gpu e2e)
   gtest_discover_tests(${kind}_tests TEST_PREFIX "${kind}." NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
                        PROPERTIES LABELS ${kind} TIMEOUT 360)
 endforeach()
-include(access.cmake)

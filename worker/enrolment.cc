@@ -2,6 +2,7 @@
 
 #include "core/log.h"
 #include "core/net/channel.h"
+#include "core/net/outage.h"
 #include "core/text.h"
 #include "forebay/v1/service.pb.h"
 
@@ -15,8 +16,12 @@ Status Enrol(const std::string& server, const std::string& collector, const Wait
   v1::ExpectWorkersRequest expected;
   expected.set_collector(collector);
   for (int i = 0; i < options.processes; ++i) expected.add_identities(options.IdentityOf(i));
-  v1::Empty kept;
-  FOREBAY_TRY(channel->Call("ExpectWorkers", expected, kept, wait));
+  const auto announce = [&](const Wait& left) -> StatusOr<v1::Empty> {
+    v1::Empty kept;
+    FOREBAY_TRY(channel->Call("ExpectWorkers", expected, kept, left));
+    return kept;
+  };
+  FOREBAY_TRY(Persist(*channel, wait, announce).status());
 
   options.on_exit = [channel, collector](const WorkerExit& exit) {
     if (exit.pid != 0 && !exit.on_purpose && !exit.explained) {

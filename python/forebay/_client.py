@@ -264,9 +264,9 @@ class Client:
         transforms: Sequence[Transform] = (),
         *,
         init_random_frames: int = 0,
-        stall_timeout: float = 60,
+        stall_timeout: float | str = 60,
         on_worker_failure: Literal["continue", "raise"] = "continue",
-        preemption_grace: float | None = None,
+        preemption_grace: float | str | None = None,
         max_share: float | None = None,
         timeout: float | None = None,
     ) -> Collector:

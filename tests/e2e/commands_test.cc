@@ -116,6 +116,14 @@ TEST(Examples, TheBenchmarkFindsItsFramesRight) {
   EXPECT_THAT(bench.output, HasSubstr("median"));
 }
 
+TEST(Examples, TheSoakBenchmarkRestoresWhatItSaved) {
+  const TempFolder folder;
+  const Finished bench = RunToEnd({FOREBAY_BENCH_SOAK, "--seconds=1", "--workers=3", "--trainers=2",
+                                   "--capacity=20000", "--folder", folder.Path("")});
+  EXPECT_TRUE(bench.exit.ok()) << bench.output;
+  EXPECT_THAT(bench.output, HasSubstr("restored 20000 frames"));
+}
+
 TEST(Examples, TheSamplingBenchmarkFindsItsSamplesRight) {
   const Finished bench = RunToEnd({FOREBAY_BENCH_SAMPLING, "26000", "1"});
   EXPECT_TRUE(bench.exit.ok()) << bench.output;

@@ -102,3 +102,15 @@ def nested_space():
 
 def always_one():
     return lambda observations: np.ones(len(observations), np.int64)
+
+
+class Constant:
+    """Acts as its weights and a published number say."""
+
+    action = 0
+
+    def load_state_dict(self, weights):
+        self.action = int(weights["action"][0])
+
+    def __call__(self, observations, params):
+        return np.full(len(observations), self.action + int(params["offset"]))

@@ -31,12 +31,14 @@ Cluster::Cluster(const char* program, const std::string& config)
       daemon_(
           Must(LocalDaemon::Start(program, {"--config", folder_.Write("forebay.toml", config)}))),
       client_(Must(Client::Connect(daemon_->address(),
-                                   {.on_warning = [shared = warnings_](const v1::Warning& warning) {
-                                     Warnings& warnings = *shared;
-                                     MutexLock lock(warnings.mutex);
-                                     warnings.heard.push_back(warning.message());
-                                     warnings.mutex.Notify();
-                                   }}))) {}
+                                   {.on_warning =
+                                        [shared = warnings_](const v1::Warning& warning) {
+                                          Warnings& warnings = *shared;
+                                          MutexLock lock(warnings.mutex);
+                                          warnings.heard.push_back(warning.message());
+                                          warnings.mutex.Notify();
+                                        },
+                                    .connection = {.reconnect_timeout = 0}}))) {}
 
 Cluster::~Cluster() {
   supervisors_.clear();
@@ -52,7 +54,8 @@ ExitStatus Cluster::AwaitExit() {
 }
 
 Client Cluster::Connect(TransportChoice transport) const {
-  return Must(Client::Connect(daemon_->address(), {.transport = transport}));
+  return Must(Client::Connect(daemon_->address(),
+                              {.transport = transport, .connection = {.reconnect_timeout = 0}}));
 }
 
 Table Cluster::AddTable(const std::string& options, const std::string& name) const {
@@ -65,9 +68,16 @@ Collector Cluster::AddCollector(const std::string& options) const {
 
 std::vector<std::string> Cluster::WorkCommand(int processes,
                                               const std::vector<std::string>& flags) const {
-  std::vector<std::string> command = {
-      program_,      "work",  "--server",    daemon_->address(),
-      "--collector", "train", "--processes", std::to_string(processes)};
+  std::vector<std::string> command = {program_,
+                                      "work",
+                                      "--server",
+                                      daemon_->address(),
+                                      "--collector",
+                                      "train",
+                                      "--processes",
+                                      std::to_string(processes),
+                                      "--reconnect-timeout",
+                                      "0"};
   command.insert(command.end(), flags.begin(), flags.end());
   return command;
 }

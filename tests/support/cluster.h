@@ -23,7 +23,7 @@ std::vector<std::string> ScriptedEnv(const std::string& config, std::vector<std:
 // Whether the process exists and is not a zombie.
 bool IsRunning(int64_t pid);
 
-// A real daemon, real worker processes and a client, on loopback.
+// A real daemon, real worker processes and a client, on loopback. Nothing reconnects.
 class Cluster {
  public:
   // FOREBAY_SIM_PROGRAM has two simulated GPUs.

@@ -36,7 +36,6 @@ def test_serve_takes_the_daemons_options_over_a_config_file(tmp_path):
     ("options", "message"),
     [
         ({"memory": 1}, 'no option "memory"; the options are "listen"'),
-        ({"memory_limit": "1 GB"}, "memory_limit must be a whole number, not '1 GB'"),
         ({"tables": {"t": {"capacity": 0}}}, "capacity"),
         ({"config": "missing.toml"}, 'cannot read the config file "missing.toml"'),
     ],

@@ -1,1 +1,0 @@
-target_sources(unit_tests PRIVATE server/config_file_test.cc)

@@ -1,0 +1,99 @@
+import os
+import signal
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import forebay
+from forebay._client import PROGRAM
+from support import PATIENCE, all_rows, run_script, start
+from toys import Constant, Counter, Troubled
+
+
+def test_the_end_of_a_script_loses_nothing(tmp_path):
+    script = """
+        import sys, forebay
+        table = forebay.serve(state_dir=sys.argv[1]).create_table("t", 10)
+        table.add({"run": len(table)})
+    """
+    for _ in range(2):
+        run_script(script, tmp_path)
+    with forebay.serve(state_dir=tmp_path) as client:
+        assert all_rows(client.table("t"))["run"].tolist() == [0, 1]
+
+
+def test_a_resumed_run_repeats_neither_its_warm_up_nor_its_seeds(tmp_path):
+    batches = []
+    for _ in range(2):
+        with forebay.serve(state_dir=tmp_path) as client:
+            collector = client.create_collector(
+                "c", num_workers=1, frames_per_batch=4, init_random_frames=4
+            )
+            with collector.spawn_workers(1, env=Troubled, seed=0):
+                batches.append(collector.next(PATIENCE))
+    first, second = batches
+    assert (first["collector/policy_version"] == -1).all()
+    assert (second["collector/policy_version"] == 0).all()
+    assert first["observation"][0, 0, 1] != second["observation"][0, 0, 1]
+
+
+def test_damage_is_a_warning_and_then_an_error(tmp_path):
+    with forebay.serve(state_dir=tmp_path) as client:
+        table = client.create_table("t", 10)
+        table.add({"x": 1})
+        older = Path(client.checkpoint()["path"])
+        table.add({"x": 2})
+    os.truncate(tmp_path / "checkpoint-00000002", 100)
+    with pytest.warns(forebay.CheckpointWarning, match="checkpoint-00000002 is damaged.*OLDER"):
+        client = forebay.serve(state_dir=tmp_path)
+    with client:
+        assert len(client.table("t")) == 1
+        os.kill(client.pid, signal.SIGKILL)
+    older.unlink()
+    with pytest.raises(forebay.DataLoss, match="no whole checkpoint"):
+        forebay.serve(state_dir=tmp_path)
+
+
+@contextmanager
+def daemon_in(folder):
+    flags = [f"--listen=unix:{folder}/s", "--metrics=127.0.0.1:0", f"--state-dir={folder}/state"]
+    with start([PROGRAM, "serve", *flags], stdout=subprocess.PIPE, text=True) as daemon:
+        assert daemon.stdout.readline().startswith("listening on")
+        yield
+        daemon.terminate()
+    assert daemon.returncode == 0
+
+
+def test_a_trainer_and_its_workers_outlive_their_daemon(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("d")
+    with daemon_in(folder):
+        client = forebay.connect(f"unix:{folder}/s")
+        table = client.create_table("t", 100)
+        collector = client.create_collector("c", num_workers=1, frames_per_batch=4, tables=[table])
+        collector.publish({"action": np.int64([2])}, {"offset": 1})
+        workers = collector.spawn_workers(1, env=lambda: Counter(length=100), policy=Constant)
+        collector.next(PATIENCE)
+        pids = list(workers.pids)
+        samples = table.samples(2, slice_len=2)
+        next(samples)
+    with daemon_in(folder), client:
+        batch = collector.next(PATIENCE)
+        assert batch["collector/step"].tolist() == [[4, 5, 6, 7]]
+        assert (batch["action"] == 3).all()
+        assert list(workers.pids) == pids
+        assert any([3, 4] in sample["collector/step"].tolist() for sample in samples)
+
+
+def test_check_judges_a_config_and_touches_nothing(tmp_path):
+    config = tmp_path / "forebay.toml"
+    command = [PROGRAM, "serve", "--check", "--config", config]
+    config.write_bytes(b'\xef\xbb\xbfstate_dir = "state"\r\n[tables.t]\r\ncapacity = 5\r\n')
+    assert subprocess.run(command, capture_output=True).returncode == 0
+    assert list(tmp_path.iterdir()) == [config]
+    config.write_text("[tables.t]\ncapacty = 5\n")
+    refused = subprocess.run(command, capture_output=True, text=True)
+    assert refused.returncode != 0
+    assert "line 2" in refused.stderr and '"capacity"' in refused.stderr
