@@ -42,12 +42,12 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
           absl::OutOfRangeError("every collector that feeds it has finished"));
     }
     if (!admitted || request()->probe()) return admitted;
-    const bool keep = MustKeep();
-    FOREBAY_ASSIGN(auto samples,
-                   sampler_->Draw({&sampler_->query().beta, 1}, keep ? nullptr : &shipment));
-    if (keep) {
-      receipts.KeepSample(request()->id(), samples[0].batch);
-      return SendCopy(samples[0].batch, shipment, response);
+    FOREBAY_ASSIGN(auto samples, sampler_->Draw({&sampler_->query().beta, 1}, &shipment));
+    if (MustKeep(samples[0].batch)) {
+      // The trainer may write to a ring. Without memory for a copy, the sample still goes out.
+      StatusOr<Batch> kept = samples[0].batch;
+      if (shipment.has_block()) kept = kept->CopyOnHost({});
+      if (kept.ok()) receipts.KeepSample(request()->id(), *std::move(kept));
     }
     shipment.Send(TakeBatches(std::move(samples)), [&]() -> v1::Batch& { return response; });
     return true;
@@ -55,11 +55,9 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
 
   // Frames that leave their table would be lost with the answer. One that stays on its GPU goes
   // without that safety, which would take it through the host.
-  bool MustKeep() const {
-    const Table& table = sampler_->table();
-    const Device device = table.contents()->storage().device();
-    return table.options().has_max_times_sampled() && !request()->id().sender().empty() &&
-           !(device.is_cuda() && request()->sharing().gpu() == device.Uuid());
+  bool MustKeep(const Batch& sample) const {
+    return sampler_->table().options().has_max_times_sampled() &&
+           !request()->id().sender().empty() && !sample.device().is_cuda();
   }
 
   // It goes in the message if there is no ring, even to a client that insists on one.

@@ -20,6 +20,7 @@ class Shipment {
   // Room for the batches, or null. Only one call may succeed. It fails only for the host, and only
   // if the client insists on a ring.
   StatusOr<Buffer> Reserve(Device device, const BlockLayout& layout, int64_t count);
+  bool has_block() const { return ring_ != nullptr; }
   // For a block on a GPU.
   Status FilledBy(Stream& stream) { return ring_->FilledBy(stream, *result_.mutable_block()); }
 

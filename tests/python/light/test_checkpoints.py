@@ -10,7 +10,7 @@ import pytest
 import forebay
 from forebay._client import PROGRAM
 from support import PATIENCE, all_rows, run_script, start
-from toys import Constant, Counter, Troubled
+from toys import Constant, Counter, Troubled, always_one
 
 
 def test_the_end_of_a_script_loses_nothing(tmp_path):
@@ -32,7 +32,7 @@ def test_a_resumed_run_repeats_neither_its_warm_up_nor_its_seeds(tmp_path):
             collector = client.create_collector(
                 "c", num_workers=1, frames_per_batch=4, init_random_frames=4
             )
-            with collector.spawn_workers(1, env=Troubled, seed=0):
+            with collector.spawn_workers(1, env=Troubled, policy=always_one, seed=0):
                 batches.append(collector.next(PATIENCE))
     first, second = batches
     assert (first["collector/policy_version"] == -1).all()
