@@ -49,6 +49,11 @@ if(FOREBAY_SANITIZE)
   add_link_options(-fsanitize=${FOREBAY_SANITIZE})
 endif()
 
+if(FOREBAY_SANITIZE MATCHES "fuzzer-no-link")
+  # Only libFuzzer's own mutators would use it.
+  add_compile_options(-fno-sanitize-coverage=trace-cmp)
+endif()
+
 if(FOREBAY_SANITIZE STREQUAL "thread")
   # With this macro, protobuf's map fields get another layout than its uninstrumented library has.
   # libstdc++ reads it too, and is told directly.
