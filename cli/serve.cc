@@ -1,4 +1,5 @@
 #include <google/protobuf/text_format.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -54,6 +55,8 @@ StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
     setrlimit(RLIMIT_NOFILE, &files);
   }
   BlockStopSignals();
+  // In place of SIGKILL, so that it saves however its trainer ends.
+  if (flags.private_options && options.has_state_dir()) prctl(PR_SET_PDEATHSIG, SIGTERM);
   // A limit on the size of files must fail a checkpoint, not end the daemon.
   std::signal(SIGXFSZ, SIG_IGN);
   // Every GPU table is lost then, and only a new process can use the GPU. Stopping fails the health

@@ -6,8 +6,8 @@
 
 namespace forebay::cli {
 
-// Holds SIGINT and SIGTERM back for the two ways of hearing them below. Call it before any thread
-// starts, since threads inherit it.
+// Holds SIGINT, SIGTERM and SIGHUP back for the two ways of hearing them below. Call it before any
+// thread starts, since threads inherit it.
 void BlockStopSignals();
 
 void AwaitStopSignal();

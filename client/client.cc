@@ -1,5 +1,7 @@
 #include "client/client.h"
 
+#include <atomic>
+
 #include "client/calls.h"
 #include "client/receiver.h"
 #include "core/log.h"
@@ -53,6 +55,18 @@ std::invoke_result_t<AskForExisting> Create(Channel& channel, const char* method
   return Ask<typename Result::value_type>(channel, method, request, wait);
 }
 
+v1::Warning CrashWarning(const std::string& address) {
+  static std::atomic<int64_t> number = 0;
+  v1::Warning warning;
+  warning.set_number(number++);
+  warning.set_worker(-1);
+  warning.set_message(fmt::format(
+      "the daemon at {} did not stop cleanly, and has gone back to a checkpoint: later frames, "
+      "weights, tables and deletions are undone",
+      Printable(address)));
+  return warning;
+}
+
 }  // namespace
 
 v1::Transform DeviceCast(const std::string& device, const std::optional<std::string>& orig_device) {
@@ -83,6 +97,8 @@ StatusOr<Client> Client::Connect(const std::string& address, ClientOptions optio
   FOREBAY_ASSIGN(client.channel_, Channel::Connect(address, wait, options.connection));
   FOREBAY_ASSIGN(const v1::ServerStatus status, client.GetStatus(wait));
   client.metrics_url_ = status.metrics_url();
+  client.channel_->FollowHistory(
+      status.history(), [address, tell = client.on_warning_] { tell(CrashWarning(address)); });
   FOREBAY_ASSIGN(client.receiver_,
                  Receiver::Create(client.channel_, options.transport, status.sharing()));
   return client;

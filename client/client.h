@@ -19,7 +19,8 @@ struct ClientOptions {
   // As in Wait, while connecting.
   std::function<bool()> interrupted;
   // Hears of dead, stalled and refused workers, on a background thread, for as long as their
-  // Collector is held. By default they are logged to standard error.
+  // Collector is held; and, on any thread and with worker -1, that the daemon has crashed and gone
+  // back to a checkpoint. By default they are logged to standard error.
   std::function<void(const v1::Warning&)> on_warning;
   TransportChoice transport = TransportChoice::kAuto;
   ConnectionOptions connection;

@@ -113,10 +113,8 @@ Status LocalDaemon::Close(const Wait& wait) {
   }
   // A large process takes a while to die of a signal that came before ours.
   if (!began && exit.signal == SIGKILL) return OkStatus();
-  return Error(
-      StatusCode::kDataLoss,
-      "the daemon's last checkpoint failed, so {} lacks what came after the one before: {}",
-      Quote(options_.state_dir()), cause);
+  return Error(StatusCode::kDataLoss, "the daemon did not save all that it had to {}: {}",
+               Quote(options_.state_dir()), cause);
 }
 
 }  // namespace forebay

@@ -13,8 +13,8 @@
 
 namespace forebay {
 
-// A private `forebay serve` on free loopback ports. It ends with this object, or this process.
-// Thread-safe.
+// A private `forebay serve` on free loopback ports. It ends with this object, or this process; with
+// a state_dir, after a last checkpoint. Thread-safe.
 //
 // It follows these lines of the daemon's standard output: "options TEXT", "listening on ADDRESS",
 // "stopping" and "failed with CODE: MESSAGE".

@@ -26,6 +26,16 @@ Catalog::Limits LimitsOf(const v1::ServerOptions& options) {
           static_cast<size_t>(options.max_tables()), static_cast<size_t>(options.max_collectors())};
 }
 
+Status CheckResolved(const v1::ServerOptions& options) {
+  Scheduler scheduler;
+  Catalog catalog(scheduler, LimitsOf(options));
+  FOREBAY_TRY(Declare(options, catalog));
+  if (options.has_restore_device()) {
+    FOREBAY_TRY(Within("restore_device", Device::Parse(options.restore_device()).status()));
+  }
+  return Transport::Check(options);
+}
+
 class RunningDaemon final : public Daemon {
  public:
   explicit RunningDaemon(v1::ServerOptions options)
@@ -36,15 +46,16 @@ class RunningDaemon final : public Daemon {
   Status Start() {
     // The first look at CUDA can take seconds, which must not be spent under the lock.
     Gpus().IgnoreError();
-    // Before a restore, which can take minutes.
-    FOREBAY_TRY(Transport::Check(options_));
+    // Before a restore, which can take minutes and would take a wrong option for damage.
+    FOREBAY_TRY(CheckResolved(options_));
     FOREBAY_TRY(CheckPortFree(options_.listen()));
     FOREBAY_ASSIGN(exporter_, Exporter::Start(options_.metrics()));
     catalog_.set_metrics_url(exporter_->url());
     FOREBAY_TRY(FillCatalog());
+    history_ = catalog_.numbering().History();
     FOREBAY_ASSIGN(
         transport_,
-        Transport::Start(options_,
+        Transport::Start(options_, history_,
                          AllHandlers(catalog_, checkpointer_.get(),
                                      std::bind_front(&RunningDaemon::Describe, this)),
                          scheduler_, std::bind_front(&Exporter::CountCall, exporter_.get())));
@@ -62,6 +73,7 @@ class RunningDaemon final : public Daemon {
 
   // Calls end first, so that nothing is acknowledged that the checkpoint lacks.
   Status Stop() override {
+    if (checkpointer_ != nullptr) checkpointer_->SayStopping();
     StopServing();
     return checkpointer_ != nullptr ? checkpointer_->WriteLast() : OkStatus();
   }
@@ -74,9 +86,15 @@ class RunningDaemon final : public Daemon {
     if (!options_.has_state_dir()) return Declare(options_, catalog_);
     FOREBAY_ASSIGN(checkpointer_, Checkpointer::Open(options_, catalog_));
     const Status declared = Declare(options_, catalog_);
-    FOREBAY_TRY(absl::IsAlreadyExists(declared)
-                    ? Within("the configuration differs from the checkpoint", declared)
-                    : declared);
+    if (absl::IsAlreadyExists(declared)) {
+      // The advice after it is for callers of a running daemon.
+      const std::string difference = MessageOf(declared);
+      return Error(declared.code(),
+                   "the configuration differs from the checkpoint: {}. Change it back; or start "
+                   "without that section, and delete the old one from a client",
+                   difference.substr(0, difference.rfind(';')));
+    }
+    FOREBAY_TRY(declared);
     return checkpointer_->BeginRun();
   }
 
@@ -95,6 +113,7 @@ class RunningDaemon final : public Daemon {
 
   void Describe(v1::ServerStatus& status) const {
     catalog_.Describe(status);
+    status.set_history(history_);
     if (serving_ != nullptr) serving_->Describe(*status.mutable_connections());
     if (checkpointer_ != nullptr) *status.mutable_checkpoints() = checkpointer_->status();
   }
@@ -108,6 +127,7 @@ class RunningDaemon final : public Daemon {
   std::unique_ptr<Transport> transport_;
   // The transport again, set under its lock.
   Transport* serving_ = nullptr;
+  std::string history_;
   std::string address_;
   bool stopped_ = false;
 };
@@ -116,10 +136,7 @@ class RunningDaemon final : public Daemon {
 
 Status Daemon::Check(const v1::ServerOptions& options) {
   FOREBAY_ASSIGN(const v1::ServerOptions resolved, Resolve(options));
-  Scheduler scheduler;
-  Catalog catalog(scheduler, LimitsOf(resolved));
-  FOREBAY_TRY(Declare(resolved, catalog));
-  return Transport::Check(resolved);
+  return CheckResolved(resolved);
 }
 
 StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const v1::ServerOptions& options) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/random.h"
 #include "core/schema.h"
 #include "forebay/v1/checkpoint.pb.h"
 
@@ -32,6 +31,7 @@ Status Numbering::Resume(const v1::Reservations& stored, bool crashed, int64_t b
     ceilings_[kind] = stored.ceilings(kind) + blocks_unknown * kBlocks[kind];
     claimed_[kind] = floors_[kind] = crashed ? ceilings_[kind] : stored.floors(kind);
   }
+  lineage_ = stored.lineage();
   names_.assign(stored.names().begin(), stored.names().end());
   names_overflowed_ = stored.names_overflowed() || blocks_unknown > 0;
   names_at_crash_ = crashed ? std::ssize(names_) : stored.names_at_crash();
@@ -77,6 +77,7 @@ void Numbering::Save(v1::Reservations& saved) const {
   saved.mutable_floors()->Assign(floors_.begin(), floors_.end());
   saved.mutable_ceilings()->Assign(ceilings_.begin(), ceilings_.end());
   saved.mutable_names()->Assign(names_.begin(), names_.end());
+  saved.set_lineage(lineage_);
   saved.set_names_at_crash(names_at_crash_);
   saved.set_names_overflowed(names_overflowed_);
   saved.set_overflowed_at_crash(overflowed_at_crash_);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string_view>
 
+#include "core/random.h"
 #include "core/status.h"
 
 namespace forebay::v1 {
@@ -28,6 +29,8 @@ class Numbering {
   // Reserves a block above all that has been claimed so far.
   Status StoreWith(Store store);
 
+  // As in ServerStatus.
+  std::string History() const { return fmt::format("{:x}.{}", lineage_, floors_[kKey]); }
   const Marks& floors() const { return floors_; }
   // Where a new table's or collector's numbers begin: at the floors if one of that name may have
   // been lost in a crash, and otherwise at 0.
@@ -49,6 +52,7 @@ class Numbering {
   Marks claimed_ = {};
   Marks ceilings_ = {};
   // As in v1::Reservations.
+  uint64_t lineage_ = FreshSeed();
   std::vector<uint64_t> names_;
   int64_t names_at_crash_ = 0;
   bool names_overflowed_ = false;

@@ -8,6 +8,7 @@ namespace forebay {
 
 int ExitCodeFor(const Status& status) {
   if (status.ok()) return kExitFinished;
+  if (status.GetPayload(kDisplaced)) return kExitDisplaced;
   return status.code() == kWorkerError ? EXIT_FAILURE : kExitWithoutRestart;
 }
 
@@ -103,7 +104,8 @@ Status Supervisor::KeepRunning(size_t index) {
       exit.pid = process->pid();
       status = *process->Wait();
     }
-    exit.cause = status.Text();
+    const bool displaced = status.code == kExitDisplaced;
+    exit.cause = displaced ? "the daemon no longer has its weights or its position" : status.Text();
     bool closing = false;
     {
       MutexLock lock(mutex_);
@@ -112,7 +114,7 @@ Status Supervisor::KeepRunning(size_t index) {
     }
     exit.on_purpose = closing || status.code == kExitFinished;
     exit.explained = status.code == kExitWithoutRestart;
-    exit.will_restart = may_restart && !exit.on_purpose && !exit.explained;
+    exit.will_restart = (may_restart || displaced) && !exit.on_purpose && !exit.explained;
     const std::string why = options_.on_exit ? options_.on_exit(exit) : "";
     if (exit.on_purpose) return OkStatus();
     if (exit.explained) {
@@ -124,6 +126,7 @@ Status Supervisor::KeepRunning(size_t index) {
       return Error(kWorkerError, "a worker ended for good after {} restarts: {}", restarts,
                    why.empty() ? exit.cause : why);
     }
+    if (displaced) --restarts;
   }
 }
 

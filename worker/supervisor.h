@@ -16,6 +16,10 @@ namespace forebay {
 inline constexpr int kExitWithoutRestart = 78;
 // And with this when its work is done. Not 0, which a simulator that calls exit() would give too.
 inline constexpr int kExitFinished = 79;
+// And with this when it cannot rejoin through no fault of its own. That restart is not counted.
+inline constexpr int kExitDisplaced = 80;
+// The payload that marks such a status.
+inline constexpr char kDisplaced[] = "forebay/displaced";
 
 // For a worker process whose Worker::Run returned `status`.
 int ExitCodeFor(const Status& status);

@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "worker/evaluate.h"
 #include "worker/link.h"
+#include "worker/supervisor.h"
 
 namespace forebay {
 namespace {
@@ -47,6 +48,7 @@ Status Worker::Run() {
   std::promise<void> stepping_ended;
   std::thread link([&, ended = stepping_ended.get_future()] {
     link_status = RunLink(*channel, HelloFrom(options_), exchange_);
+    if (link_status.code() == kWorkerError) link_status.SetPayload(kDisplaced, {});
     if (options_.on_stuck &&
         ended.wait_for(std::chrono::seconds(3)) == std::future_status::timeout) {
       const std::string failure = exchange_.failure().value_or("");

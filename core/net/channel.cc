@@ -9,6 +9,7 @@
 #include "core/mutex.h"
 #include "core/net/dial.h"
 #include "core/net/grpc_support.h"
+#include "core/net/history.h"
 
 namespace forebay {
 namespace {
@@ -19,26 +20,40 @@ std::atomic<pid_t> connected_process = 0;
 
 std::string MethodPath(const std::string& method) { return "/forebay.v1.Forebay/" + method; }
 
-void ShowToken(const std::optional<std::string>& token, grpc::ClientContext& context) {
-  if (token) context.AddMetadata("authorization", "Bearer " + *token);
-}
+// What the calls of one channel share. Thread-safe.
+struct Caller {
+  void Introduce(grpc::ClientContext& context) {
+    if (token) context.AddMetadata("authorization", "Bearer " + *token);
+    if (const std::string known = history.Get(); !known.empty()) {
+      context.AddMetadata(kHistoryMetadata, known);
+    }
+  }
 
-Status FromGrpc(const grpc::Status& status, const std::string& address) {
-  // This side's own cancellations never get here, so one means that the daemon dropped the call.
-  if (status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED) {
+  // Of a call that has ended.
+  Status Outcome(const grpc::Status& status, const grpc::ClientContext& context) {
+    // This side's own cancellations never get here, so one means that the daemon dropped the call.
+    if (status.error_code() != grpc::UNAVAILABLE && status.error_code() != grpc::CANCELLED) {
+      return {static_cast<StatusCode>(status.error_code()), status.error_message()};
+    }
+    const auto& trailers = context.GetServerTrailingMetadata();
+    if (const auto changed = trailers.find(kHistoryMetadata); changed != trailers.end()) {
+      history.Update({changed->second.data(), changed->second.size()});
+    }
     return DaemonUnavailable(address, status.error_message());
   }
-  return {static_cast<StatusCode>(status.error_code()), status.error_message()};
-}
+
+  const std::string address;
+  const std::optional<std::string> token;
+  KnownHistory history;
+};
 
 Status Unparsable() { return absl::InternalError("the daemon's answer cannot be parsed"); }
 
 class GrpcStream final : public ClientStream {
  public:
-  GrpcStream(grpc::GenericStub& stub, const std::string& method, std::string address,
-             const std::optional<std::string>& token)
-      : address_(std::move(address)) {
-    ShowToken(token, context_);
+  GrpcStream(grpc::GenericStub& stub, const std::string& method, std::shared_ptr<Caller> caller)
+      : caller_(std::move(caller)) {
+    caller_->Introduce(context_);
     call_ = stub.PrepareCall(&context_, MethodPath(method), &queue_);
     call_->StartCall(&start_tag_);
   }
@@ -62,6 +77,7 @@ class GrpcStream final : public ClientStream {
       writable_ = ok && !finishing_;
     } else if (tag == &finish_tag_) {
       ended_ = true;
+      status_ = caller_->Outcome(grpc_status_, context_);
       return Event::kEnded;
     } else if (!ok) {
       writable_ = false;
@@ -71,8 +87,11 @@ class GrpcStream final : public ClientStream {
       writable_ = true;
       call_->Read(&bytes_, &read_tag_);
     } else {
-      ended_ = unparsable_ = !Parse(bytes_, incoming);
-      if (ended_) return Event::kEnded;
+      ended_ = !Parse(bytes_, incoming);
+      if (ended_) {
+        status_ = Unparsable();
+        return Event::kEnded;
+      }
       call_->Read(&bytes_, &read_tag_);
       return Event::kMessage;
     }
@@ -98,23 +117,21 @@ class GrpcStream final : public ClientStream {
     alarm_.Set(&queue_, gpr_inf_past(GPR_CLOCK_MONOTONIC), &wake_tag_);
   }
 
-  Status status() const override {
-    return unparsable_ ? Unparsable() : FromGrpc(grpc_status_, address_);
-  }
+  Status status() const override { return status_; }
 
  private:
-  const std::string address_;
+  const std::shared_ptr<Caller> caller_;
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
   grpc::ByteBuffer bytes_;
   grpc::Status grpc_status_;
+  Status status_;
   // Only their addresses matter.
   char start_tag_ = 0, read_tag_ = 0, write_tag_ = 0, finish_tag_ = 0, wake_tag_ = 0;
   bool writable_ = false;
   bool finishing_ = false;
   bool ended_ = false;
-  bool unparsable_ = false;
 
   Mutex wake_mutex_;
   grpc::Alarm alarm_ ABSL_GUARDED_BY(wake_mutex_);
@@ -127,8 +144,7 @@ class GrpcChannel final : public Channel {
               std::optional<std::string> token, double reconnect_timeout)
       : channel_(channel),
         stub_(channel),
-        address_(std::move(address)),
-        token_(std::move(token)),
+        caller_(new Caller{std::move(address), std::move(token)}),
         reconnect_timeout_(reconnect_timeout) {}
 
   Status Call(const std::string& method, const Message& request, Message& response,
@@ -137,7 +153,7 @@ class GrpcChannel final : public Channel {
     const Time deadline = DeadlineAfter(Clock::now(), wait.PlusAnswerTime().timeout);
     grpc::CompletionQueue queue;
     grpc::ClientContext context;
-    ShowToken(token_, context);
+    caller_->Introduce(context);
     grpc::ByteBuffer answer;
     grpc::Status status;
     const auto call =
@@ -152,31 +168,35 @@ class GrpcChannel final : public Channel {
                                 grpc::CompletionQueue::TIMEOUT) {
       if (wait.interrupted && wait.interrupted()) given_up = absl::CancelledError("interrupted");
       if (Clock::now() >= deadline)
-        given_up = DaemonUnavailable(address_, "it did not answer in time");
+        given_up = DaemonUnavailable(caller_->address, "it did not answer in time");
     }
     if (!given_up.ok()) context.TryCancel();
     Drain(queue);
     // An answer that beat the cancellation still counts.
-    if (!status.ok()) return given_up.ok() ? FromGrpc(status, address_) : given_up;
+    if (!status.ok()) return given_up.ok() ? caller_->Outcome(status, context) : given_up;
     return Parse(answer, response) ? OkStatus() : Unparsable();
   }
 
   StatusOr<std::unique_ptr<ClientStream>> Open(const std::string& method) override {
     FOREBAY_TRY(CheckNotForked());
-    return {std::make_unique<GrpcStream>(stub_, method, address_, token_)};
+    return {std::make_unique<GrpcStream>(stub_, method, caller_)};
   }
 
   bool AwaitConnected(Time deadline) override {
     return channel_->WaitForConnected(ToGrpcDeadline(deadline));
   }
 
+  Status TlsFailure() override { return TlsFailureOf(channel_, caller_->address); }
   double reconnect_timeout() const override { return reconnect_timeout_; }
+
+  void FollowHistory(std::string history, std::function<void()> on_crash) override {
+    caller_->history.Follow(std::move(history), std::move(on_crash));
+  }
 
  private:
   const std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
-  const std::string address_;
-  const std::optional<std::string> token_;
+  const std::shared_ptr<Caller> caller_;
   const double reconnect_timeout_;
 };
 

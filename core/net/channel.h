@@ -59,7 +59,13 @@ class Channel {
 
   // Connects again if need be. False if it is not connected by the deadline.
   virtual bool AwaitConnected(Time deadline) = 0;
+  // The error, if TLS is what keeps it from connecting.
+  virtual Status TlsFailure() = 0;
   virtual double reconnect_timeout() const = 0;
+
+  // From now on, calls go only to a daemon with this ServerStatus.history. After a crash, one
+  // fails with kUnavailable, `on_crash` runs on its thread, and they go on.
+  virtual void FollowHistory(std::string history, std::function<void()> on_crash) = 0;
 };
 
 // Fails in a process that was forked from one that had connected, where gRPC would hang.

@@ -117,6 +117,11 @@ Status DaemonUnavailable(const std::string& address, std::string_view why) {
                why);
 }
 
+Status TlsFailureOf(const std::shared_ptr<grpc::Channel>& channel, const std::string& address) {
+  const std::string failure = LastFailureOf(channel);
+  return IsTlsFailure(failure) ? DaemonUnavailable(address, Explain(failure, {}, {})) : OkStatus();
+}
+
 StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address,
                                               const ConnectionOptions& options, const Wait& wait) {
   FOREBAY_ASSIGN(const std::string target, TargetOf(address));

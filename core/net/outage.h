@@ -30,9 +30,11 @@ class Outage {
     do {
       if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");
       if (Clock::now() >= deadline) {
-        if (deadline < *give_up_) return failure;
+        Status cause = channel_.TlsFailure();
+        cause.Update(failure);
+        if (deadline < *give_up_) return cause;
         return Error(failure.code(), "{}; it has not come back within {} s (reconnect_timeout)",
-                     MessageOf(failure), ToSeconds(patience_));
+                     MessageOf(cause), ToSeconds(patience_));
       }
     } while (!channel_.AwaitConnected(wait.NextCheck(deadline)));
     resumed_ = Clock::now();

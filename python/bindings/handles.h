@@ -26,22 +26,22 @@ class WarningBox {
     // Each handle on a collector hears of it.
     if (std::find(recent_.begin(), recent_.end(), seen) != recent_.end()) return;
     recent_.push_back(std::move(seen));
-    unread_.push_back(warning.message());
-    for (std::deque<std::string>* kept : {&recent_, &unread_}) {
-      if (kept->size() > kMaxKept) kept->pop_front();
-    }
+    unread_.push_back(warning);
+    if (recent_.size() > kMaxKept) recent_.pop_front();
+    if (unread_.size() > kMaxKept) unread_.pop_front();
   }
 
   // With the GIL. A filter may turn a warning into an exception, which would lose the result of a
   // call; then it is kept for the next.
   void Deliver(bool with_result = false) {
-    while (const std::optional<std::string> message = Take()) {
+    while (const std::optional<v1::Warning> warning = Take()) {
       try {
-        nb::module_::import_("forebay.errors").attr("_warn_of_worker")(Printable(*message, "\n"));
+        nb::module_::import_("forebay.errors")
+            .attr("_warn")(Printable(warning->message(), "\n"), warning->worker() < 0);
       } catch (const nb::python_error& error) {
         if (!with_result || !error.matches(PyExc_Warning)) throw;
         MutexLock lock(mutex_);
-        unread_.push_front(*message);
+        unread_.push_front(*warning);
         return;
       }
     }
@@ -50,17 +50,17 @@ class WarningBox {
  private:
   static constexpr size_t kMaxKept = 256;
 
-  std::optional<std::string> Take() {
+  std::optional<v1::Warning> Take() {
     MutexLock lock(mutex_);
     if (unread_.empty()) return std::nullopt;
-    std::string message = std::move(unread_.front());
+    v1::Warning warning = std::move(unread_.front());
     unread_.pop_front();
-    return message;
+    return warning;
   }
 
   Mutex mutex_;
   std::deque<std::string> recent_ ABSL_GUARDED_BY(mutex_);
-  std::deque<std::string> unread_ ABSL_GUARDED_BY(mutex_);
+  std::deque<v1::Warning> unread_ ABSL_GUARDED_BY(mutex_);
 };
 
 // One of the client library's handles, with the warnings of its connection.

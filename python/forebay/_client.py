@@ -119,6 +119,8 @@ def serve(
         key: os.fsdecode(value) if isinstance(value, os.PathLike) else value
         for key, value in options.items()
     }
+    if options.get("tls_client_ca") is not None and None in (tls_client_cert, tls_client_key):
+        raise InvalidArgument("with tls_client_ca, give tls_client_cert and tls_client_key too")
     daemon = _core.Daemon.start(str(PROGRAM), flags, options)
     try:
         given = {"tls_ca": tls_ca, "tls_cert": tls_client_cert, "tls_key": tls_client_key}

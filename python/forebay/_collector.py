@@ -12,7 +12,7 @@ from forebay._checks import device_name, quote, seconds, text, whole
 from forebay._columns import pack
 from forebay._connection import FilePath
 from forebay._workers import EnvSource, PolicySource, Workers, start_workers
-from forebay.errors import InvalidArgument
+from forebay.errors import InvalidArgument, _warn
 
 if TYPE_CHECKING:
     from forebay._client import Client
@@ -140,6 +140,12 @@ class Collector(Iterator[Batch]):
             token_file: The same from a file.
             timeout: Seconds to wait for the daemon.
         """
+        status = self.status(timeout)
+        if status["finished"] and status["options"]["mode"] == "async":
+            _warn(
+                f"collector {quote(self.name)} already has its total_frames, perhaps from a "
+                "checkpoint, so these workers will collect nothing"
+            )
         workers = start_workers(
             self._client.address,
             self.name,

@@ -58,7 +58,7 @@ class DataLoss(Error, RuntimeError):
 
 
 class CheckpointWarning(RuntimeWarning):
-    """A private daemon found something wrong in its `state_dir`, and started all the same."""
+    """The daemon has lost state: it crashed, or found something wrong in its `state_dir`."""
 
 
 class WorkerWarning(RuntimeWarning):
@@ -86,13 +86,13 @@ def _class_for(code: int) -> type[Error]:
     return _BY_GRPC_CODE.get(code, Error)
 
 
-def _warn_of_worker(message: str) -> None:
+def _warn(message: str, of_crash: bool = False) -> None:
     """Points at the trainer's line, not at the package's."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, WorkerWarning, stacklevel=level)
+    warnings.warn(message, CheckpointWarning if of_crash else WorkerWarning, stacklevel=level)
 
 
 def _describe(error: BaseException) -> bytes:

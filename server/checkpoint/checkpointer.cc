@@ -33,7 +33,7 @@ bool Checkpointer::Stopping() {
 }
 
 Status Checkpointer::WriteLast() {
-  return Within("the last checkpoint failed, so what came after the one before is lost",
+  return Within("the last checkpoint failed, so what no earlier one has is lost",
                 Write([](const auto& function) { function(); }, /*last=*/true));
 }
 

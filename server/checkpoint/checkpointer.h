@@ -17,9 +17,10 @@ class Checkpointer {
                                                       Catalog& catalog);
   ~Checkpointer() { StopThread(); }
 
-  // These four are called in this order, and not under the daemon's lock.
+  // These five are called in this order, and not under the daemon's lock.
   Status BeginRun() { return folder_->BeginRun(catalog_); }
   void StartThread(Locked locked);
+  void SayStopping() const { folder_->SayStopping(); }
   // Gives up the checkpoint that is under way. It may be called again.
   void StopThread();
   // Once nothing else uses the catalog.

@@ -54,6 +54,9 @@ class Restore {
   StatusOr<double> Run() {
     FOREBAY_TRY(ReadHead());
     const v1::SavedCatalog& saved = head_->catalog();
+    if (options_.number && saved.number() != *options_.number) {
+      return Error(StatusCode::kDataLoss, "it is a copy of checkpoint {}", saved.number());
+    }
     Numbering& numbering = catalog_.numbering();
     FOREBAY_TRY(options_.reservations != nullptr
                     ? numbering.Resume(*options_.reservations, options_.crashed)
@@ -96,13 +99,15 @@ class Restore {
   Status BeginTable(const v1::SavedTable& saved) {
     FOREBAY_TRY(Sound(!catalog_.tables().contains(saved.name()), "a name that comes twice"));
     v1::TableOptions options = saved.options();
-    if (const auto declared = options_.server.tables().find(saved.name());
-        declared != options_.server.tables().end()) {
+    const auto declared = options_.server.tables().find(saved.name());
+    const bool is_declared = declared != options_.server.tables().end();
+    if (is_declared) {
       options.set_device(declared->second.has_device() ? declared->second.device() : "cpu");
     }
     const bool follows_contents = options.device() == kAutoDevice && saved.has_contents();
     const StatusOr<std::string> name = DeviceToRestoreOn(
-        follows_contents ? saved.contents().device() : options.device(), options_.server);
+        follows_contents ? saved.contents().device() : options.device(),
+        is_declared && !follows_contents ? v1::ServerOptions::default_instance() : options_.server);
     FOREBAY_TRY(Within("table " + Quote(saved.name()), name.status()));
     if (!follows_contents) options.set_device(*name);
     Filling& filling = tables_.emplace_back();

@@ -14,6 +14,8 @@ struct RestoreOptions {
   const v1::Reservations* reservations = nullptr;
   // Restoring tables takes time, which must not count against the workers that are awaited.
   std::function<void()> before_collectors = [] {};
+  // From the file's name, if it is to be checked.
+  std::optional<int64_t> number;
 };
 
 // Fills an empty catalog, and returns the time that the checkpoint shows. Damage is kDataLoss.

@@ -13,7 +13,8 @@
 namespace forebay::server {
 namespace {
 
-// The arrays of all tables, as they were at one moment. All of it runs under the daemon's lock.
+// The arrays of all tables, as they were at one moment. All but SaveTails runs under the daemon's
+// lock.
 class Snapshot {
  public:
   struct Piece {
@@ -48,6 +49,12 @@ class Snapshot {
            std::make_unique<ContentsSnapshot>(*contents, buffer_, *entry.mutable_contents())});
     }
     return OkStatus();
+  }
+
+  void SaveTails(v1::SavedCatalog& saved) {
+    for (const Entry& entry : tables_) {
+      entry.contents->SaveTails(*saved.mutable_tables(entry.index)->mutable_contents());
+    }
   }
 
   // What takes up the buffer goes first. Then every table's slots, since samplers change those and
@@ -132,6 +139,7 @@ StatusOr<int64_t> SaveCheckpoint(Catalog& catalog, const SaveOptions& options, c
   v1::CheckpointRecord head;
   head.mutable_catalog()->set_time(options.time);
   head.mutable_catalog()->set_version(kVersion);
+  head.mutable_catalog()->set_number(options.number);
   Attachments attachments;
   std::optional<Snapshot> snapshot;
   const absl::Cleanup end = [&] { options.locked([&] { snapshot.reset(); }); };
@@ -141,6 +149,7 @@ StatusOr<int64_t> SaveCheckpoint(Catalog& catalog, const SaveOptions& options, c
         snapshot.emplace(options.buffer_bytes).Take(catalog, *head.mutable_catalog(), attachments);
   });
   FOREBAY_TRY(taken);
+  snapshot->SaveTails(*head.mutable_catalog());
 
   RecordWriter writer(file);
   for (Batch& attachment : attachments.Take()) {

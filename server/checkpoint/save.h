@@ -16,6 +16,8 @@ struct SaveOptions {
   double time = 0;
   // Asked between pieces. True ends it with kCancelled.
   std::function<bool()> cancelled = [] { return false; };
+  // As in the file's name.
+  int64_t number = 0;
 };
 
 // Writes the catalog, as it is at the first call of `locked`, to an empty file, and does not wait

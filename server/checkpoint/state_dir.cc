@@ -42,13 +42,34 @@ StatusOr<std::unique_ptr<StateDir>> StateDir::Lock(const std::string& path) {
   }
   if (error) return FileError("make the state directory", path, error.value());
   FOREBAY_ASSIGN(File lock, File::Open(folder + "/lock", O_RDWR | O_CREAT));
+  FOREBAY_ASSIGN(File opened, File::Open(folder, O_RDONLY | O_DIRECTORY));
+  // As when a job is run again at once, while its last daemon still saves.
+  if (flock(opened.fd(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    LogInfo(fmt::format("waiting for the last daemon in {} to stop", Printable(folder)));
+    flock(opened.fd(), LOCK_SH);
+  }
+  flock(opened.fd(), LOCK_UN);
   if (flock(lock.fd(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) return FileError("lock", lock.path(), errno);
     return Error(StatusCode::kFailedPrecondition,
                  "another daemon is using the state directory {}; stop it, or choose another",
                  Printable(folder));
   }
-  return std::unique_ptr<StateDir>(new StateDir(std::move(folder), std::move(lock)));
+  return std::unique_ptr<StateDir>(new StateDir(std::move(opened), std::move(lock)));
+}
+
+void StateDir::SayStopping() const { flock(folder_.fd(), LOCK_EX | LOCK_NB); }
+
+// Another daemon may have been started in a folder of the same name.
+Status StateDir::CheckStillOurs() const {
+  struct stat held = {};
+  struct stat named = {};
+  if (fstat(lock_.fd(), &held) == 0 && stat(lock_.path().c_str(), &named) == 0 &&
+      held.st_dev == named.st_dev && held.st_ino == named.st_ino) {
+    return OkStatus();
+  }
+  return Error(StatusCode::kFailedPrecondition, "{} was removed or replaced while the daemon ran",
+               Printable(lock_.path()));
 }
 
 std::string StateDir::PathOf(int64_t number) const {
@@ -130,7 +151,7 @@ Status StateDir::RestoreNewest(const v1::ServerOptions& options,
     const StatusOr<double> time =
         RestoreCheckpoint(*file,
                           {options, !lost_nothing_, manifest ? &manifest->reservations() : nullptr,
-                           [&catalog] { catalog.scheduler().SetTime(Clock::now()); }},
+                           [&catalog] { catalog.scheduler().SetTime(Clock::now()); }, number},
                           catalog);
     if (absl::IsDataLoss(time.status())) {
       faults += fmt::format("{} is damaged: {}; ", path, MessageOf(time.status()));
@@ -201,10 +222,11 @@ bool StateDir::KeepNewest(size_t count) {
   return any;
 }
 
-StatusOr<v1::CheckpointInfo> StateDir::Save(Catalog& catalog, const SaveOptions& options,
-                                            bool last) {
+StatusOr<v1::CheckpointInfo> StateDir::Save(Catalog& catalog, SaveOptions options, bool last) {
   const Time start = Clock::now();
   const int64_t number = highest_number_ + 1;
+  options.number = number;
+  FOREBAY_TRY(CheckStillOurs());
   StatusOr<int64_t> bytes = WriteFile(catalog, options, PathOf(number));
   // On a full disk a new checkpoint is worth more than the one before last.
   if (absl::IsResourceExhausted(bytes.status()) && KeepNewest(1)) {

@@ -13,7 +13,7 @@ namespace forebay::server {
 // a time may use it. The catalog's Numbering writes the manifest beside that thread.
 class StateDir {
  public:
-  // Makes the folder if need be.
+  // Makes the folder if need be. It waits for a daemon that has said that it is stopping.
   static StatusOr<std::unique_ptr<StateDir>> Lock(const std::string& path);
 
   // Restores the newest whole checkpoint into an empty catalog, if there has ever been one, and
@@ -25,15 +25,22 @@ class StateDir {
   // must outlive the catalog's use of numbers.
   Status BeginRun(Catalog& catalog);
 
+  // Any thread may call it.
+  void SayStopping() const;
+
   // Returns once the checkpoint is on disk. `last` says that the daemon will do no more.
-  StatusOr<v1::CheckpointInfo> Save(Catalog& catalog, const SaveOptions& options, bool last);
+  StatusOr<v1::CheckpointInfo> Save(Catalog& catalog, SaveOptions options, bool last);
 
  private:
-  StateDir(std::string path, File lock)
-      : path_(std::move(path)), lock_(std::move(lock)), manifest_(path_ + "/manifest") {}
+  StateDir(File folder, File lock)
+      : path_(folder.path()),
+        folder_(std::move(folder)),
+        lock_(std::move(lock)),
+        manifest_(path_ + "/manifest") {}
 
   std::string PathOf(int64_t number) const;
   Status List();
+  Status CheckStillOurs() const;
   Status RestoreNewest(const v1::ServerOptions& options,
                        const std::optional<v1::Manifest>& manifest, Catalog& catalog,
                        v1::CheckpointStatus& status);
@@ -43,6 +50,8 @@ class StateDir {
   bool KeepNewest(size_t count);
 
   const std::string path_;
+  // Locked while the daemon is stopping. It is closed last, so that a waiter finds lock_ free.
+  const File folder_;
   const File lock_;
   ManifestFile manifest_;
   // Of the checkpoints in the folder that are not known to be damaged, and of those that are.

@@ -24,7 +24,8 @@ Status AsyncBatchMode::Advance() {
     if (worker.ready()) Dispatcher::Offer(worker, state_.weights);
     if (is_waiting[worker.index]) continue;
     const StepQueue& queue = worker.queue;
-    if (!queue.empty() && (!worker.ready() || queue.steps() == Share(queue.layout()))) {
+    const bool gone = !worker.ready() && !worker.resuming();
+    if (!queue.empty() && (gone || queue.steps() == Share(queue.layout()))) {
       waiting_.push_back(&worker);
     } else if (worker.ready()) {
       state_.dispatcher.GrantFreely(worker, Share(worker.session.layout));

@@ -331,6 +331,9 @@ StatusOr<int64_t> Collector::Publish(std::shared_ptr<const Batch> tensors,
                        weights->params.size(), kMaxParams));
   }
   FOREBAY_TRY(Named(state_.numbering.Claim(Numbering::kVersion, next_version_ + 1)));
+  if (const int64_t skipped = next_version_ - weights->version - 1; skipped > 0) {
+    state_.ledger.SkipVersions(next_version_, skipped);
+  }
   weights->version = next_version_++;
   state_.weights = weights;
   Advance();

@@ -40,6 +40,9 @@ StatusOr<Batch> Ledger::Deliver(Worker& worker, int64_t steps, int64_t newest_ve
   const std::vector<Chunk> chunks = worker.queue.Pop(steps);
   std::fill_n(labels.data<int32_t>(column::kWorker), labels.rows(), worker.index);
 
+  const auto lag_of = [&](int64_t version) {
+    return newest_version - version - (version < leap_.first ? leap_.second : 0);
+  };
   std::vector<Batch> frames;
   std::vector<ChunkColumns> columns;
   std::vector<int64_t> resets;
@@ -54,14 +57,14 @@ StatusOr<Batch> Ledger::Deliver(Worker& worker, int64_t steps, int64_t newest_ve
       versions = std::fill_n(versions, envs, version);
       if (version < 0) continue;
       policy_frames_ += envs;
-      policy_lag_sum_ += envs * (newest_version - version);
+      policy_lag_sum_ += envs * lag_of(version);
     }
     for (const int64_t row : chunk.resets) {
       resets.push_back(first_row + row);
       const int64_t version = chunk.policy_versions[row / envs];
       if (version < 0) continue;
       --policy_frames_;
-      policy_lag_sum_ -= newest_version - version;
+      policy_lag_sum_ -= lag_of(version);
     }
     columns.push_back({&chunk, chunk.frames.data<float>(column::kReward),
                        labels.data<bool>(column::kDone) + first_row,

@@ -36,6 +36,9 @@ class Ledger {
   // step, less any resets. New episodes get their ids in env, then time order.
   StatusOr<Batch> Deliver(Worker& worker, int64_t steps, int64_t newest_version);
 
+  // Versions leap after a crash, which is no lag: `skipped` of those below `version` never were.
+  void SkipVersions(int64_t version, int64_t skipped) { leap_ = {version, skipped}; }
+
   int64_t frames() const { return frames_; }
   // No id or episode number from here on has been handed out.
   int64_t next_number() const { return std::max(next_traj_id_, next_episode_number_); }
@@ -66,6 +69,7 @@ class Ledger {
   int64_t frames_ = 0;
   int64_t policy_frames_ = 0;
   int64_t policy_lag_sum_ = 0;
+  std::pair<int64_t, int64_t> leap_;
   double return_sum_ = 0;
   RecentLog<FinishedEpisode> episodes_{100'000};
 };

@@ -83,7 +83,9 @@ void Round::StopAll() {
 
 bool Round::LiveWorkersSpent() const {
   return std::all_of(roster_.workers().begin(), roster_.workers().end(),
-                     [this](const Worker& worker) { return !worker.live() || Spent(worker); });
+                     [this](const Worker& worker) {
+                       return !(worker.live() || worker.resuming()) || Spent(worker);
+                     });
 }
 
 bool Round::AwaitsAnswer() const {

@@ -36,7 +36,8 @@ int64_t SyncMode::Share(int64_t envs) const {
 Status SyncMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
   if (layout_ && layout != *layout_) {
     return Invalid(
-        "the worker has {} but the first had {}; a sync collector's workers must all agree",
+        "the worker has {} but the first had {}; a sync collector's workers must all agree, from "
+        "one run to the next too",
         LayoutText(layout), LayoutText(*layout_));
   }
   const v1::CollectorOptions& options = state_.options;

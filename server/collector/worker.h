@@ -90,6 +90,13 @@ struct Worker {
   bool ready() const { return session.phase == Session::Phase::kReady; }
   // Is worth waiting for.
   bool live() const { return ready() && !session.stalled; }
+  // Its connection has just broken, or its daemon stopped, and it may go on where it was.
+  bool resuming() const {
+    if (session.name.empty()) return false;
+    if (session.phase == Session::Phase::kStarting)
+      return session.steps_allowed > 0 && !session.stalled;
+    return session.phase == Session::Phase::kAway || session.report_deadline;
+  }
   // Steps it may take and has not sent.
   int64_t credit() const {
     return std::max<int64_t>(0, session.orders.step_limit - session.steps_received);

@@ -7,11 +7,13 @@ namespace forebay::server {
 
 ContentsSnapshot::ContentsSnapshot(Contents& contents, SnapshotBuffer& buffer,
                                    v1::SavedContents& saved)
-    : contents_(contents), buffer_(buffer), had_frame_(contents.keys_.slots_used()) {
+    : contents_(contents),
+      buffer_(buffer),
+      had_frame_(contents.keys_.slots_used()),
+      tails_(contents.links_.CopyTails()) {
   EncodeSchema(contents.schema(), *saved.mutable_columns());
   saved.set_device(contents.storage_.device().Name());
   contents.keys_.Save(saved);
-  contents.links_.Save(saved);
   saved.set_largest_priority(contents.largest_priority_);
   if (const Slot* const unpicked = contents.sampler_->unpicked()) saved.set_unpicked(*unpicked);
   saved.set_full_of_images(contents.full_of_images_);

@@ -11,7 +11,7 @@ namespace forebay::server {
 // time, and the contents outlive it. Not thread-safe.
 class ContentsSnapshot {
  public:
-  // Fills `saved` with all but the arrays.
+  // Fills `saved` with all but the arrays and the tails.
   ContentsSnapshot(Contents& contents, SnapshotBuffer& buffer, v1::SavedContents& saved);
   ~ContentsSnapshot();
   ContentsSnapshot(const ContentsSnapshot&) = delete;
@@ -19,6 +19,9 @@ class ContentsSnapshot {
 
   // The slots, which must be swept first; the frames; and then each ring's images.
   std::deque<RowSnapshot>& arrays() { return arrays_; }
+
+  // Call it once. It needs no lock.
+  void SaveTails(v1::SavedContents& saved) { std::exchange(tails_, {}).Save(saved); }
 
   // For Contents.
   void BeforeFrames(std::span<const int64_t> slots) { arrays_[1].Keep(slots); }
@@ -33,6 +36,7 @@ class ContentsSnapshot {
   // can reach that frame.
   std::vector<bool> had_frame_;
   std::deque<RowSnapshot> arrays_;
+  Links::Tails tails_;
 };
 
 }  // namespace forebay::server

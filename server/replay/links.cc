@@ -70,19 +70,25 @@ void Links::Cut(const Columns& columns) {
     TailOf(columns, row) = {.key = 0};
 }
 
-void Links::Save(v1::SavedContents& saved) const {
-  const auto add = [&](const auto& entry) {
-    const auto& [id, tail] = entry;
-    if (tail.key < 0) return;
+Links::Tails Links::CopyTails() const {
+  Tails copy;
+  copy.entries.reserve(recent_tails_.size() + tails_.size());
+  copy.entries.assign(recent_tails_.begin(), recent_tails_.end());
+  for (const auto& entry : tails_) copy.entries.emplace_back(entry);
+  return copy;
+}
+
+// One whose frame has left is not marked as cut: its key, which is not found, says that.
+void Links::Tails::Save(v1::SavedContents& saved) const {
+  for (const auto& [id, tail] : entries) {
+    if (tail.key < 0) continue;
     v1::SavedTail& kept = *saved.add_tails();
     kept.set_source(id.first);
     kept.set_episode(id.second);
     kept.set_key(tail.key);
     kept.set_step(tail.step);
-    kept.set_cut(!CanFollow(tail));
-  };
-  std::for_each(recent_tails_.begin(), recent_tails_.end(), add);
-  std::for_each(tails_.begin(), tails_.end(), add);
+    kept.set_cut(tail.slot == kNoSlot);
+  }
 }
 
 Status Links::Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed) {

@@ -67,7 +67,13 @@ class Links {
 
   // For checkpoints, which leave `after` out.
   std::span<Link> by_slot() const { return links_; }
-  void Save(v1::SavedContents& saved) const;
+  // A plain copy, which takes far less time than messages would. Any thread may save it.
+  struct Tails {
+    void Save(v1::SavedContents& saved) const;
+
+    std::vector<std::pair<std::pair<uint64_t, int64_t>, Tail>> entries;
+  };
+  Tails CopyTails() const;
   // Once the keys are restored and by_slot() is filled. After a crash every tail is cut.
   Status Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed);
 

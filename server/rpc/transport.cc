@@ -11,6 +11,7 @@
 #include "core/device/device.h"
 #include "core/mutex.h"
 #include "core/net/address.h"
+#include "core/net/history.h"
 #include "core/text.h"
 #include "forebay/v1/service.pb.h"
 #include "server/rpc/front_door.h"
@@ -22,6 +23,21 @@ namespace {
 
 const google::protobuf::ServiceDescriptor& ForebayService() {
   return *v1::Empty::descriptor()->file()->FindServiceByName("Forebay");
+}
+
+// A client must not go on unawares with keys and handles from a state that is lost.
+Status CheckHistory(grpc::ServerContext& context, const std::string& history) {
+  const auto shown = context.client_metadata().find(kHistoryMetadata);
+  if (shown == context.client_metadata().end()) return OkStatus();
+  const std::string_view known(shown->second.data(), shown->second.size());
+  if (known == history) return OkStatus();
+  if (LineageOf(known) != LineageOf(history)) {
+    return absl::FailedPreconditionError(
+        "the daemon was restarted without the state that this client knew, so its keys would name "
+        "other frames; connect again, and give the daemon a state_dir if it is to carry on");
+  }
+  context.AddTrailingMetadata(kHistoryMetadata, history);
+  return absl::UnavailableError("it has gone back to a checkpoint; the call was not carried out");
 }
 
 // Registers a service's methods as generated code would.
@@ -48,10 +64,11 @@ class RawService final : public grpc::Service {
 
 class GrpcTransport final : public Transport {
  public:
-  GrpcTransport(v1::ServerOptions options, Access access, Handlers handlers, Scheduler& scheduler,
-                Observer observer)
+  GrpcTransport(v1::ServerOptions options, Access access, std::string history, Handlers handlers,
+                Scheduler& scheduler, Observer observer)
       : options_(std::move(options)),
         access_(std::move(access)),
+        history_(std::move(history)),
         handlers_(std::move(handlers)),
         scheduler_(scheduler),
         observer_(std::move(observer)) {
@@ -140,8 +157,9 @@ class GrpcTransport final : public Transport {
       const GrpcCall::Tag tag = *static_cast<GrpcCall::Tag*>(raw_tag);
       if (tag.event == GrpcCall::Event::kArrived) {
         GrpcCall& call = *tag.call;
-        const Status allowed =
+        Status allowed =
             ok ? access_.Admit(call.context(), std::string(call.method().full_name())) : OkStatus();
+        if (ok && allowed.ok()) allowed = CheckHistory(call.context(), history_);
         deadline = Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
           ok ? OnArrival(call, allowed) : Forget(call);
         });
@@ -223,6 +241,7 @@ class GrpcTransport final : public Transport {
 
   const v1::ServerOptions options_;
   const Access access_;
+  const std::string history_;
   const Handlers handlers_;
   Services served_ = ReflectionServices();
   std::map<const google::protobuf::ServiceDescriptor*, RawService> services_;
@@ -259,11 +278,12 @@ Status Transport::Check(const v1::ServerOptions& options) {
 }
 
 StatusOr<std::unique_ptr<Transport>> Transport::Start(const v1::ServerOptions& options,
-                                                      Handlers handlers, Scheduler& scheduler,
-                                                      Observer observer) {
+                                                      std::string history, Handlers handlers,
+                                                      Scheduler& scheduler, Observer observer) {
   FOREBAY_ASSIGN(Access access, Access::Load(options));
-  auto transport = std::make_unique<GrpcTransport>(options, std::move(access), std::move(handlers),
-                                                   scheduler, std::move(observer));
+  auto transport =
+      std::make_unique<GrpcTransport>(options, std::move(access), std::move(history),
+                                      std::move(handlers), scheduler, std::move(observer));
   FOREBAY_TRY(transport->Listen());
   return {std::move(transport)};
 }

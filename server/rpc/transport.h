@@ -23,10 +23,11 @@ class Transport {
 
   // Finds what would keep it from starting, but for an address that is taken.
   static Status Check(const v1::ServerOptions& options);
-  // `options` are resolved. The scheduler, and all that the handlers use, must outlive it.
+  // `options` are resolved, and `history` is as in ServerStatus. The scheduler, and all that the
+  // handlers use, must outlive it.
   static StatusOr<std::unique_ptr<Transport>> Start(const v1::ServerOptions& options,
-                                                    Handlers handlers, Scheduler& scheduler,
-                                                    Observer observer);
+                                                    std::string history, Handlers handlers,
+                                                    Scheduler& scheduler, Observer observer);
   // Ends every call with kUnavailable.
   virtual ~Transport() = default;
 

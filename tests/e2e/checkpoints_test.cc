@@ -123,14 +123,25 @@ TEST(Checkpoints, TheTimerSavesWhatHasChanged) {
   const Client client = daemon.Connect();
   const Table table = TableOf(client, "capacity: 10");
   Must(table.Extend(NumberedRows(0, {3})));
-  const int64_t before = CheckpointsOf(client).written();
+  const int64_t before = Must(client.Checkpoint()).number();
+  const Collector idle = Must(
+      client.CreateCollector("idle", Proto<CollectorOptions>("mode: 'async' frames_per_batch: 1")));
+  WaitUntil([&] { return CheckpointsOf(client).last().number() > before; });
+  // Long enough for the timer to find nothing new, several times.
+  EXPECT_TRUE(Fails(idle.Next({.wait = {0.1}}), StatusCode::kDeadlineExceeded, ""));
+  EXPECT_EQ(CheckpointsOf(client).last().number(), before + 1);
   Must(table.Extend(NumberedRows(3, {1})));
-  // The first of these two may have begun before the last write.
-  WaitUntil([&] {
-    return Must(table.Sample(1)).rows() > 0 && CheckpointsOf(client).written() > before + 2;
-  });
+  WaitUntil([&] { return CheckpointsOf(client).last().number() > before + 1; });
   daemon.Restart(SIGKILL);
   EXPECT_EQ(Must(table.Size(kPatient)), 4);
+}
+
+TEST(Checkpoints, AHangupLosesNothing) {
+  Restartable daemon;
+  const Table table = TableOf(daemon.Connect(), "capacity: 10");
+  Must(table.Extend(NumberedRows(0, {3})));
+  daemon.Restart(SIGHUP);
+  EXPECT_EQ(Must(table.Size(kPatient)), 3);
 }
 
 TEST(Checkpoints, TwoDaemonsCannotShareAStateDirectory) {
@@ -163,7 +174,12 @@ TEST(Checkpoints, AConfigurationThatDiffersFromTheCheckpointIsRefused) {
   Restartable daemon(declare(10));
   Must(Must(daemon.Connect().GetTable("replay")).Extend(NumberedRows(0, {3})));
   daemon.End(SIGTERM);
-  EXPECT_TRUE(Fails(daemon.Start(declare(20)), StatusCode::kAlreadyExists, "capacity 10, not 20"));
+  EXPECT_TRUE(Fails(daemon.Start(declare(20)), StatusCode::kAlreadyExists,
+                    "capacity 10, not 20. Change it back"));
+  for (const char* typo :
+       {"tables {key: 'replay' value {capacity: 10 device: 'gpu'}}", "restore_device: 'gpu'"}) {
+    EXPECT_TRUE(IsInvalid(daemon.Start(typo), "\"gpu\""));
+  }
   Must(daemon.Start(declare(10)));
   EXPECT_THAT(Must(Must(daemon.Connect().GetTable("replay")).Extend(NumberedRows(3, {1}))),
               ElementsAre(3));

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <future>
 #include <set>
 
@@ -145,6 +146,53 @@ TEST(Reconnecting, ACallGivesUpAtItsTimeoutOrAtTheClientsAndWorksAgainLater) {
   Must(daemon.Start());
   Must(patient.Extend(NumberedRows(0, {1})));
   EXPECT_TRUE(AreNumberedRows(Must(samples.Next(kPatient)).value()));
+}
+
+TEST(Reconnecting, AClientIsToldOfEachCrashOnceAndOfNoCleanRestart) {
+  Restartable daemon;
+  std::atomic<int> warnings = 0;
+  const Client client = daemon.Connect({.on_warning = [&](const v1::Warning& warning) {
+    EXPECT_THAT(warning.message(), HasSubstr("gone back to a checkpoint"));
+    ++warnings;
+  }});
+  const Table table = Must(client.CreateTable("replay", Proto<TableOptions>("capacity: 9")));
+  int crashes = 0;
+  for (const int signal : {SIGTERM, SIGKILL, SIGTERM, SIGKILL}) {
+    daemon.Restart(signal);
+    crashes += signal == SIGKILL ? 1 : 0;
+    for (int i = 0; i < 2; ++i) Must(table.Extend(NumberedRows(0, {1})));
+    EXPECT_EQ(warnings, crashes);
+  }
+}
+
+TEST(Reconnecting, OldKeysReachNoFrameOfADaemonThatHasNoneOfTheirState) {
+  const auto options = Proto<v1::ServerOptions>("tables {key: 'replay' value {capacity: 9}}");
+  const auto first = Must(LocalDaemon::Start(FOREBAY_PROGRAM, {}, options));
+  const auto second = Must(LocalDaemon::Start(FOREBAY_PROGRAM, {}, options));
+  Proxy proxy;
+  proxy.PointAt(first->address());
+  const Table old = Must(Must(Client::Connect(proxy.address())).GetTable("replay"));
+  const Ints keys = Must(old.Extend(NumberedRows(0, {3})));
+  proxy.PointAt(second->address());
+  first->Stop();
+  const Table fresh = Must(Must(Client::Connect(proxy.address())).GetTable("replay"));
+  EXPECT_EQ(Must(fresh.Extend(NumberedRows(7, {3}))), keys);
+  EXPECT_TRUE(Fails(old.Delete(keys), StatusCode::kFailedPrecondition, "connect again"));
+  EXPECT_EQ(Must(fresh.Size()), 3);
+}
+
+TEST(Reconnecting, AWorkerWhoseWeightsACrashTookIsRestartedUncounted) {
+  Restartable daemon;
+  const Client client = daemon.Connect();
+  const Collector collector = Must(client.CreateCollector(
+      "train", Proto<CollectorOptions>("num_workers: 1 frames_per_batch: 2")));
+  Must(client.Checkpoint());
+  Must(collector.PublishParams({}));
+  const auto supervisor =
+      daemon.Work("train", 1, {"--env", "CartPole-v1", "--policy", "mlp", "--max-restarts", "0"});
+  EXPECT_THAT(Integers(NextBatch(collector), column::kPolicyVersion), Each(1));
+  daemon.Restart(SIGKILL);
+  EXPECT_THAT(Integers(NextBatch(collector), column::kPolicyVersion), Each(0));
 }
 
 TEST(Reconnecting, AWritersEpisodeThatACrashCutIntoIsNeitherLinkedNorWhole) {

@@ -84,6 +84,17 @@ TEST_F(Tls, AFailedHandshakeSaysSo) {
   EXPECT_TRUE(HangsUp(*DaemonWith(""), {.tls_ca = Cert("ca")}, "that the daemon has tls_cert"));
 }
 
+TEST_F(Tls, AClientThatCannotReconnectToANewCertificateSaysSo) {
+  const std::string listen = fmt::format("listen: 'unix:{}'", folder.Path("socket"));
+  auto daemon = Start(listen);
+  const Client client = Must(ClientOf(
+      *daemon, {.reconnect_timeout = 2, .tls_ca = Cert("ca"), .tls_server_name = "daemon.test"}));
+  daemon->Stop();
+  Issue("daemon");
+  daemon = Start(listen);
+  EXPECT_TRUE(Fails(client.GetStatus(), StatusCode::kUnavailable, "the TLS handshake failed"));
+}
+
 TEST_F(Tls, ABadFileIsNamed) {
   const std::string junk = folder.Write("junk", "junk");
   const std::string cut = folder.Write("cut", "-----BEGIN CERTIFICATE-----\nAAAA\n");

@@ -62,6 +62,34 @@ TEST(Rejoin, OneThatIsLongAwayIsToldOfAndGivenUpOnButMayStillGoOn) {
   EXPECT_TRUE(rig.collector->Breakdown().ok());
 }
 
+TEST(Rejoin, ABatchWaitsForASecondForAWorkerThatMayBeBack) {
+  for (const char* options :
+       {"num_workers: 1 frames_per_batch: 4", "mode: 'async' frames_per_batch: 4"}) {
+    Rig rig;
+    rig.Start(options);
+    Rig::FakeWorker& worker = AddReconnecting(rig);
+    rig.Next();
+    worker.Step(1);
+    worker.LoseConnection();
+    rig.Pass(0.9);
+    EXPECT_FALSE(rig.Next());
+    Must(worker.Rejoin());
+    worker.Step(1);
+    rig.Restart();
+    EXPECT_FALSE(rig.Next());
+    Must(worker.Rejoin());
+    EXPECT_FALSE(rig.Next());
+    worker.Step(2);
+    EXPECT_THAT(StepsTaken(rig.Next().value()), ElementsAre(0, 1, 2, 3));
+
+    rig.Next();
+    worker.Step(1);
+    worker.LoseConnection();
+    rig.Pass(1);
+    EXPECT_THAT(StepsTaken(rig.Next().value()), ElementsAre(4));
+  }
+}
+
 TEST(Rejoin, OneWhosePlaceIsTakenIsToBeRestarted) {
   Rig rig;
   rig.Start("num_workers: 1 frames_per_batch: 2");
@@ -189,6 +217,20 @@ TEST(CollectorCheckpoint, AfterACrashNoIdVersionOrSeedIsUsedAgain) {
   Table& table = *Must(rig.catalog.FindTable("replay"));
   EXPECT_EQ(Distinct(SampleOf(table, 200, "slice_len: 2"), column::kTrajId),
             (std::set<Ints>{{0, 0}, {id, id}}));
+}
+
+TEST(CollectorCheckpoint, TheLeapOfVersionsAfterACrashIsNoLag) {
+  Rig rig;
+  Must(rig.catalog.numbering().StoreWith([](const auto&) { return OkStatus(); }));
+  rig.AddTable("replay", "capacity: 100");
+  rig.Start("mode: 'async' tables: 'replay'");
+  rig.Restart([] {});
+  Rig::FakeWorker& worker = rig.AddWorker();
+  const v1::Progress in_flight = worker.Steps(1);
+  EXPECT_GT(Must(rig.collector->Publish(nullptr, {})), 1);
+  worker.Send(in_flight);
+  worker.Step(1);
+  EXPECT_EQ(rig.Describe().policy_lag_sum(), 1);
 }
 
 TEST(CollectorCheckpoint, RoundsWaitForAWorkerThatIsAwayUntilItsTimeIsUp) {

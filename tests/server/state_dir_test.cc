@@ -130,6 +130,21 @@ TEST_F(StateDirTest, ADamagedCheckpointIsNamedAndTheOlderIsUsedWithAWarning) {
                                    "lock", "manifest"));
 }
 
+TEST_F(StateDirTest, ACheckpointUnderAnotherNumberIsDamage) {
+  Damage(kNewest, whole[kOlder]);
+  FolderUser second;
+  Must(second.Start(temp.Path("")));
+  EXPECT_THAT(second.warnings(), AllOf(HasSubstr("a copy of checkpoint 2"), HasSubstr("OLDER")));
+}
+
+TEST_F(StateDirTest, NothingIsSavedIntoAFolderThatAnotherHasTakenOver) {
+  FolderUser second;
+  Must(second.Start(temp.Path("")));
+  Damage(kNewest, whole[kNewest]);
+  EXPECT_THAT([&] { second.Save(); },
+              ::testing::ThrowsMessage<std::runtime_error>(HasSubstr("removed or replaced")));
+}
+
 TEST_F(StateDirTest, WithNoWholeCheckpointItRefusesAndChangesNothing) {
   Damage(kNewest, "");
   temp.Write(kOlder, "text");

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import pytest
 
 import forebay
 from forebay._client import PROGRAM
-from support import PATIENCE, all_rows, run_script, start
+from support import PATIENCE, all_rows, is_gone, run_script, start, start_script, wait_until
 from toys import Constant, Counter, Troubled, always_one
 
 
@@ -23,6 +24,47 @@ def test_the_end_of_a_script_loses_nothing(tmp_path):
         run_script(script, tmp_path)
     with forebay.serve(state_dir=tmp_path) as client:
         assert all_rows(client.table("t"))["run"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL])
+def test_a_private_daemon_saves_however_its_trainer_ends(tmp_path, end):
+    script = """
+        import sys, time, forebay
+        client = forebay.serve(state_dir=sys.argv[1])
+        client.create_table("t", 10).add({"x": 1})
+        print(client.pid, flush=True)
+        time.sleep(1000)
+    """
+    with start_script(script, tmp_path) as trainer:
+        daemon = int(trainer.stdout.readline())
+        trainer.send_signal(end)
+    wait_until(lambda: is_gone(daemon))
+    with forebay.serve(state_dir=tmp_path) as client:
+        assert len(client.table("t")) == 1
+
+
+def test_a_new_daemon_waits_for_one_that_is_saving(tmp_path):
+    """This test holds the locks that such a daemon would."""
+    folder = os.open(tmp_path, os.O_RDONLY)
+    command = [PROGRAM, "serve", "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0"]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with (tmp_path / "lock").open("w") as lock:
+        for held in folder, lock:
+            fcntl.flock(held, fcntl.LOCK_EX)
+        with start([*command, f"--state-dir={tmp_path}"], **output) as daemon:
+            assert "waiting for the last daemon" in daemon.stdout.readline()
+            lock.close()
+            os.close(folder)
+            assert daemon.stdout.readline().startswith("listening on")
+            daemon.terminate()
+
+
+def test_workers_for_a_collector_that_has_finished_are_warned_of(client):
+    collector = client.create_collector("c", "async", frames_per_batch=2, total_frames=2)
+    with collector.spawn_workers(1, env=Counter):
+        collector.next(PATIENCE)
+    with pytest.warns(forebay.WorkerWarning, match="already has its total_frames"):
+        collector.spawn_workers(1, env=Counter).close()
 
 
 def test_a_resumed_run_repeats_neither_its_warm_up_nor_its_seeds(tmp_path):
@@ -58,13 +100,24 @@ def test_damage_is_a_warning_and_then_an_error(tmp_path):
 
 
 @contextmanager
-def daemon_in(folder):
+def daemon_in(folder, end=signal.SIGTERM):
     flags = [f"--listen=unix:{folder}/s", "--metrics=127.0.0.1:0", f"--state-dir={folder}/state"]
     with start([PROGRAM, "serve", *flags], stdout=subprocess.PIPE, text=True) as daemon:
         assert daemon.stdout.readline().startswith("listening on")
         yield
-        daemon.terminate()
-    assert daemon.returncode == 0
+        daemon.send_signal(end)
+    assert daemon.returncode == (0 if end == signal.SIGTERM else -end)
+
+
+def test_a_connected_trainer_is_warned_of_a_crash(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("d")
+    with daemon_in(folder, signal.SIGKILL):
+        client = forebay.connect(f"unix:{folder}/s")
+        table = client.create_table("t", 100)
+        client.checkpoint()
+        table.add({"x": 1})
+    with daemon_in(folder), pytest.warns(forebay.CheckpointWarning, match="back to a checkpoint"):
+        assert len(table) == 0
 
 
 def test_a_trainer_and_its_workers_outlive_their_daemon(tmp_path_factory):
