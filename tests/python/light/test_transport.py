@@ -175,13 +175,12 @@ def test_closing_a_client_gives_its_rings_back_but_not_its_batches(client):
     assert is_right(batch)
 
 
-def test_a_client_shares_again_with_a_daemon_that_has_restarted(client):
-    trainer = forebay.connect(client.address)
-    filled(client)
-    old = trainer.table("t").sample(5)
-    client.close()
-    with forebay.serve(listen=client.address) as restarted:
-        filled(restarted)
+def test_a_client_shares_again_with_a_daemon_that_has_restarted(tmp_path):
+    with forebay.serve(state_dir=tmp_path) as client:
+        trainer = forebay.connect(client.address)
+        filled(client)
+        old = trainer.table("t").sample(5)
+    with forebay.serve(listen=client.address, state_dir=tmp_path):
 
         def shares():
             with contextlib.suppress(forebay.Unavailable):
