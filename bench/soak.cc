@@ -28,6 +28,7 @@ struct Settings {
   double seconds = 600;
   int workers = 256;
   int trainers = 8;
+  int worker_nice = 0;
   int64_t capacity = 26'000'000;
   std::string folder = "build";
 };
@@ -163,11 +164,28 @@ StatusOr<Table> Declare(const Client& client, const Settings& settings) {
 Status Soak(const std::string& address, const Settings& settings) {
   FOREBAY_ASSIGN(const Client client, Client::Connect(address));
   FOREBAY_ASSIGN(const Table table, Declare(client, settings));
-  const Supervisor workers(
-      {.command = {FOREBAY_PROGRAM, "work", "--server", address, "--collector", "train", "--env",
-                   "CartPole-v1", "--num-envs", "8", "--policy", "mlp", "--head", "categorical",
-                   "--seed", "0", "--connect-timeout", "600"},
-       .processes = settings.workers});
+  const Supervisor workers({.command = {"nice",
+                                        "-n",
+                                        std::to_string(settings.worker_nice),
+                                        FOREBAY_PROGRAM,
+                                        "work",
+                                        "--server",
+                                        address,
+                                        "--collector",
+                                        "train",
+                                        "--env",
+                                        "CartPole-v1",
+                                        "--num-envs",
+                                        "8",
+                                        "--policy",
+                                        "mlp",
+                                        "--head",
+                                        "categorical",
+                                        "--seed",
+                                        "0",
+                                        "--connect-timeout",
+                                        "600"},
+                            .processes = settings.workers});
   // Timing begins once all workers are there and the rate limit holds them.
   for (v1::ServerStatus status;
        status.collectors().empty() || status.collectors(0).workers_size() < settings.workers ||
@@ -224,6 +242,9 @@ int main(int argc, char** argv) try {
   app.add_option("--seconds", settings.seconds)->check(CLI::PositiveNumber);
   app.add_option("--workers", settings.workers)->check(CLI::PositiveNumber);
   app.add_option("--trainers", settings.trainers)->check(CLI::PositiveNumber);
+  app.add_option("--worker-nice", settings.worker_nice,
+                 "19 leaves the daemon the processors that it would have if they ran elsewhere")
+      ->check(CLI::Range(0, 19));
   app.add_option("--capacity", settings.capacity, "Frames")->check(CLI::PositiveNumber);
   app.add_option("--folder", settings.folder, "Where the checkpoints go, until the end");
   CLI11_PARSE(app, argc, argv);

@@ -80,8 +80,9 @@ Status Checkpointer::Write(const Locked& locked, bool last) {
   });
   const double now =
       std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-  const StatusOr<v1::CheckpointInfo> info = folder_->Save(
-      catalog_, {locked, buffer_bytes_, now, [&] { return !last && Stopping(); }}, last);
+  const SaveOptions options = {locked, buffer_bytes_, now, [&] { return !last && Stopping(); },
+                               [](Duration time) { std::this_thread::sleep_for(time); }};
+  const StatusOr<v1::CheckpointInfo> info = folder_->Save(catalog_, options, last);
   // Those who wait for it are about to hear that the daemon is stopping.
   if (absl::IsCancelled(info.status())) return info.status();
   if (info.ok()) {

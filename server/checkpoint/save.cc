@@ -13,6 +13,8 @@
 namespace forebay::server {
 namespace {
 
+constexpr auto kLongestRest = std::chrono::milliseconds(20);
+
 // The arrays of all tables, as they were at one moment. All but SaveTails runs under the daemon's
 // lock.
 class Snapshot {
@@ -78,6 +80,16 @@ class Snapshot {
     return std::optional<Piece>();
   }
 
+  // Whether samples were drawn a moment ago, and writers are far from having to wait.
+  bool ShouldGiveWay(Time now) {
+    int64_t sampled = 0;
+    for (const Entry& entry : tables_) sampled += entry.table->sampled();
+    if (std::exchange(sampled_, sampled).value_or(sampled) != sampled) {
+      busy_until_ = now + std::chrono::milliseconds(100);
+    }
+    return now < busy_until_ && buffer_.used < buffer_.limit / 4;
+  }
+
  private:
   struct Entry {
     // Keeps the contents of a table that is deleted meanwhile.
@@ -92,6 +104,8 @@ class Snapshot {
 
   SnapshotBuffer buffer_;
   std::vector<Entry> tables_;
+  std::optional<int64_t> sampled_;
+  Time busy_until_;
 };
 
 Status EncodePiece(const Snapshot::Piece& piece, v1::SavedPiece& saved) {
@@ -165,11 +179,17 @@ StatusOr<int64_t> SaveCheckpoint(Catalog& catalog, const SaveOptions& options, c
   for (bool done = false; !done;) {
     if (options.cancelled()) return absl::CancelledError("the daemon is stopping");
     StatusOr<std::optional<Snapshot::Piece>> piece;
-    options.locked([&] { piece = snapshot->Next(done); });
+    bool give_way = false;
+    const Time start = Clock::now();
+    options.locked([&] {
+      piece = snapshot->Next(done);
+      give_way = snapshot->ShouldGiveWay(start);
+    });
     FOREBAY_TRY(piece.status());
     if (!piece->has_value()) continue;
     FOREBAY_TRY(EncodePiece(**piece, *record.mutable_piece()));
     FOREBAY_TRY(writer.Write(record));
+    if (give_way) options.rest(std::min<Duration>(Clock::now() - start, kLongestRest));
     FOREBAY_TRY(behind.Reached(writer.offset(), file.path()));
   }
   record.set_end(true);

@@ -16,6 +16,9 @@ struct SaveOptions {
   double time = 0;
   // Asked between pieces. True ends it with kCancelled.
   std::function<bool()> cancelled = [] { return false; };
+  // Called between pieces while tables are being sampled, to leave them the processor and the lock
+  // for that long.
+  std::function<void(Duration)> rest = [](Duration) {};
   // As in the file's name.
   int64_t number = 0;
 };

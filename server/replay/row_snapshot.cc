@@ -24,7 +24,7 @@ RowSnapshot::~RowSnapshot() {
 }
 
 bool RowSnapshot::Claim(int64_t row) {
-  if (row < 0 || row >= std::ssize(copied_) || copied_[row]) return false;
+  if (row < sweep_ || row >= std::ssize(copied_) || copied_[row]) return false;
   copied_[row] = true;
   return wanted_(row);
 }
@@ -86,9 +86,15 @@ StatusOr<std::optional<RowSnapshot::Piece>> RowSnapshot::Next() {
     constexpr int64_t kLongestSweep = 1 << 17;
     const int64_t end = std::min(std::ssize(copied_), sweep_ + kLongestSweep);
     claimed_.clear();
-    for (; sweep_ < end && std::ssize(claimed_) < piece_rows_ - filled_; ++sweep_) {
-      if (Claim(sweep_)) claimed_.push_back(sweep_);
+    // Rows behind the sweep count as copied, so it need not mark them.
+    auto copied = copied_.cbegin() + sweep_;
+    int64_t row = sweep_;
+    for (int64_t room = piece_rows_ - filled_; row < end && room > 0; ++row, ++copied) {
+      if (*copied || !wanted_(row)) continue;
+      claimed_.push_back(row);
+      --room;
     }
+    sweep_ = row;
     status_ = Append(claimed_);
     FOREBAY_TRY(status_);
     if (sweep_ == std::ssize(copied_) && filled_ > 0) CloseOpen();

@@ -45,6 +45,8 @@ class Table {
   // Null until it has a schema.
   Contents* contents() const { return contents_.get(); }
   // With no remover it takes no write larger than its capacity, and none while it is full.
+  // Frames drawn so far.
+  int64_t sampled() const { return sampled_; }
   bool has_remover() const { return options_.remover() != "none"; }
   Signal& changed() { return changed_; }
   WaitCounter& samplers() { return samplers_; }

@@ -139,19 +139,30 @@ class GrpcTransport final : public Transport {
   }
 
  private:
+  using Backlog = std::deque<GrpcCall::Operation>;
+
   // Whichever thread sets a timer goes back to the queue with that deadline.
   void Serve() {
+    // What one event has left for hundreds of calls, such as weights for each worker. It is worked
+    // off between other events, so that they need not wait for all of it.
+    Backlog backlog;
+    const auto step = [&](auto apply) { return Step(apply, &backlog); };
     for (Time deadline = kNever;;) {
+      if (!backlog.empty()) {
+        backlog.front()();
+        backlog.pop_front();
+        deadline = Clock::now();
+      }
       void* raw_tag = nullptr;
       bool ok = false;
       const auto result = queue_->AsyncNext(&raw_tag, &ok, ToGrpcDeadline(deadline));
       if (result == grpc::CompletionQueue::SHUTDOWN) return;
       if (result == grpc::CompletionQueue::TIMEOUT) {
-        deadline = Step([] {});
+        deadline = step([] {});
         continue;
       }
       if (raw_tag == &wake_) {
-        deadline = Step([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { waking_ = false; });
+        deadline = step([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { waking_ = false; });
         continue;
       }
       const GrpcCall::Tag tag = *static_cast<GrpcCall::Tag*>(raw_tag);
@@ -160,7 +171,7 @@ class GrpcTransport final : public Transport {
         Status allowed =
             ok ? access_.Admit(call.context(), std::string(call.method().full_name())) : OkStatus();
         if (ok && allowed.ok()) allowed = CheckHistory(call.context(), history_);
-        deadline = Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+        deadline = step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
           ok ? OnArrival(call, allowed) : Forget(call);
         });
         continue;
@@ -169,7 +180,7 @@ class GrpcTransport final : public Transport {
       const GrpcCall::Request request = tag.event == GrpcCall::Event::kRead && ok
                                             ? tag.call->ParseRequest(options_.max_message_size())
                                             : GrpcCall::Request(nullptr);
-      deadline = Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      deadline = step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
         tag.call->OnEvent(tag.event, ok, request);
       });
     }
@@ -178,7 +189,7 @@ class GrpcTransport final : public Transport {
   // Applies one event and all that follows from it, then starts the reads and writes that result.
   // Returns when the next task is due.
   template <typename Apply>
-  Time Step(Apply apply) ABSL_LOCKS_EXCLUDED(mutex_) {
+  Time Step(Apply apply, Backlog* backlog = nullptr) ABSL_LOCKS_EXCLUDED(mutex_) {
     std::vector<GrpcCall::Operation> operations;
     Time deadline;
     {
@@ -192,7 +203,11 @@ class GrpcTransport final : public Transport {
       } while (!touched_.empty());
       deadline = scheduler_.NextDeadline();
     }
-    for (const GrpcCall::Operation& operation : operations) operation();
+    constexpr size_t kMostAtOnce = 16;
+    for (size_t i = 0; i < operations.size(); ++i) {
+      backlog != nullptr&& i >= kMostAtOnce ? backlog->push_back(std::move(operations[i]))
+                                            : operations[i]();
+    }
     return deadline;
   }
 
