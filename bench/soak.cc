@@ -28,7 +28,7 @@ struct Settings {
   double seconds = 600;
   int workers = 256;
   int trainers = 8;
-  int worker_nice = 0;
+  int64_t publish_steps = 100;
   int64_t capacity = 26'000'000;
   std::string folder = "build";
 };
@@ -73,7 +73,7 @@ struct Shared {
 };
 
 // It does not prefetch, so that it meets every pause of the daemon.
-Status Train(const std::string& address, int index, Shared& shared) {
+Status Train(const std::string& address, int index, const Settings& settings, Shared& shared) {
   const auto transport = index % 2 == 0 ? TransportChoice::kAuto : TransportChoice::kGrpc;
   FOREBAY_ASSIGN(const Client client, Client::Connect(address, {.transport = transport}));
   FOREBAY_ASSIGN(const Table table, client.GetTable("replay"));
@@ -90,7 +90,8 @@ Status Train(const std::string& address, int index, Shared& shared) {
     FOREBAY_ASSIGN(const auto keys, sample.Values<int64_t>(column::kKey));
     for (double& priority : priorities) priority = random.Uniform();
     FOREBAY_TRY(table.UpdatePriorities(keys, priorities).status());
-    if (index == 0 && step % 100 == 0) FOREBAY_TRY(collector.PublishParams({}).status());
+    if (index == 0 && (step + 1) % settings.publish_steps == 0)
+      FOREBAY_TRY(collector.PublishParams({}).status());
     std::this_thread::sleep_until(start + kTrainerStep);
   }
   return OkStatus();
@@ -164,28 +165,11 @@ StatusOr<Table> Declare(const Client& client, const Settings& settings) {
 Status Soak(const std::string& address, const Settings& settings) {
   FOREBAY_ASSIGN(const Client client, Client::Connect(address));
   FOREBAY_ASSIGN(const Table table, Declare(client, settings));
-  const Supervisor workers({.command = {"nice",
-                                        "-n",
-                                        std::to_string(settings.worker_nice),
-                                        FOREBAY_PROGRAM,
-                                        "work",
-                                        "--server",
-                                        address,
-                                        "--collector",
-                                        "train",
-                                        "--env",
-                                        "CartPole-v1",
-                                        "--num-envs",
-                                        "8",
-                                        "--policy",
-                                        "mlp",
-                                        "--head",
-                                        "categorical",
-                                        "--seed",
-                                        "0",
-                                        "--connect-timeout",
-                                        "600"},
-                            .processes = settings.workers});
+  const Supervisor workers(
+      {.command = {FOREBAY_PROGRAM, "work", "--server", address, "--collector", "train", "--env",
+                   "CartPole-v1", "--num-envs", "8", "--policy", "mlp", "--head", "categorical",
+                   "--seed", "0", "--connect-timeout", "600"},
+       .processes = settings.workers});
   // Timing begins once all workers are there and the rate limit holds them.
   for (v1::ServerStatus status;
        status.collectors().empty() || status.collectors(0).workers_size() < settings.workers ||
@@ -201,7 +185,8 @@ Status Soak(const std::string& address, const Settings& settings) {
   Shared shared;
   std::vector<std::future<Status>> trainers(settings.trainers);
   for (int index = 0; auto& trainer : trainers) {
-    trainer = std::async(std::launch::async, Train, address, index++, std::ref(shared));
+    trainer = std::async(std::launch::async, Train, address, index++, std::cref(settings),
+                         std::ref(shared));
   }
   Status outcome = Watch(client, settings, shared);
   shared.stop = true;
@@ -242,9 +227,8 @@ int main(int argc, char** argv) try {
   app.add_option("--seconds", settings.seconds)->check(CLI::PositiveNumber);
   app.add_option("--workers", settings.workers)->check(CLI::PositiveNumber);
   app.add_option("--trainers", settings.trainers)->check(CLI::PositiveNumber);
-  app.add_option("--worker-nice", settings.worker_nice,
-                 "19 leaves the daemon the processors that it would have if they ran elsewhere")
-      ->check(CLI::Range(0, 19));
+  app.add_option("--publish-steps", settings.publish_steps, "A trainer's steps between versions")
+      ->check(CLI::PositiveNumber);
   app.add_option("--capacity", settings.capacity, "Frames")->check(CLI::PositiveNumber);
   app.add_option("--folder", settings.folder, "Where the checkpoints go, until the end");
   CLI11_PARSE(app, argc, argv);

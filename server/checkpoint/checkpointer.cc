@@ -80,15 +80,25 @@ Status Checkpointer::Write(const Locked& locked, bool last) {
   });
   const double now =
       std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-  const SaveOptions options = {locked, buffer_bytes_, now, [&] { return !last && Stopping(); },
+  Duration longest_turn = {};
+  const auto timed = [&](const std::function<void()>& turn) {
+    locked([&] {
+      const Time start = Clock::now();
+      turn();
+      longest_turn = std::max(longest_turn, Clock::now() - start);
+    });
+  };
+  const SaveOptions options = {timed, buffer_bytes_, now, [&] { return !last && Stopping(); },
                                [](Duration time) { std::this_thread::sleep_for(time); }};
   const StatusOr<v1::CheckpointInfo> info = folder_->Save(catalog_, options, last);
   // Those who wait for it are about to hear that the daemon is stopping.
   if (absl::IsCancelled(info.status())) return info.status();
   if (info.ok()) {
     saved_fingerprint_ = std::move(fingerprint);
-    LogInfo(fmt::format("saved {}: {} in {:.2f} s", info->path(),
-                        FormatBytes(static_cast<double>(info->bytes())), info->seconds()));
+    LogInfo(
+        fmt::format("saved {}: {} in {:.2f} s, holding calls up for at most {:.1f} ms at a time",
+                    info->path(), FormatBytes(static_cast<double>(info->bytes())), info->seconds(),
+                    1000 * ToSeconds(longest_turn)));
   }
   locked([&] {
     ++attempts_ended_;
