@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -32,7 +33,9 @@ inline Status Sound(bool holds, std::string_view what) {
 // under the daemon's lock and encoded outside it.
 class Attachments {
  public:
-  int64_t Add(Batch batch) {
+  // `fill`, if any, writes its values when they are taken.
+  int64_t Add(Batch batch, std::function<void()> fill = nullptr) {
+    if (fill) fills_.push_back(std::move(fill));
     batches_.push_back(std::move(batch));
     return std::ssize(batches_) - 1;
   }
@@ -42,10 +45,14 @@ class Attachments {
     return batches_[number];
   }
 
-  std::vector<Batch> Take() { return std::move(batches_); }
+  std::vector<Batch> Take() {
+    for (const auto& fill : std::exchange(fills_, {})) fill();
+    return std::move(batches_);
+  }
 
  private:
   std::vector<Batch> batches_;
+  std::vector<std::function<void()>> fills_;
 };
 
 struct Restoring {

@@ -6,7 +6,7 @@
 namespace forebay::server {
 namespace {
 
-// As columns, since a message for each of 100,000 would hold the daemon's lock too long.
+// As columns, which take far less time and memory than a message for each of 100,000.
 struct EpisodeColumns {
   static const SchemaPtr& schema() {
     static const auto* const kSchema = new SchemaPtr(*Schema::Create({
@@ -65,10 +65,11 @@ Status Ledger::Save(v1::SavedCollector& saved, Attachments& attachments) const {
   ledger.set_policy_lag_sum(policy_lag_sum_);
   FOREBAY_ASSIGN(const Batch recent,
                  Batch::Allocate(EpisodeColumns::schema(), {episodes_.end() - episodes_.first()}));
-  const EpisodeColumns columns = {recent};
-  for (int64_t row = 0; row < recent.rows(); ++row)
-    columns.Set(row, episodes_.at(episodes_.first() + row));
-  ledger.set_recent_episodes(attachments.Add(recent));
+  ledger.set_recent_episodes(attachments.Add(recent, [recent, episodes = episodes_] {
+    const EpisodeColumns columns = {recent};
+    for (int64_t row = 0; row < recent.rows(); ++row)
+      columns.Set(row, episodes.at(episodes.first() + row));
+  }));
   for (int worker = 0; worker < std::ssize(open_); ++worker) {
     for (const OpenEpisode& open : open_[worker]) {
       v1::SavedOpenEpisode& kept = *saved.mutable_workers(worker)->add_episodes();

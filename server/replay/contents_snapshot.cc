@@ -24,7 +24,7 @@ ContentsSnapshot::ContentsSnapshot(Contents& contents, SnapshotBuffer& buffer,
 
   const int64_t slots = saved.slots_used();
   arrays_.emplace_back(contents.SlotArrays(), slots, *host_, buffer, [this](int64_t slot) {
-    had_frame_[slot] = contents_.keys_.KeyOf(static_cast<Slot>(slot)) >= 0;
+    if (contents_.keys_.KeyOf(static_cast<Slot>(slot)) >= 0) had_frame_.Set(slot);
     return true;
   });
   arrays_.emplace_back(contents.storage_, slots, contents.stream(), buffer,

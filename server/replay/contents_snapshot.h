@@ -34,7 +34,7 @@ class ContentsSnapshot {
   const std::unique_ptr<Stream> host_ = *Stream::Create(Device());
   // By slot, whether it had a frame. It is known once the slot is copied, which is before any write
   // can reach that frame.
-  std::vector<bool> had_frame_;
+  LazyBits had_frame_;
   std::deque<RowSnapshot> arrays_;
   Links::Tails tails_;
 };

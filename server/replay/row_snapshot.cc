@@ -25,7 +25,7 @@ RowSnapshot::~RowSnapshot() {
 
 bool RowSnapshot::Claim(int64_t row) {
   if (row < sweep_ || row >= std::ssize(copied_) || copied_[row]) return false;
-  copied_[row] = true;
+  copied_.Set(row);
   return wanted_(row);
 }
 
@@ -87,10 +87,9 @@ StatusOr<std::optional<RowSnapshot::Piece>> RowSnapshot::Next() {
     const int64_t end = std::min(std::ssize(copied_), sweep_ + kLongestSweep);
     claimed_.clear();
     // Rows behind the sweep count as copied, so it need not mark them.
-    auto copied = copied_.cbegin() + sweep_;
     int64_t row = sweep_;
-    for (int64_t room = piece_rows_ - filled_; row < end && room > 0; ++row, ++copied) {
-      if (*copied || !wanted_(row)) continue;
+    for (int64_t room = piece_rows_ - filled_; row < end && room > 0; ++row) {
+      if (copied_[row] || !wanted_(row)) continue;
       claimed_.push_back(row);
       --room;
     }

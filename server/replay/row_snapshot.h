@@ -9,6 +9,7 @@
 
 #include "core/batch.h"
 #include "core/device/stream.h"
+#include "server/replay/lazy_bits.h"
 
 namespace forebay::server {
 
@@ -64,7 +65,7 @@ class RowSnapshot {
   SnapshotBuffer& buffer_;
   const std::function<bool(int64_t)> wanted_;
   const int64_t piece_rows_;
-  std::vector<bool> copied_;
+  LazyBits copied_;
   int64_t sweep_ = 0;
   std::deque<Piece> full_;
   Piece open_;

@@ -149,4 +149,5 @@ def test_check_judges_a_config_and_touches_nothing(tmp_path):
     config.write_text("[tables.t]\ncapacty = 5\n")
     refused = subprocess.run(command, capture_output=True, text=True)
     assert refused.returncode != 0
-    assert "line 2" in refused.stderr and '"capacity"' in refused.stderr
+    assert "line 2" in refused.stderr
+    assert '"capacity"' in refused.stderr

@@ -1,7 +1,7 @@
 """Every state directory in tests/fixtures/ must open, whole, in every later version.
 
 For a new format, add one and change none of the old:
-    PYTHONPATH=tests/python .venv/bin/python tests/python/light/test_formats.py tests/fixtures/format-2
+    cd tests/python && ../../.venv/bin/python -m light.test_formats ../fixtures/format-2
 """
 
 import os
