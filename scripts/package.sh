@@ -4,7 +4,7 @@
 # copy_notices NOTICES VENV LIBRARIES: makes a folder of the licences of what is compiled in, and of
 # the libraries in the last folder.
 copy_notices() {
-  local notices=$1 library package packages=(libcli11-dev libeigen3-dev libtomlplusplus-dev)
+  local notices=$1 library package packages=(libcli11-dev libeigen3-dev libtomlplusplus-dev libxxhash-dev)
   mkdir "$notices"
   cp "$2"/lib/*/site-packages/nanobind-*.dist-info/licenses/LICENSE "$notices/nanobind"
   command -v dpkg-query >/dev/null || return 0

@@ -49,7 +49,7 @@ Status RecordWriter::Write(const google::protobuf::Message& record) {
   AppendNumber(static_cast<uint32_t>(size), unwritten_);
   const size_t start = unwritten_.size();
   if (!record.AppendToString(&unwritten_)) return absl::InternalError("a record cannot be encoded");
-  checksum_ = Checksum(std::string_view(unwritten_).substr(start), checksum_);
+  checksum_ = Checksum({unwritten_.data() + start, size}, checksum_);
   AppendNumber(checksum_, unwritten_);
   FOREBAY_TRY(file_.Write(offset_, unwritten_));
   offset_ += std::ssize(unwritten_);
@@ -92,7 +92,7 @@ Status RecordReader::Read(google::protobuf::Message& record) {
   const int64_t size = NumberAt<uint32_t>(bytes_, 0);
   if (size <= std::numeric_limits<int32_t>::max()) {
     FOREBAY_TRY(Take(size + static_cast<int64_t>(sizeof(uint64_t))));
-    checksum_ = Checksum(std::string_view(bytes_).substr(0, size), checksum_);
+    checksum_ = Checksum({bytes_.data(), static_cast<size_t>(size)}, checksum_);
     if (checksum_ == NumberAt<uint64_t>(bytes_, size)) {
       if (record.ParseFromArray(bytes_.data(), static_cast<int>(size))) return OkStatus();
       return Error(StatusCode::kDataLoss, "the record at byte {} cannot be parsed", start);

@@ -99,8 +99,9 @@ Status FrontDoor::Open(grpc::ServerBuilder& builder, std::unique_ptr<grpc::Serve
   grpc::ServerBuilder refusing;
   refusing.RegisterCallbackGenericService(refusals_.get());
   Acceptor::Options accepting = {options_.max_connections(),
-                                 FromSeconds(options_.keepalive_timeout()), Prepare(builder),
-                                 Prepare(refusing)};
+                                 FromSeconds(options_.keepalive_timeout())};
+  accepting.serve = Prepare(builder);
+  accepting.refuse = Prepare(refusing);
   server = builder.BuildAndStart();
   refusing_server_ = refusing.BuildAndStart();
   // A full daemon is still healthy.
