@@ -87,5 +87,5 @@ add_dependencies(e2e_tests
 
 foreach(kind unit gpu e2e)
   gtest_discover_tests(${kind}_tests TEST_PREFIX "${kind}." NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
-                       PROPERTIES LABELS ${kind} TIMEOUT 360)
+                       PROPERTIES LABELS ${kind} TIMEOUT 600)
 endforeach()

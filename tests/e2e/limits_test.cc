@@ -62,6 +62,9 @@ TEST(Limits, ACallOverMaxCallsIsRefusedUntilAnotherEnds) {
 }
 
 TEST(Limits, TheDaemonOutlivesRunningOutOfDescriptors) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "without a descriptor, UBSan takes every object for a bad one";
+#endif
   const TempFolder folder;
   const std::string address = "unix:" + folder.Path("socket");
   const auto daemon = Must(
