@@ -4,7 +4,7 @@
 
 mapfile -t BUILD_PACKAGES < <(grep -v '^#' cmake/debian-packages.txt)
 BUILD_PACKAGES+=(cmake ninja-build ccache libgtest-dev libgmock-dev)
-TEST_PACKAGES=(curl prometheus git)
+TEST_PACKAGES=(curl prometheus git openssl)
 LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck)
 
 # Versions are fixed where a new release could fail a check that passed the day before.
