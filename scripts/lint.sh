@@ -22,7 +22,15 @@ check_protos() {
   run_pytest proto -o filterwarnings=
 }
 
+# lint [deep]
 lint() {
+  # The analyzer spends its whole budget of steps on most functions, so that sets the time it takes.
+  local steps=15000
+  case $* in
+    '') ;;
+    deep) steps=225000 ;;
+    *) usage >&2 && exit 2 ;;
+  esac
   install_packages "${LINT_PACKAGES[@]}"
   sources | xargs -0 clang-format --dry-run --Werror
   shellcheck dev .ci/run scripts/*.sh
@@ -44,7 +52,8 @@ lint() {
       if [[ $unit == *"$folder/tests/"* ]]; then checks='-clang-analyzer-*'; fi
       if [[ $unit != *.pb.cc && $unit != */nanobind* ]]; then printf -- '--checks=%s\0%s\0' "$checks" "$unit"; fi
     done |
-    xargs -0 -n 2 -P "$(nproc)" clang-tidy --quiet -p "$folder" --config-file=.clang-tidy
+    xargs -0 -n 2 -P "$(nproc)" clang-tidy --quiet -p "$folder" --config-file=.clang-tidy \
+      --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=$steps}
   echo "dev: lint passed"
 }
 

@@ -9,9 +9,7 @@ namespace forebay {
 namespace {
 
 TEST(Memory, AForkedChildCanUseAPoolThatAnotherThreadWasIn) {
-#if defined(__SANITIZE_ADDRESS__) || defined(_GLIBCXX_TSAN)
-  GTEST_SKIP() << "the sanitizers' own locks do not survive a fork";
-#endif
+  if (kSanitized) GTEST_SKIP() << "the sanitizers' own locks do not survive a fork";
   const auto use_pool = [] { return AllocateBuffer(1, {}).ok(); };
   ASSERT_TRUE(use_pool());
   const std::jthread busy([&](const std::stop_token& stop) {

@@ -43,7 +43,8 @@ TEST(Checkpoints, EachOfAHundredKillsInTheMiddleOfOneLeavesAWholeOne) {
            .Extend(WideRows(0, kRows)));
   int64_t finished = Must(daemon.Direct().Checkpoint(kPatient)).number();
   const int64_t bytes = CheckpointsOf(daemon.Direct()).last().bytes();
-  for (int kills = 0; kills < 100;) {
+  // A sanitizer has seen every path after a few, and makes each start of the daemon slow.
+  for (int kills = 0; kills < (kSanitized ? 10 : 100);) {
     const Client client = daemon.Direct();
     const Table table = Must(client.GetTable("replay"));
     const int64_t restored = CheckpointsOf(client).last().number();

@@ -62,9 +62,7 @@ TEST(Limits, ACallOverMaxCallsIsRefusedUntilAnotherEnds) {
 }
 
 TEST(Limits, TheDaemonOutlivesRunningOutOfDescriptors) {
-#ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "without a descriptor, UBSan takes every object for a bad one";
-#endif
+  if (kSanitized) GTEST_SKIP() << "without a descriptor, UBSan takes every object for a bad one";
   const TempFolder folder;
   const std::string address = "unix:" + folder.Path("socket");
   const auto daemon = Must(

@@ -21,6 +21,12 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Ints = std::vector<int64_t>;
 
+#if defined(__SANITIZE_ADDRESS__) || defined(_GLIBCXX_TSAN)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 // GoogleTest reports the exception as the test's failure, so these work in helpers too.
 inline void Must(const Status& status) {
   if (!status.ok()) throw std::runtime_error(status.ToString());
