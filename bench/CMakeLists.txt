@@ -1,7 +1,5 @@
-add_executable(forebay_bench native_ingest.cc)
-target_compile_definitions(forebay_bench PRIVATE FOREBAY_PROGRAM="$<TARGET_FILE:forebay>")
-target_link_libraries(forebay_bench PRIVATE forebay_client forebay_worker forebay_cuda)
-add_dependencies(forebay_bench forebay)
+add_executable(forebay_bench_ceilings ceilings/loops.cc ceilings/main.cc ceilings/stream.cc)
+target_link_libraries(forebay_bench_ceilings PRIVATE forebay_worker_logic forebay_cuda gRPC::grpc++)
 
 add_executable(forebay_bench_soak soak.cc)
 target_compile_definitions(forebay_bench_soak PRIVATE FOREBAY_PROGRAM="$<TARGET_FILE:forebay>")

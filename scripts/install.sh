@@ -13,7 +13,7 @@ RUN_PIP=(numpy cloudpickle ml_dtypes)
 BUILD_PIP=("$NANOBIND" "${RUN_PIP[@]}" gymnasium==1.4.0)
 TEST_PIP=(pytest pytest-timeout pytest-xdist grpcio grpcio-tools tqdm)
 HEAVY_PIP=(
-  torch==2.16.0 torchrl==0.15.0 tensordict==0.15.7 jax matplotlib tqdm
+  torch==2.16.0 torchrl==0.15.0 tensordict==0.15.7 jax matplotlib psutil tqdm
   'gymnasium[mujoco]==1.4.0' ale-py==0.12.1 opencv-python-headless envpool==1.2.5
 )
 LINT_PIP=(ruff==0.17.8 mypy==2.5.0)

@@ -75,14 +75,13 @@ add_executable(e2e_tests
   "${PROJECT_SOURCE_DIR}/cli/status_text.cc" "${PROJECT_SOURCE_DIR}/server/metrics/families.cc")
 target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cuda_sim prometheus-cpp::core)
 target_compile_definitions(e2e_tests PRIVATE
-  FOREBAY_BENCH="$<TARGET_FILE:forebay_bench>"
   FOREBAY_BENCH_SAMPLING="$<TARGET_FILE:forebay_bench_sampling>"
   FOREBAY_BENCH_SOAK="$<TARGET_FILE:forebay_bench_soak>"
   FOREBAY_EXAMPLE_TRAINER="$<TARGET_FILE:forebay_example_trainer>"
   FOREBAY_FAULT_TRAINER="$<TARGET_FILE:fault_trainer>"
   FOREBAY_SOURCE="${PROJECT_SOURCE_DIR}")
 add_dependencies(e2e_tests
-  forebay forebay_sim forebay_bench forebay_bench_sampling forebay_bench_soak
+  forebay forebay_sim forebay_bench_sampling forebay_bench_soak
   forebay_example_trainer fault_trainer)
 
 foreach(kind unit gpu e2e)

@@ -110,12 +110,6 @@ TEST(Examples, TheTrainerRunsAgainstTheExampleConfig) {
   EXPECT_THAT(trainer.output, HasSubstr("published version 4"));
 }
 
-TEST(Examples, TheBenchmarkFindsItsFramesRight) {
-  const Finished bench = RunToEnd({FOREBAY_BENCH, "0.05", "1"});
-  EXPECT_TRUE(bench.exit.ok()) << bench.output;
-  EXPECT_THAT(bench.output, HasSubstr("median"));
-}
-
 TEST(Examples, TheSoakBenchmarkRestoresWhatItSaved) {
   const TempFolder folder;
   const Finished bench = RunToEnd({FOREBAY_BENCH_SOAK, "--seconds=1", "--workers=3", "--trainers=2",

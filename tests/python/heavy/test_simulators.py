@@ -106,7 +106,7 @@ def test_ales_own_vector_env_gives_final_observations_in_the_same_step_mode(clie
 
 
 def test_pong_is_sampled_the_same_with_and_without_frame_stack(client):
-    pong = runpy.run_path(str(ROOT / "bench/images.py"))["pong"]
+    pong = runpy.run_path(str(ROOT / "bench/compare/pong.py"))["pong"]
     plain = client.create_table("plain", 2_000, sampler="without_replacement", seed=0)
     packed = client.create_table(
         "packed", 2_000, sampler="without_replacement", frame_stack=4, seed=0
@@ -131,7 +131,3 @@ def test_an_atari_worker_ends_without_a_report_of_leaks(client, capfd):
     errors = capfd.readouterr().err
     assert "Arcade Learning Environment" in errors
     assert "leaked" not in errors
-
-
-def test_the_memory_benchmark_finds_its_stacks_right():
-    assert "2000 frames held" in run(sys.executable, ROOT / "bench/images.py", "--capacity", 2000)

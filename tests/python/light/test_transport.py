@@ -59,11 +59,6 @@ def test_it_is_chosen_unasked_shown_and_can_be_refused(client):
         forebay.connect(client.address, transport="shm")
 
 
-def test_the_benchmark_finds_its_samples_right():
-    flags = ["--seconds=0.01", "--runs=1", "--share=0.002"]
-    assert run(sys.executable, ROOT / "bench/same_host.py", *flags).count(" rows, ") == 4
-
-
 def test_writing_to_a_batch_changes_no_other(client):
     table = filled(client)
     with table.samples(10) as samples:

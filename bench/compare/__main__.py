@@ -1,0 +1,85 @@
+"""Runs Forebay, its peers and the bare ceilings in turn, and writes JSON, a table and a chart."""
+
+import argparse
+import json
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+from compare import peers, report, runner
+from compare.model import Side
+from compare.places import RESULTS
+from compare.summary import summarise
+from compare.workloads import WORKLOADS
+
+_RIVALS = ["torchrl", "reverb", "cpprb", "ceilings"]
+
+
+def _parse_flags() -> argparse.Namespace:
+    listing = "\n".join(f"  {workload.name:<19}{workload.title}" for workload in WORKLOADS)
+    parser = argparse.ArgumentParser(
+        "./dev bench",
+        description=__doc__,
+        epilog=f"workloads:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="by default, all")
+    parser.add_argument("--runs", type=int, default=5, help="turns for each side (5)")
+    parser.add_argument("--seconds", type=float, default=2, help="of each turn (2)")
+    parser.add_argument("--share", type=float, default=1, help="of the usual rows and workers (1)")
+    parser.add_argument("--without", action="append", choices=_RIVALS, default=[])
+    parser.add_argument(
+        "--alone", dest="without", action="store_const", const=_RIVALS, help="run only Forebay"
+    )
+    parser.add_argument("--out", type=Path, default=RESULTS, help="a folder (build/results)")
+    flags = parser.parse_args()
+    known = [workload.name for workload in WORKLOADS]
+    if unknown := [name for name in flags.names if name not in known]:
+        parser.error(f"there is no workload {unknown[0]!r}; there are {', '.join(known)}")
+    if not (flags.runs >= 1 and 0 < flags.seconds < 1e6 and 0.001 <= flags.share <= 1):
+        parser.error("--runs and --seconds must be above 0, and --share from 0.001 to 1")
+    return flags
+
+
+def _machine() -> dict[str, Any]:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "processor": names[0] if names else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "python": platform.python_version(),
+    }
+
+
+def main() -> None:
+    flags = _parse_flags()
+    chosen = [workload for workload in WORKLOADS if workload.name in flags.names] or WORKLOADS
+
+    def takes_part(side: Side) -> bool:
+        return side.is_forebay or (side.peer or "ceilings") not in flags.without
+
+    needed = {side.peer for workload in chosen for side in workload.sides if takes_part(side)}
+    # This installs them, before anything is timed.
+    versions = {peer or "forebay": peers.versions_in(peer) for peer in needed}
+    method = {"runs": flags.runs, "seconds": flags.seconds, "share": flags.share}
+    summaries: dict[str, dict[str, Any]] = {}
+    for workload in chosen:
+        sides = list(filter(takes_part, workload.sides))
+        runs = min(flags.runs, workload.most_runs or flags.runs)
+        logs = flags.out / "logs" / workload.name
+        readings = runner.alternate(sides, runs, flags.seconds, flags.share, logs)
+        summaries[workload.name] = summarise(workload, readings)
+        print(report.markdown(workload.name, summaries[workload.name]), flush=True)
+
+        # After each, so that a later failure loses nothing.
+        results = {"machine": _machine(), "versions": versions, **method, "workloads": summaries}
+        (flags.out / "results.json").write_text(json.dumps(results, indent=1))
+        tables = (report.markdown(name, summary) for name, summary in summaries.items())
+        (flags.out / "results.md").write_text("\n".join(tables))
+    report.draw_chart(summaries, flags.out / "results.png")
+    print(f"Wrote results.json, results.md and results.png in {flags.out}")
+
+
+if __name__ == "__main__":
+    main()

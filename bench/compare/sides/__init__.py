@@ -1,0 +1,1 @@
+"""Each function here sets one side up, and yields what measures a turn of it."""
