@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <charconv>
 
@@ -215,6 +217,12 @@ int Main(int argc, char** argv) {
 }  // namespace forebay::cli
 
 int main(int argc, char** argv) {
+#ifdef M_TRIM_THRESHOLD
+  // Otherwise glibc gives each large message's pages back, and the next one faults them in again.
+  // These are the most that it would choose by itself.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+#endif
   try {
     return forebay::cli::Main(argc, argv);
   } catch (const std::exception& error) {

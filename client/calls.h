@@ -29,22 +29,23 @@ class HeldId {
 };
 
 template <typename Response, typename Request>
-StatusOr<Response> AskOnce(Channel& channel, const char* method, Request& request,
-                           const Wait& wait) {
+StatusOr<Response> AskOnce(Channel& channel, const char* method, Request& request, const Wait& wait,
+                           const Loans& loans = {}) {
   if constexpr (requires { request.set_timeout(0.0); }) {
     if (wait.timeout) request.set_timeout(*wait.timeout);
   }
   Response response;
-  FOREBAY_TRY(channel.Call(method, request, response, wait));
+  FOREBAY_TRY(channel.Call(method, request, response, wait, loans));
   return response;
 }
 
 // The same, across lost connections.
 template <typename Response, typename Request>
-StatusOr<Response> Ask(Channel& channel, const char* method, Request& request, const Wait& wait) {
+StatusOr<Response> Ask(Channel& channel, const char* method, Request& request, const Wait& wait,
+                       const Loans& loans = {}) {
   const HeldId id(request);
   return Persist(channel, wait, [&](const Wait& rest) {
-    return AskOnce<Response>(channel, method, request, rest);
+    return AskOnce<Response>(channel, method, request, rest, loans);
   });
 }
 

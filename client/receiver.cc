@@ -21,9 +21,10 @@ const v1::Batch* BatchIn(const v1::NextBatchResponse& response) {
   return response.has_batch() ? &response.batch() : nullptr;
 }
 
-StatusOr<Batch> UnpackData(const v1::Batch& message, Destination to) {
-  FOREBAY_ASSIGN(const Batch view, DecodeBatch(message, nullptr));
-  return CopyReceived(view, to.device, to.non_blocking);
+StatusOr<Batch> UnpackData(const v1::Batch& message, Destination to, const Landing& landing = {}) {
+  if (!to.device.is_cuda()) return landing.Decode(message, to.device);
+  FOREBAY_ASSIGN(const Batch on_host, landing.Decode(message, Device()));
+  return CopyReceived(on_host, to.device, to.non_blocking);
 }
 
 StatusOr<BlockLayout> LayoutOf(const v1::Batch& message) {
@@ -131,10 +132,11 @@ v1::Sharing Receiver::SharingFor(const ClientLease& lease, Device device) const 
 }
 
 StatusOr<std::vector<Batch>> Receiver::Unpack(const v1::Batch& message, ClientLease* lease,
-                                              Destination to, const Wait& wait) {
+                                              Destination to, const Wait& wait,
+                                              const Landing& landing) {
   const v1::SharingResult& result = message.sharing();
   if (lease == nullptr || !result.has_block()) {
-    FOREBAY_ASSIGN(Batch batch, UnpackData(message, to));
+    FOREBAY_ASSIGN(Batch batch, UnpackData(message, to, landing));
     Count(Transport::kGrpc, 1, lease == nullptr ? MessageOf(unshared_) : result.reason());
     return std::vector{std::move(batch)};
   }

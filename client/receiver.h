@@ -6,6 +6,7 @@
 
 #include "client/client_lease.h"
 #include "client/transport.h"
+#include "core/landing.h"
 #include "forebay/v1/service.pb.h"
 
 namespace forebay {
@@ -42,7 +43,7 @@ class Receiver {
   v1::Sharing SharingFor(const ClientLease& lease, Device device) const;
   // The batches that a message has, or stands for.
   StatusOr<std::vector<Batch>> Unpack(const v1::Batch& message, ClientLease* lease, Destination to,
-                                      const Wait& wait);
+                                      const Wait& wait, const Landing& landing = {});
 
  private:
   template <typename Response, typename Request>

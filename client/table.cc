@@ -78,10 +78,16 @@ StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
   request.mutable_priorities()->Add(options.priorities.begin(), options.priorities.end());
   FOREBAY_TRY(SetOrigin(batch, options, request));
   FOREBAY_ASSIGN(const Batch frames, ReadyToSend(batch));
-  EncodeBatch(ImagePacker(ImageColumnsOf(options_)).Pack(frames, 1, *request.mutable_images()),
-              *request.mutable_batch());
+  // A copy, since the caller may change its arrays as soon as a call times out.
+  FOREBAY_ASSIGN(const Batch sent, ImagePacker(ImageColumnsOf(options_))
+                                       .Pack(frames, 1, *request.mutable_images())
+                                       .CopyOnHost({}));
+  Loans loans;
+  loans.Encode(sent, *request.mutable_batch());
+  request.set_table(name_);
+  FOREBAY_TRY(Flush(options.wait));
   FOREBAY_ASSIGN(const auto response,
-                 AskInOrder<v1::ExtendResponse>("Extend", request, options.wait));
+                 Ask<v1::ExtendResponse>(*channel_, "Extend", request, options.wait, loans));
   if (response.count() > 0) last_keys_->Set(request.writer(), response.first_key());
   std::vector<int64_t> keys(response.count());
   std::iota(keys.begin(), keys.end(), response.first_key());

@@ -1,6 +1,6 @@
 add_library(forebay_core STATIC
-  batch.cc batch_ops.cc batch_transfer.cc codec.cc image_codec.cc images.cc log.cc
-  option_names.cc option_values.cc quantities.cc random.cc schema.cc subprocess.cc text.cc
+  batch.cc batch_ops.cc batch_transfer.cc codec.cc image_codec.cc images.cc landing.cc loans.cc
+  log.cc option_names.cc option_values.cc quantities.cc random.cc schema.cc subprocess.cc text.cc
   device/device.cc device/fences.cc device/gather.cc device/memory.cc device/stream.cc
   net/address.cc net/connection.cc net/secrets.cc
   shared/ring_format.cc shared/shared_memory.cc)
@@ -12,7 +12,7 @@ add_library(forebay_pem STATIC net/pem.cc)
 target_link_libraries(forebay_pem PUBLIC forebay_core PRIVATE OpenSSL::SSL)
 
 add_library(forebay_net STATIC net/channel.cc net/dial.cc)
-target_link_libraries(forebay_net PUBLIC forebay_core forebay_pem PRIVATE gRPC::grpc++)
+target_link_libraries(forebay_net PUBLIC forebay_core forebay_pem PRIVATE absl::synchronization gRPC::grpc++)
 
 # Implements device/cuda.h. Every executable links this or the tests' simulated one.
 set(sources cuda_backend.cc cuda_ipc.cc cuda_stream.cc gather_kernel.cu)

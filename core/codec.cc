@@ -42,16 +42,18 @@ StatusOr<SchemaPtr> DecodeColumns(const TensorList& tensors, const Shape& batch_
   return Schema::Create(std::move(columns));
 }
 
-Status CheckData(const v1::Tensor& tensor, const Column& column, int64_t rows) {
+Status CheckData(const v1::Tensor& tensor, const TensorBytes& bytes, const Column& column,
+                 int64_t rows) {
   const double needed = static_cast<double>(rows) * static_cast<double>(column.bytes());
-  if (static_cast<double>(tensor.data().size()) != needed) {
-    return Invalid("column {} has {} bytes, but {}{} takes {:.0f}", Quote(column.name),
-                   tensor.data().size(), NameOf(column.dtype),
-                   ShapeText({tensor.shape().begin(), tensor.shape().end()}), needed);
+  if (static_cast<double>(bytes.size) != needed) {
+    return Invalid("column {} has {} bytes, but {}{} takes {:.0f}", Quote(column.name), bytes.size,
+                   NameOf(column.dtype), ShapeText({tensor.shape().begin(), tensor.shape().end()}),
+                   needed);
   }
   if (column.dtype == DType::kBool) {
     unsigned char seen = 0;
-    for (const char byte : tensor.data()) seen |= static_cast<unsigned char>(byte);
+    for (const std::byte byte : std::span(bytes.data.get(), bytes.size))
+      seen |= static_cast<unsigned char>(byte);
     if (seen > 1) return Invalid("column {} is bool but has a byte above 1", Quote(column.name));
   }
   return OkStatus();
@@ -91,17 +93,26 @@ void EncodeBatch(const Batch& batch, v1::Batch& message) {
 }
 
 StatusOr<Batch> DecodeBatch(const v1::Batch& message, const std::shared_ptr<const void>& owner) {
+  return DecodeBatchFrom(message, {}, [&owner](const v1::Tensor& tensor) {
+    auto* data = reinterpret_cast<std::byte*>(const_cast<char*>(tensor.data().data()));
+    return TensorBytes{Buffer(owner, data), std::ssize(tensor.data())};
+  });
+}
+
+StatusOr<Batch> DecodeBatchFrom(
+    const v1::Batch& message, Place place,
+    const std::function<StatusOr<TensorBytes>(const v1::Tensor&)>& bytes_of) {
   Shape shape(message.shape().begin(), message.shape().end());
   FOREBAY_ASSIGN(const int64_t rows, CountElements(shape));
   FOREBAY_ASSIGN(SchemaPtr schema, DecodeColumns(message.columns(), shape));
   std::vector<Buffer> columns(schema->size());
   for (const v1::Tensor& tensor : message.columns()) {
     const size_t index = *schema->Find(tensor.name());
-    FOREBAY_TRY(CheckData(tensor, (*schema)[index], (*schema)[index].CountIn(shape, rows)));
-    auto* data = reinterpret_cast<std::byte*>(const_cast<char*>(tensor.data().data()));
-    columns[index] = Buffer(owner, data);
+    FOREBAY_ASSIGN(TensorBytes bytes, bytes_of(tensor));
+    FOREBAY_TRY(CheckData(tensor, bytes, (*schema)[index], (*schema)[index].CountIn(shape, rows)));
+    columns[index] = std::move(bytes.data);
   }
-  return Batch(std::move(schema), std::move(shape), std::move(columns));
+  return Batch(std::move(schema), std::move(shape), std::move(columns), place);
 }
 
 }  // namespace forebay

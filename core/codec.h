@@ -31,4 +31,14 @@ void EncodeOutline(const Batch& batch, v1::Batch& message);
 // The columns are aligned only to their elements.
 StatusOr<Batch> DecodeBatch(const v1::Batch& message, const std::shared_ptr<const void>& owner);
 
+struct TensorBytes {
+  Buffer data;
+  int64_t size;
+};
+
+// The same for a message whose tensors' data is wherever `bytes_of` says.
+StatusOr<Batch> DecodeBatchFrom(
+    const v1::Batch& message, Place place,
+    const std::function<StatusOr<TensorBytes>(const v1::Tensor&)>& bytes_of);
+
 }  // namespace forebay

@@ -12,8 +12,8 @@ function(forebay_python_module target cuda folder)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${folder}")
 endfunction()
 
-set(sources adapters.cc batch.cc calling.cc client.cc connection.cc messages.cc module.cc table.cc
-            worker.cc)
+set(sources adapters.cc arrays.cc batch.cc calling.cc client.cc connection.cc messages.cc module.cc
+            table.cc worker.cc)
 list(TRANSFORM sources PREPEND bindings/)
 set(package "${CMAKE_CURRENT_BINARY_DIR}/forebay")
 forebay_python_module(forebay_python forebay_cuda "${package}" ${sources})

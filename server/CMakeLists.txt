@@ -26,10 +26,23 @@ add_library(forebay_server_calls STATIC
 target_link_libraries(forebay_server_calls PUBLIC forebay_server_logic PRIVATE absl::time)
 target_include_directories(forebay_server_calls SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 
+set(health "${PROJECT_BINARY_DIR}/generated/server/rpc/health.pb")
+add_custom_command(
+  OUTPUT "${health}.cc" "${health}.h"
+  COMMAND protobuf::protoc --cpp_out "${PROJECT_BINARY_DIR}/generated" -I "${PROJECT_SOURCE_DIR}"
+          "${CMAKE_CURRENT_SOURCE_DIR}/rpc/health.proto"
+  DEPENDS rpc/health.proto)
+add_custom_target(forebay_generated_health DEPENDS "${health}.cc" "${health}.h")
+add_dependencies(forebay_generated forebay_generated_health)
+add_library(forebay_health_proto STATIC "${health}.cc")
+set_target_properties(forebay_health_proto PROPERTIES UNITY_BUILD OFF)
+target_link_libraries(forebay_health_proto PUBLIC forebay_proto)
+
 add_library(forebay_server STATIC
   daemon.cc port_check.cc metrics/exporter.cc metrics/families.cc
-  rpc/acceptor.cc rpc/access.cc rpc/front_door.cc rpc/grpc_call.cc rpc/listener.cc
-  rpc/reflection.cc rpc/transport.cc)
+  rpc/acceptor.cc rpc/access.cc rpc/front_door.cc rpc/grpc_call.cc rpc/health.cc
+  rpc/listener.cc rpc/reflection.cc rpc/transport.cc)
 target_link_libraries(forebay_server
   PUBLIC forebay_server_calls
-  PRIVATE forebay_pem gRPC::grpc++ gRPC::grpc++_reflection OpenSSL::Crypto prometheus-cpp::pull)
+  PRIVATE forebay_health_proto forebay_pem absl::synchronization gRPC::grpc++ gRPC::grpc++_reflection
+          OpenSSL::Crypto prometheus-cpp::pull)

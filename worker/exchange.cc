@@ -7,9 +7,8 @@
 namespace forebay {
 namespace {
 
-// Finished steps are sent when this many bytes, or this much time, have gathered.
+// Finished steps are sent when this many bytes have gathered, if their time is not up first.
 constexpr int64_t kMessageBytes = 512 << 10;
-constexpr Duration kGatherTime = std::chrono::milliseconds(1);
 constexpr int64_t kMessagesInRing = 3;
 
 void AddNote(const StepNote& note, int64_t first_frame, v1::Chunk& chunk) {
@@ -123,6 +122,7 @@ void Exchange::OnWelcome(const v1::Welcome& welcome) {
   step_unwanted_ = stepping_;
   session_start_ = sent_ = finished_;
   welcome_ = welcome;
+  gather_time_ = FromSeconds(std::max(0.001, std::min(welcome.gather_seconds(), 1.0)));
   mutex_.Notify();
 }
 
@@ -191,7 +191,7 @@ std::optional<v1::WorkRequest> Exchange::TakeMessage(Time now, Time& ask_again) 
       *message.mutable_ready() = *std::exchange(unsent_ready_, std::nullopt);
       return message;
     }
-    const bool overdue = now >= gathering_since_ + kGatherTime;
+    const bool overdue = now >= gathering_since_ + gather_time_;
     if (!Urgent() && failure_) {
       said_goodbye_ = true;
       message.mutable_goodbye()->set_failure(*failure_);
@@ -199,7 +199,7 @@ std::optional<v1::WorkRequest> Exchange::TakeMessage(Time now, Time& ask_again) 
     }
     if (!Urgent() && !(overdue && (finished_ > sent_ || unsent_report_))) {
       link_parked_ = overdue || (finished_ >= step_limit_ && !unsent_report_);
-      if (!link_parked_) ask_again = gathering_since_ + kGatherTime;
+      if (!link_parked_) ask_again = gathering_since_ + gather_time_;
       return std::nullopt;
     }
     gathering_since_ = now;

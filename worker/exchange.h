@@ -82,6 +82,7 @@ class Exchange {
   bool link_parked_ ABSL_GUARDED_BY(mutex_) = false;
   bool link_woken_ ABSL_GUARDED_BY(mutex_) = false;
   Time gathering_since_ ABSL_GUARDED_BY(mutex_);
+  Duration gather_time_ ABSL_GUARDED_BY(mutex_) = std::chrono::milliseconds(1);
 
   std::optional<std::string> failure_ ABSL_GUARDED_BY(mutex_);
   bool said_goodbye_ ABSL_GUARDED_BY(mutex_) = false;

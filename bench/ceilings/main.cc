@@ -7,7 +7,8 @@ int main(int argc, char** argv) {
     fmt::print(stderr, "usage: forebay_bench_ceilings loops|stream SECONDS\n");
     return 2;
   }
-  const auto rate = operation == "loops" ? forebay::BareLoops(seconds) : forebay::BareStream(seconds);
+  const auto rate =
+      operation == "loops" ? forebay::BareLoops(seconds) : forebay::BareStream(seconds);
   if (!rate.ok()) {
     fmt::print(stderr, "{}\n", forebay::MessageOf(rate.status()));
     return 1;

@@ -75,6 +75,7 @@ StatusOr<double> Receive(int port, double seconds) {
 }  // namespace
 
 StatusOr<double> BareStream(double seconds) {
+  SpeedUpGrpcLocks();
   std::array<int, 2> ends;
   const pid_t sender = pipe(ends.data()) == 0 ? fork() : -1;
   if (sender < 0) return absl::ResourceExhaustedError("cannot start the sender");

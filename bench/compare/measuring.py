@@ -29,6 +29,8 @@ class Reading:
     amount: float
     seconds: float
     cpu_seconds: float
+    # What a virtual machine's host kept from it, over all cores.
+    stolen_seconds: float
     # The sum of each process's own peak, so pages that they share count more than once.
     peak_bytes: int | None
     # Of one call, where the trainer makes calls.
@@ -52,7 +54,7 @@ class Meter:
     """Runs from when it is made, for this process and all under it."""
 
     def __init__(self) -> None:
-        self._cpu = self._cpu_so_far()
+        self._cpu, self._stolen = self._cpu_so_far(), psutil.cpu_times().steal
         self._began = time.perf_counter()
 
     def seconds(self) -> float:
@@ -60,9 +62,10 @@ class Meter:
 
     def read(self, amount: float, latencies: Sequence[float] = ()) -> Reading:
         seconds, cpu = self.seconds(), self._cpu_so_far() - self._cpu
+        stolen = psutil.cpu_times().steal - self._stolen
         peak = sum(memory_of(process.pid, "VmHWM") for process in self._processes())
         percentiles = np.percentile(latencies, [50, 99]).tolist() if latencies else []
-        return Reading(amount, seconds, cpu, peak, *percentiles)
+        return Reading(amount, seconds, cpu, stolen, peak, *percentiles)
 
     @staticmethod
     def _processes() -> list[psutil.Process]:

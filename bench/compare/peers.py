@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compare.places import PEERS
 
-# EnvPool needs torch for its policy, and is the fastest env under TorchRL, so they share one.
+# EnvPool shares TorchRL's, since its policy needs torch, which takes 5 GB.
 _PACKAGES = {
     "torchrl": [
         *("torch==2.16.0", "torchrl==0.15.0", "tensordict==0.15.7"),

@@ -34,6 +34,8 @@ def markdown(name: str, summary: dict[str, Any]) -> str:
     if (most := summary["at_most"]) is not None:
         met = summary["sides"]["Forebay"]["median"] <= most
         lines.append(f"- {'Met' if met else 'Missed'}: the target is at most {_number(most)}.")
+    if summary["stolen_cores"] > 0.1:
+        lines.append(f"- Disturbed: the host took {_number(summary['stolen_cores'])} cores away.")
     return "\n".join(lines).rstrip() + "\n"
 
 

@@ -59,6 +59,9 @@ def summarise(workload: Workload, readings: Readings) -> dict[str, Any]:
         "unit": workload.unit.value,
         "more_is_better": workload.unit is Unit.FRAMES_A_SECOND,
         "at_most": workload.at_most,
+        "stolen_cores": _median(
+            r.stolen_seconds / r.seconds for runs in readings.values() for r in runs
+        ),
         "sides": {label: _figures(workload.unit, runs) for label, runs in readings.items()},
         "targets": [verdict for verdict in verdicts if verdict is not None],
     }

@@ -72,6 +72,9 @@ def _tcp(kind: str, work: str, title: str) -> Workload:
     if kind == "pixel":
         sides.append(_ours("Bare gRPC stream", "ceilings.stream"))
         targets.append(Target("Bare*", 0.7))
+    if (kind, work) == ("pixel", "writes"):
+        sides.insert(1, _ours("Forebay, 2 threads", "forebay_replay.writes", kind=kind, threads=2))
+        targets.append(Target("Bare*", 0.7, "Forebay, 2 threads"))
     return Workload(f"tcp-{kind}-{work}", f"{title} over TCP", Unit.MICROSECONDS, sides, targets)
 
 
@@ -85,8 +88,7 @@ WORKLOADS = [
             _ours("Forebay, 256 workers", "forebay_collect.native", workers=256),
             _ours("Bare native loops", "ceilings.loops"),
             _peer("torchrl", "EnvPool and torch, no table", "loops.envpool"),
-            _peer("torchrl", "TorchRL, EnvPool", "torchrl_collect.into_buffer", envpool=True),
-            _peer("torchrl", "TorchRL, Gymnasium", "torchrl_collect.into_buffer", envpool=False),
+            _peer("torchrl", "TorchRL, NumPy env", "torchrl_collect.into_buffer"),
         ],
         [
             Target("TorchRL*", 40),
@@ -116,11 +118,11 @@ WORKLOADS = [
         Unit.MICROSECONDS,
         [
             _ours("Forebay", "forebay_replay.prioritized"),
-            _ours("Forebay, prefetch=32", "forebay_replay.prioritized", prefetch=32),
+            _ours("Forebay, prefetch=8", "forebay_replay.prioritized", prefetch=8),
             *_torchrl_threads("TorchRL", "torchrl_replay.prioritized"),
             _peer("cpprb", "cpprb", "cpprb_replay.prioritized"),
         ],
-        [Target("TorchRL*", 4), Target("TorchRL*", 4, "Forebay, prefetch=32")],
+        [Target("TorchRL*", 4), Target("TorchRL*", 4, "Forebay, prefetch=8")],
     ),
     Workload(
         "slices",
@@ -128,9 +130,10 @@ WORKLOADS = [
         Unit.MICROSECONDS,
         [
             _ours("Forebay", "forebay_replay.slices"),
+            _ours("Forebay, prefetch=2", "forebay_replay.slices", prefetch=2),
             *_torchrl_threads("TorchRL", "torchrl_replay.slices"),
         ],
-        [Target("TorchRL*", 8)],
+        [Target("TorchRL*", 8), Target("TorchRL*", 8, "Forebay, prefetch=2")],
     ),
     Workload(
         "pixels",
@@ -139,7 +142,9 @@ WORKLOADS = [
         [
             _ours("Forebay", "forebay_replay.uniform", kind="pixel"),
             _ours("Bare gather", "numpy_ring.uniform", kind="pixel", reuse=True),
-            *_torchrl_threads("TorchRL as int64", "torchrl_replay.uniform", kind="pixel", wide=True),
+            *_torchrl_threads(
+                "TorchRL as int64", "torchrl_replay.uniform", kind="pixel", wide=True
+            ),
             *_in_process("pixel"),
         ],
         [Target("TorchRL*", 1.5), Target("Bare*", 0.6)],

@@ -22,7 +22,10 @@ void FillRows(const GatherColumn& column, const int64_t* plan, size_t rows, Fill
     std::byte* target = column.TargetOf(static_cast<int64_t>(row));
     for (const size_t end = std::min(rows, row + group); row < end; ++row, target += to_bytes) {
       if (row + kLookAhead < rows && plan[row + kLookAhead] != kZeroRow) {
-        __builtin_prefetch(source + plan[row + kLookAhead] * from_bytes);
+        const std::byte* const ahead = source + plan[row + kLookAhead] * from_bytes;
+        __builtin_prefetch(ahead);
+        // A row of another size may straddle two cache lines.
+        if (kBytes == 0) __builtin_prefetch(ahead + std::min<size_t>(from_bytes, 128) - 1);
       }
       if (plan[row] == kZeroRow) {
         std::memset(target, 0, to_bytes);
@@ -37,6 +40,15 @@ template <size_t kBytes>
 void CopyRows(const GatherColumn& column, const int64_t* plan, size_t rows) {
   FillRows<kBytes>(column, plan, rows, [](const std::byte* from, std::byte* to, size_t bytes) {
     std::memcpy(to, from, bytes);
+  });
+}
+
+// For rows of kPiece bytes or more. The last piece overlaps the one before it.
+template <size_t kPiece>
+void CopyShortRows(const GatherColumn& column, const int64_t* plan, size_t rows) {
+  FillRows<0>(column, plan, rows, [](const std::byte* from, std::byte* to, size_t bytes) {
+    for (size_t at = 0; at + kPiece < bytes; at += kPiece) std::memcpy(to + at, from + at, kPiece);
+    std::memcpy(to + bytes - kPiece, from + bytes - kPiece, kPiece);
   });
 }
 
@@ -104,7 +116,8 @@ RowMover MoverFor(const GatherColumn& column, size_t rows) {
     case 16:
       return CopyRows<16>;
     default:
-      return CopyRows<0>;
+      return column.elements * size > 16 && column.elements * size <= 128 ? CopyShortRows<16>
+                                                                          : CopyRows<0>;
   }
 }
 

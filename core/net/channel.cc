@@ -2,10 +2,11 @@
 
 #include <grpcpp/alarm.h>
 #include <grpcpp/generic/generic_stub.h>
-#include <unistd.h>
+#include <pthread.h>
 
 #include <atomic>
 
+#include "core/landing.h"
 #include "core/mutex.h"
 #include "core/net/dial.h"
 #include "core/net/grpc_support.h"
@@ -16,7 +17,8 @@ namespace {
 
 using google::protobuf::Message;
 
-std::atomic<pid_t> connected_process = 0;
+// Asking for the process id would cost each prefetched sample two system calls.
+std::atomic<bool> forked_since_connecting = false;
 
 std::string MethodPath(const std::string& method) { return "/forebay.v1.Forebay/" + method; }
 
@@ -87,16 +89,16 @@ class GrpcStream final : public ClientStream {
       writable_ = true;
       call_->Read(&bytes_, &read_tag_);
     } else {
-      ended_ = !Parse(bytes_, incoming);
-      if (ended_) {
-        status_ = Unparsable();
-        return Event::kEnded;
-      }
+      status_ = ParseInto(incoming);
+      ended_ = !status_.ok();
+      if (ended_) return Event::kEnded;
       call_->Read(&bytes_, &read_tag_);
       return Event::kMessage;
     }
     return Event::kOther;
   }
+
+  void LandIn(Landing& landing) override { landing_ = &landing; }
 
   bool CanWrite() const override { return writable_; }
 
@@ -120,7 +122,16 @@ class GrpcStream final : public ClientStream {
   Status status() const override { return status_; }
 
  private:
+  Status ParseInto(Message& incoming) {
+    if (landing_ == nullptr) return Parse(bytes_, incoming) ? OkStatus() : Unparsable();
+    grpc::ByteBuffer bytes;
+    bytes.Swap(&bytes_);
+    grpc::ProtoBufferReader reader(&bytes);
+    return landing_->Parse(reader, static_cast<int>(bytes.Length()), incoming);
+  }
+
   const std::shared_ptr<Caller> caller_;
+  Landing* landing_ = nullptr;
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
@@ -148,7 +159,7 @@ class GrpcChannel final : public Channel {
         reconnect_timeout_(reconnect_timeout) {}
 
   Status Call(const std::string& method, const Message& request, Message& response,
-              const Wait& wait) override {
+              const Wait& wait, const Loans& loans) override {
     FOREBAY_TRY(CheckNotForked());
     const Time deadline = DeadlineAfter(Clock::now(), wait.PlusAnswerTime().timeout);
     grpc::CompletionQueue queue;
@@ -157,7 +168,7 @@ class GrpcChannel final : public Channel {
     grpc::ByteBuffer answer;
     grpc::Status status;
     const auto call =
-        stub_.PrepareUnaryCall(&context, MethodPath(method), Serialize(request), &queue);
+        stub_.PrepareUnaryCall(&context, MethodPath(method), Serialize(request, loans), &queue);
     call->StartCall();
     call->Finish(&answer, &status, &status);
 
@@ -203,7 +214,7 @@ class GrpcChannel final : public Channel {
 }  // namespace
 
 Status CheckNotForked() {
-  if (connected_process == 0 || connected_process == getpid()) return OkStatus();
+  if (!forked_since_connecting) return OkStatus();
   return absl::FailedPreconditionError(
       "this process was forked from one that had connected to Forebay, and gRPC does not survive "
       "a fork; spawn the process instead");
@@ -213,7 +224,8 @@ StatusOr<std::shared_ptr<Channel>> Channel::Connect(const std::string& address, 
                                                     const ConnectionOptions& options) {
   FOREBAY_TRY(CheckNotForked());
   FOREBAY_ASSIGN(std::optional<std::string> token, TokenFor(address, options));
-  connected_process = getpid();
+  [[maybe_unused]] static const int kRegistered =
+      pthread_atfork(nullptr, nullptr, [] { forked_since_connecting = true; });
   FOREBAY_ASSIGN(const auto channel, Dial(address, options, wait));
   return {MakeForkSafe<GrpcChannel>(channel, address, std::move(token), options.reconnect_timeout)};
 }

@@ -3,15 +3,14 @@
 #include <memory>
 #include <string>
 
+#include "core/loans.h"
 #include "core/net/connection.h"
 #include "core/net/wait.h"
 #include "core/status.h"
 
-namespace google::protobuf {
-class Message;
-}
-
 namespace forebay {
+
+class Landing;
 
 // One streaming call, driven by a single thread that calls Poll. Destroying it cancels the call.
 class ClientStream {
@@ -28,6 +27,9 @@ class ClientStream {
 
   // Blocks for the next event. On kMessage, `incoming` holds it.
   virtual Event Poll(google::protobuf::Message& incoming, Time deadline) = 0;
+
+  // From now on, incoming messages are parsed by `landing`, which must outlast the last Poll.
+  virtual void LandIn(Landing& landing) = 0;
 
   // One write is in flight at a time. Write and CloseWrites need CanWrite.
   virtual bool CanWrite() const = 0;
@@ -53,7 +55,12 @@ class Channel {
   // The daemon enforces a timeout, so the request must carry it too. If the daemon is silent for
   // two seconds more, the call fails with kUnavailable.
   virtual Status Call(const std::string& method, const google::protobuf::Message& request,
-                      google::protobuf::Message& response, const Wait& wait) = 0;
+                      google::protobuf::Message& response, const Wait& wait,
+                      const Loans& loans) = 0;
+  Status Call(const std::string& method, const google::protobuf::Message& request,
+              google::protobuf::Message& response, const Wait& wait) {
+    return Call(method, request, response, wait, Loans());
+  }
 
   virtual StatusOr<std::unique_ptr<ClientStream>> Open(const std::string& method) = 0;
 

@@ -126,6 +126,7 @@ StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address,
                                               const ConnectionOptions& options, const Wait& wait) {
   FOREBAY_ASSIGN(const std::string target, TargetOf(address));
   FOREBAY_ASSIGN(const auto credentials, CredentialsOf(options));
+  SpeedUpGrpcLocks();
   auto channel = grpc::CreateCustomChannel(target, credentials, ArgumentsOf(options));
   bool connected = false;
   std::string failure;

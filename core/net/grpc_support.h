@@ -6,7 +6,9 @@
 #include <array>
 #include <tuple>
 
+#include "absl/synchronization/mutex.h"
 #include "core/clock.h"
+#include "core/loans.h"
 #include "core/status.h"
 #include "google/protobuf/message.h"
 
@@ -28,6 +30,22 @@ inline grpc::ByteBuffer Serialize(const google::protobuf::Message& message) {
   return {&slice, 1};
 }
 
+inline grpc::ByteBuffer Serialize(const google::protobuf::Message& message, const Loans& loans) {
+  if (loans.empty()) return Serialize(message);
+  const Loans::Spliced spliced = loans.Splice(message);
+  const grpc::Slice around(spliced.around);
+  std::vector<grpc::Slice> slices;
+  size_t done = 0;
+  for (const Loans::Insert& insert : spliced.inserts) {
+    slices.push_back(around.sub(std::exchange(done, insert.offset), insert.offset));
+    slices.emplace_back(
+        insert.data.get(), insert.size, [](void* held) { delete static_cast<Buffer*>(held); },
+        new Buffer(insert.data));
+  }
+  if (done < around.size()) slices.push_back(around.sub(done, around.size()));
+  return {slices.data(), slices.size()};
+}
+
 // Empties `bytes`.
 inline bool Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
   return grpc::SerializationTraits<google::protobuf::Message>::Deserialize(&bytes, &message).ok();
@@ -39,6 +57,11 @@ inline void Drain(grpc::CompletionQueue& queue) {
   void* tag = nullptr;
   for (bool ok = false; queue.Next(&tag, &ok);) {
   }
+}
+
+// Debian's Abseil keeps a graph of all of gRPC's locks, in search of deadlocks, unless told not to.
+inline void SpeedUpGrpcLocks() {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 }
 
 // The largest, about 25 days, means "never" to gRPC.

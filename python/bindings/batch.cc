@@ -7,6 +7,7 @@
 
 #include "core/columns.h"
 #include "core/text.h"
+#include "python/bindings/arrays.h"
 #include "python/bindings/calling.h"
 
 namespace forebay::python {
@@ -14,7 +15,6 @@ namespace {
 
 // A name, a dtype's name and the shape of one frame.
 using ColumnTuple = std::tuple<std::string, std::string, Shape>;
-using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 StatusOr<SchemaPtr> SchemaOf(const std::vector<ColumnTuple>& tuples,
                              const std::vector<std::string>& per_slice = {}) {
@@ -39,21 +39,19 @@ StatusOr<Batch> Zeros(const Shape& shape, const std::vector<ColumnTuple>& column
 
 // It keeps the arrays alive, and nothing writes to it.
 StatusOr<Batch> Borrow(const Shape& shape, const std::vector<ColumnTuple>& columns,
-                       const std::vector<Bytes>& arrays,
-                       const std::vector<std::string>& per_slice) {
+                       const nb::list& arrays, const std::vector<std::string>& per_slice) {
   FOREBAY_ASSIGN(SchemaPtr schema, SchemaOf(columns, per_slice));
   FOREBAY_ASSIGN(const int64_t rows, CountElements(shape));
-  const auto owner = std::make_shared<std::vector<Bytes>>(arrays);
   std::vector<Buffer> buffers(columns.size());
   for (size_t i = 0; i < columns.size(); ++i) {
     const size_t index = *schema->Find(std::get<0>(columns[i]));
     const Column& column = (*schema)[index];
-    if (static_cast<int64_t>(arrays.at(i).size()) != column.CountIn(shape, rows) * column.bytes()) {
+    const auto [data, bytes] = BorrowBytes(arrays[i]);
+    if (bytes != column.CountIn(shape, rows) * column.bytes()) {
       return Invalid("column {} has {} bytes, which its shape does not explain", Quote(column.name),
-                     arrays[i].size());
+                     bytes);
     }
-    buffers[index] =
-        Buffer(owner, reinterpret_cast<std::byte*>(const_cast<uint8_t*>(arrays[i].data())));
+    buffers[index] = data;
   }
   return Batch(std::move(schema), shape, std::move(buffers));
 }
@@ -80,8 +78,7 @@ void AwaitCopies(const Batch& batch) {
   if (batch.in_transfer()) Released([&] { return batch.Wait(); });
 }
 
-template <typename Framework>
-nb::ndarray<Framework> View(const Batch& batch, size_t index, DType dtype, nb::handle owner) {
+nb::ndarray<nb::array_api> DlpackView(const Batch& batch, size_t index, nb::handle owner) {
   const Column& column = batch.schema()[index];
   const Shape axes = column.ShapeIn(batch.shape());
   const std::vector<size_t> shape(axes.begin(), axes.end());
@@ -91,20 +88,19 @@ nb::ndarray<Framework> View(const Batch& batch, size_t index, DType dtype, nb::h
           shape.data(),
           owner,
           nullptr,
-          DlpackType(dtype),
+          DlpackType(column.dtype),
           on_gpu ? nb::device::cuda::value : nb::device::cpu::value,
           on_gpu ? batch.device().index() : 0};
 }
 
-nb::ndarray<nb::numpy> ToNumpy(nb::pointer_and_handle<Batch> self, const std::string& name) {
+nb::object ToNumpy(nb::pointer_and_handle<Batch> self, const std::string& name) {
   const Batch& batch = *self.p;
   const size_t index = IndexOf(batch, name);
   if (IsOnGpu(batch, name)) Raise(Invalid("column {} is not on the host", Quote(name)));
   AwaitCopies(batch);
   // Whoever gets it may upload it asynchronously, and will not say so.
   if (batch.is_pinned()) Unwrap(batch.UseOn(kLegacyStream));
-  const DType dtype = batch.schema()[index].dtype;
-  return View<nb::numpy>(batch, index, dtype == DType::kBfloat16 ? DType::kUint16 : dtype, self.h);
+  return NumpyView(self.h, index);
 }
 
 // DLPack gives memory back while the borrower's kernels may still be queued, so its stream is
@@ -113,8 +109,12 @@ nb::ndarray<nb::array_api> Lend(nb::pointer_and_handle<Batch> self, const std::s
                                 std::optional<ForeignStream> stream) {
   const Batch& batch = *self.p;
   const size_t index = IndexOf(batch, name);
-  stream&& IsOnGpu(batch, name) ? Unwrap(batch.UseOn(*stream)) : AwaitCopies(batch);
-  return View<nb::array_api>(batch, index, batch.schema()[index].dtype, self.h);
+  if (stream && IsOnGpu(batch, name)) {
+    Unwrap(batch.UseOn(*stream));
+  } else {
+    AwaitCopies(batch);
+  }
+  return DlpackView(batch, index, self.h);
 }
 
 ColumnTuple ToTuple(const Column& column) {
@@ -130,6 +130,7 @@ nb::list NamesOf(const Batch& batch) {
 }  // namespace
 
 void BindBatch(nb::module_& module) {
+  BindArrays(module);
   nb::class_<Batch>(module, "Batch")
       .def_static("zeros",
                   [](const Shape& shape, const std::vector<ColumnTuple>& columns) {
@@ -137,7 +138,7 @@ void BindBatch(nb::module_& module) {
                   })
       .def_static("borrow",
                   [](const Shape& shape, const std::vector<ColumnTuple>& columns,
-                     const std::vector<Bytes>& arrays, const std::vector<std::string>& per_slice) {
+                     const nb::list& arrays, const std::vector<std::string>& per_slice) {
                     return Unwrap(Borrow(shape, columns, arrays, per_slice));
                   })
       .def("copy",

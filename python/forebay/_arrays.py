@@ -31,7 +31,9 @@ def type_text(dtype: object, shape: tuple[int, ...] | list[int]) -> str:
 def to_numpy(value: Any, column: str) -> Array:
     """Copies nothing where the value is an array on the host."""
     try:
-        array = _as_array(value)
+        array = value if type(value) is np.ndarray else _as_array(value)
+        if array.dtype in _PLAIN:
+            return array
         if array.dtype.kind == "O":
             array = _as_array(array.tolist())
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
@@ -81,6 +83,7 @@ def _does_not_fit(column: str, dtype: DType, value: object) -> InvalidArgument:
     return InvalidArgument(f"column {quote(column)} is {dtype}, which cannot hold {value}")
 
 
+_PLAIN = frozenset(map(np.dtype, "?bBhHiIlLefd"))
 _KINDS = {"b": "bool", "i": "integer", "u": "integer", "f": "float"}
 
 
@@ -100,7 +103,11 @@ def _as_array(value: Any) -> Array:
     if torch is not None and isinstance(value, torch.Tensor):
         if value.dtype is torch.bfloat16:
             return _as_array(value.detach().view(torch.int16)).view(dtype_named("bfloat16"))
-        array: Array = value.numpy(force=True)
+        try:
+            array: Array = value.numpy()
+        except (RuntimeError, TypeError):
+            # It needs gradients, or is on a GPU. Trying first is faster than asking.
+            array = value.numpy(force=True)
         return array
     if np.ma.is_masked(value):
         raise ValueError("it has masked values; fill them first")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from forebay import _core
 from forebay._arrays import Array, to_tensor, type_text
 from forebay._checks import UINT64_MAX, device_name, quote, whole
-from forebay._columns import host_array, pack, path
+from forebay._columns import pack, path
 from forebay.errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise InvalidArgument(f"an array on {self.device} cannot be read without a copy")
-        array = host_array(self._batch.only(self._name).to("cpu", False), self._name)
+        array = self._batch.only(self._name).to("cpu", False).numpy(self._name)
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def __repr__(self) -> str:
@@ -96,8 +96,9 @@ class Batch(Mapping[str, Any]):
             raise KeyError(f"no column {quote(name)}; there are {', '.join(map(quote, self))}")
         array = self._arrays[name]
         if array is None:
-            view = DeviceArray if self._batch.is_on_gpu(name) else host_array
-            array = self._arrays[name] = view(self._batch, name)
+            batch = self._batch
+            array = DeviceArray(batch, name) if batch.is_on_gpu(name) else batch.numpy(name)
+            self._arrays[name] = array
         return array
 
     def __contains__(self, key: object) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import numbers
+import re
 import reprlib
 from typing import Any
 
@@ -10,6 +11,7 @@ from forebay.errors import InvalidArgument
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
 UINT64_MAX = 2**64 - 1
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def quote(name: object) -> str:
@@ -35,7 +37,7 @@ def real(value: Any, what: str) -> float:
 
 
 def text(value: object, what: str) -> str:
-    if isinstance(value, str) and not any("\ud800" <= char <= "\udfff" for char in value):
+    if isinstance(value, str) and (value.isascii() or not _SURROGATE.search(value)):
         return value
     raise InvalidArgument(f"{what} must be text, not {reprlib.repr(value)}")
 

@@ -6,12 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from forebay import _core
-from forebay._arrays import Array, DType, convert, dtype_named, to_numpy, type_text
+from forebay._arrays import Array, DType, convert, to_numpy, type_text
 from forebay._checks import quote, text
 from forebay.errors import InvalidArgument
 
 # By column. With None, values are left as they come.
 KnownDTypes: TypeAlias = Mapping[str, DType | None]
+
+_REWARD = np.dtype(np.float32)
 
 
 def flatten(
@@ -25,7 +27,7 @@ def flatten(
     def add(name: str, value: Any) -> None:
         if isinstance(value, tuple) and is_branch(name):
             value = dict(enumerate(value))
-        if isinstance(value, Mapping):
+        if type(value) is not np.ndarray and isinstance(value, Mapping):
             for key, part in value.items():
                 add(f"{name}/{path(key)}", part)
         elif name in columns:
@@ -49,32 +51,26 @@ def pack(
     """Borrows the arrays that are contiguous and of the `known` dtypes, and copies the others."""
     dtypes = known or {}
     columns = flatten(nested, lambda name: any(other.startswith(f"{name}/") for other in dtypes))
-    uncast = {name for name, dtype in dtypes.items() if dtype is None}
     arrays = {}
     for name, value in columns.items():
         array = to_numpy(value, text(name, "a column's name"))
         # The daemon casts the flags and the ids, and would round a reward to infinity.
-        if name == "next/reward" and known is not None and name not in uncast:
-            array = convert(array, np.dtype(np.float32), name, widen_bools=True)
-        elif (dtype := dtypes.get(name)) is not None and not _core.has_fixed_type(name):
+        if name == "next/reward" and known is not None and dtypes.get(name, _REWARD) is not None:
+            array = convert(array, _REWARD, name, widen_bools=True)
+        elif (
+            (dtype := dtypes.get(name)) is not None
+            and dtype is not array.dtype
+            and not _core.has_fixed_type(name)
+        ):
             array = convert(array, dtype, name)
         arrays[name] = array
     shape, per_slice = _batch_shape(arrays, batch_dims)
     return _core.Batch.borrow(
         shape,
         [(name, _name_of(array.dtype), array.shape[batch_dims:]) for name, array in arrays.items()],
-        [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays.values()],
+        list(map(np.ascontiguousarray, arrays.values())),
         per_slice,
     )
-
-
-def host_array(batch: _core.Batch, name: str) -> Array:
-    """A view, which keeps the batch alive."""
-    array = batch.numpy(name)
-    # 64-bit integers arrive as long longs, which are not np.int64 and which torch may refuse.
-    if array.dtype.char in "HqQ":
-        return array.view(dtype_named(batch.column(name)[1]))
-    return array
 
 
 # dtype.name is slow enough to show in a write of one row.

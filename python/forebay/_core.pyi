@@ -25,7 +25,7 @@ class Batch:
     def borrow(
         shape: Sequence[int],
         columns: Sequence[_Column],
-        data: Sequence[NDArray[Any]],
+        data: list[NDArray[Any]],
         per_slice: Sequence[str],
         /,
     ) -> Batch: ...
@@ -42,7 +42,7 @@ class Batch:
     def is_on_gpu(self, name: str, /) -> bool: ...
     def only(self, name: str, /) -> Batch: ...
     def numpy(self, name: str, /) -> NDArray[Any]:
-        """A column of bfloat16 comes as uint16."""
+        """A view, which keeps the batch alive."""
     def lend(self, name: str, stream: int | None, /) -> Any:
         """An object with DLPack's methods. The CUDA stream is as for `use_on`."""
     def use_on(self, stream: int, gpu: str | None, /) -> None: ...

@@ -11,6 +11,9 @@ namespace {
 // Several chunks, so that a worker is not held up by the round trip or by the daemon's turn on
 // a shared core.
 constexpr double kBytesAheadPerWorker = 8 << 20;
+// Many workers that outrun the daemon would otherwise queue up gigabytes, and seconds of old
+// policy.
+constexpr double kBytesAheadInAll = 64 << 20;
 
 }  // namespace
 
@@ -76,7 +79,8 @@ double AsyncTableMode::FramesAheadPerWorker() const {
   const Contents* const contents = state_.tables[0]->contents();
   if (contents == nullptr) return 0;
   const auto live = static_cast<double>(std::max<int64_t>(state_.roster.CountLive(), 1));
-  double frames = kBytesAheadPerWorker / static_cast<double>(contents->schema().row_bytes());
+  double frames = std::min(kBytesAheadPerWorker, kBytesAheadInAll / live) /
+                  static_cast<double>(contents->schema().row_bytes());
   for (const auto& table : state_.tables) {
     if (const std::optional<RateLimit>& limit = table->rate_limit()) {
       frames = std::min(frames, limit->tolerance / limit->samples_per_insert / live);

@@ -119,6 +119,16 @@ StatusOr<Worker*> Collector::Join(const v1::Hello& hello, WorkerLink& link) {
   return worker;
 }
 
+// A message each millisecond costs a Python worker a sixth of its speed.
+double Collector::GatherSeconds() const {
+  const v1::CollectorOptions& options = state_.options;
+  // These end a round by the frame counter, which must keep up.
+  if (options.quota() == "elastic" || options.preemptive_threshold() < 1) return 0.001;
+  // A batch waits for the steps that spend a worker's credit, and those are sent at once.
+  const bool feeds_samplers = options.mode() == "async" && !state_.tables.empty();
+  return std::min(feeds_samplers ? 0.005 : 0.05, options.stall_timeout() / 10);
+}
+
 std::vector<v1::ImageColumn> Collector::ImageColumns() const {
   std::vector<v1::ImageColumn> all;
   for (const auto& table : state_.tables) {

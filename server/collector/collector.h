@@ -27,6 +27,7 @@ class Collector final : public Feeder {
   StatusOr<Worker*> Join(const v1::Hello& hello, WorkerLink& link);
   // For its Welcome.
   std::vector<v1::ImageColumn> ImageColumns() const;
+  double GatherSeconds() const;
   void OnReady(Worker& worker, const v1::Ready& ready);
   void OnProgress(Worker& worker, const v1::Progress& progress,
                   const std::shared_ptr<const void>& owner);

@@ -107,7 +107,8 @@ StatusOr<Chunk> ChunkOf(Batch frames, const v1::Chunk& message, EnvLayout layout
   return chunk;
 }
 
-void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message) {
+void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message,
+                  Loans& loans) {
   message.set_step_limit(orders.step_limit);
   message.set_random_limit(orders.random_limit);
   message.set_stop(orders.stop);
@@ -122,7 +123,7 @@ void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orde
   encoded.mutable_params()->insert(weights->params.begin(), weights->params.end());
   if (weights->tensors != nullptr &&
       (sent_weights == nullptr || sent_weights->tensors != weights->tensors)) {
-    EncodeBatch(*weights->tensors, *encoded.mutable_tensors());
+    loans.Encode(*weights->tensors, *encoded.mutable_tensors());
   }
 }
 

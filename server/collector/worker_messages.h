@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "core/loans.h"
 #include "forebay/v1/worker.pb.h"
 #include "server/collector/worker.h"
 
@@ -31,6 +32,7 @@ StatusOr<Chunk> ChunkOf(Batch frames, const v1::Chunk& message, EnvLayout layout
 void EncodeNotes(const Chunk& chunk, v1::Chunk& notes);
 
 // Leaves out the weights, or their tensors, if they are those in `sent_weights`.
-void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message);
+void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message,
+                  Loans& loans);
 
 }  // namespace forebay::server

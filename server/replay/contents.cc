@@ -174,12 +174,12 @@ int64_t Contents::UpdatePriorities(std::span<const int64_t> keys,
                                    std::span<const double> priorities) {
   std::vector<Slot> slots;
   slots.reserve(keys.size());
-  for (size_t i = 0; i < keys.size(); ++i) {
-    const Slot slot = keys_.Find(keys[i]);
-    if (slot == kNoSlot) continue;
-    slots.push_back(slot);
-    if (!priorities_.empty()) SetPriority(slot, priorities[i]);
+  // All are found first, so that the cache misses overlap.
+  for (const int64_t key : keys) slots.push_back(keys_.Find(key));
+  for (size_t i = 0; i < keys.size() && !priorities_.empty(); ++i) {
+    if (slots[i] != kNoSlot) SetPriority(slots[i], priorities[i]);
   }
+  std::erase(slots, kNoSlot);
   sampler_->OnPriorityChanged(slots);
   if (remover_ != nullptr) remover_->OnPriorityChanged(slots);
   for (const auto& starts : starts_) {

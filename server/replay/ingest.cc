@@ -89,12 +89,16 @@ void TraceLanes(const Shape& shape, const Batch& rows, const std::vector<int64_t
   if (incoming.sampled) incoming.source = MixSeed(incoming.source, {});
   if (has_ids && rows.Has(column::kStep)) return;
   const bool* const cut = has_ids ? nullptr : FlagsOrNull(rows, column::kCut);
+  incoming.lanes.resize(real.size());
+  if (incoming.sampled || cut != nullptr) incoming.cuts.resize(real.size());
+  int64_t lane = 0;
   for (size_t i = 0; i < real.size(); ++i) {
-    const int64_t lane = real[i] / length;
-    const bool ends_lane = i + 1 == real.size() || real[i + 1] / length != lane;
+    while (real[i] >= (lane + 1) * length) ++lane;
+    incoming.lanes[i] = lane;
+    if (incoming.cuts.empty()) continue;
+    const bool ends_lane = i + 1 == real.size() || real[i + 1] >= (lane + 1) * length;
     const bool ends_draw = incoming.sampled && (shape.size() < 2 || ends_lane);
-    incoming.lanes.push_back(lane);
-    incoming.cuts.push_back(ends_draw || (cut != nullptr && cut[real[i]]));
+    incoming.cuts[i] = ends_draw || (cut != nullptr && cut[real[i]]);
   }
 }
 

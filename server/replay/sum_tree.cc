@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <numeric>
 
 namespace forebay::server {
 
@@ -26,6 +27,15 @@ void SumTree::Set(Slot slot, double mass) {
 void SumTree::Settle() {
   constexpr double kNone = std::numeric_limits<double>::infinity();
   for (size_t level = 1; level < sums_.size() && !stale_.empty(); ++level) {
+    // Near the root, scattered leaves would have the same few nodes summed again and again.
+    if (const size_t nodes = sums_[level - 1].size() / kFanOut; nodes < stale_.size()) {
+      stale_.resize(nodes);
+      std::iota(stale_.begin(), stale_.end(), 0);
+    }
+    for (const Slot node : stale_) {
+      __builtin_prefetch(&sums_[level - 1][node * kFanOut]);
+      __builtin_prefetch(&smallest_[level - 1][node * kFanOut]);
+    }
     for (Slot& node : stale_) {
       double sum = 0;
       double smallest = kNone;

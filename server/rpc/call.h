@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "core/loans.h"
 #include "core/status.h"
 #include "google/protobuf/message.h"
 
@@ -22,7 +23,8 @@ class Call {
   // Whether all earlier messages have left. A stream sends only then, so that a peer that does not
   // read cannot fill the daemon's memory.
   virtual bool CanSend() const = 0;
-  virtual void Send(std::unique_ptr<Message> response) = 0;
+  virtual void Send(std::unique_ptr<Message> response, Loans loans) = 0;
+  void Send(std::unique_ptr<Message> response) { Send(std::move(response), Loans()); }
 
   // Ends the call once what was sent has left. Later calls of Send and Finish are ignored.
   virtual void Finish(const Status& status) = 0;

@@ -36,7 +36,7 @@ class NextBatchHandler final : public CollectorWaiter<v1::NextBatchRequest, v1::
     if (!batch) return collector()->finished();
     // The collector keeps its own for a retry, which the trainer must not be able to write to.
     FOREBAY_ASSIGN(const Batch cast, collector()->casts().Outward(*batch));
-    FOREBAY_TRY(collector()->Named(Shipment(catalog().leases(), request()->sharing())
+    FOREBAY_TRY(collector()->Named(Shipment(catalog().leases(), request()->sharing(), loans())
                                        .SendCopy(cast, *response.mutable_batch())));
     return true;
   }

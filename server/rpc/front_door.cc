@@ -3,6 +3,7 @@
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/server_builder_option.h>
+#include <unistd.h>
 
 namespace forebay::server {
 namespace {
@@ -29,7 +30,7 @@ class Refusal final : public grpc::ServerGenericBidiReactor {
 
 }  // namespace
 
-// Runs on the threads that gRPC keeps for its health service.
+// Runs on gRPC's own threads.
 class FrontDoor::Refusals final : public grpc::CallbackGenericService {
  public:
   Refusals(const Access& access, int limit) : access_(access), limit_(limit) {}
@@ -95,22 +96,31 @@ Acceptor::Receiver FrontDoor::Prepare(grpc::ServerBuilder& builder) const {
 Status FrontDoor::Open(grpc::ServerBuilder& builder, std::unique_ptr<grpc::Server>& server) {
   FOREBAY_ASSIGN(std::unique_ptr<Listener> listener, Listener::Open(options_.listen()));
   address_ = listener->address();
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::ServerBuilder refusing;
-  refusing.RegisterCallbackGenericService(refusals_.get());
+  SpeedUpGrpcLocks();
   Acceptor::Options accepting = {options_.max_connections(),
                                  FromSeconds(options_.keepalive_timeout())};
   accepting.serve = Prepare(builder);
-  accepting.refuse = Prepare(refusing);
+  accepting.refuse = [this](int socket) { Refuse(socket); };
   server = builder.BuildAndStart();
-  refusing_server_ = refusing.BuildAndStart();
-  // A full daemon is still healthy.
-  for (grpc::Server* const each : {server.get(), refusing_server_.get()}) {
-    if (each == nullptr) return absl::InternalError("gRPC's server did not start");
-    each->GetHealthCheckService()->SetServingStatus("forebay.v1.Forebay", true);
-  }
+  if (server == nullptr) return absl::InternalError("gRPC's server did not start");
   FOREBAY_ASSIGN(acceptor_, Acceptor::Start(std::move(listener), std::move(accepting)));
   return OkStatus();
+}
+
+// Not started before it is needed, since its threads slow every call down: see Health.
+void FrontDoor::Refuse(int socket) {
+  if (refusing_server_ == nullptr) {
+    grpc::ServerBuilder builder;
+    builder.RegisterCallbackGenericService(refusals_.get());
+    refuse_ = Prepare(builder);
+    grpc::EnableDefaultHealthCheckService(true);
+    refusing_server_ = builder.BuildAndStart();
+    grpc::EnableDefaultHealthCheckService(false);
+    if (refusing_server_ == nullptr) return static_cast<void>(close(socket));
+    // A full daemon is still healthy.
+    refusing_server_->GetHealthCheckService()->SetServingStatus("forebay.v1.Forebay", true);
+  }
+  refuse_(socket);
 }
 
 void FrontDoor::Close() {

@@ -19,7 +19,7 @@ class FrontDoor {
   FrontDoor(const v1::ServerOptions& options, const Access& access);
   ~FrontDoor();
 
-  // Builds and starts the server, which has health but no other service of gRPC's, and listens.
+  // Builds and starts the server, which has no service of gRPC's own, and listens.
   // `server` is set even if listening then fails. Call it once.
   Status Open(grpc::ServerBuilder& builder, std::unique_ptr<grpc::Server>& server);
   // Lets nobody else in. Call it before the server is shut down.
@@ -34,12 +34,15 @@ class FrontDoor {
   class Refusals;
 
   Acceptor::Receiver Prepare(grpc::ServerBuilder& builder) const;
+  void Refuse(int socket);
 
   const v1::ServerOptions& options_;
   const Access& access_;
   std::string address_;
   std::unique_ptr<Refusals> refusals_;
+  // Only the acceptor's thread uses these two, until it stops.
   std::unique_ptr<grpc::Server> refusing_server_;
+  Acceptor::Receiver refuse_;
   std::unique_ptr<Acceptor> acceptor_;
 };
 

@@ -68,9 +68,9 @@ void GrpcCall::OnRead(bool ok, const Request& request) {
   handler_->OnRequest(*request);
 }
 
-void GrpcCall::Send(std::unique_ptr<Message> response) {
+void GrpcCall::Send(std::unique_ptr<Message> response, Loans loans) {
   if (finished()) return;
-  outbox_.push_back(std::move(response));
+  outbox_.push_back(std::make_shared<Outgoing>(Outgoing{std::move(response), std::move(loans)}));
   touched_(*this);
 }
 
@@ -104,15 +104,15 @@ GrpcCall::Operation GrpcCall::NextWrite() {
                               Abridge(MessageOf(*status_), kMaxStatusBytes));
     return [self, status] { self->stream_.Finish(status, &self->finished_); };
   }
-  const std::shared_ptr<Message> message = std::move(outbox_.front());
+  const std::shared_ptr<Outgoing> message = std::move(outbox_.front());
   outbox_.pop_front();
   if (outbox_.empty() && status_ && status_->ok()) {
     finish_started_ = true;
     return [self, message] {
-      self->stream_.WriteAndFinish(Serialize(*message), {}, grpc::Status::OK, &self->finished_);
+      self->stream_.WriteAndFinish(message->Bytes(), {}, grpc::Status::OK, &self->finished_);
     };
   }
-  return [self, message] { self->stream_.Write(Serialize(*message), &self->written_); };
+  return [self, message] { self->stream_.Write(message->Bytes(), &self->written_); };
 }
 
 }  // namespace forebay::server

@@ -56,11 +56,18 @@ class GrpcCall final : public Call, public std::enable_shared_from_this<GrpcCall
   bool over() const { return done_ && !reading_ && !writing_ && handler_ == nullptr; }
 
   bool CanSend() const override { return !finished() && !writing_ && outbox_.empty(); }
-  void Send(std::unique_ptr<Message> response) override;
+  void Send(std::unique_ptr<Message> response, Loans loans) override;
   void Finish(const Status& status) override;
   bool finished() const override { return status_ || done_; }
 
  private:
+  struct Outgoing {
+    std::unique_ptr<Message> message;
+    Loans loans;
+
+    grpc::ByteBuffer Bytes() const { return Serialize(*message, loans); }
+  };
+
   void OnRead(bool ok, const Request& request);
   Operation NextWrite();
 
@@ -77,7 +84,7 @@ class GrpcCall final : public Call, public std::enable_shared_from_this<GrpcCall
 
   std::optional<Time> arrival_;
   std::unique_ptr<Handler> handler_;
-  std::deque<std::shared_ptr<Message>> outbox_;
+  std::deque<std::shared_ptr<Outgoing>> outbox_;
   std::optional<Status> status_;
   bool refused_ = false;
   bool wants_read_ = false;

@@ -84,6 +84,8 @@ class WaitingHandler : public Handler {
  protected:
   const std::shared_ptr<const Request>& request() const { return request_; }
   Catalog& catalog() const { return catalog_; }
+  // For the attempt that fills the response.
+  Loans& loans() { return loans_; }
 
   // Checks the request, and returns the signal after which another attempt may succeed.
   virtual StatusOr<Signal*> Begin(Catalog& catalog) = 0;
@@ -101,13 +103,14 @@ class WaitingHandler : public Handler {
       if (catalog_.scheduler().now() >= deadline_) return call_.Finish(Timeout());
       return task_.RunBy(deadline_);
     }
-    if (done.ok()) call_.Send(std::move(response));
+    if (done.ok()) call_.Send(std::move(response), std::move(loans_));
     call_.Finish(done.status());
   }
 
   Call& call_;
   Catalog& catalog_;
   std::shared_ptr<const Request> request_;
+  Loans loans_;
   Time deadline_ = kNever;
   Task task_;
 };

@@ -32,7 +32,7 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
 
   StatusOr<bool> Attempt(v1::Batch& response) override {
     Receipts& receipts = catalog().receipts();
-    Shipment shipment(catalog().leases(), request()->sharing());
+    Shipment shipment(catalog().leases(), request()->sharing(), loans());
     FOREBAY_ASSIGN(const std::optional<Batch> earlier, receipts.RepeatSample(request()->id()));
     if (earlier) return SendCopy(*earlier, shipment, response);
     FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted());
@@ -153,7 +153,8 @@ class StreamSamplesHandler final : public Handler {
     if (has_betas_)
       betas.assign(betas_.begin(), betas_.begin() + std::min(wanted, std::ssize(betas_)));
     // A block stays whole until its last batch is used, so it may reach beyond the depth.
-    Shipment shipment(catalog_.leases(), sharing_, prefetch_ + std::min(fit, prefetch_));
+    Loans loans;
+    Shipment shipment(catalog_.leases(), sharing_, loans, prefetch_ + std::min(fit, prefetch_));
     // One gather for all of them: on a GPU, each launch can cost the trainer a time slice.
     FOREBAY_ASSIGN(std::vector<Sample> samples, sampler_->Draw(betas, &shipment));
     auto response = std::make_unique<v1::StreamSamplesResponse>();
@@ -165,7 +166,7 @@ class StreamSamplesHandler final : public Handler {
     }
     shipment.Send(TakeBatches(std::move(samples)),
                   [&]() -> v1::Batch& { return *response->add_batches(); });
-    call_.Send(std::move(response));
+    call_.Send(std::move(response), std::move(loans));
     return OkStatus();
   }
 

@@ -1,7 +1,6 @@
 #include "server/rpc/transport.h"
 
 #include <grpcpp/alarm.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/codegen/service_type.h>
 
 #include <filesystem>
@@ -16,6 +15,7 @@
 #include "forebay/v1/service.pb.h"
 #include "server/rpc/front_door.h"
 #include "server/rpc/grpc_call.h"
+#include "server/rpc/health.h"
 #include "server/rpc/reflection.h"
 
 namespace forebay::server {
@@ -72,7 +72,7 @@ class GrpcTransport final : public Transport {
         handlers_(std::move(handlers)),
         scheduler_(scheduler),
         observer_(std::move(observer)) {
-    served_.push_back(&ForebayService());
+    served_.insert(served_.end(), {&Health::Service(), &ForebayService()});
   }
 
   Status Listen() {
@@ -94,12 +94,12 @@ class GrpcTransport final : public Transport {
   ~GrpcTransport() override {
     door_.Close();
     if (server_ != nullptr) {
-      server_->GetHealthCheckService()->Shutdown();
       const Status fatal = FatalGpuError();
       const Status why = Error(StatusCode::kUnavailable, "the daemon is shutting down{}",
                                fatal.ok() ? "" : " after a fatal CUDA error: " + MessageOf(fatal));
       Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
         stopping_ = true;
+        health_.StopServing();
         for (const auto& [key, call] : calls_) call->Finish(why);
       });
       // gRPC waits out the whole deadline for any client that is connected and idle.
@@ -168,9 +168,7 @@ class GrpcTransport final : public Transport {
       const GrpcCall::Tag tag = *static_cast<GrpcCall::Tag*>(raw_tag);
       if (tag.event == GrpcCall::Event::kArrived) {
         GrpcCall& call = *tag.call;
-        Status allowed =
-            ok ? access_.Admit(call.context(), std::string(call.method().full_name())) : OkStatus();
-        if (ok && allowed.ok()) allowed = CheckHistory(call.context(), history_);
+        const Status allowed = ok ? Admit(call) : OkStatus();
         deadline = step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
           ok ? OnArrival(call, allowed) : Forget(call);
         });
@@ -184,6 +182,16 @@ class GrpcTransport final : public Transport {
         tag.call->OnEvent(tag.event, ok, request);
       });
     }
+  }
+
+  static bool IsHealth(const GrpcCall& call) {
+    return call.method().service() == &Health::Service();
+  }
+
+  Status Admit(GrpcCall& call) const {
+    if (IsHealth(call)) return OkStatus();
+    FOREBAY_TRY(access_.Admit(call.context(), std::string(call.method().full_name())));
+    return CheckHistory(call.context(), history_);
   }
 
   // Applies one event and all that follows from it, then starts the reads and writes that result.
@@ -205,8 +213,11 @@ class GrpcTransport final : public Transport {
     }
     constexpr size_t kMostAtOnce = 16;
     for (size_t i = 0; i < operations.size(); ++i) {
-      backlog != nullptr&& i >= kMostAtOnce ? backlog->push_back(std::move(operations[i]))
-                                            : operations[i]();
+      if (backlog != nullptr && i >= kMostAtOnce) {
+        backlog->push_back(std::move(operations[i]));
+      } else {
+        operations[i]();
+      }
     }
     return deadline;
   }
@@ -223,6 +234,8 @@ class GrpcTransport final : public Transport {
   void OnArrival(GrpcCall& call, Status allowed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const google::protobuf::MethodDescriptor& method = call.method();
     if (!stopping_) AwaitCall(method);
+    // A full daemon is still healthy.
+    if (IsHealth(call)) return call.OnArrived(health_.MakeHandler(call, method), scheduler_.now());
     if (allowed.ok() && admitted_ >= options_.max_calls()) {
       allowed = Error(StatusCode::kResourceExhausted,
                       "the daemon has {} calls in progress, and max_calls is {}; end some streams "
@@ -241,6 +254,7 @@ class GrpcTransport final : public Transport {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     call.TakeOperations(operations);
     if (!call.arrived() || !call.over()) return;
+    if (IsHealth(call)) return Forget(call);
     if (!call.refused()) --admitted_;
     const bool unary = !call.method().client_streaming() && !call.method().server_streaming();
     observer_(std::string(call.method().name()), call.code(),
@@ -269,6 +283,7 @@ class GrpcTransport final : public Transport {
   Mutex mutex_;
   Scheduler& scheduler_ ABSL_GUARDED_BY(mutex_);
   const Observer observer_;
+  Health health_ ABSL_GUARDED_BY(mutex_);
   // Those in progress, and one for each method that waits for its next caller.
   std::map<GrpcCall*, std::shared_ptr<GrpcCall>> calls_ ABSL_GUARDED_BY(mutex_);
   std::set<GrpcCall*> touched_ ABSL_GUARDED_BY(mutex_);

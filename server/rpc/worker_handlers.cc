@@ -51,6 +51,7 @@ class WorkHandler final : public Handler, public WorkerLink {
     response->mutable_welcome()->set_incarnation(worker_->incarnation);
     response->mutable_welcome()->set_session(worker_->session.name);
     response->mutable_welcome()->set_steps_received(worker_->session.steps_received);
+    response->mutable_welcome()->set_gather_seconds(collector_->GatherSeconds());
     for (const v1::ImageColumn& column : collector_->ImageColumns()) {
       *response->mutable_welcome()->add_image_columns() = column;
     }
@@ -61,11 +62,12 @@ class WorkHandler final : public Handler, public WorkerLink {
   void SendOrders() {
     if (worker_ == nullptr || !orders_changed_ || !call_.CanSend()) return;
     auto response = std::make_unique<v1::WorkResponse>();
-    EncodeOrders(worker_->session.orders, sent_weights_, *response->mutable_orders());
+    Loans loans;
+    EncodeOrders(worker_->session.orders, sent_weights_, *response->mutable_orders(), loans);
     response->mutable_orders()->set_steps_received(worker_->session.steps_received);
     sent_weights_ = worker_->session.orders.weights;
     orders_changed_ = false;
-    call_.Send(std::move(response));
+    call_.Send(std::move(response), std::move(loans));
   }
 
   Call& call_;

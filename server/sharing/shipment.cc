@@ -7,8 +7,12 @@
 
 namespace forebay::server {
 
-Shipment::Shipment(Leases& leases, const v1::Sharing& request, int64_t ahead)
-    : leases_(leases), request_(request), ahead_(ahead), lease_(leases.Find(request.lease())) {
+Shipment::Shipment(Leases& leases, const v1::Sharing& request, Loans& loans, int64_t ahead)
+    : leases_(leases),
+      request_(request),
+      loans_(loans),
+      ahead_(ahead),
+      lease_(leases.Find(request.lease())) {
   if (lease_ == nullptr && !request.lease().empty()) {
     result_.set_lease_ended(true);
     result_.set_reason("the client's lease had ended");
@@ -46,7 +50,7 @@ void Shipment::Send(std::vector<Batch> batches, const std::function<v1::Batch&()
     counts.set_grpc_batches(counts.grpc_batches() + std::ssize(batches));
     for (const Batch& batch : batches) {
       v1::Batch& message = add();
-      EncodeBatch(batch, message);
+      loans_.Encode(batch, message);
       if (!request_.lease().empty()) *message.mutable_sharing() = result_;
     }
     return;

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "core/loans.h"
 #include "server/sharing/lease.h"
 
 namespace forebay::server {
@@ -10,8 +11,8 @@ namespace forebay::server {
 // and one can be had, and otherwise the message. It lives within one step of a handler.
 class Shipment {
  public:
-  // Up to `ahead` such batches will be on their way at once.
-  Shipment(Leases& leases, const v1::Sharing& request, int64_t ahead = 1);
+  // `loans` are to go with the answer. Up to `ahead` such batches will be on their way at once.
+  Shipment(Leases& leases, const v1::Sharing& request, Loans& loans, int64_t ahead = 1);
   // Takes back a block that was not sent.
   ~Shipment();
   Shipment(const Shipment&) = delete;
@@ -33,6 +34,7 @@ class Shipment {
  private:
   Leases& leases_;
   const v1::Sharing& request_;
+  Loans& loans_;
   const int64_t ahead_;
   Lease* const lease_;
   // Set while a block is reserved and not sent.

@@ -107,6 +107,8 @@ TEST_F(Monitoring, HealthAndReflectionAnswer) {
   const std::string service = "\x12" + std::string("forebay.v1.Forebay");
   const std::string serving = "\x08\x01";
   EXPECT_THAT(call("grpc.health.v1.Health/Check", "\x0a" + service), HasSubstr(serving));
+  EXPECT_THAT(call("grpc.health.v1.Health/Check", ""), HasSubstr(serving));
+  EXPECT_EQ(call("grpc.health.v1.Health/Check", "\x0a\x01x"), "");
   const std::string reflect = "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
   EXPECT_THAT(call(reflect, "\x3a\x01*"), HasSubstr("forebay.v1.Forebay"));
   EXPECT_THAT(call(reflect, "\x22" + service), HasSubstr("StreamSamples"));

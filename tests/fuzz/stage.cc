@@ -8,6 +8,7 @@
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/checkpoint/restore.h"
 #include "server/checkpoint/save.h"
+#include "tests/support/splices.h"
 
 namespace forebay::fuzz {
 
@@ -61,10 +62,10 @@ class Stage::Client final : public server::Call {
   bool CanSend() const override { return !unread_; }
   bool finished() const override { return finished_; }
 
-  void Send(std::unique_ptr<Message> response) override {
+  void Send(std::unique_ptr<Message> response, Loans loans) override {
     if (finished_) return;
     unread_ = true;
-    Require(response->ParseFromString(response->SerializeAsString()), "an answer does not parse");
+    Require(response->ParseFromString(Joined(loans.Splice(*response))), "an answer does not parse");
     if (const auto* const lease = dynamic_cast<v1::LeaseResponse*>(response.get())) {
       stage_.lease_ = lease->lease();
     }

@@ -90,6 +90,16 @@ TEST(AsyncTables, AFullQueueHoldsWorkersEvenWhileAnotherTableStarves) {
   EXPECT_TRUE(IsInvalid(rig.AddWorker(8).dismissal(), "a step of 8 envs"));
 }
 
+TEST(AsyncTables, ManyWorkersShareOneBoundOnHowFarTheyRunAhead) {
+  Rig rig;
+  Table& table = rig.AddTable("t", "capacity: 100");
+  rig.Start("mode: 'async' tables: 't'");
+  rig.AddWorkers(32);
+  const int64_t row_bytes = table.contents()->schema().row_bytes();
+  EXPECT_EQ(rig.workers.front().credit(), (8 << 20) / row_bytes);
+  EXPECT_EQ(rig.workers.back().credit(), (2 << 20) / row_bytes);
+}
+
 TEST(AsyncTables, StopAtTotalFramesAndSendTheWorkersHome) {
   Rig rig;
   Table& table = rig.AddTable("t", "capacity: 100");

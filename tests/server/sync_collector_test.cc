@@ -187,12 +187,26 @@ TEST(SyncRound, UsesTheWeightsPublishedBeforeItBegan) {
   const WeightsPtr sent = worker.orders().weights;
   rig.Next();
   v1::Orders message;
-  EncodeOrders(worker.orders(), sent, message);
+  Loans loans;
+  EncodeOrders(worker.orders(), sent, message, loans);
   EXPECT_FALSE(message.weights().has_tensors());
   EXPECT_EQ(message.weights().params().at("a"), 1);
   EXPECT_EQ(message.weights().params().at("b"), 3);
-  EncodeOrders(worker.orders(), nullptr, message);
+  EncodeOrders(worker.orders(), nullptr, message, loans);
   EXPECT_TRUE(message.weights().has_tensors());
+}
+
+TEST(SyncRound, HasStepsSentPromptlyOnlyWhereTheCounterEndsIt) {
+  const auto gather_seconds = [](const std::string& more) {
+    Rig rig;
+    rig.Start("num_workers: 2 frames_per_batch: 8 " + more);
+    return rig.collector->GatherSeconds();
+  };
+  EXPECT_EQ(gather_seconds(""), 0.05);
+  EXPECT_EQ(gather_seconds("preemptive_threshold: 0.9"), 0.001);
+  EXPECT_EQ(gather_seconds("quota: 'elastic'"), 0.001);
+  // Or a healthy worker would be taken for stalled.
+  EXPECT_DOUBLE_EQ(gather_seconds("stall_timeout: 0.04"), 0.004);
 }
 
 TEST(SyncRound, SharesTheWarmUpOutOverTheWholeCollector) {

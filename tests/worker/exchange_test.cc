@@ -57,6 +57,17 @@ TEST_F(ExchangeTest, GathersStepsForAMillisecondAndThenSleepsForGood) {
   EXPECT_EQ(wakes, 1);
 }
 
+TEST_F(ExchangeTest, GathersForAsLongAsTheWelcomeSaysUnlessItsCreditIsSpent) {
+  exchange.OnWelcome(Proto<v1::Welcome>("gather_seconds: 0.25"));
+  Order("step_limit: 2");
+  Step();
+  now += std::chrono::milliseconds(249);
+  EXPECT_FALSE(Take());
+  EXPECT_EQ(ask_again, now + std::chrono::milliseconds(1));
+  Step();
+  EXPECT_EQ(Take()->progress().chunks(0).policy_versions_size(), 2);
+}
+
 TEST_F(ExchangeTest, ANewSessionGetsNoStepOfTheOldOneAndCountsFromZero) {
   exchange.OnWelcome({});
   Order("step_limit: 100");

@@ -1,8 +1,10 @@
 """Forebay's tables, from a Python trainer in another process than the daemon's."""
 
+import collections
 import contextlib
 import itertools
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import forebay
@@ -27,7 +29,10 @@ def uniform(
     share: float, kind: str, prefetch: int | None = None, tcp: bool = False, times: int = 1
 ) -> Iterator[Turn]:
     size = rows.SAMPLED[kind]
-    with _filled(kind, share * times, tcp) as table, table.samples(size, prefetch=prefetch) as ahead:
+    with (
+        _filled(kind, share * times, tcp) as table,
+        table.samples(size, prefetch=prefetch) as ahead,
+    ):
         yield timed(lambda: dict(next(ahead)), rows.Checker(kind).rows)
 
 
@@ -49,21 +54,38 @@ def prioritized(share: float, prefetch: int | None = None) -> Iterator[Turn]:
         yield timed(sample_and_update, rows.Checker("small").weighted, finish=table.flush)
 
 
-def slices(share: float) -> Iterator[Turn]:
+def slices(share: float, prefetch: int = 0) -> Iterator[Turn]:
     writes = itertools.cycle(rows.writes("small"))
-    with _filled("small", share) as table:
+    with (
+        _filled("small", share) as table,
+        table.samples(rows.SLICES, slice_len=rows.SLICE_LENGTH, prefetch=prefetch) as ahead,
+    ):
 
         def write_and_sample() -> dict[str, Any]:
             table.extend(next(writes))
-            return dict(table.sample(rows.SLICES, slice_len=rows.SLICE_LENGTH))
+            return dict(next(ahead))
 
         yield timed(write_and_sample, rows.Checker("small").slices)
 
 
-def writes(share: float, kind: str) -> Iterator[Turn]:
+def writes(share: float, kind: str, threads: int = 1) -> Iterator[Turn]:
+    """With several threads, a call hands one write over and waits for the oldest."""
     parts, checker = itertools.cycle(rows.writes(kind)), rows.Checker(kind)
-    with _filled(kind, share, tcp=True) as table:
-        yield timed(
-            lambda: table.extend(next(parts)),
-            lambda _keys: checker.rows(table.sample(rows.SAMPLED[kind])),
-        )
+    under_way: collections.deque[Future[Any]] = collections.deque()
+    with _filled(kind, share, tcp=True) as table, ThreadPoolExecutor(threads) as pool:
+
+        def await_all_but(count: int = 0) -> None:
+            while len(under_way) > count:
+                under_way.popleft().result()
+
+        def write() -> None:
+            if threads == 1:
+                table.extend(next(parts))
+            else:
+                under_way.append(pool.submit(table.extend, next(parts)))
+                await_all_but(threads)
+
+        def check(_none: None) -> None:
+            checker.rows(table.sample(rows.SAMPLED[kind]))
+
+        yield timed(write, check, finish=await_all_but)

@@ -69,7 +69,11 @@ def _loop(make: Callable[[Any], Steps], argument: Any, pipe: Connection) -> None
     next(steps)
     pipe.send(None)
     while True:
-        seconds, count, began = pipe.recv(), 0, time.perf_counter()
+        try:
+            seconds = pipe.recv()
+        except EOFError:
+            return
+        count, began = 0, time.perf_counter()
         while (spent := time.perf_counter() - began) < seconds:
             count += len(next(steps)[1])
         cartpole.check(*next(step for step in steps if any(step[1])))

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torchrl.collectors import MultiAsyncCollector, MultiSyncCollector
 from torchrl.data import LazyTensorStorage, ReplayBuffer
-from torchrl.envs import EnvBase, GymWrapper, MultiThreadedEnv
+from torchrl.envs import EnvBase, GymWrapper
 
 from compare import cartpole
 from compare.measuring import Turn, timed
@@ -29,14 +30,26 @@ def _gymnasium(envs: int) -> EnvBase:
     if envs == 1:
         return _wrapped(gym.make(cartpole.ENV))
     makers = [functools.partial(gym.make, cartpole.ENV)] * envs
-    return _wrapped(gym.vector.SyncVectorEnv(makers, autoreset_mode="SameStep"))
+    # Its wrapper is slower with an env that resets itself.
+    return _wrapped(gym.vector.SyncVectorEnv(makers, autoreset_mode="Disabled"))
 
 
-def _envpool() -> EnvBase:
-    options = {"num_threads": 1}
-    return MultiThreadedEnv(
-        64, cartpole.ENV, create_env_kwargs=options, categorical_action_encoding=True
-    )
+class _NumpyCartPoles(CartPoleVectorEnv):
+    """Gymnasium's CartPole in NumPy, reset by a mask, which is TorchRL's fastest way with it."""
+
+    autoreset_mode = gym.vector.AutoresetMode.DISABLED
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if self.state is None or not options:
+            return super().reset(seed=seed)
+        mask = options["reset_mask"]
+        self.state[:, mask] = self.np_random.uniform(-0.05, 0.05, (4, mask.sum()))
+        self.steps[mask], self.prev_done[mask] = 0, False
+        return self.state.T.astype("float32"), {}
+
+
+def _vectorised() -> EnvBase:
+    return _wrapped(_NumpyCartPoles(64))
 
 
 def _slow(milliseconds: float) -> EnvBase:
@@ -82,11 +95,11 @@ def stragglers(share: float, sleeps: list[float], threshold: float | None = None
     )
 
 
-def into_buffer(share: float, envpool: bool) -> Iterator[Turn]:
+def into_buffer(share: float) -> Iterator[Turn]:
     buffer = ReplayBuffer(storage=LazyTensorStorage(int(cartpole.CAPACITY * share)))
     size = cartpole.frames_per_batch(64)
     collector = MultiAsyncCollector(
-        [_envpool if envpool else functools.partial(_gymnasium, 64)] * cartpole.WORKERS,
+        [_vectorised] * cartpole.WORKERS,
         _policy(),
         frames_per_batch=size,
         num_threads=1,

@@ -14,7 +14,11 @@ from compare import job
 from compare.measuring import Turn
 from compare.sides.torchrl_replay import columns_of
 
-_USED = ["observation", "action", *(("next", key) for key in ("observation", "reward", "terminated"))]
+_USED = [
+    "observation",
+    "action",
+    *(("next", key) for key in ("observation", "reward", "terminated")),
+]
 
 
 @contextlib.contextmanager

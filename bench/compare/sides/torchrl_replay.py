@@ -39,7 +39,9 @@ def _filled(
     capacity = rows.capacity(kind, share)
     buffer = ReplayBuffer(storage=LazyTensorStorage(capacity), **options)
     for part in rows.filling(kind, capacity):
-        buffer.extend(_tensordict(_viewed(part, torch.int64, (4 * 84 * 84 // 8,)) if wide else part))
+        buffer.extend(
+            _tensordict(_viewed(part, torch.int64, (4 * 84 * 84 // 8,)) if wide else part)
+        )
     return buffer
 
 

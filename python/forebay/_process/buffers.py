@@ -1,6 +1,6 @@
 """Memory that both Python and the worker loop can see."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from forebay import _core
 from forebay._arrays import convert, to_numpy, type_text
 from forebay._checks import quote
-from forebay._columns import host_array
 from forebay._process.layouts import Layout, leaves
 from forebay.errors import InvalidArgument
 
@@ -27,7 +26,7 @@ class Buffers:
         self.layout = layout
         self.names = [name for name, _, _ in columns]
         self.batch = _core.Batch.zeros([envs], columns)
-        self.arrays = {name: host_array(self.batch, name) for name in self.names}
+        self.arrays = {name: self.batch.numpy(name) for name in self.names}
         self._frame_shapes = {name: tuple(shape) for name, _, shape in columns}
 
     @classmethod
@@ -45,6 +44,22 @@ class Buffers:
         else:
             for name, leaf in leaves(self.layout, value, what):
                 self.put_column(name, rows, leaf, what)
+
+    def writer(self, what: str) -> Callable[[int, Any], None]:
+        """As `put` for one env, with the usual case worked out beforehand."""
+        column = self.layout
+        if not isinstance(column, str):
+            return lambda rows, value: self.put(rows, value, what)
+        target = self.arrays[column]
+        dtype, shape = target.dtype, target.shape[1:]
+
+        def write(rows: int, value: Any) -> None:
+            if type(value) is np.ndarray and value.dtype is dtype and value.shape == shape:
+                target[rows] = value
+            else:
+                self.put_column(column, rows, value, what)
+
+        return write
 
     def put_column(self, name: str, rows: Rows, value: Any, what: str) -> None:
         target = self.arrays[name]

@@ -21,6 +21,7 @@ _OUTCOME = (
     ("next/terminated", "bool", ()),
     ("next/truncated", "bool", ()),
 )
+_SEQUENCES = (tuple, list)
 _SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 
 
@@ -72,7 +73,7 @@ def score_in(info: Any) -> float | None:
 
 
 def unpack(result: Any, call: str, size: int) -> Any:
-    if isinstance(result, tuple | list) and len(result) == size:
+    if isinstance(result, _SEQUENCES) and len(result) == size:
         return result
     raise InvalidArgument(
         f"the env's {call} returned {reprlib.repr(result)}, but Gymnasium's API has {size} values "
@@ -102,6 +103,7 @@ class SingleEnvs(EnvAdapter):
             raise InvalidArgument("the env function returned the same env twice; make a new one")
         super().__init__(first.observation_space, first.action_space, len(envs), info_keys)
         self._envs = envs
+        self._observe = self.observations.writer("the env's observation")
         # Only the first reset is seeded, and the later ones go on from it.
         self._seeds = {index: seed_of(index) for index in range(len(envs))}
         for index, env in enumerate(envs):
@@ -111,16 +113,22 @@ class SingleEnvs(EnvAdapter):
         for index in which:
             env, seed = self._envs[index], self._seeds.pop(index, None)
             result = env.reset() if seed is None else env.reset(seed=seed)
-            self.observations.put(index, unpack(result, "reset", 2)[0], "the env's observation")
+            self._observe(index, unpack(result, "reset", 2)[0])
 
     def step(self) -> dict[int, float]:
         rewards, terminations, truncations = self.outcome.arrays.values()
-        put = self.observations.put
+        observe = self._observe
         scores = {}
-        for index, (env, action) in enumerate(zip(self._envs, self._split_actions(), strict=True)):
-            observation, reward, terminated, truncated, info = unpack(env.step(action), "step", 5)
-            put(index, observation, "the env's observation")
-            if not _SCALARS.issuperset((type(reward), type(terminated), type(truncated))):
+        actions = self._split_actions()
+        for index, env in enumerate(self._envs):
+            result = env.step(actions[index])
+            if type(result) is not tuple or len(result) != 5:
+                unpack(result, "step", 5)
+            observation, reward, terminated, truncated, info = result
+            observe(index, observation)
+            if type(reward) not in _SCALARS or not (
+                type(terminated) in _SCALARS and type(truncated) in _SCALARS
+            ):
                 reward = _scalar(reward, "reward")
                 terminated = _scalar(terminated, "terminated")
                 truncated = _scalar(truncated, "truncated")

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from forebay import _core
-from forebay._arrays import Array, to_tensor
+from forebay._arrays import Array, DType, to_tensor
 from forebay._checks import quote
-from forebay._columns import flatten, host_array, path
+from forebay._columns import flatten, path
 from forebay._process.buffers import ALL, Buffers
 from forebay._process.layouts import build, layout_of_value, leaves
 from forebay._sources import is_torch_module, parameters_of
 from forebay.errors import InvalidArgument
+
+# The first spares most results the slow test for the second.
+_MAPPINGS = (dict, Mapping)
 
 
 class _NumpyCaller:
@@ -38,6 +41,7 @@ class _TorchCaller:
         import torch
 
         self._device = torch.device(device)
+        self._from_numpy = torch.from_numpy
         policy.to(self._device).eval()
         tensors = (*policy.parameters(), *policy.buffers())
         floats = (tensor.dtype for tensor in tensors if tensor.is_floating_point())
@@ -45,11 +49,17 @@ class _TorchCaller:
         # torch.compile hides the signature.
         self.parameters = parameters_of(getattr(policy, "_orig_mod", policy).forward)
         self.context: contextlib.AbstractContextManager[Any] = torch.no_grad()
+        # The dtypes that need no cast.
+        self._as_they_are: set[DType] = set()
 
     def input(self, array: Array) -> Any:
+        if array.dtype in self._as_they_are:
+            return self._from_numpy(array.copy())
         tensor = to_tensor(array.copy())
         dtype = self._float if tensor.is_floating_point() else tensor.dtype
         if dtype is tensor.dtype and self._device.type == "cpu":
+            if array.dtype.kind != "V":
+                self._as_they_are.add(array.dtype)
             return tensor
         return tensor.to(self._device, dtype)
 
@@ -83,7 +93,7 @@ class PolicyAdapter:
             return
         if not hasattr(self._policy, "load_state_dict"):
             raise InvalidArgument("weights were published, but the policy has no load_state_dict")
-        weights = {name: self._caller.weight(host_array(tensors, name)) for name in tensors.names}
+        weights = {name: self._caller.weight(tensors.numpy(name)) for name in tensors.names}
         self._policy.load_state_dict(weights)
 
     def act(self, starting: list[int]) -> None:
@@ -114,9 +124,9 @@ class PolicyAdapter:
         state.put(ALL, next_state, 'the policy\'s "next/state"')
 
     def _outputs_of(self, result: Any) -> dict[str, Any]:
-        if isinstance(result, Mapping) and "action" in result:
+        if isinstance(result, _MAPPINGS) and "action" in result:
             outputs = {path(key): value for key, value in result.items()}
-            if isinstance(outputs.get("next"), Mapping):
+            if "next" in outputs and isinstance(outputs["next"], Mapping):
                 outputs |= {f"next/{key}": value for key, value in outputs.pop("next").items()}
             return outputs
         if isinstance(result, Mapping) and not isinstance(self.actions.layout, dict):
@@ -138,7 +148,8 @@ class PolicyAdapter:
             return self._policy.initial_state()
 
     def _record_extras(self, outputs: dict[str, Any]) -> None:
-        columns = flatten(outputs, lambda name: True) if outputs else outputs
+        is_flat = self.extras is not None and outputs.keys() == self.extras.arrays.keys()
+        columns = outputs if is_flat else flatten(outputs, lambda name: True)
         if self.extras is None:
             self.extras = Buffers.like(self.actions.envs, columns.items(), env_axes=1)
         if columns.keys() != self.extras.arrays.keys():

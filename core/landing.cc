@@ -1,0 +1,68 @@
+#include "core/landing.h"
+
+#include "core/wire.h"
+
+namespace forebay {
+namespace {
+
+Status Malformed() { return absl::InternalError("the daemon's answer cannot be parsed"); }
+
+}  // namespace
+
+Status Landing::Parse(google::protobuf::io::ZeroCopyInputStream& stream, int bytes,
+                      google::protobuf::Message& message) {
+  landed_.clear();
+  message.Clear();
+  google::protobuf::io::CodedInputStream input(&stream);
+  input.PushLimit(bytes);
+  return Merge(input, message);
+}
+
+Status Landing::Merge(google::protobuf::io::CodedInputStream& input,
+                      google::protobuf::Message& message) {
+  const google::protobuf::Reflection& fields = *message.GetReflection();
+  // Small fields are gathered for protobuf. It gets them before any large one, to keep their order.
+  std::string small;
+  while (input.BytesUntilLimit() > 0) {
+    wire::Header header;
+    if (!header.Read(input) ||
+        header.content_bytes() > static_cast<uint64_t>(input.BytesUntilLimit())) {
+      return Malformed();
+    }
+    const auto bytes = static_cast<int>(header.content_bytes());
+    const auto* const field = bytes < wire::kLargeBytes
+                                  ? nullptr
+                                  : message.GetDescriptor()->FindFieldByNumber(header.number);
+    if (field != nullptr && field->containing_type() == v1::Tensor::descriptor() &&
+        header.number == v1::Tensor::kDataFieldNumber) {
+      FOREBAY_ASSIGN(const Buffer data, AllocateBuffer(bytes, {}));
+      if (!input.ReadRaw(data.get(), bytes)) return Malformed();
+      landed_[&message] = {data, bytes};
+    } else if (field != nullptr && field->message_type() != nullptr && !field->is_map()) {
+      if (!message.MergeFromString(std::exchange(small, {}))) return Malformed();
+      const auto limit = input.PushLimit(bytes);
+      FOREBAY_TRY(Merge(input, field->is_repeated() ? *fields.AddMessage(&message, field)
+                                                    : *fields.MutableMessage(&message, field)));
+      input.PopLimit(limit);
+    } else {
+      header.AppendTo(small);
+      small.resize(small.size() + bytes);
+      if (!input.ReadRaw(small.data() + small.size() - bytes, bytes)) return Malformed();
+    }
+  }
+  return message.MergeFromString(small) ? OkStatus() : Malformed();
+}
+
+StatusOr<Batch> Landing::Decode(const v1::Batch& message, Device device) const {
+  return DecodeBatchFrom(message, {device},
+                         [this](const v1::Tensor& tensor) -> StatusOr<TensorBytes> {
+                           if (const auto found = landed_.find(&tensor); found != landed_.end())
+                             return found->second;
+                           const int64_t bytes = std::ssize(tensor.data());
+                           FOREBAY_ASSIGN(const Buffer data, AllocateBuffer(bytes, {}));
+                           tensor.data().copy(reinterpret_cast<char*>(data.get()), bytes);
+                           return TensorBytes{data, bytes};
+                         });
+}
+
+}  // namespace forebay

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/batch.h"
+
+namespace google::protobuf {
+class Message;
+}
+
+namespace forebay {
+namespace v1 {
+class Batch;
+}
+
+// Lets one message's large columns go out from where they lie, with the same bytes on the wire as
+// if they had been copied into it. They must not change for as long as anything holds them, which
+// gRPC may do after the call has ended.
+class Loans {
+ public:
+  struct Insert {
+    // In the bytes around it.
+    size_t offset;
+    Buffer data;
+    size_t size;
+  };
+  // A serialized message, with gaps for what is lent.
+  struct Spliced {
+    std::string around;
+    std::vector<Insert> inserts;
+
+    size_t size() const;
+  };
+
+  // As EncodeBatch. `message` must stay in place, and be serialized by Splice alone.
+  void Encode(const Batch& batch, v1::Batch& message);
+
+  bool empty() const { return loans_.empty(); }
+  // `message` holds all that Encode filled.
+  Spliced Splice(const google::protobuf::Message& message) const;
+
+ private:
+  Spliced Splice(const google::protobuf::Message& message, std::string_view bytes) const;
+
+  // By tensor.
+  std::map<const google::protobuf::Message*, Insert> loans_;
+};
+
+}  // namespace forebay
