@@ -5,6 +5,8 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from forebay import _core
 from forebay._arrays import Array, DType, to_tensor
 from forebay._checks import quote
@@ -13,9 +15,6 @@ from forebay._process.buffers import ALL, Buffers
 from forebay._process.layouts import build, layout_of_value, leaves
 from forebay._sources import is_torch_module, parameters_of
 from forebay.errors import InvalidArgument
-
-# The first spares most results the slow test for the second.
-_MAPPINGS = (dict, Mapping)
 
 
 class _NumpyCaller:
@@ -27,6 +26,7 @@ class _NumpyCaller:
                 f"policy_device is {quote(device)}, but only a torch.nn.Module is moved there"
             )
         self.parameters = parameters_of(policy)
+        self.tensor_type: Any = None
         self.context: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
 
     def input(self, array: Array) -> Any:
@@ -42,6 +42,7 @@ class _TorchCaller:
 
         self._device = torch.device(device)
         self._from_numpy = torch.from_numpy
+        self.tensor_type: Any = torch.Tensor if self._device.type == "cpu" else None
         policy.to(self._device).eval()
         tensors = (*policy.parameters(), *policy.buffers())
         floats = (tensor.dtype for tensor in tensors if tensor.is_floating_point())
@@ -81,6 +82,8 @@ class PolicyAdapter:
         self._policy = policy
         self._caller = (_TorchCaller if is_torch_module(policy) else _NumpyCaller)(policy, device)
         self._params: dict[str, float] = {}
+        # By output, once a policy with no state and a plain action has shown its columns.
+        self._usual: dict[str, Array] | None = None
         self._state: Buffers | None = None
         if "state" in self._caller.parameters:
             initial = self._initial_state()
@@ -107,13 +110,40 @@ class PolicyAdapter:
             arguments["state"] = self._input(state)
         with self._caller.context:
             result = self._policy(self._input(self.observations), **arguments)
+        if not self._record_usual(result):
+            self._record(result)
 
+    def _record_usual(self, result: Any) -> bool:
+        """The short way, for arrays or host tensors that are exactly what their columns hold."""
+        outputs = result if type(result) is dict else {"action": result}
+        if self._usual is None or outputs.keys() != self._usual.keys():
+            return False
+        for name, target in self._usual.items():
+            value = outputs[name]
+            if type(value) is self._caller.tensor_type:
+                try:
+                    value = value.numpy()
+                except (RuntimeError, TypeError):
+                    return False
+            if (
+                type(value) is not np.ndarray
+                or value.dtype is not target.dtype
+                or value.shape != target.shape
+            ):
+                return False
+            target[...] = value
+        return True
+
+    def _record(self, result: Any) -> None:
+        state = self._state
         outputs = self._outputs_of(result)
         self.actions.put(ALL, outputs.pop("action"), "the policy's action")
         if state is None:
             if "next/state" in outputs:
                 raise InvalidArgument('the policy returned "next/state", but has no argument state')
             self._record_extras(outputs)
+            if self.extras is not None and self.actions.layout == "action":
+                self._usual = self.actions.arrays | self.extras.arrays
             return
         if "next/state" not in outputs or "state" in outputs:
             raise InvalidArgument(
@@ -124,9 +154,9 @@ class PolicyAdapter:
         state.put(ALL, next_state, 'the policy\'s "next/state"')
 
     def _outputs_of(self, result: Any) -> dict[str, Any]:
-        if isinstance(result, _MAPPINGS) and "action" in result:
+        if isinstance(result, Mapping) and "action" in result:
             outputs = {path(key): value for key, value in result.items()}
-            if "next" in outputs and isinstance(outputs["next"], Mapping):
+            if isinstance(outputs.get("next"), Mapping):
                 outputs |= {f"next/{key}": value for key, value in outputs.pop("next").items()}
             return outputs
         if isinstance(result, Mapping) and not isinstance(self.actions.layout, dict):
@@ -139,6 +169,8 @@ class PolicyAdapter:
 
     def _input(self, buffers: Buffers) -> Any:
         """Copies, which the policy may keep or change."""
+        if isinstance(buffers.layout, str):
+            return self._caller.input(buffers.arrays[buffers.layout])
         return build(buffers.layout, lambda name: self._caller.input(buffers.arrays[name]))
 
     def _initial_state(self) -> Any:
@@ -148,8 +180,7 @@ class PolicyAdapter:
             return self._policy.initial_state()
 
     def _record_extras(self, outputs: dict[str, Any]) -> None:
-        is_flat = self.extras is not None and outputs.keys() == self.extras.arrays.keys()
-        columns = outputs if is_flat else flatten(outputs, lambda name: True)
+        columns = flatten(outputs, lambda name: True) if outputs else outputs
         if self.extras is None:
             self.extras = Buffers.like(self.actions.envs, columns.items(), env_axes=1)
         if columns.keys() != self.extras.arrays.keys():

@@ -169,6 +169,8 @@ def test_the_mlp_acts_in_the_envs_own_range_shape_and_dtype(client):
         (lambda o, hidden=0: {"action": [1], "next": {"state": o}}, "has no argument state"),
         (lambda o: ([1], [0.5]), "returned a tuple"),
         (lambda o: np.ones((1, 4)), "not [1,4]"),
+        (lambda o: np.ones((1,) * (1 + int(o[0, 0] > 0)), np.int64), "not [1,1]"),
+        (lambda o: np.ones(1, float if o[0, 0] > 0 else np.int64), "float64 are not converted"),
         (None, "returned None, which cannot be called"),
     ],
 )
