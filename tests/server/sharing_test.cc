@@ -7,6 +7,7 @@
 
 #include "core/codec.h"
 #include "server/sharing/shipment.h"
+#include "tests/support/splices.h"
 #include "tests/support/table_rig.h"
 
 namespace forebay::server {
@@ -79,9 +80,12 @@ class Shipments : public ::testing::Test {
   Shipments() { request.set_lease(lease->name()); }
 
   StatusOr<v1::Batch> Send(int64_t rows) {
-    v1::Batch message;
-    FOREBAY_TRY(Shipment(leases, request).SendCopy(NumberedRows(0, {rows}), message));
-    return message;
+    v1::Batch sent;
+    Loans loans;
+    FOREBAY_TRY(Shipment(leases, request, loans).SendCopy(NumberedRows(0, {rows}), sent));
+    v1::Batch received;
+    EXPECT_TRUE(received.ParseFromString(Joined(loans.Splice(sent))));
+    return received;
   }
 
   v1::SharingStatus Described() const {
@@ -151,7 +155,8 @@ TEST_F(Shipments, RingsLeaveMostDescriptorsToConnections) {
 
 TEST_F(Shipments, ABlockThatIsNotSentIsTakenBack) {
   const BlockLayout layout(NumberedRows(0, {1}).shared_schema(), {1});
-  EXPECT_NE(Must(Shipment(leases, request).Reserve(Device(), layout, 1)), nullptr);
+  Loans loans;
+  EXPECT_NE(Must(Shipment(leases, request, loans).Reserve(Device(), layout, 1)), nullptr);
   EXPECT_EQ(Must(Send(1)).sharing().block().offset(), 0);
 }
 

@@ -1,4 +1,4 @@
-"""The comparison runs, and its checks and its arithmetic are right. Nothing here asserts a speed."""
+"""The comparison runs, and its checks and arithmetic are right. Nothing here asserts a speed."""
 
 import json
 import os

@@ -1,7 +1,6 @@
 """MuJoCo, Atari and EnvPool: what is stored is what the simulator gave."""
 
 import runpy
-import sys
 
 import ale_py
 import envpool
@@ -11,7 +10,7 @@ import pytest
 from gymnasium.wrappers import vector as wrappers
 
 import forebay
-from support import PATIENCE, ROOT, assert_same, collect, failure_of, run
+from support import PATIENCE, ROOT, assert_same, collect, failure_of
 
 gym.register_envs(ale_py)
 

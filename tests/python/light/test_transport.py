@@ -5,7 +5,6 @@ import ctypes
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 
 import forebay
 from forebay._client import PROGRAM
-from support import PATIENCE, ROOT, run, run_script, start, start_script, wait_until
+from support import PATIENCE, run_script, start, start_script, wait_until
 
 ROWS = {"x": np.arange(1000).repeat(100).reshape(1000, 100)}
 
