@@ -23,8 +23,8 @@ const v1::Batch* BatchIn(const v1::NextBatchResponse& response) {
 
 StatusOr<Batch> UnpackData(const v1::Batch& message, Destination to, const Landing& landing = {}) {
   if (!to.device.is_cuda()) return landing.Decode(message, to.device);
-  FOREBAY_ASSIGN(const Batch on_host, landing.Decode(message, Device()));
-  return CopyReceived(on_host, to.device, to.non_blocking);
+  FOREBAY_ASSIGN(const Batch view, landing.View(message));
+  return CopyReceived(view, to.device, to.non_blocking);
 }
 
 StatusOr<BlockLayout> LayoutOf(const v1::Batch& message) {

@@ -93,22 +93,24 @@ void EncodeBatch(const Batch& batch, v1::Batch& message) {
 }
 
 StatusOr<Batch> DecodeBatch(const v1::Batch& message, const std::shared_ptr<const void>& owner) {
-  return DecodeBatchFrom(message, {}, [&owner](const v1::Tensor& tensor) {
-    auto* data = reinterpret_cast<std::byte*>(const_cast<char*>(tensor.data().data()));
-    return TensorBytes{Buffer(owner, data), std::ssize(tensor.data())};
-  });
+  return DecodeBatchFrom(message, {},
+                         [&owner](const v1::Tensor& tensor) { return BytesIn(tensor, owner); });
 }
 
-StatusOr<Batch> DecodeBatchFrom(
-    const v1::Batch& message, Place place,
-    const std::function<StatusOr<TensorBytes>(const v1::Tensor&)>& bytes_of) {
+TensorBytes BytesIn(const v1::Tensor& tensor, const std::shared_ptr<const void>& owner) {
+  auto* data = reinterpret_cast<std::byte*>(const_cast<char*>(tensor.data().data()));
+  return {Buffer(owner, data), std::ssize(tensor.data())};
+}
+
+StatusOr<Batch> DecodeBatchFrom(const v1::Batch& message, Place place,
+                                const std::function<TensorBytes(const v1::Tensor&)>& bytes_of) {
   Shape shape(message.shape().begin(), message.shape().end());
   FOREBAY_ASSIGN(const int64_t rows, CountElements(shape));
   FOREBAY_ASSIGN(SchemaPtr schema, DecodeColumns(message.columns(), shape));
   std::vector<Buffer> columns(schema->size());
   for (const v1::Tensor& tensor : message.columns()) {
     const size_t index = *schema->Find(tensor.name());
-    FOREBAY_ASSIGN(TensorBytes bytes, bytes_of(tensor));
+    TensorBytes bytes = bytes_of(tensor);
     FOREBAY_TRY(CheckData(tensor, bytes, (*schema)[index], (*schema)[index].CountIn(shape, rows)));
     columns[index] = std::move(bytes.data);
   }

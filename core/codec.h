@@ -36,9 +36,10 @@ struct TensorBytes {
   int64_t size;
 };
 
-// The same for a message whose tensors' data is wherever `bytes_of` says.
-StatusOr<Batch> DecodeBatchFrom(
-    const v1::Batch& message, Place place,
-    const std::function<StatusOr<TensorBytes>(const v1::Tensor&)>& bytes_of);
+TensorBytes BytesIn(const v1::Tensor& tensor, const std::shared_ptr<const void>& owner);
+
+// As DecodeBatch, for a message whose tensors' data is wherever `bytes_of` says.
+StatusOr<Batch> DecodeBatchFrom(const v1::Batch& message, Place place,
+                                const std::function<TensorBytes(const v1::Tensor&)>& bytes_of);
 
 }  // namespace forebay

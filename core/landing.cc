@@ -53,16 +53,27 @@ Status Landing::Merge(google::protobuf::io::CodedInputStream& input,
   return message.MergeFromString(small) ? OkStatus() : Malformed();
 }
 
+StatusOr<Batch> Landing::View(const v1::Batch& message) const {
+  return DecodeBatchFrom(message, {}, [this](const v1::Tensor& tensor) {
+    const auto found = landed_.find(&tensor);
+    return found == landed_.end() ? BytesIn(tensor, nullptr) : found->second;
+  });
+}
+
 StatusOr<Batch> Landing::Decode(const v1::Batch& message, Device device) const {
-  return DecodeBatchFrom(message, {device},
-                         [this](const v1::Tensor& tensor) -> StatusOr<TensorBytes> {
-                           if (const auto found = landed_.find(&tensor); found != landed_.end())
-                             return found->second;
-                           const int64_t bytes = std::ssize(tensor.data());
-                           FOREBAY_ASSIGN(const Buffer data, AllocateBuffer(bytes, {}));
-                           tensor.data().copy(reinterpret_cast<char*>(data.get()), bytes);
-                           return TensorBytes{data, bytes};
-                         });
+  // What has not landed is copied into one block.
+  int64_t total = 0;
+  for (const v1::Tensor& tensor : message.columns())
+    total += RoundUp(std::ssize(tensor.data()), kAlignment);
+  FOREBAY_ASSIGN(const Buffer block, AllocateBuffer(total, {}));
+  std::byte* next = block.get();
+  return DecodeBatchFrom(message, {device}, [&](const v1::Tensor& tensor) {
+    if (const auto found = landed_.find(&tensor); found != landed_.end()) return found->second;
+    const int64_t bytes = std::ssize(tensor.data());
+    tensor.data().copy(reinterpret_cast<char*>(next), bytes);
+    return TensorBytes{Buffer(block, std::exchange(next, next + RoundUp(bytes, kAlignment))),
+                       bytes};
+  });
 }
 
 }  // namespace forebay

@@ -17,6 +17,8 @@ class Landing {
   // Checks a batch of that message, or of any that was parsed in the usual way. The result is
   // aligned, on a host device, and outlives both.
   StatusOr<Batch> Decode(const v1::Batch& message, Device device) const;
+  // The same with no copy, and so unaligned, and valid only for as long as the message.
+  StatusOr<Batch> View(const v1::Batch& message) const;
 
  private:
   // Up to the input's limit.

@@ -114,9 +114,11 @@ class Pool {
     {
       MutexLock lock(mutex_);
       while (idle_bytes_ > limit) {
-        const auto oldest = std::min_element(idle_.begin(), idle_.end(), [](auto& a, auto& b) {
-          return a.second.released_at < b.second.released_at;
-        });
+        // Blocks of one size are in the order of their release.
+        auto oldest = idle_.begin();
+        for (auto first = oldest; first != idle_.end(); first = idle_.upper_bound(first->first)) {
+          if (first->second.released_at < oldest->second.released_at) oldest = first;
+        }
         idle_bytes_ -= oldest->first;
         surplus.insert(idle_.extract(oldest));
       }

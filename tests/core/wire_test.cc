@@ -99,6 +99,24 @@ TEST(Landing, GivesAlignedBatchesInOrderThatOutliveTheirMessage) {
   }
 }
 
+TEST(Landing, SmallColumnsShareABlockAndAViewCopiesNothing) {
+  v1::Batch sent, received;
+  EncodeBatch(NumberedRows(0, {3}), sent);
+  Landing landing;
+  Must(Land(sent.SerializeAsString(), landing, received));
+  const Batch small = Must(landing.Decode(received, Device()));
+  EXPECT_EQ(small.data(1), small.data(0) + kAlignment);
+  EXPECT_EQ(static_cast<const void*>(Must(landing.View(received)).data(0)),
+            received.columns(0).data().data());
+
+  sent.Clear();
+  EncodeBatch(NumberedRows(0, {2000}), sent);
+  Must(Land(sent.SerializeAsString(), landing, received));
+  const Batch view = Must(landing.View(received));
+  EXPECT_EQ(Fingerprint(view), Fingerprint(NumberedRows(0, {2000})));
+  EXPECT_EQ(view.data(0), Must(landing.Decode(received, Device())).data(0));
+}
+
 TEST(Landing, RefusesWhatIsCutShortAndChecksWhatLands) {
   v1::Batch sent, received;
   EncodeBatch(NumberedRows(0, {2000}), sent);
