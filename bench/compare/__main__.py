@@ -1,6 +1,5 @@
 """Runs Forebay, its peers and the bare ceilings in turn, and writes JSON, a table and a chart."""
 
-import argparse
 import json
 import os
 import platform
@@ -9,38 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from compare import peers, report, runner
+from compare.flags import parse_flags
 from compare.model import Side
-from compare.places import RESULTS
 from compare.summary import summarise
 from compare.workloads import WORKLOADS
-
-_RIVALS = ["torchrl", "reverb", "cpprb", "ceilings"]
-
-
-def _parse_flags() -> argparse.Namespace:
-    listing = "\n".join(f"  {workload.name:<19}{workload.title}" for workload in WORKLOADS)
-    parser = argparse.ArgumentParser(
-        "./dev bench",
-        description=__doc__,
-        epilog=f"workloads:\n{listing}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="by default, all")
-    parser.add_argument("--runs", type=int, default=5, help="turns for each side (5)")
-    parser.add_argument("--seconds", type=float, default=2, help="of each turn (2)")
-    parser.add_argument("--share", type=float, default=1, help="of the usual rows and workers (1)")
-    parser.add_argument("--without", action="append", choices=_RIVALS, default=[])
-    parser.add_argument(
-        "--alone", dest="without", action="store_const", const=_RIVALS, help="run only Forebay"
-    )
-    parser.add_argument("--out", type=Path, default=RESULTS, help="a folder (build/results)")
-    flags = parser.parse_args()
-    known = [workload.name for workload in WORKLOADS]
-    if unknown := [name for name in flags.names if name not in known]:
-        parser.error(f"there is no workload {unknown[0]!r}; there are {', '.join(known)}")
-    if not (flags.runs >= 1 and 0 < flags.seconds < 1e6 and 0.001 <= flags.share <= 1):
-        parser.error("--runs and --seconds must be above 0, and --share from 0.001 to 1")
-    return flags
 
 
 def _machine() -> dict[str, Any]:
@@ -53,7 +24,7 @@ def _machine() -> dict[str, Any]:
 
 
 def main() -> None:
-    flags = _parse_flags()
+    flags = parse_flags()
     chosen = [workload for workload in WORKLOADS if workload.name in flags.names] or WORKLOADS
 
     def takes_part(side: Side) -> bool:
@@ -69,7 +40,7 @@ def main() -> None:
         runs = min(flags.runs, workload.most_runs or flags.runs)
         logs = flags.out / "logs" / workload.name
         readings = runner.alternate(sides, runs, flags.seconds, flags.share, logs)
-        summaries[workload.name] = summarise(workload, readings)
+        summaries[workload.name] = summarise(workload.cut_down(flags.share), readings)
         print(report.markdown(workload.name, summaries[workload.name]), flush=True)
 
         # After each, so that a later failure loses nothing.

@@ -40,13 +40,16 @@ class Slow(gym.Wrapper[Any, Any, Any, Any]):
         return self.env.step(action)
 
 
-def check(frames: Mapping[str, Any], real: Any = None) -> None:
-    """Each frame must be a step of CartPole, with the policy's log-probability if it has one."""
-    before = np.asarray(frames["observation"]).reshape(-1, 4)
-    kept = np.ones(len(before), bool) if real is None else np.asarray(real).reshape(-1)
-    require(kept.any(), "there are no frames")
-    before, after = before[kept], np.asarray(frames["next/observation"]).reshape(-1, 4)[kept]
-    actions = np.asarray(frames["action"]).reshape(-1)[kept]
+def _real(frames: Mapping[str, Any], name: str, real: Any, *shape: int) -> NDArray[Any]:
+    column = np.asarray(frames[name]).reshape(-1, *shape)
+    return column if real is None else column[np.asarray(real).reshape(-1)]
+
+
+def check_steps(frames: Mapping[str, Any], real: Any = None, at_random: bool = False) -> None:
+    """Each must be a step of CartPole, with the policy's log-probability unless `at_random`."""
+    before, after = (_real(frames, name, real, 4) for name in ("observation", "next/observation"))
+    actions = _real(frames, "action", real)
+    require(len(before) > 0, "there are no frames")
 
     _, speed, angle, turning = before.T
     push = (np.where(actions == 1, 10, -10) + 0.05 * turning**2 * np.sin(angle)) / 1.1
@@ -54,12 +57,22 @@ def check(frames: Mapping[str, Any], real: Any = None) -> None:
     change = np.stack([speed, push - spin * np.cos(angle) / 22, turning, spin], axis=1)
     require(np.allclose(after, before + 0.02 * change, atol=1e-4), "a frame is no step of CartPole")
 
-    if "action_log_prob" not in frames:
+    if at_random:
         return
     mlp, values = weights(), before
     for layer in 0, 2, 4:
         values = (np.tanh(values) if layer else values) @ mlp[f"{layer}.weight"].T
         values = values + mlp[f"{layer}.bias"]
     expected = values[np.arange(len(values)), actions] - np.logaddexp(*values.T)
-    given = np.asarray(frames["action_log_prob"]).reshape(-1)[kept]
+    given = _real(frames, "action_log_prob", real)
     require(np.allclose(given, expected, atol=1e-4), "a log-probability is not the policy's")
+
+
+def check(frames: Mapping[str, Any], real: Any = None, at_random: bool = False) -> None:
+    """The same for recorded frames, whose rewards and terminations must be CartPole's too."""
+    check_steps(frames, real, at_random)
+    require((_real(frames, "next/reward", real) == 1).all(), "a reward is not CartPole's")
+    place, _, angle, _ = np.abs(_real(frames, "next/observation", real, 4)).T
+    beyond = np.maximum(place - 2.4, angle - np.radians(12))
+    wrong = _real(frames, "next/terminated", real) != (beyond > 0)
+    require(not (wrong & (np.abs(beyond) > 1e-5)).any(), "a termination is not CartPole's")

@@ -1,11 +1,15 @@
 """What a workload is made of."""
 
+from __future__ import annotations
+
 import dataclasses
 import enum
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from compare.measuring import Reading
+# Flags are checked against the workloads before anything is installed.
+if TYPE_CHECKING:
+    from compare.measuring import Reading
 
 
 class Unit(enum.Enum):
@@ -62,3 +66,10 @@ class Workload:
     most_runs: int | None = None
     # The most that Forebay's figure may be, where the target is no ratio.
     at_most: float | None = None
+
+    def cut_down(self, share: float) -> Workload:
+        """With fewer rows, workers and updates than its labels say, no target applies."""
+        if share == 1:
+            return self
+        title = f"{self.title}, cut down by --share {share:g}"
+        return dataclasses.replace(self, title=title, targets=(), at_most=None)

@@ -1,7 +1,7 @@
 """The rows that replay buffers are given. Each holds its number, from which the rest follows."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,10 +62,39 @@ def filling(kind: str, count: int) -> Iterator[Columns]:
         yield make(kind, np.arange(first, min(first + piece, count)))
 
 
-def writes(kind: str) -> list[Columns]:
-    """To be written round and round. The last ends an episode."""
-    size = WRITTEN[kind]
-    return [make(kind, np.arange(at, at + size)) for at in range(0, np.lcm(size, EPISODE), size)]
+class Writes:
+    """Gives out rows to write, round and round, in the form that `prepare` gave them beforehand."""
+
+    def __init__(self, kind: str, share: float, prepare: Callable[[Columns], Any] = dict) -> None:
+        self._size, self._filled, self._given = WRITTEN[kind], capacity(kind, share), 0
+        # The last ends an episode.
+        firsts = range(0, np.lcm(self._size, EPISODE), self._size)
+        self._parts = [prepare(make(kind, np.arange(at, at + self._size))) for at in firsts]
+
+    def next(self) -> Any:
+        self._given += 1
+        return self._parts[(self._given - 1) % len(self._parts)]
+
+    def check(self, inserted: int) -> None:
+        """`inserted` is the buffer's own count, with the rows that first filled it."""
+        due = self._filled + self._given * self._size
+        require(inserted == due, f"{due} rows were written, and {inserted} inserted")
+
+
+class Priorities:
+    """What a full table's priorities must be. Its keys are consecutive."""
+
+    def __init__(self, share: float) -> None:
+        self._values = np.ones(capacity("small", share), np.float32)
+
+    def update(self, keys: NDArray[np.int64]) -> None:
+        self._values.put(keys, PRIORITIES, mode="wrap")
+
+    def check(self, sample: Mapping[str, Any]) -> None:
+        masses = self._values.astype(np.float64) ** ALPHA
+        due = masses.take(sample["sample/key"], mode="wrap") / masses.sum()
+        right = np.allclose(sample["sample/probability"], due, rtol=1e-4, atol=0)
+        require(right, "a probability does not follow from the updates")
 
 
 def _numbers_in(sample: Mapping[str, Any]) -> NDArray[np.int64]:

@@ -16,10 +16,11 @@ def _peer(peer: str, label: str, function: str, **options: Any) -> Side:
     return Side(label, function, options, peer, _TUNED_MALLOC)
 
 
-def _torchrl_threads(label: str, function: str, **options: Any) -> list[Side]:
+def _torchrl_settings(label: str, function: str, **options: Any) -> list[Side]:
     return [
-        _peer("torchrl", f"{label}, {name}", function, threads=threads, **options)
-        for threads, name in [(1, "1 thread"), (2, "2 threads")]
+        _peer("torchrl", f"{label}, 1 thread", function, **options),
+        _peer("torchrl", f"{label}, 2 threads", function, threads=2, **options),
+        _peer("torchrl", f"{label}, prefetch=2", function, prefetch=2, **options),
     ]
 
 
@@ -70,7 +71,7 @@ def _tcp(kind: str, work: str, title: str) -> Workload:
     ]
     targets = [Target("Reverb", 10 if kind == "small" else 2)]
     if kind == "pixel":
-        sides.append(_ours("Bare gRPC stream", "ceilings.stream"))
+        sides.append(Side("Bare gRPC stream", "ceilings.stream", variables=_TUNED_MALLOC))
         targets.append(Target("Bare*", 0.7))
     if (kind, work) == ("pixel", "writes"):
         sides.insert(1, _ours("Forebay, 2 threads", "forebay_replay.writes", kind=kind, threads=2))
@@ -107,7 +108,7 @@ WORKLOADS = [
             _ours("Forebay", "forebay_replay.uniform", kind="small"),
             _ours("Forebay, ten times the rows", "forebay_replay.uniform", kind="small", times=10),
             _ours("Forebay, no prefetching", "forebay_replay.uniform", kind="small", prefetch=0),
-            *_torchrl_threads("TorchRL", "torchrl_replay.uniform", kind="small"),
+            *_torchrl_settings("TorchRL", "torchrl_replay.uniform", kind="small"),
             *_in_process("small"),
         ],
         [Target("TorchRL*", 5), Target("Forebay", 0.5, "Forebay, ten times the rows")],
@@ -119,7 +120,7 @@ WORKLOADS = [
         [
             _ours("Forebay", "forebay_replay.prioritized"),
             _ours("Forebay, prefetch=8", "forebay_replay.prioritized", prefetch=8),
-            *_torchrl_threads("TorchRL", "torchrl_replay.prioritized"),
+            *_torchrl_settings("TorchRL", "torchrl_replay.prioritized"),
             _peer("cpprb", "cpprb", "cpprb_replay.prioritized"),
         ],
         [Target("TorchRL*", 4), Target("TorchRL*", 4, "Forebay, prefetch=8")],
@@ -131,7 +132,7 @@ WORKLOADS = [
         [
             _ours("Forebay", "forebay_replay.slices"),
             _ours("Forebay, prefetch=2", "forebay_replay.slices", prefetch=2),
-            *_torchrl_threads("TorchRL", "torchrl_replay.slices"),
+            *_torchrl_settings("TorchRL", "torchrl_replay.slices"),
         ],
         [Target("TorchRL*", 8), Target("TorchRL*", 8, "Forebay, prefetch=2")],
     ),
@@ -142,9 +143,10 @@ WORKLOADS = [
         [
             _ours("Forebay", "forebay_replay.uniform", kind="pixel"),
             _ours("Bare gather", "numpy_ring.uniform", kind="pixel", reuse=True),
-            *_torchrl_threads(
+            # Its prefetching is slower here too, and another copy of the rows would not fit.
+            *_torchrl_settings(
                 "TorchRL as int64", "torchrl_replay.uniform", kind="pixel", wide=True
-            ),
+            )[:2],
             *_in_process("pixel"),
         ],
         [Target("TorchRL*", 1.5), Target("Bare*", 0.6)],
@@ -159,7 +161,7 @@ WORKLOADS = [
         Unit.BYTES,
         [
             _ours("Forebay", "forebay_collect.frame_memory"),
-            Side("TorchRL", "torchrl_replay.frame_memory", peer="torchrl"),
+            Side("TorchRL's default", "torchrl_replay.frame_memory", peer="torchrl"),
         ],
         most_runs=1,
         at_most=8000,

@@ -49,11 +49,11 @@ def _senders(collector: forebay.Collector) -> int:
     return sum(worker["frames"] > 0 for worker in collector.status()["workers"])
 
 
-def _rounds(collector: forebay.Collector) -> Turn:
+def _rounds(collector: forebay.Collector, at_random: bool = False) -> Turn:
     collector.next()
     return timed(
         lambda: dict(collector.next()),
-        lambda batch: cartpole.check(batch, batch["collector/mask"]),
+        lambda batch: cartpole.check(batch, batch["collector/mask"], at_random),
         lambda batch: int(np.count_nonzero(batch["collector/mask"])),
     )
 
@@ -79,7 +79,7 @@ def stragglers(share: float, sleeps: list[float]) -> Iterator[Turn]:
         )
         envs = [functools.partial(cartpole.Slow, sleep) for sleep in sleeps]
         collector.spawn_workers(len(sleeps), envs, seed=0)
-        yield _rounds(collector)
+        yield _rounds(collector, at_random=True)
 
 
 def frame_memory(share: float) -> Iterator[Turn]:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import itertools
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -37,40 +36,46 @@ def uniform(
 
 
 def prioritized(share: float, prefetch: int | None = None) -> Iterator[Turn]:
+    size, checker, model = rows.SAMPLED["small"], rows.Checker("small"), rows.Priorities(share)
     with (
         _filled("small", share, sampler="prioritized", alpha=rows.ALPHA) as table,
-        table.samples(rows.SAMPLED["small"], beta=rows.BETA, prefetch=prefetch) as ahead,
+        table.samples(size, beta=rows.BETA, prefetch=prefetch) as ahead,
     ):
 
         def sample_and_update() -> dict[str, Any]:
             sample = dict(next(ahead))
             table.update_priorities(sample["sample/key"], rows.PRIORITIES, wait=False)
+            model.update(sample["sample/key"])
             return sample
 
-        # So that even a brief turn's samples were drawn after an update.
-        for _ in range(2 * (prefetch or 2) + 2):
-            sample_and_update()
-            table.flush()
-        yield timed(sample_and_update, rows.Checker("small").weighted, finish=table.flush)
+        def check(sample: dict[str, Any]) -> None:
+            checker.rows(sample)
+            model.check(table.sample(size))
+
+        yield timed(sample_and_update, check, finish=table.flush)
 
 
 def slices(share: float, prefetch: int = 0) -> Iterator[Turn]:
-    writes = itertools.cycle(rows.writes("small"))
+    parts, checker = rows.Writes("small", share), rows.Checker("small")
     with (
         _filled("small", share) as table,
         table.samples(rows.SLICES, slice_len=rows.SLICE_LENGTH, prefetch=prefetch) as ahead,
     ):
 
         def write_and_sample() -> dict[str, Any]:
-            table.extend(next(writes))
+            table.extend(parts.next())
             return dict(next(ahead))
 
-        yield timed(write_and_sample, rows.Checker("small").slices)
+        def check(sample: dict[str, Any]) -> None:
+            parts.check(table.status()["inserted"])
+            checker.slices(sample)
+
+        yield timed(write_and_sample, check)
 
 
 def writes(share: float, kind: str, threads: int = 1) -> Iterator[Turn]:
     """With several threads, a call hands one write over and waits for the oldest."""
-    parts, checker = itertools.cycle(rows.writes(kind)), rows.Checker(kind)
+    parts, checker = rows.Writes(kind, share), rows.Checker(kind)
     under_way: collections.deque[Future[Any]] = collections.deque()
     with _filled(kind, share, tcp=True) as table, ThreadPoolExecutor(threads) as pool:
 
@@ -80,12 +85,14 @@ def writes(share: float, kind: str, threads: int = 1) -> Iterator[Turn]:
 
         def write() -> None:
             if threads == 1:
-                table.extend(next(parts))
+                table.extend(parts.next())
             else:
-                under_way.append(pool.submit(table.extend, next(parts)))
+                under_way.append(pool.submit(table.extend, parts.next()))
                 await_all_but(threads)
 
         def check(_none: None) -> None:
+            await_all_but()
+            parts.check(table.status()["inserted"])
             checker.rows(table.sample(rows.SAMPLED[kind]))
 
         yield timed(write, check, finish=await_all_but)

@@ -76,7 +76,7 @@ def _loop(make: Callable[[Any], Steps], argument: Any, pipe: Connection) -> None
         count, began = 0, time.perf_counter()
         while (spent := time.perf_counter() - began) < seconds:
             count += len(next(steps)[1])
-        cartpole.check(*next(step for step in steps if any(step[1])))
+        cartpole.check_steps(*next(s for s in steps if any(s[1])), at_random=make is _slow)
         pipe.send(count / spent)
 
 

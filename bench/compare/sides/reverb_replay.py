@@ -1,7 +1,6 @@
 """Reverb, with its server in another process. A row is an item."""
 
 import contextlib
-import itertools
 import multiprocessing
 from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection
@@ -96,10 +95,16 @@ def uniform(share: float, kind: str, streams: int = 2) -> Iterator[Turn]:
 
 def writes(share: float, kind: str) -> Iterator[Turn]:
     """Rows are split beforehand, and a write does not wait for the server to confirm it."""
-    parts, checker = itertools.cycle(map(_split, rows.writes(kind))), rows.Checker(kind)
+    parts, checker = rows.Writes(kind, share, _split), rows.Checker(kind)
     with _filled(kind, share) as (address, writer):
-        yield timed(
-            lambda: writer.write(next(parts), 2 * rows.WRITTEN[kind]),
-            lambda _none: checker.rows(next(_samples(address, kind, 1))),
-            finish=lambda: writer.write([], 0),
-        )
+
+        def confirm() -> None:
+            writer.write([], 0)
+
+        def check(_none: None) -> None:
+            confirm()
+            limiter = reverb.Client(address).server_info()[_TABLE].rate_limiter_info
+            parts.check(limiter.insert_stats.completed)
+            checker.rows(next(_samples(address, kind, 1)))
+
+        yield timed(lambda: writer.write(parts.next(), 2 * rows.WRITTEN[kind]), check, 1, confirm)

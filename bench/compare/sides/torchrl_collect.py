@@ -60,14 +60,18 @@ def _real(batch: TensorDict) -> Any:
     return batch["collector", "traj_ids"] >= 0
 
 
-def _check(batch: TensorDict) -> None:
-    cartpole.check(columns_of(batch), _real(batch))
+def _check(batch: TensorDict, at_random: bool = False) -> None:
+    cartpole.check(columns_of(batch), _real(batch), at_random)
 
 
-def _rounds(collector: MultiSyncCollector) -> Iterator[Turn]:
+def _rounds(collector: MultiSyncCollector, at_random: bool = False) -> Iterator[Turn]:
     batches = iter(collector)
     next(batches)
-    yield timed(lambda: next(batches), _check, lambda batch: int(_real(batch).sum()))
+    yield timed(
+        lambda: next(batches),
+        lambda batch: _check(batch, at_random),
+        lambda batch: int(_real(batch).sum()),
+    )
     collector.shutdown()
 
 
@@ -91,12 +95,14 @@ def stragglers(share: float, sleeps: list[float], threshold: float | None = None
             preemptive_threshold=threshold,
             cat_results="stack",
             num_threads=1,
-        )
+        ),
+        at_random=True,
     )
 
 
 def into_buffer(share: float) -> Iterator[Turn]:
-    buffer = ReplayBuffer(storage=LazyTensorStorage(int(cartpole.CAPACITY * share)))
+    capacity = max(cartpole.frames_per_batch(64), int(cartpole.CAPACITY * share))
+    buffer = ReplayBuffer(storage=LazyTensorStorage(capacity))
     size = cartpole.frames_per_batch(64)
     collector = MultiAsyncCollector(
         [_vectorised] * cartpole.WORKERS,
@@ -105,10 +111,12 @@ def into_buffer(share: float) -> Iterator[Turn]:
         num_threads=1,
     )
     batches = iter(collector)
-    next(batches)
+    first = next(batches).reshape(-1)
+    while len(buffer) < capacity:
+        buffer.extend(first)
     yield timed(
         lambda: buffer.extend(next(batches).reshape(-1)),
-        lambda _places: _check(buffer.sample(1000)),
+        lambda places: _check(buffer[places]),
         size,
     )
     collector.shutdown()

@@ -1,6 +1,5 @@
 """TorchRL's replay buffers, in the trainer's own process."""
 
-import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -45,9 +44,11 @@ def _filled(
     return buffer
 
 
-def uniform(share: float, kind: str, threads: int = 1, wide: bool = False) -> Iterator[Turn]:
+def uniform(
+    share: float, kind: str, threads: int = 1, wide: bool = False, **options: Any
+) -> Iterator[Turn]:
     """With `wide`, pixels are stored as int64, of which torch copies eight bytes at a time."""
-    buffer = _filled(kind, share, threads, wide, batch_size=rows.SAMPLED[kind])
+    buffer = _filled(kind, share, threads, wide, batch_size=rows.SAMPLED[kind], **options)
     checker = rows.Checker(kind)
 
     def check(sample: TensorDict) -> None:
@@ -57,9 +58,11 @@ def uniform(share: float, kind: str, threads: int = 1, wide: bool = False) -> It
     yield timed(buffer.sample, check)
 
 
-def prioritized(share: float, threads: int = 1) -> Iterator[Turn]:
+def prioritized(share: float, threads: int = 1, **options: Any) -> Iterator[Turn]:
     sampler = PrioritizedSampler(rows.capacity("small", share), rows.ALPHA, rows.BETA)
-    buffer = _filled("small", share, threads, sampler=sampler, batch_size=rows.SAMPLED["small"])
+    buffer = _filled(
+        "small", share, threads, sampler=sampler, batch_size=rows.SAMPLED["small"], **options
+    )
     priorities, checker = torch.from_numpy(rows.PRIORITIES), rows.Checker("small")
 
     def sample_and_update() -> tuple[TensorDict, Any]:
@@ -73,19 +76,23 @@ def prioritized(share: float, threads: int = 1) -> Iterator[Turn]:
     )
 
 
-def slices(share: float, threads: int = 1) -> Iterator[Turn]:
+def slices(share: float, threads: int = 1, **options: Any) -> Iterator[Turn]:
     sampler = SliceSampler(
         slice_len=rows.SLICE_LENGTH, end_key=("next", "done"), truncated_key=None, init_key=None
     )
     size = rows.SLICES * rows.SLICE_LENGTH
-    buffer = _filled("small", share, threads, sampler=sampler, batch_size=size)
-    writes, checker = itertools.cycle(map(_tensordict, rows.writes("small"))), rows.Checker("small")
+    buffer = _filled("small", share, threads, sampler=sampler, batch_size=size, **options)
+    parts, checker = rows.Writes("small", share, _tensordict), rows.Checker("small")
 
     def write_and_sample() -> TensorDict:
-        buffer.extend(next(writes))
+        buffer.extend(parts.next())
         return buffer.sample()
 
-    yield timed(write_and_sample, lambda s: checker.slices(columns_of(s.view(rows.SLICES, -1))))
+    def check(sample: TensorDict) -> None:
+        parts.check(buffer.write_count)
+        checker.slices(columns_of(sample.view(rows.SLICES, -1)))
+
+    yield timed(write_and_sample, check)
 
 
 def frame_memory(share: float) -> Iterator[Turn]:

@@ -1,5 +1,6 @@
 """The comparison runs, and its checks and arithmetic are right. Nothing here asserts a speed."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -8,10 +9,12 @@ import sys
 import numpy as np
 import pytest
 
+import forebay
 from compare import cartpole, rows
 from compare.measuring import Reading, WrongData, timed
 from compare.model import Target, Unit, Workload
 from compare.report import markdown
+from compare.sides import forebay_replay
 from compare.summary import summarise
 from compare.workloads import WORKLOADS
 from support import ROOT
@@ -36,14 +39,16 @@ def test_each_of_forebays_workloads_finds_its_data_right(tmp_path):
     for name, result in results.items():
         assert "Forebay" in result["sides"]
         assert all(label.startswith("Forebay") for label in result["sides"])
+        assert "--share 0.01" in result["title"]
+        assert (result["targets"], result["at_most"]) == ([], None)
         assert f"| `{name}`: " in (tmp_path / "results.md").read_text()
 
 
 def test_the_ceilings_run_without_a_peer(tmp_path):
     names = ["native", "stragglers", "pixels", "tcp-pixel-samples"]
     results = briefly(tmp_path, *names, *(f"--without={p}" for p in ("torchrl", "reverb", "cpprb")))
-    rivals = {target["against"] for result in results.values() for target in result["targets"]}
-    assert rivals >= {"Bare native loops", "Free-running loops", "Bare gather", "Bare gRPC stream"}
+    sides = {label for result in results.values() for label in result["sides"]}
+    assert sides >= {"Bare native loops", "Free-running loops", "Bare gather", "Bare gRPC stream"}
 
 
 def test_a_misspelt_workload_is_named():
@@ -75,13 +80,34 @@ def test_slices_must_stay_in_their_episode_and_in_order():
             rows.Checker("small").slices(rows.make("small", wrong))
 
 
-def test_a_frame_with_the_other_action_or_another_policy_fails():
+@pytest.mark.parametrize(
+    ("side", "options", "method", "why"),
+    [
+        (forebay_replay.writes, {"kind": "small"}, "extend", "inserted"),
+        (forebay_replay.slices, {}, "extend", "inserted"),
+        (forebay_replay.prioritized, {}, "update_priorities", "probability"),
+    ],
+)
+def test_a_side_fails_once_its_timed_work_is_dropped(monkeypatch, side, options, method, why):
+    with contextlib.contextmanager(side)(0.001, **options) as turn:
+        turn(0.001)
+        monkeypatch.setattr(forebay.Table, method, lambda *_, **__: None)
+        with pytest.raises(WrongData, match=why):
+            turn(0.001)
+
+
+def test_a_frame_with_a_wrong_action_outcome_or_policy_fails():
     env = cartpole.Slow(0)
     frame = {"observation": env.reset(seed=0)[0], "action": 1, "next/observation": env.step(1)[0]}
-    cartpole.check(frame)
-    for wrong in [{"action": 0}, {"action_log_prob": -0.1}]:
+    frame |= {"next/reward": 1.0, "next/terminated": False}
+    cartpole.check(frame, at_random=True)
+    for wrong in [{"action": 0}, {"next/reward": 0.0}, {"next/terminated": True}]:
         with pytest.raises(WrongData):
-            cartpole.check(frame | wrong)
+            cartpole.check(frame | wrong, at_random=True)
+    with pytest.raises(WrongData, match="log-probability"):
+        cartpole.check(frame | {"action_log_prob": -0.1})
+    with pytest.raises(KeyError):
+        cartpole.check(frame)
 
 
 def test_a_target_is_judged_run_by_run_against_the_best_rival():
