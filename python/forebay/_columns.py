@@ -23,21 +23,22 @@ def flatten(
     if not isinstance(nested, Mapping):
         raise InvalidArgument(f"expected a dict from names to arrays, not {type(nested).__name__}")
     columns: dict[str, Any] = {}
-
-    def add(name: str, value: Any) -> None:
-        if isinstance(value, tuple) and is_branch(name):
-            value = dict(enumerate(value))
-        if type(value) is not np.ndarray and isinstance(value, Mapping):
-            for key, part in value.items():
-                add(f"{name}/{path(key)}", part)
-        elif name in columns:
-            raise InvalidArgument(f"column {quote(name)} is given twice")
-        else:
-            columns[name] = value
-
     for key, value in nested.items():
-        add(path(key), value)
+        _add(columns, path(key), value, is_branch)
     return columns
+
+
+# A closure that called itself would be a cycle, and hold the arrays until the next collection.
+def _add(columns: dict[str, Any], name: str, value: Any, is_branch: Callable[[str], bool]) -> None:
+    if isinstance(value, tuple) and is_branch(name):
+        value = dict(enumerate(value))
+    if type(value) is not np.ndarray and isinstance(value, Mapping):
+        for key, part in value.items():
+            _add(columns, f"{name}/{path(key)}", part, is_branch)
+    elif name in columns:
+        raise InvalidArgument(f"column {quote(name)} is given twice")
+    else:
+        columns[name] = value
 
 
 def path(key: object) -> str:

@@ -1,5 +1,8 @@
 """Writes as users make them, and samples."""
 
+import gc
+import weakref
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -17,6 +20,19 @@ def table(client):
 
 def stored(table, name="x"):
     return all_rows(table)[name]
+
+
+def test_written_and_sampled_arrays_go_without_the_cycle_collector(table):
+    gc.disable()
+    try:
+        written = np.ones((5, 3))
+        table.extend({"nested": {"x": written}})
+        sampled = table.sample(2)["nested/x"]
+        left = [weakref.ref(written), weakref.ref(sampled)]
+        del written, sampled
+        assert [array() is None for array in left] == [True, True]
+    finally:
+        gc.enable()
 
 
 def test_every_dtype_and_odd_shapes_come_back(table):
