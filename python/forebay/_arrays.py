@@ -5,6 +5,7 @@ import sys
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.ma import is_masked
 from numpy.typing import NDArray
 
 from forebay._checks import quote
@@ -109,7 +110,7 @@ def _as_array(value: Any) -> Array:
             # It needs gradients, or is on a GPU. Trying first is faster than asking.
             array = value.numpy(force=True)
         return array
-    if np.ma.is_masked(value):
+    if is_masked(value):
         raise ValueError("it has masked values; fill them first")
     try:
         return np.asarray(value)
