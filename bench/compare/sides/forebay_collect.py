@@ -84,11 +84,14 @@ def stragglers(share: float, sleeps: list[float]) -> Iterator[Turn]:
 
 def frame_memory(share: float) -> Iterator[Turn]:
     capacity = max(1000, int(100_000 * share))
+    # In a small table, the default ring's spare 5% is used up whenever one worker falls behind.
+    images = None if share >= 1 else 2 * capacity
 
     def turn(_seconds: float) -> Reading:
         with forebay.serve() as client:
-            meter, table = Meter(), client.create_table("replay", capacity, frame_stack=4)
-            # Random play repeats some images. This many frames still go all the way round the ring.
+            meter = Meter()
+            table = client.create_table("replay", capacity, frame_stack=4, frame_capacity=images)
+            # Random play repeats some images. This many frames still go round the default ring.
             collector = client.create_collector(
                 "train", "async", tables=[table], total_frames=capacity * 5 // 4
             )
