@@ -107,10 +107,11 @@ def test_ales_own_vector_env_gives_final_observations_in_the_same_step_mode(clie
 def test_pong_is_sampled_the_same_with_and_without_frame_stack(client):
     pong = runpy.run_path(str(ROOT / "bench/compare/pong.py"))["pong"]
     plain = client.create_table("plain", 2_000, sampler="without_replacement", seed=0)
+    # The frames of a worker that fell behind may use images that are half a ring old.
     packed = client.create_table(
-        "packed", 2_000, sampler="without_replacement", frame_stack=4, seed=0
+        "packed", 2_000, sampler="without_replacement", frame_stack=4, frame_capacity=4_200, seed=0
     )
-    collector = client.create_collector("c", "async", tables=[plain, packed], total_frames=4_000)
+    collector = client.create_collector("c", "async", tables=[plain, packed], total_frames=6_000)
     collector.spawn_workers(
         2, lambda: gym.wrappers.TimeLimit(pong(), 300), num_envs=2, seed=0
     ).wait(PATIENCE)
