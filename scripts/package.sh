@@ -22,12 +22,6 @@ copy_notices() {
   done
 }
 
-# Makes pip's builds compile as build/ does, so that ccache has their objects. ccache tells compilers
-# apart by name, and the build back end would take Python's name for this one.
-share_objects_with_pip() {
-  export CC=${CC:-cc} CXX=${CXX:-c++} FOREBAY_WERROR=${CI:-OFF}
-}
-
 # A wheel that carries the daemon and every library it needs, beyond the C and C++ runtimes.
 package_wheel() {
   install_packages "${BUILD_PACKAGES[@]}" patchelf
@@ -36,7 +30,6 @@ package_wheel() {
   rm -rf "$stage" dist/forebay-*.whl
   mkdir -p dist
   echo "dev: building the wheel" >&2
-  share_objects_with_pip
   .venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir "$stage/bare" . >&2
   .venv/bin/python -m auditwheel repair --wheel-dir "$stage/whole" "$stage"/bare/*.whl >&2
   .venv/bin/python -m wheel unpack --dest "$stage" "$stage"/whole/*.whl >&2
