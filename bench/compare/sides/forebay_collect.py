@@ -84,16 +84,16 @@ def stragglers(share: float, sleeps: list[float]) -> Iterator[Turn]:
 
 def frame_memory(share: float) -> Iterator[Turn]:
     capacity = max(1000, int(100_000 * share))
-    # In a small table, the default ring's spare 5% is used up whenever one worker falls behind.
-    images = None if share >= 1 else 2 * capacity
+    # A worker that falls behind uses images up to half a ring old, which a small table's default
+    # ring has no room for. Random play repeats some images; these frames still go round the ring.
+    images, frames = (None, capacity * 5 // 4) if share >= 1 else (capacity * 11 // 5, capacity * 3)
 
     def turn(_seconds: float) -> Reading:
         with forebay.serve() as client:
             meter = Meter()
             table = client.create_table("replay", capacity, frame_stack=4, frame_capacity=images)
-            # Random play repeats some images. This many frames still go round the default ring.
             collector = client.create_collector(
-                "train", "async", tables=[table], total_frames=capacity * 5 // 4
+                "train", "async", tables=[table], total_frames=frames
             )
             collector.spawn_workers(2, pong, num_envs=4, seed=0).wait()
             assert client.pid is not None
