@@ -15,7 +15,7 @@ add_library(forebay_server_logic STATIC
   sharing/lease.cc sharing/ring.cc sharing/shipment.cc)
 target_link_libraries(forebay_server_logic
   PUBLIC forebay_core absl::flat_hash_map
-  PRIVATE absl::strings tomlplusplus::tomlplusplus)
+  PRIVATE absl::flat_hash_set absl::strings tomlplusplus::tomlplusplus)
 
 # The state directory, and the handlers: still no gRPC.
 add_library(forebay_server_calls STATIC

@@ -8,14 +8,15 @@
 
 namespace forebay {
 
-Status Enrol(const std::string& server, const std::string& collector, const Wait& wait,
-             SupervisorOptions& options, const ConnectionOptions& connection) {
+StatusOr<ExitListener> Enrol(const std::string& server, const std::string& collector,
+                             const Wait& wait, const std::vector<std::string>& identities,
+                             const ConnectionOptions& connection) {
   FOREBAY_TRY(CheckName("collector", collector));
   FOREBAY_ASSIGN(const std::shared_ptr<Channel> channel,
                  Channel::Connect(server, wait, connection));
   v1::ExpectWorkersRequest expected;
   expected.set_collector(collector);
-  for (int i = 0; i < options.processes; ++i) expected.add_identities(options.IdentityOf(i));
+  expected.mutable_identities()->Add(identities.begin(), identities.end());
   const auto announce = [&](const Wait& left) -> StatusOr<v1::Empty> {
     v1::Empty kept;
     FOREBAY_TRY(channel->Call("ExpectWorkers", expected, kept, left));
@@ -23,7 +24,7 @@ Status Enrol(const std::string& server, const std::string& collector, const Wait
   };
   FOREBAY_TRY(Persist(*channel, wait, announce).status());
 
-  options.on_exit = [channel, collector](const WorkerExit& exit) {
+  return [channel, collector](const WorkerExit& exit) {
     if (exit.pid != 0 && !exit.on_purpose && !exit.explained) {
       LogWarning(fmt::format("worker process {}: {}{}", exit.pid, exit.cause,
                              exit.will_restart ? "; starting another" : ""));
@@ -40,6 +41,13 @@ Status Enrol(const std::string& server, const std::string& collector, const Wait
     channel->Call("ReportWorkerExit", report, answer, {0}).IgnoreError();
     return std::string(answer.failure());
   };
+}
+
+Status Enrol(const std::string& server, const std::string& collector, const Wait& wait,
+             SupervisorOptions& options, const ConnectionOptions& connection) {
+  std::vector<std::string> identities(options.processes);
+  for (size_t i = 0; i < identities.size(); ++i) identities[i] = options.IdentityOf(i);
+  FOREBAY_ASSIGN(options.on_exit, Enrol(server, collector, wait, identities, connection));
   return OkStatus();
 }
 

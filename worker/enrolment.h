@@ -5,8 +5,13 @@
 
 namespace forebay {
 
-// Has the collector keep positions for the processes of `options`, and sets its `on_exit` to tell
-// the daemon how each ended. Only a parent can know the signal that killed a worker.
+// Has the collector keep positions for workers of these identities. The result tells the daemon how
+// one ended, from any thread. Only a parent can know the signal that killed a worker.
+StatusOr<ExitListener> Enrol(const std::string& server, const std::string& collector,
+                             const Wait& wait, const std::vector<std::string>& identities,
+                             const ConnectionOptions& connection = {});
+
+// The same for the processes of `options`, whose `on_exit` it sets.
 Status Enrol(const std::string& server, const std::string& collector, const Wait& wait,
              SupervisorOptions& options, const ConnectionOptions& connection = {});
 

@@ -78,7 +78,7 @@ StatusOr<std::shared_ptr<Subprocess>> Supervisor::Launch(size_t index, const std
                                                          int restarts) {
   std::vector<std::string> command = options_.command;
   command.insert(command.end(), {"--identity", identity});
-  if (restarts < options_.max_restarts) command.emplace_back("--will-restart");
+  if (restarts < options_.max_restarts || options_.replaced) command.emplace_back("--will-restart");
   MutexLock lock(mutex_);
   if (restarts == 0) ++first_launches_;
   mutex_.Notify();
@@ -91,7 +91,6 @@ StatusOr<std::shared_ptr<Subprocess>> Supervisor::Launch(size_t index, const std
 Status Supervisor::KeepRunning(size_t index) {
   const std::string identity = options_.IdentityOf(index);
   for (int restarts = 0;; ++restarts) {
-    const bool may_restart = restarts < options_.max_restarts;
     WorkerExit exit = {identity};
     const StatusOr<std::shared_ptr<Subprocess>> launched = Launch(index, identity, restarts);
     if (!launched.ok()) {
@@ -114,7 +113,8 @@ Status Supervisor::KeepRunning(size_t index) {
     }
     exit.on_purpose = closing || status.code == kExitFinished;
     exit.explained = status.code == kExitWithoutRestart;
-    exit.will_restart = (may_restart || displaced) && !exit.on_purpose && !exit.explained;
+    const bool restarts_here = restarts < options_.max_restarts || displaced;
+    exit.will_restart = (restarts_here || options_.replaced) && !exit.on_purpose && !exit.explained;
     const std::string why = options_.on_exit ? options_.on_exit(exit) : "";
     if (exit.on_purpose) return OkStatus();
     if (exit.explained) {
@@ -122,9 +122,10 @@ Status Supervisor::KeepRunning(size_t index) {
           why.empty() ? "a worker ended with the error above, which a restart would not mend"
                       : why);
     }
-    if (!exit.will_restart) {
-      return Error(kWorkerError, "a worker ended for good after {} restarts: {}", restarts,
-                   why.empty() ? exit.cause : why);
+    if (!restarts_here) {
+      const std::string& cause = why.empty() ? exit.cause : why;
+      if (options_.replaced) return {kWorkerError, cause};
+      return Error(kWorkerError, "a worker ended for good after {} restarts: {}", restarts, cause);
     }
     if (displaced) --restarts;
   }

@@ -38,15 +38,20 @@ struct WorkerExit {
   bool explained = false;
 };
 
+// Hears of a process's end, and returns what is known of why.
+using ExitListener = std::function<std::string(const WorkerExit&)>;
+
 struct SupervisorOptions {
   // The worker's command line. "--identity TEXT" is added, and "--will-restart" while it is true.
   std::vector<std::string> command;
   int processes = 1;
   // For each process.
   int max_restarts = 3;
-  // Called, on one of the supervisor's threads, when a process ends. Returns what is known of why.
-  std::function<std::string(const WorkerExit&)> on_exit;
+  // Called on one of the supervisor's threads.
+  ExitListener on_exit;
   std::string name = UniqueToken();
+  // Whether a cluster's scheduler starts another supervisor of this name when this one fails.
+  bool replaced = false;
 
   std::string IdentityOf(size_t process) const { return fmt::format("{}/{}", name, process); }
 };

@@ -24,6 +24,7 @@ v1::Hello HelloFrom(const WorkerOptions& options) {
   hello.set_identity(options.identity.empty() ? UniqueToken() : options.identity);
   hello.set_supervised(!options.identity.empty());
   hello.set_will_restart(options.will_restart);
+  hello.set_replaced_if_lost(options.replaced_if_lost);
   hello.set_host(Printable(host.data()));
   hello.set_pid(getpid());
   return hello;

@@ -24,6 +24,7 @@ struct WorkerOptions {
   // Given by a supervisor: see v1::Hello.
   std::string identity;
   bool will_restart = false;
+  bool replaced_if_lost = false;
   // Called on another thread if the daemon is done with the worker and, three seconds later, the
   // env still keeps Run from returning. It gets what Run would return. Only ending the process
   // helps then.

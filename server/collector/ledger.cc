@@ -40,8 +40,11 @@ StatusOr<Batch> Ledger::Deliver(Worker& worker, int64_t steps, int64_t newest_ve
   const std::vector<Chunk> chunks = worker.queue.Pop(steps);
   std::fill_n(labels.data<int32_t>(column::kWorker), labels.rows(), worker.index);
 
-  const auto lag_of = [&](int64_t version) {
-    return newest_version - version - (version < leap_.first ? leap_.second : 0);
+  const auto count_lag = [&](int64_t frames, int64_t version) {
+    if (version < 0) return;
+    const int64_t behind = newest_version - version - (version < leap_.first ? leap_.second : 0);
+    lag_.Add(frames, behind);
+    worker.lag.Add(frames, behind);
   };
   std::vector<Batch> frames;
   std::vector<ChunkColumns> columns;
@@ -55,16 +58,11 @@ StatusOr<Batch> Ledger::Deliver(Worker& worker, int64_t steps, int64_t newest_ve
     int64_t* versions = labels.data<int64_t>(column::kPolicyVersion) + first_row;
     for (const int64_t version : chunk.policy_versions) {
       versions = std::fill_n(versions, envs, version);
-      if (version < 0) continue;
-      policy_frames_ += envs;
-      policy_lag_sum_ += envs * lag_of(version);
+      count_lag(envs, version);
     }
     for (const int64_t row : chunk.resets) {
       resets.push_back(first_row + row);
-      const int64_t version = chunk.policy_versions[row / envs];
-      if (version < 0) continue;
-      --policy_frames_;
-      policy_lag_sum_ -= lag_of(version);
+      count_lag(-1, chunk.policy_versions[row / envs]);
     }
     columns.push_back({&chunk, chunk.frames.data<float>(column::kReward),
                        labels.data<bool>(column::kDone) + first_row,
@@ -137,8 +135,8 @@ void Ledger::Describe(v1::CollectorStatus& status) const {
   status.set_frames(frames_);
   status.set_episodes(episodes_.end());
   status.set_episode_return_sum(return_sum_);
-  status.set_policy_frames(policy_frames_);
-  status.set_policy_lag_sum(policy_lag_sum_);
+  status.set_policy_frames(lag_.frames);
+  status.set_policy_lag_sum(lag_.sum);
   const int64_t recent = std::min<int64_t>(episodes_.end() - episodes_.first(), 100);
   double sum = 0;
   for (int64_t i = 1; i <= recent; ++i) sum += episodes_.at(episodes_.end() - i).episode_return;

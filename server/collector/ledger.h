@@ -67,8 +67,7 @@ class Ledger {
   int64_t next_traj_id_;
   int64_t next_episode_number_;
   int64_t frames_ = 0;
-  int64_t policy_frames_ = 0;
-  int64_t policy_lag_sum_ = 0;
+  PolicyLag lag_;
   std::pair<int64_t, int64_t> leap_;
   double return_sum_ = 0;
   RecentLog<FinishedEpisode> episodes_{100'000};

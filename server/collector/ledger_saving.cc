@@ -61,8 +61,8 @@ Status Ledger::Save(v1::SavedCollector& saved, Attachments& attachments) const {
   ledger.set_frames(frames_);
   ledger.set_episodes(episodes_.end());
   ledger.set_episode_return_sum(return_sum_);
-  ledger.set_policy_frames(policy_frames_);
-  ledger.set_policy_lag_sum(policy_lag_sum_);
+  ledger.set_policy_frames(lag_.frames);
+  ledger.set_policy_lag_sum(lag_.sum);
   FOREBAY_ASSIGN(const Batch recent,
                  Batch::Allocate(EpisodeColumns::schema(), {episodes_.end() - episodes_.first()}));
   ledger.set_recent_episodes(attachments.Add(recent, [recent, episodes = episodes_] {
@@ -88,8 +88,8 @@ Status Ledger::Restore(const v1::SavedCollector& saved, const Restoring& restori
   next_episode_number_ = restoring.Next(Numbering::kTrajectory, ledger.next_episode_number());
   frames_ = ledger.frames();
   return_sum_ = ledger.episode_return_sum();
-  policy_frames_ = ledger.policy_frames();
-  policy_lag_sum_ = ledger.policy_lag_sum();
+  lag_.frames = ledger.policy_frames();
+  lag_.sum = ledger.policy_lag_sum();
   FOREBAY_ASSIGN(const Batch recent, restoring.attachments.Get(ledger.recent_episodes()));
   FOREBAY_TRY(EpisodeColumns::schema()->Expect(recent.schema(), "the checkpoint"));
   FOREBAY_TRY(Sound(recent.rows() <= ledger.episodes(), "the number of episodes"));

@@ -118,9 +118,11 @@ std::string Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
   } else if (session.report_deadline) {
     WarnOfDeath(*worker, report.cause());
   } else if (!said_hello && !report.on_purpose()) {
+    // With no pid, the report may be of a replacement that was never started.
+    const bool was_on_its_way = report.pid() != 0 || session.phase == Phase::kExpected;
     session.phase = Phase::kDead;
     session.hello.set_pid(report.pid());
-    WarnOfDeath(*worker, report.cause() + ", before it had connected");
+    WarnOfDeath(*worker, report.cause() + (was_on_its_way ? ", before it had connected" : ""));
   }
   if (!report.will_restart()) session.return_deadline.reset();
   changed_.Notify();
@@ -173,8 +175,10 @@ void Roster::ExpireDeadlines() {
     if (session.report_deadline.value_or(kNever) <= now) {
       WarnOfDeath(worker, "its connection was lost");
       // Its supervisor has gone with it, or is cut off too.
-      session.return_deadline.reset();
-      if (!session.name.empty()) session.return_deadline = now + kRejoinWait;
+      if (!session.hello.replaced_if_lost()) session.return_deadline.reset();
+      if (!session.name.empty() && !session.return_deadline) {
+        session.return_deadline = now + kRejoinWait;
+      }
     }
     if (session.return_deadline.value_or(kNever) <= now) {
       session.return_deadline.reset();
@@ -250,6 +254,9 @@ void Roster::Describe(v1::CollectorStatus& status) const {
     described.set_incarnation(worker.incarnation);
     described.set_host(worker.session.hello.host());
     described.set_pid(worker.session.hello.pid());
+    described.set_identity(worker.session.hello.identity());
+    described.set_policy_lag_sum(worker.lag.sum);
+    described.set_policy_frames(worker.lag.frames);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "core/log.h"
 #include "core/random.h"
 #include "core/text.h"
@@ -132,8 +133,11 @@ StatusOr<Worker*> Roster::Rejoin(const v1::Hello& hello, WorkerLink& link) {
 }
 
 Status Roster::Expect(const std::vector<std::string>& identities) {
-  const size_t present =
-      std::count_if(workers_.begin(), workers_.end(), std::mem_fn(&Worker::connected));
+  // One that is announced again, by a delayed request or for its replacement, needs no more room.
+  const absl::flat_hash_set<std::string_view> announced(identities.begin(), identities.end());
+  const size_t present = std::count_if(workers_.begin(), workers_.end(), [&](const Worker& w) {
+    return w.connected() && !announced.contains(w.session.hello.identity());
+  });
   if (present + identities.size() > positions_) {
     return Error(StatusCode::kFailedPrecondition,
                  "{} takes {} workers (num_workers) and has {}, so there is no room for {} more",
@@ -146,7 +150,6 @@ Status Roster::Expect(const std::vector<std::string>& identities) {
   }
   for (const std::string& identity : identities) FOREBAY_TRY(CheckName("worker", identity));
   for (const std::string& identity : identities) {
-    // The request may be a delayed copy of one that was answered.
     if (const Worker* own = FindByIdentity(identity); own != nullptr && own->connected()) continue;
     FOREBAY_ASSIGN(Worker* const worker, TakePosition(identity));
     worker->session = {.phase = Session::Phase::kExpected,

@@ -70,6 +70,18 @@ struct Session {
   std::string failure;
 };
 
+// Over the delivered frames that were not acted at random.
+struct PolicyLag {
+  int64_t frames = 0;
+  // Versions behind the newest.
+  int64_t sum = 0;
+
+  void Add(int64_t more_frames, int64_t versions) {
+    frames += more_frames;
+    sum += more_frames * versions;
+  }
+};
+
 // A position among a collector's workers. It outlasts the processes that hold it, and so do the
 // frames they sent.
 struct Worker {
@@ -82,6 +94,8 @@ struct Worker {
   StepQueue queue;
   int64_t frames_received = 0;
   int64_t bytes_received = 0;
+  // Checkpoints have only the collector's total.
+  PolicyLag lag;
 
   bool connected() const { return session.link != nullptr; }
   // Its position is kept for it, or for its replacement.

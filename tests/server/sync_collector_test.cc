@@ -133,7 +133,11 @@ TEST(Preemption, WaitsOutTheGraceOnceAndCarriesALateFrame) {
   EXPECT_THAT(Integers(second, column::kMask), ElementsAre(1, 1, 1, 1, 1, 0, 0, 0));
   EXPECT_EQ(Integers(second, column::kTrajId)[4], Integers(first, column::kTrajId)[4]);
   EXPECT_EQ(rig.Describe().late_frames(), 1);
-  EXPECT_EQ(rig.Describe().policy_lag_sum(), 1);
+  const v1::CollectorStatus status = rig.Describe();
+  EXPECT_EQ(status.policy_lag_sum(), 1);
+  EXPECT_EQ(status.workers(0).policy_lag_sum(), 0);
+  EXPECT_EQ(status.workers(1).policy_lag_sum(), 1);
+  EXPECT_EQ(status.workers(0).policy_frames() + status.workers(1).policy_frames(), 10);
 }
 
 TEST(Preemption, TheLastBatchComesBeforeTheEndEvenIfTheCallBeatsTheTimer) {

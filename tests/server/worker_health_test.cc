@@ -186,6 +186,32 @@ TEST(WorkerHealth, AReplacementIsNotWaitedForForEver) {
   }
 }
 
+TEST(WorkerHealth, ASchedulersReplacementIsWaitedForWithoutAReportUntilItGivesUp) {
+  for (const bool gives_up : {false, true}) {
+    Rig rig;
+    rig.Start("mode: 'async' frames_per_batch: 4 stall_timeout: 10");
+    rig.AddWorker(std::nullopt, std::string(kSupervised) + " attempt: 1 replaced_if_lost: true")
+        .LoseConnection();
+    rig.Pass(1);
+    EXPECT_THAT(rig.LastWarning(), HasSubstr("died: its connection was lost"));
+    rig.Pass(68);
+    EXPECT_TRUE(rig.TryNext().ok());
+    gives_up ? ReportExit(rig, "pid: 0") : rig.Pass(1);
+    EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, "no worker is left"));
+    EXPECT_THAT(rig.LastWarning(), ::testing::EndsWith(gives_up ? "died: SIGSEGV" : "was lost"));
+  }
+}
+
+TEST(ExpectedWorkers, OneThatStillSeemsConnectedNeedsNoRoomForItsReplacement) {
+  Rig rig;
+  rig.Start("num_workers: 1 frames_per_batch: 4");
+  rig.AddWorker(std::nullopt, kSupervised);
+  EXPECT_TRUE(Fails(rig.collector->Expect({"b"}), StatusCode::kFailedPrecondition, "no room"));
+  Must(rig.collector->Expect({"a"}));
+  EXPECT_EQ(rig.AddWorker(std::nullopt, kSupervised).index(), 0);
+  EXPECT_EQ(rig.Describe().workers(0).identity(), "a");
+}
+
 TEST(WorkerHealth, AnIndexIsKeptForItsReplacement) {
   Rig rig;
   rig.Start("mode: 'async' frames_per_batch: 4 num_workers: 2");

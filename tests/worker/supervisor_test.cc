@@ -21,6 +21,22 @@ TEST(Supervisor, RestartsAFailingProcessUnderOneIdentityAndThenGivesUp) {
   EXPECT_FALSE(exits[2].will_restart);
 }
 
+TEST(Supervisor, LeavesARestartToItsSchedulerAndSaysThatOneWillCome) {
+  std::vector<WorkerExit> exits;
+  // It exits with 3 if it is told so too.
+  Supervisor supervisor({.command = {"sh", "-c", "[ \"$2\" = --will-restart ] && exit 3"},
+                         .max_restarts = 0,
+                         .on_exit =
+                             [&](const WorkerExit& exit) {
+                               exits.push_back(exit);
+                               return "";
+                             },
+                         .replaced = true});
+  EXPECT_TRUE(Fails(supervisor.Wait(), kWorkerError, "exited with status 3"));
+  ASSERT_EQ(exits.size(), 1);
+  EXPECT_TRUE(exits[0].will_restart);
+}
+
 TEST(Supervisor, DoesNotRestartOneThatFinishedOrWasRefused) {
   for (const int code : {kExitFinished, kExitWithoutRestart}) {
     std::atomic<int> exits = 0;
