@@ -14,6 +14,8 @@
 namespace forebay::cli {
 
 inline constexpr char kDefaultServer[] = "127.0.0.1:7410";
+// Seconds for which a look at a daemon waits for it.
+inline constexpr double kStatusTimeout = 2;
 
 struct ServeFlags {
   std::optional<std::string> config;
@@ -55,6 +57,22 @@ struct StatusFlags {
   ConnectionOptions connection = {.reconnect_timeout = 0};
 };
 Status ShowStatus(const StatusFlags& flags);
+
+struct TopFlags {
+  std::string server = kDefaultServer;
+  double interval = 1;
+  // Pages to print. Unset: until it is stopped.
+  std::optional<int64_t> count;
+  ConnectionOptions connection = {.reconnect_timeout = 0};
+};
+Status ShowTop(const TopFlags& flags);
+
+struct HealthFlags {
+  std::string server = kDefaultServer;
+  double timeout = kStatusTimeout;
+  ConnectionOptions connection = {.reconnect_timeout = 0};
+};
+Status CheckHealth(const HealthFlags& flags);
 
 struct CheckpointFlags {
   std::string server = kDefaultServer;

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 
+#include "absl/strings/numbers.h"
 #include "cli/commands.h"
 #include "core/text.h"
 #include "core/version.h"
@@ -26,6 +27,17 @@ CLI::Validator WholeNumber(uint64_t low, uint64_t high) {
             }
             text = std::to_string(value);
             return "";
+          },
+          ""};
+}
+
+// CLI11's own range would let "nan" through.
+CLI::Validator Seconds(double low, double high) {
+  return {[=](const std::string& text) -> std::string {
+            double value = 0;
+            if (absl::SimpleAtod(text, &value) && value >= low && value <= high) return "";
+            return fmt::format("{} is not a number of seconds from {} to {}", Quote(text), low,
+                               high);
           },
           ""};
 }
@@ -173,6 +185,24 @@ int Main(int argc, char** argv) {
   status.add_flag("--json", status_flags.json, "Print everything, as JSON");
   AddConnectionFlags(status, status_flags.server, status_flags.connection);
 
+  TopFlags top_flags;
+  CLI::App& top =
+      *app.add_subcommand("top", "Watch a daemon's workers, rounds, tables and returns");
+  top.add_option("--interval", top_flags.interval, "Seconds between pages")
+      ->check(Seconds(0.01, 3600))
+      ->capture_default_str();
+  top.add_option("--count", top_flags.count, "Print this many pages as plain text, and end")
+      ->transform(WholeNumber(1, INT64_MAX));
+  AddConnectionFlags(top, top_flags.server, top_flags.connection);
+
+  HealthFlags health_flags;
+  CLI::App& health =
+      *app.add_subcommand("health", "Run gRPC's health check, and exit with 0 if it passes");
+  health.add_option("--timeout", health_flags.timeout, "Seconds to wait")
+      ->check(Seconds(0.01, 3600))
+      ->capture_default_str();
+  AddConnectionFlags(health, health_flags.server, health_flags.connection);
+
   CheckpointFlags checkpoint_flags;
   CLI::App& checkpoint =
       *app.add_subcommand("checkpoint", "Have a daemon write a checkpoint, and wait for it");
@@ -198,6 +228,8 @@ int Main(int argc, char** argv) {
   if (serve) return Report(serve_flags.check ? CheckServe(serve_flags) : Serve(serve_flags));
   if (checkpoint) return Report(TakeCheckpoint(checkpoint_flags));
   if (status) return Report(ShowStatus(status_flags));
+  if (top) return Report(ShowTop(top_flags));
+  if (health) return Report(CheckHealth(health_flags));
   if (work && work_flags.identity.empty())
     return Report(SuperviseWorkers(work_flags, {argv + 1, argv + argc}));
   if (work) {

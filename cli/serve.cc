@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
+#include "cli/service_manager.h"
 #include "cli/stop_signals.h"
 #include "core/device/device.h"
 #include "core/printable.h"
@@ -69,7 +70,11 @@ Status RunDaemon(const ServeFlags& flags) {
   FOREBAY_ASSIGN(const auto daemon, StartDaemon(flags));
   fmt::print("listening on {}\nmetrics on {}\n", daemon->address(), daemon->metrics_url());
   std::fflush(stdout);
+  // A private daemon's service manager is its trainer's.
+  const bool is_service = !flags.private_options;
+  if (is_service) TellServiceManager("READY=1\nSTATUS=listening on " + daemon->address());
   AwaitStopSignal();
+  if (is_service) TellServiceManager("STOPPING=1\nSTATUS=stopping");
   TellParent(flags, "stopping");
   const Status stopped = daemon->Stop();
   FOREBAY_TRY(Within("stopped by a fatal CUDA error", FatalGpuError()));

@@ -67,11 +67,10 @@ Status PrintJson(const v1::ServerStatus& status) {
 }  // namespace
 
 Status ShowStatus(const StatusFlags& flags) {
-  constexpr double kTimeout = 2;
-  FOREBAY_ASSIGN(
-      const Client client,
-      Client::Connect(flags.server, {.connect_timeout = kTimeout, .connection = flags.connection}));
-  FOREBAY_ASSIGN(const v1::ServerStatus status, client.GetStatus({kTimeout}));
+  FOREBAY_ASSIGN(const Client client,
+                 Client::Connect(flags.server, {.connect_timeout = kStatusTimeout,
+                                                .connection = flags.connection}));
+  FOREBAY_ASSIGN(const v1::ServerStatus status, client.GetStatus({kStatusTimeout}));
   if (flags.json) return PrintJson(status);
 
   fmt::print("forebay {} at {}, pid {}\nmetrics on {}\n", Printable(status.version()),

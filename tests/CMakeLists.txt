@@ -35,6 +35,7 @@ target_link_libraries(device_tests PUBLIC test_support)
 
 # No sockets and no gRPC, so these also run under ThreadSanitizer.
 add_executable(unit_tests
+  cli/top_view_test.cc
   core/batch_test.cc core/convert_test.cc core/cuda_sim_test.cc core/image_codec_test.cc
   core/memory_test.cc core/subprocess_test.cc core/text_test.cc core/wire_test.cc
   server/async_collector_test.cc server/casts_test.cc server/collector_property_test.cc
@@ -46,7 +47,7 @@ add_executable(unit_tests
   server/config_file_test.cc server/recent_log_test.cc server/table_checkpoint_test.cc
   worker/backlog_test.cc worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc
   worker/supervisor_test.cc fuzz/fuzz_test.cc)
-target_link_libraries(unit_tests PRIVATE device_tests forebay_cuda_sim forebay_worker_logic fuzz_targets)
+target_link_libraries(unit_tests PRIVATE device_tests forebay_cli_text forebay_cuda_sim forebay_worker_logic fuzz_targets)
 
 # Real processes over real sockets.
 add_library(cluster STATIC support/cluster.cc support/proxy.cc)
@@ -72,8 +73,8 @@ add_executable(e2e_tests
   e2e/checkpoints_test.cc e2e/reconnect_test.cc faults/audit.cc faults/fault_test.cc
   e2e/access_support.cc e2e/access_test.cc e2e/limits_test.cc e2e/reporting_test.cc
   e2e/sockets_test.cc e2e/tls_test.cc
-  "${PROJECT_SOURCE_DIR}/cli/status_text.cc" "${PROJECT_SOURCE_DIR}/server/metrics/families.cc")
-target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cuda_sim prometheus-cpp::core)
+  "${PROJECT_SOURCE_DIR}/server/metrics/families.cc")
+target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cli_text forebay_cuda_sim prometheus-cpp::core)
 target_compile_definitions(e2e_tests PRIVATE
   FOREBAY_BENCH_SAMPLING="$<TARGET_FILE:forebay_bench_sampling>"
   FOREBAY_BENCH_SOAK="$<TARGET_FILE:forebay_bench_soak>"

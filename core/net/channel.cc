@@ -20,7 +20,9 @@ using google::protobuf::Message;
 // Asking for the process id would cost each prefetched sample two system calls.
 std::atomic<bool> forked_since_connecting = false;
 
-std::string MethodPath(const std::string& method) { return "/forebay.v1.Forebay/" + method; }
+std::string MethodPath(const std::string& method) {
+  return method.starts_with('/') ? method : "/forebay.v1.Forebay/" + method;
+}
 
 // What the calls of one channel share. Thread-safe.
 struct Caller {

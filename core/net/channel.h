@@ -43,7 +43,7 @@ class ClientStream {
 };
 
 // A connection to a daemon, which keeps gRPC's headers from its users. Thread-safe. Methods are
-// named as in service.proto.
+// named as in service.proto, or by their whole path.
 class Channel {
  public:
   // Waits for the daemon at HOST:PORT or unix:PATH to answer. A timeout or a failed TLS handshake
