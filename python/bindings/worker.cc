@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "core/log.h"
+#include "core/net/address.h"
 #include "core/net/channel.h"
 #include "core/text.h"
 #include "python/bindings/adapters.h"
@@ -39,7 +40,8 @@ class PythonWorker {
  public:
   PythonWorker(const nb::object& host, const std::string& server, const std::string& collector,
                std::optional<int> num_envs, uint64_t seed, double connect_timeout,
-               const std::string& identity, bool will_restart, nb::handle connection)
+               const std::string& identity, bool will_restart, bool replaced_if_lost,
+               nb::handle connection)
       : host_(host),
         make_env_(host.attr("make_env")),
         make_policy_(host.attr("make_policy")),
@@ -52,6 +54,7 @@ class PythonWorker {
                  .connect_timeout = connect_timeout,
                  .identity = identity,
                  .will_restart = will_restart,
+                 .replaced_if_lost = replaced_if_lost,
                  .on_stuck = ExitWithoutEnv,
                  .connection = Unwrap(ForWorker(ConnectionOf(connection)))}) {}
 
@@ -94,13 +97,37 @@ struct SupervisorHandle {
 
 SupervisorHandle Supervise(const std::vector<std::string>& command, int processes, int max_restarts,
                            const std::string& server, const std::string& collector, double timeout,
-                           nb::handle given) {
+                           nb::handle given, const std::optional<std::string>& name,
+                           bool replaced) {
   const ConnectionOptions connection = Unwrap(ForWorker(ConnectionOf(given)));
-  SupervisorOptions options = {command, processes, max_restarts};
+  SupervisorOptions options = {.command = command,
+                               .processes = processes,
+                               .max_restarts = max_restarts,
+                               .name = name.value_or(UniqueToken()),
+                               .replaced = replaced};
   Waiting(timeout,
           [&](const Wait& wait) { return Enrol(server, collector, wait, options, connection); });
   const WithoutGil released;
   return {MakeForkSafe<Supervisor>(std::move(options))};
+}
+
+// The positions of supervisors that a cluster's scheduler will start, with one process each.
+struct Enrolment {
+  std::vector<std::string> identities;
+  std::shared_ptr<ExitListener> on_exit;
+};
+
+Enrolment EnrolSupervisors(const std::vector<std::string>& names, const std::string& server,
+                           const std::string& collector, double timeout, nb::handle given) {
+  const ConnectionOptions connection = Unwrap(ForWorker(ConnectionOf(given)));
+  std::vector<std::string> identities;
+  identities.reserve(names.size());
+  for (const std::string& name : names)
+    identities.push_back(SupervisorOptions{.name = name}.IdentityOf(0));
+  ExitListener on_exit = Waiting(timeout, [&](const Wait& wait) {
+    return Enrol(server, collector, wait, identities, connection);
+  });
+  return {std::move(identities), MakeForkSafe<ExitListener>(std::move(on_exit))};
 }
 
 }  // namespace
@@ -128,9 +155,23 @@ void BindWorker(nb::module_& module) {
 
   nb::class_<PythonWorker>(module, "Worker")
       .def(nb::init<const nb::object&, const std::string&, const std::string&, std::optional<int>,
-                    uint64_t, double, const std::string&, bool, nb::handle>())
+                    uint64_t, double, const std::string&, bool, bool, nb::handle>())
       .def("run", &PythonWorker::Run)
       .def("leave", &PythonWorker::Leave);
+
+  module.def("is_loopback", [](const std::string& address) { return IsLoopback(address); });
+  module.def("worker_token", [](const std::string& server, nb::handle connection) {
+    return Unwrap(TokenFor(server, Unwrap(ForWorker(ConnectionOf(connection)))));
+  });
+
+  nb::class_<Enrolment>(module, "Enrolment")
+      .def_static("start", EnrolSupervisors)
+      .def_ro("identities", &Enrolment::identities)
+      .def("report_end", [](const Enrolment& self, const std::string& identity,
+                            const std::optional<std::string>& cause) {
+        const WithoutGil released;
+        (*self.on_exit)({.identity = identity, .cause = cause.value_or(""), .on_purpose = !cause});
+      });
 
   nb::class_<SupervisorHandle>(module, "Supervisor")
       .def_static("start", Supervise)

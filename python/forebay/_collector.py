@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, cast
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
 from forebay import _core
 from forebay._arrays import to_numpy
@@ -11,7 +12,10 @@ from forebay._batch import Batch
 from forebay._checks import device_name, quote, seconds, text, whole
 from forebay._columns import pack
 from forebay._connection import FilePath
-from forebay._workers import EnvSource, PolicySource, Workers, start_workers
+from forebay._process.job import Job
+from forebay._processes import Processes
+from forebay._ray import RayTasks, address_for_cluster
+from forebay._workers import Backend, EnvSource, PolicySource, Workers, start_workers
 from forebay.errors import InvalidArgument, _warn
 
 if TYPE_CHECKING:
@@ -119,8 +123,11 @@ class Collector(Iterator[Batch]):
         token: str | None = None,
         token_file: FilePath | None = None,
         timeout: float = 10,
+        backend: Literal["local", "ray"] = "local",
+        ray_options: Mapping[str, Any] | None = None,
+        server: str | None = None,
     ) -> Workers:
-        """Starts worker processes on this machine. They end with it, its client or this process.
+        """Starts worker processes. They end with the result, its client or this process.
 
         Args:
             count: How many.
@@ -139,7 +146,20 @@ class Collector(Iterator[Batch]):
             token: For the workers, in place of the client's. Its other options are theirs too.
             token_file: The same from a file.
             timeout: Seconds to wait for the daemon.
+            backend: "local" for this machine, or "ray" for the cluster of `ray.init`.
+            ray_options: For each worker's Ray task, such as `num_gpus` or `runtime_env`.
+            server: The daemon's address for the workers, if they cannot use the client's.
         """
+        address = self._client.address if server is None else text(server, "server")
+        start: Callable[[Job, int, int], Backend] = Processes
+        if backend == "ray":
+            start = functools.partial(RayTasks, options=ray_options, status=self.status)
+            if server is None:
+                address = address_for_cluster(address)
+        elif backend != "local":
+            raise InvalidArgument(f'backend is {quote(backend)}; it must be "local" or "ray"')
+        elif ray_options is not None:
+            raise InvalidArgument('ray_options needs backend="ray"')
         status = self.status(timeout)
         if status["finished"] and status["options"]["mode"] == "async":
             _warn(
@@ -147,7 +167,7 @@ class Collector(Iterator[Batch]):
                 "checkpoint, so these workers will collect nothing"
             )
         workers = start_workers(
-            self._client.address,
+            address,
             self.name,
             count,
             connection=self._client._worker_connection.with_token(token, token_file),
@@ -162,6 +182,7 @@ class Collector(Iterator[Batch]):
             num_threads=num_threads,
             timeout=timeout,
             log_failures=False,
+            backend=start,
         )
         self._client._adopt(workers)
         return workers

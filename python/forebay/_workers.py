@@ -1,25 +1,19 @@
-"""Starts and ends worker processes."""
+"""What a user asks of workers, and the handle on them."""
 
 from __future__ import annotations
 
 import dataclasses
-import os
 import secrets
-import sys
-import tempfile
-import weakref
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import IO, Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from forebay import _core
 from forebay._checks import INT32_MAX, UINT64_MAX, seconds, text, whole
 from forebay._connection import Connection
 from forebay._process.job import Job
+from forebay._processes import Processes
 from forebay._sources import check_env, check_policy, is_native
 from forebay.errors import InvalidArgument
-
-_BOOTSTRAP = Path(__file__).parent / "_process" / "bootstrap.py"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,28 +53,34 @@ def env_seed(seed: int, worker_index: int, env: int = 0, restarts: int = 0) -> i
     return context.seed_of(whole(env, "env", 0))
 
 
+class Backend(Protocol):
+    """What runs the processes behind a `Workers`."""
+
+    def pids(self) -> list[int]: ...
+    def wait(self, timeout: float | None) -> None: ...
+    def close(self) -> None: ...
+
+
 class Workers:
     """Worker processes, which are restarted if they fail. `Collector.spawn_workers` makes them."""
 
-    def __init__(self, collector: str, supervisor: _core.Supervisor, job_file: IO[bytes]) -> None:
+    def __init__(self, collector: str, backend: Backend) -> None:
         self._collector = collector
-        self._supervisor = supervisor
-        self._close_job_file = weakref.finalize(self, job_file.close)
+        self._backend = backend
         self._closed = False
 
     @property
     def pids(self) -> list[int]:
-        """Of those that are running now, by index. `Collector.status` has them too."""
-        return self._supervisor.pids()
+        """Of those that are running now, by index. `Collector.status` has their hosts too."""
+        return self._backend.pids()
 
     def wait(self, timeout: float | None = None) -> None:
         """Waits until all have ended for good, and raises if one did so by failing."""
-        self._supervisor.wait(seconds(timeout))
+        self._backend.wait(seconds(timeout))
 
     def close(self) -> None:
         """Asks all to send their finished steps and leave, and kills them after three seconds."""
-        self._supervisor.close()
-        self._close_job_file()
+        self._backend.close()
         self._closed = True
 
     def __enter__(self) -> Workers:
@@ -110,8 +110,12 @@ def start_workers(
     num_threads: int,
     timeout: float,
     log_failures: bool,
+    backend: Callable[[Job, int, int], Backend] = Processes,
 ) -> Workers:
-    """What every process would fail on is refused here, once and at once."""
+    """What every process would fail on is refused here, once and at once.
+
+    `backend` gets the job, `count` and `max_restarts`.
+    """
     count = whole(count, "count", 1, 4096)
     max_restarts = whole(max_restarts, "max_restarts", 0, INT32_MAX)
     envs = list(env) if isinstance(env, list | tuple) else [env]
@@ -145,17 +149,4 @@ def start_workers(
         envs=[check_env(source, env_config) for source in envs],
         policy=None if isinstance(policy, Mlp | None) else check_policy(policy),
     )
-    # It has no name, so nothing is left on disk however this process ends, and only this user
-    # can read a token in it.
-    job_file = tempfile.TemporaryFile(prefix="forebay-job")  # noqa: SIM115
-    try:
-        job.write(job_file)
-        job_file.flush()
-        command = [sys.executable, str(_BOOTSTRAP), f"/proc/{os.getpid()}/fd/{job_file.fileno()}"]
-        supervisor = _core.Supervisor.start(
-            command, count, max_restarts, server, collector, job.connect_timeout, connection
-        )
-    except BaseException:
-        job_file.close()
-        raise
-    return Workers(collector, supervisor, job_file)
+    return Workers(collector, backend(job, count, max_restarts))

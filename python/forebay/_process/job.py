@@ -28,6 +28,8 @@ class Job:
     # Pickled apart, so that a worker that cannot load them can still say why.
     envs: list[bytes]
     policy: bytes | None
+    # By a cluster's scheduler.
+    replaced_if_lost: bool = False
 
     def write(self, file: IO[bytes]) -> None:
         """In the form that bootstrap.py reads."""

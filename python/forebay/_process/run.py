@@ -98,6 +98,7 @@ def run(job: Job, identity: str, will_restart: bool) -> None:
         job.connect_timeout,
         identity,
         will_restart,
+        job.replaced_if_lost,
         job.connection,
     )
     on_stop_signal(worker.leave)
