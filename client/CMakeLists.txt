@@ -2,4 +2,3 @@ add_library(forebay_client STATIC
   calls.cc client.cc client_lease.cc collector.cc local_daemon.cc mapped_ring.cc prefetcher.cc
   priority_sender.cc receiver.cc samples.cc table.cc warning_watcher.cc)
 target_link_libraries(forebay_client PUBLIC forebay_net)
-target_compile_features(forebay_client INTERFACE cxx_std_20)

@@ -5,8 +5,10 @@ add_library(forebay_core STATIC
   net/address.cc net/connection.cc net/secrets.cc
   shared/ring_format.cc shared/shared_memory.cc)
 target_link_libraries(forebay_core
-  PUBLIC forebay_options forebay_proto absl::status absl::statusor fmt::fmt Threads::Threads
+  PUBLIC $<BUILD_INTERFACE:forebay_options> forebay_proto absl::status absl::statusor fmt::fmt
+         Threads::Threads
   PRIVATE absl::strings absl::time spdlog::spdlog)
+target_compile_features(forebay_core INTERFACE cxx_std_20)
 
 add_library(forebay_pem STATIC net/pem.cc)
 target_link_libraries(forebay_pem PUBLIC forebay_core PRIVATE OpenSSL::SSL)

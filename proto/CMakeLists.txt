@@ -17,5 +17,5 @@ add_library(forebay_proto STATIC ${outputs})
 add_dependencies(forebay_proto forebay_generated)
 # Generated files reuse the names of their statics.
 set_target_properties(forebay_proto PROPERTIES UNITY_BUILD OFF)
-target_include_directories(forebay_proto SYSTEM PUBLIC "${generated}")
+target_include_directories(forebay_proto SYSTEM PUBLIC "$<BUILD_INTERFACE:${generated}>")
 target_link_libraries(forebay_proto PUBLIC protobuf::libprotobuf)

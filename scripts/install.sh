@@ -5,6 +5,8 @@
 mapfile -t BUILD_PACKAGES < <(grep -v '^#' cmake/debian-packages.txt)
 BUILD_PACKAGES+=(cmake ninja-build ccache libgtest-dev libgmock-dev)
 TEST_PACKAGES=(curl prometheus git openssl)
+DEPLOY_PACKAGES=(iproute2 slurmctld slurmd slurm-client)
+ROOT_PACKAGES=(bubblewrap debootstrap debian-archive-keyring)
 LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck)
 
 # Versions are fixed where a new release could fail a check that passed the day before.
@@ -16,9 +18,12 @@ HEAVY_PIP=(
   torch==2.16.0 torchrl==0.15.0 tensordict==0.15.7 jax matplotlib psutil tqdm
   'gymnasium[mujoco]==1.4.0' ale-py==0.12.1 opencv-python-headless envpool==1.2.5
 )
+DEPLOY_PIP=(ray==2.61.0 pyyaml)
 LINT_PIP=(ruff==0.17.8 mypy==2.5.0)
 # Later releases of auditwheel refuse Debian 12's patchelf.
 PACKAGE_PIP=(auditwheel==6.6.0 wheel)
+# Debian has no kube-apiserver and no Helm.
+DEPLOY_CONDA=(kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm=4 etcd docker-compose)
 
 install_packages() {
   if ! command -v dpkg-query >/dev/null; then
@@ -63,5 +68,27 @@ install_pip() {
   [[ ! -f $stamp ]] || return 0
   echo "dev: installing into .venv with pip: $*" >&2
   .venv/bin/python -m pip install --quiet "$@" >&2
+  touch "$stamp"
+}
+
+# Prints the first of conda's kin that is on PATH.
+find_conda() {
+  local program
+  for program in micromamba mamba conda; do
+    if command -v "$program"; then return; fi
+  done
+  echo "dev: this takes programs from conda-forge; install micromamba, mamba or conda first" >&2
+  return 1
+}
+
+# Into build/tools, from conda-forge.
+install_conda() {
+  local conda stamp
+  stamp=build/tools/installed-$(cksum <<<"$*" | cut -d' ' -f1)
+  [[ ! -f $stamp ]] || return 0
+  conda=$(find_conda)
+  echo "dev: installing into build/tools from conda-forge: $*" >&2
+  rm -rf build/tools
+  "$conda" create --quiet --yes --prefix "$PWD/build/tools" --override-channels -c conda-forge "$@" >&2
   touch "$stamp"
 }

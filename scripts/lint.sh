@@ -33,7 +33,7 @@ lint() {
   esac
   install_packages "${LINT_PACKAGES[@]}"
   sources | xargs -0 clang-format --dry-run --Werror
-  shellcheck dev .ci/run scripts/*.sh
+  shellcheck dev .ci/run scripts/*.sh deploy/debian/p* deploy/slurm/*
   check_layers
   check_protos
   install_pip "${BUILD_PIP[@]}" "${LINT_PIP[@]}"

@@ -38,3 +38,14 @@ package_wheel() {
   .venv/bin/python -m wheel pack --dest-dir dist "$stage"/forebay-* >&2
   ls dist/forebay-*.whl
 }
+
+# forebay, with the command and its service, and libforebay-dev, with the CMake package.
+package_debs() {
+  install_packages dpkg-dev file
+  build release forebay_installed
+  rm -rf build/debs dist/*forebay*.deb
+  mkdir -p dist
+  cpack --config build/CPackConfig.cmake -B build/debs >&2
+  mv build/debs/*.deb dist/
+  ls dist/*forebay*.deb
+}

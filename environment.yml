@@ -1,0 +1,31 @@
+# Everything that Forebay is built and tested with, for a machine without root. See docs/installing.md.
+name: forebay
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - cmake>=3.25
+  - ninja
+  - ccache
+  - pkg-config
+  - libabseil
+  - libgrpc
+  - libprotobuf
+  - openssl
+  - zlib
+  - cli11
+  - eigen
+  - fmt
+  - prometheus-cpp
+  - spdlog
+  - tomlplusplus
+  - xxhash
+  - python=3.12
+  - pip
+  # For the tests.
+  - gtest
+  - gmock
+  - curl
+  - prometheus

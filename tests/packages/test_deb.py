@@ -1,0 +1,99 @@
+"""The Debian packages, where nothing is installed but what they ask for."""
+
+import re
+import subprocess
+
+import pytest
+
+from roots import SOURCE, output_of
+
+pytestmark = pytest.mark.timeout(3600)
+
+UNIT = "/lib/systemd/system/forebay.service"
+CONFIG = "/etc/forebay/forebay.toml"
+NOBODY = 65534
+
+
+@pytest.fixture(scope="module")
+def installed(root):
+    output_of("cp", *(SOURCE / "dist").glob("*forebay*.deb"), root / "tmp")
+    root.install("/tmp/forebay_*.deb")
+    return root
+
+
+@pytest.fixture(scope="module")
+def with_systemd(installed):
+    installed.install("systemd")
+    return installed
+
+
+def test_the_demo_runs(installed):
+    assert float(installed.run("forebay demo", user=NOBODY).split()[-1]) >= 475
+
+
+def test_the_config_is_right_with_its_comments_and_without(installed):
+    config = (installed / CONFIG[1:]).read_text()
+    (installed / "tmp/all").mkdir()
+    (installed / "tmp/all/forebay.toml").write_text(re.sub(r"(?m)^#(?=\S)", "", config))
+    request = "openssl req -x509 -noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=x"
+    outputs = ["-out", "daemon.crt", "-keyout", "daemon.key"]
+    output_of(*request.split(), *outputs, cwd=installed / "tmp/all")
+    for name in "full.token", "worker.token":
+        (installed / "tmp/all" / name).write_text(name)
+    config = installed / "tmp/all/forebay.toml"
+    config.write_text(config.read_text().replace("16 GiB", "1 GiB"))
+    for path in CONFIG, "/tmp/all/forebay.toml":
+        installed.run(f"forebay serve --config {path} --check")
+
+
+def test_systemd_finds_the_unit_right_and_confined(with_systemd):
+    assert with_systemd.run(f"systemd-analyze verify {UNIT} 2>&1") == ""
+    with_systemd.run(f"systemd-analyze security --offline=true --threshold=20 {UNIT}")
+
+
+def test_the_service_is_ready_once_started_and_keeps_frames_through_a_restart(with_systemd):
+    (with_systemd / "check.sh").write_text(f"""
+        trap 'echo "exit code $?"; journalctl -u forebay; systemctl poweroff --force' EXIT
+        set -eu
+        sed -i '/^#\\[tables/,$s/^#//' {CONFIG}
+        systemctl start forebay
+        ls -l /proc/$(systemctl show --value -p MainPID forebay)/status
+        systemctl show -p StatusText forebay
+        forebay work --collector train --env CartPole-v1 & worker=$!
+        until forebay status --json | grep -qE '"size": *"[0-9]{{4}}'; do kill -0 $worker; done
+        kill $worker; wait $worker
+        forebay status --json | grep -oE '"size": *"[0-9]+'
+        systemctl restart forebay
+        forebay status --json | grep -oE '"size": *"[0-9]+'
+        dpkg --purge forebay
+        systemctl is-active forebay || true
+        ls /var/lib/forebay
+    """)
+    (with_systemd / "etc/systemd/system/check.service").write_text(
+        "[Unit]\nAfter=basic.target\nWants=basic.target\n"
+        "[Service]\nExecStart=bash /check.sh\nStandardOutput=file:/check.log\n"
+    )
+    flags = ["--private-network", "--register=no", "--keep-unit", "--console=pipe"]
+    boot = ["--directory", with_systemd.folder, "/lib/systemd/systemd", "--unit=check.service"]
+    output_of("systemd-nspawn", *flags, *boot, stdin=subprocess.DEVNULL, timeout=300)
+    log = (with_systemd / "check.log").read_text()
+    with_systemd.install("/tmp/forebay_*.deb")
+
+    assert "exit code 0" in log
+    assert re.search(r" forebay forebay .*/status", log)
+    assert "StatusText=listening on 127.0.0.1:7410" in log
+    before, after = re.findall(r'"size": *"(\d+)', log)
+    assert before == after
+    assert re.search(r"^inactive\n(.*\n)*checkpoint", log, re.MULTILINE)
+
+
+def test_the_project_in_the_manual_links_the_client_and_the_worker_and_runs(installed):
+    installed.install("/tmp/libforebay-dev_*.deb cmake make g++")
+    page = (SOURCE / "docs/cpp.md").read_text()
+    project = installed / "project"
+    project.mkdir()
+    for text, name in re.findall(r"(?ms)^```\w+\n((?:#|//) ([\w.]+)\n.*?)^```", page):
+        (project / name).write_text(text)
+    [commands] = re.findall(r"(?ms)^```sh\n(.*?)^```", page)
+    output = installed.run(f"cd /project\n{commands}")
+    assert "sampled 256 frames; the best 3-step return is 1" in output
