@@ -1,0 +1,37 @@
+{{- /* An upgrade keeps what is there. `helm template` cannot look, and makes new ones each time. */ -}}
+{{- $name := include "forebay.name" . }}
+{{- if not .Values.tokens.existingSecret }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ include "forebay.tokenSecret" . }}
+  labels: {{- include "forebay.labels" . | nindent 4 }}
+data:
+  {{- with lookup "v1" "Secret" .Release.Namespace (include "forebay.tokenSecret" .) }}
+  {{- toYaml .data | nindent 2 }}
+  {{- else }}
+  full.token: {{ randAlphaNum 48 | b64enc }}
+  worker.token: {{ randAlphaNum 48 | b64enc }}
+  {{- end }}
+{{- end }}
+{{- if and .Values.tls.enabled (not .Values.tls.existingSecret) }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ include "forebay.tlsSecret" . }}
+  labels: {{- include "forebay.labels" . | nindent 4 }}
+type: kubernetes.io/tls
+data:
+  {{- with lookup "v1" "Secret" .Release.Namespace (include "forebay.tlsSecret" .) }}
+  {{- toYaml .data | nindent 2 }}
+  {{- else }}
+  {{- $inCluster := printf "%s.%s" $name .Release.Namespace }}
+  {{- $names := list $name $inCluster (print $inCluster ".svc") (print $inCluster ".svc.cluster.local") .Values.tls.serverName | compact | uniq }}
+  {{- $authority := genCA (print $name " authority") 3650 }}
+  {{- $pair := genSignedCert $name nil $names 3650 $authority }}
+  ca.crt: {{ b64enc $authority.Cert }}
+  tls.crt: {{ b64enc $pair.Cert }}
+  tls.key: {{ b64enc $pair.Key }}
+  {{- end }}
+{{- end }}

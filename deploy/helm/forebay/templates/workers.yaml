@@ -1,0 +1,60 @@
+{{- $workers := .Values.workers }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "forebay.name" . }}-workers
+  labels: {{- include "forebay.labels" . | nindent 4 }}
+spec:
+  {{- if not (kindIs "invalid" $workers.replicas) }}
+  replicas: {{ int $workers.replicas }}
+  {{- end }}
+  # A collector with num_workers has no room for a new worker beside the old.
+  strategy:
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 25% }
+  selector:
+    matchLabels:
+      {{- include "forebay.labels" . | nindent 6 }}
+      app.kubernetes.io/component: workers
+  template:
+    metadata:
+      labels:
+        {{- include "forebay.labels" . | nindent 8 }}
+        app.kubernetes.io/component: workers
+    spec:
+      {{- include "forebay.pod" (list . $workers) | nindent 6 }}
+      containers:
+        - name: worker
+          image: {{ $workers.image | default (include "forebay.image" .) | quote }}
+          {{- include "forebay.container" . | nindent 10 }}
+          command: {{ $workers.python | ternary "[python, -m, forebay.worker]" "[forebay, work]" }}
+          args:
+            - --server={{ include "forebay.name" . }}:7410
+            - --connect-timeout={{ int .Values.daemon.startSeconds }}
+            - --token-file=/run/secrets/tokens/worker.token
+            {{- include "forebay.tlsFlags" . | nindent 12 }}
+            - {{ printf "--collector=%s" $workers.collector | toJson }}
+            - {{ printf "--env=%s" $workers.env | toJson }}
+            {{- range $workers.args }}
+            - {{ toJson . }}
+            {{- end }}
+          resources: {{- toYaml ($workers.resources | default dict) | nindent 12 }}
+          volumeMounts:
+            - { name: tmp, mountPath: /tmp }
+            - { name: tokens, mountPath: /run/secrets/tokens }
+            {{- if .Values.tls.enabled }}
+            - { name: tls, mountPath: /run/secrets/tls }
+            {{- end }}
+      # Workers see neither the full token nor the daemon's key.
+      volumes:
+        - name: tmp
+          emptyDir: {}
+        - name: tokens
+          secret:
+            secretName: {{ include "forebay.tokenSecret" . | quote }}
+            items: [{ key: worker.token, path: worker.token }]
+        {{- if .Values.tls.enabled }}
+        - name: tls
+          secret:
+            secretName: {{ include "forebay.tlsSecret" . | quote }}
+            items: [{ key: ca.crt, path: ca.crt }]
+        {{- end }}

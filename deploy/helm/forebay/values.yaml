@@ -1,0 +1,72 @@
+image:
+  # Build docker/Dockerfile, and push it where the cluster can pull it.
+  repository: forebay
+  # By default the chart's appVersion. A daemon with GPUs gets this with "-cuda" after it.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+tls:
+  # Without it, frames and tokens cross the cluster's network unencrypted.
+  enabled: true
+  # A Secret with tls.crt, tls.key and ca.crt, as cert-manager makes. By default the chart makes one.
+  existingSecret: ""
+  # A name in that certificate. By default the Service's.
+  serverName: ""
+
+tokens:
+  # A Secret with full.token and worker.token. By default the chart makes one.
+  existingSecret: ""
+
+daemon:
+  # In place of the image above.
+  image: ""
+  # With any, tables that name no device are on "cuda".
+  gpus: 0
+  # These three become the config file: see docs/configuration.md. Set an entry to null to drop it.
+  options: {}
+  tables:
+    replay:
+      capacity: 1000000
+      min_size: 1000
+      samples_per_insert: 8
+  collectors:
+    train:
+      mode: async
+      tables: [replay]
+  volume:
+    # Room for three checkpoints.
+    size: 10Gi
+    storageClass: ""
+  # How long a restore, and the last checkpoint, may take before the daemon is killed.
+  startSeconds: 3600
+  stopSeconds: 600
+  # Tables may reserve all of a memory limit, unless options.memory_limit leaves room for batches.
+  resources: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+workers:
+  # null leaves the number to kubectl scale or an autoscaler.
+  replicas: 2
+  # In place of the image above, such as one built on it that has your env.
+  image: ""
+  # Runs python -m forebay.worker, for Gymnasium envs and Python policies, and not forebay work.
+  python: false
+  collector: train
+  env: CartPole-v1
+  args: [--num-envs=8, --policy=mlp]
+  resources: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+service:
+  type: ClusterIP
+
+# It needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}

@@ -1,0 +1,84 @@
+"""The batch script, under a real controller with one node."""
+
+import os
+import re
+import sys
+
+import pytest
+
+from network import Host
+from support import PATIENCE, ROOT, python_blocks, wait_until
+
+SUBMIT = ["sbatch", "--parsable", "--nodes=1", "--ntasks-per-node=2"]
+SCRIPT = [ROOT / "deploy/slurm/train.sbatch", ROOT / "examples/forebay.toml"]
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("slurm")
+    with Host() as host, pytest.MonkeyPatch.context() as patch:
+        host.know(folder, {})
+        (folder / "slurm.conf").write_text(f"""
+            ClusterName=test
+            SlurmctldHost={host.name}
+            AuthType=auth/none
+            CredType=cred/none
+            ProctrackType=proctrack/pgid
+            SlurmdParameters=config_overrides
+            SchedulerParameters=batch_sched_delay=0
+            StateSaveLocation={folder}/state
+            SlurmdSpoolDir={folder}/spool
+            SlurmctldPidFile={folder}/controller.pid
+            SlurmdPidFile={folder}/node.pid
+            NodeName={host.name} CPUs=2
+            PartitionName=all Nodes=ALL Default=YES
+        """)
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+        host.start("slurmctld", "-D")
+        host.start("slurmd", "-D")
+        wait_until(lambda: host.run("sinfo", "--noheader", "--format=%t").strip() == "idle")
+        yield host
+
+
+def submit(node, folder, trainer, *flags):
+    (folder / "train.py").write_text(trainer)
+    place = f"--chdir={folder}", f"--output={folder}/log"
+    return node.run(*SUBMIT, *place, *flags, *SCRIPT, sys.executable, "train.py").strip()
+
+
+def exit_code(node, job):
+    def shown():
+        text = node.run("scontrol", "show", "job", job)
+        return re.search(r"(?s)JobState=(?:COMPLETED|FAILED).* ExitCode=(\d+)", text)
+
+    return int(wait_until(shown)[1])
+
+
+def test_the_trainer_of_the_manual_gets_frames_and_the_job_ends_with_it(node, tmp_path):
+    job = submit(node, tmp_path, python_blocks(ROOT / "docs/deploying.md"))
+    assert exit_code(node, job) == 0, (tmp_path / "log").read_text()
+    assert "next/observation: float32[4]" in (tmp_path / "log").read_text()
+    assert os.stat(tmp_path / f"forebay-{job}").st_mode & 0o077 == 0
+
+
+def test_the_job_fails_with_its_trainer(node, tmp_path):
+    assert exit_code(node, submit(node, tmp_path, "raise SystemExit(7)")) == 7
+
+
+def test_the_signal_before_the_time_limit_saves_and_a_requeued_job_resumes(node, tmp_path):
+    trainer = f"""
+import os, pathlib, signal, forebay
+client = forebay.connect(os.environ["SERVER"], tls_ca=os.environ["TLS_CA"])
+runs = client.create_table("runs", 8)
+runs.add({{"run": 1}}, timeout={PATIENCE})
+pathlib.Path(f"run-{{len(runs)}}").touch()
+signal.pause()
+"""
+    job = submit(node, tmp_path, trainer)
+    wait_until((tmp_path / "run-1").exists)
+    node.run("scancel", "--batch", "--signal=TERM", job)
+    assert exit_code(node, job) == 143
+    node.run("scontrol", "requeue", job)
+    node.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    wait_until((tmp_path / "run-2").exists)
