@@ -26,8 +26,9 @@ StatusOr<ExitListener> Enrol(const std::string& server, const std::string& colle
 
   return [channel, collector](const WorkerExit& exit) {
     if (exit.pid != 0 && !exit.on_purpose && !exit.explained) {
+      const bool restarts_here = exit.will_restart && !exit.left_to_scheduler;
       LogWarning(fmt::format("worker process {}: {}{}", exit.pid, exit.cause,
-                             exit.will_restart ? "; starting another" : ""));
+                             restarts_here ? "; starting another" : ""));
     }
     v1::ReportWorkerExitRequest report;
     report.set_collector(collector);

@@ -115,6 +115,7 @@ Status Supervisor::KeepRunning(size_t index) {
     exit.explained = status.code == kExitWithoutRestart;
     const bool restarts_here = restarts < options_.max_restarts || displaced;
     exit.will_restart = (restarts_here || options_.replaced) && !exit.on_purpose && !exit.explained;
+    exit.left_to_scheduler = exit.will_restart && !restarts_here;
     const std::string why = options_.on_exit ? options_.on_exit(exit) : "";
     if (exit.on_purpose) return OkStatus();
     if (exit.explained) {

@@ -32,6 +32,8 @@ struct WorkerExit {
   pid_t pid = 0;
   std::string cause;
   bool will_restart = false;
+  // Whether that is a cluster's scheduler's to do, which may have given up.
+  bool left_to_scheduler = false;
   // It finished or was told to leave.
   bool on_purpose = false;
   // It has printed why it ended.

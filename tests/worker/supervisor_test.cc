@@ -35,6 +35,7 @@ TEST(Supervisor, LeavesARestartToItsSchedulerAndSaysThatOneWillCome) {
   EXPECT_TRUE(Fails(supervisor.Wait(), kWorkerError, "exited with status 3"));
   ASSERT_EQ(exits.size(), 1);
   EXPECT_TRUE(exits[0].will_restart);
+  EXPECT_TRUE(exits[0].left_to_scheduler);
 }
 
 TEST(Supervisor, DoesNotRestartOneThatFinishedOrWasRefused) {
