@@ -19,7 +19,8 @@ dependencies:
   - eigen
   - fmt
   - prometheus-cpp
-  - spdlog
+  # Older builds carry a copy of fmt that clashes with this one.
+  - spdlog>=1.14
   - tomlplusplus
   - xxhash
   - python=3.12

@@ -14,7 +14,7 @@ Status Landing::Parse(google::protobuf::io::ZeroCopyInputStream& stream, int byt
   landed_.clear();
   message.Clear();
   google::protobuf::io::CodedInputStream input(&stream);
-  input.PushLimit(bytes);
+  static_cast<void>(input.PushLimit(bytes));
   return Merge(input, message);
 }
 

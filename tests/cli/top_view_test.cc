@@ -64,8 +64,11 @@ TEST(TopView, AShortScreenKeepsEveryCollectorAndTheWorkersInTrouble) {
   EXPECT_THAT(page[4], ContainsRegex("^ +99 dead"));
   EXPECT_EQ(page[9], "  not shown: 95 idle");
   EXPECT_THAT(page.back(), ContainsRegex("^ +1 idle"));
-  for (size_t rows = 0; rows < 120; ++rows)
-    EXPECT_EQ(PageAfter({status}, rows).size(), std::min<size_t>(rows, 109));
+  for (size_t rows = 0; rows < 120; ++rows) {
+    // Seven rows go to headings, and an odd one cannot be shared while both collectors lack room.
+    const bool one_is_over = rows == 10;
+    EXPECT_EQ(PageAfter({status}, rows).size(), std::min<size_t>(rows, 109) - one_is_over) << rows;
+  }
 }
 
 TEST(TopView, NamesCannotDriveTheTerminalAndReturnsMayBeAnything) {

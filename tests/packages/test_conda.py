@@ -31,7 +31,7 @@ def test_the_documented_commands_build_and_pass_the_cpp_tests_without_root(root)
     activate = f"""
         export CONDA_PREFIX={shlex.quote(str(prefix))} CCACHE_DIR=/ccache
         PATH=$CONDA_PREFIX/bin:$PATH
-        set +u
+        set +u; shopt -s nullglob
         for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do . "$script"; done
         cd /src
     """
