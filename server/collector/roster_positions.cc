@@ -23,6 +23,10 @@ bool Overtaken(const v1::Hello& hello, const v1::Hello& known) {
   return hello.attempt() != 0 && hello.attempt() < known.attempt() && hello.host() == known.host();
 }
 
+bool SameProcess(const v1::Hello& hello, const v1::Hello& known) {
+  return hello.host() == known.host() && hello.pid() == known.pid();
+}
+
 }  // namespace
 
 Worker* Roster::Find(const std::function<bool(const Worker&)>& matches) {
@@ -98,6 +102,11 @@ StatusOr<Worker*> Roster::Join(const v1::Hello& hello, WorkerLink& link) {
 StatusOr<Worker*> Roster::Rejoin(const v1::Hello& hello, WorkerLink& link) {
   const auto index = static_cast<size_t>(hello.rejoin().index());
   Worker* const own = FindByIdentity(hello.identity());
+  // For good: if it were restarted, each would keep taking the place of the other.
+  if (own != nullptr && own->connected() && !SameProcess(hello, own->session.hello)) {
+    return Error(StatusCode::kFailedPrecondition,
+                 "{}: this worker was replaced while it was cut off", label_);
+  }
   const auto taken = [&](const Worker& w) {
     return w.connected() && (&w == own) != (&w == &workers_[index]);
   };

@@ -100,6 +100,18 @@ TEST(Rejoin, OneWhosePlaceIsTakenIsToBeRestarted) {
   EXPECT_TRUE(second.connected());
 }
 
+TEST(Rejoin, OneThatWasReplacedWhileCutOffEndsForGood) {
+  for (const std::string other : {"host: 'b' pid: 1", "host: 'a' pid: 2"}) {
+    Rig rig;
+    rig.Start("num_workers: 1 frames_per_batch: 2");
+    Rig::FakeWorker& first = rig.AddWorker({}, "identity: 'w' attempt: 5 host: 'a' pid: 1");
+    first.LoseConnection();
+    const Rig::FakeWorker& second = rig.AddWorker({}, "identity: 'w' attempt: 5 " + other);
+    EXPECT_TRUE(Fails(first.Rejoin(), StatusCode::kFailedPrecondition, "was replaced"));
+    EXPECT_TRUE(second.connected());
+  }
+}
+
 TEST(Rejoin, ADelayedHelloDoesNotDisplaceALaterOne) {
   Rig rig;
   rig.Start("num_workers: 1 frames_per_batch: 2");
