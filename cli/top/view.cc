@@ -71,7 +71,7 @@ void AddTables(const v1::ServerStatus& now, const v1::ServerStatus& before, doub
                Text& text) {
   using Table = v1::TableStatus;
   // The name comes last, where its width moves nothing.
-  static constexpr char kRow[] = "{:>13} {:>5} {:>10} {:>10} {:>8} {:>7} {:>10}  {}";
+  static constexpr char kRow[] = "{:>11} {:>4} {:>9} {:>9} {:>7} {:>8} {:>9}  {}";
   text.emplace_back();
   text.push_back(fmt::format(kRow, "FRAMES", "FULL", "IN/S", "OUT/S", "IN HELD", "OUT HELD",
                              "MEMORY", "TABLE"));

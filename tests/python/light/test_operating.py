@@ -93,6 +93,7 @@ def test_health_needs_no_token_and_top_does(tmp_path):
     server = f"--server=unix:{tmp_path}/s"
     with forebay.serve(listen=f"unix:{tmp_path}/s", token_file=tmp_path / "token"):
         assert run(PROGRAM, "health", server) == "serving\n"
+        assert run(PROGRAM, "health", server, env={"FOREBAY_TOKEN": "not a tökén"}) == "serving\n"
         assert "token" in failure_of("top", server)
     assert f"{tmp_path}/s" in failure_of("health", server, "--timeout=0.05")
 
