@@ -170,7 +170,9 @@ void BindWorker(nb::module_& module) {
       .def("report_end", [](const Enrolment& self, const std::string& identity,
                             const std::optional<std::string>& cause) {
         const WithoutGil released;
-        (*self.on_exit)({.identity = identity, .cause = cause.value_or(""), .on_purpose = !cause});
+        (*self.on_exit)({.identity = identity,
+                         .cause = cause.value_or("its task was cancelled"),
+                         .on_purpose = !cause});
       });
 
   nb::class_<SupervisorHandle>(module, "Supervisor")

@@ -153,7 +153,9 @@ class Collector(Iterator[Batch]):
         address = self._client.address if server is None else text(server, "server")
         start: Callable[[Job, int, int], Backend] = Processes
         if backend == "ray":
-            start = functools.partial(RayTasks, options=ray_options, status=self.status)
+            start = functools.partial(
+                RayTasks, options=ray_options, address=self._client.address, status=self.status
+            )
             if server is None:
                 address = address_for_cluster(address)
         elif backend != "local":

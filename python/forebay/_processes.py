@@ -49,6 +49,9 @@ class Processes:
     def pids(self) -> list[int]:
         return self._supervisor.pids()
 
+    def describe(self) -> str:
+        return f"pids={self.pids()}"
+
     def wait(self, timeout: float | None) -> None:
         self._supervisor.wait(timeout)
 

@@ -10,6 +10,7 @@ import dataclasses
 import math
 import os
 import secrets
+import signal
 import sys
 import threading
 import time
@@ -21,7 +22,14 @@ from forebay import _core
 from forebay._checks import quote
 from forebay._process.job import Job
 from forebay._processes import Processes, nameless_file, path_for_children
-from forebay.errors import Error, FailedPrecondition, InvalidArgument, Timeout, WorkerError
+from forebay.errors import (
+    Error,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    Timeout,
+    WorkerError,
+)
 
 _OWN_OPTIONS = ("max_retries", "retry_exceptions", "num_returns")
 _TLS_FILES = ("tls_ca", "tls_cert", "tls_key")
@@ -78,6 +86,9 @@ def _task_options(job: Job, given: object) -> dict[str, Any]:
 def _work(job: Job, tls_files: dict[str, bytes], name: str) -> None:
     """The task. Cancelling it raises KeyboardInterrupt here."""
     with contextlib.ExitStack() as stack:
+        # A node started in a script's background ignores SIGINT, and so would never be cancelled.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGINT, handler or signal.SIG_IGN)
         for option, content in tls_files.items():
             file = stack.enter_context(nameless_file())
             file.write(content)
@@ -87,7 +98,7 @@ def _work(job: Job, tls_files: dict[str, bytes], name: str) -> None:
 
 
 class RayTasks:
-    """`status` gives the collector's."""
+    """`status` gives the collector's. `address` is the daemon's for this process."""
 
     def __init__(
         self,
@@ -96,6 +107,7 @@ class RayTasks:
         max_restarts: int,
         *,
         options: object,
+        address: str,
         status: Callable[[], dict[str, Any]],
     ) -> None:
         self._ray = _connected_ray()
@@ -115,7 +127,7 @@ class RayTasks:
         group = secrets.token_hex(8)
         names = [f"{group}-{index}" for index in range(count)]
         self._enrolment = _core.Enrolment.start(
-            names, job.server, job.collector, job.connect_timeout, job.connection
+            names, address, job.collector, job.connect_timeout, job.connection
         )
         self._tasks: list[Any] = []
         try:
@@ -132,13 +144,20 @@ class RayTasks:
         if self._ended.is_set():
             return []
         own = set(self._enrolment.identities)
+        try:
+            workers = self._status()["workers"]
+        except NotFound:
+            return []
         return [
             worker["pid"]
-            for worker in self._status()["workers"]
+            for worker in workers
             if worker["identity"] in own
             and worker["pid"]
             and worker["state"] not in ("dead", "left")
         ]
+
+    def describe(self) -> str:
+        return "backend='ray'"
 
     def wait(self, timeout: float | None) -> None:
         limit = math.inf if timeout is None else timeout

@@ -59,6 +59,8 @@ class Backend(Protocol):
     def pids(self) -> list[int]: ...
     def wait(self, timeout: float | None) -> None: ...
     def close(self) -> None: ...
+    def describe(self) -> str:
+        """For a repr, so it asks no other process."""
 
 
 class Workers:
@@ -90,7 +92,7 @@ class Workers:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Workers(collector={self._collector!r}, pids={self.pids})"
+        return f"Workers(collector={self._collector!r}, {self._backend.describe()})"
 
 
 def start_workers(

@@ -32,6 +32,8 @@ def head():
     # Ray puts Unix sockets there, whose paths must be short.
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        # Ray writes a token there.
+        patch.setenv("HOME", folder)
         context = ray.init(
             "local",
             num_cpus=2,
@@ -39,11 +41,13 @@ def head():
             include_dashboard=False,
             _node_ip_address=HERE,
             _temp_dir=folder,
-            # A silent node is given up after about 8 seconds, and not a minute.
+            # A silent node and its tasks are given up after about 8 seconds, and not 7 minutes.
             _system_config={
                 "health_check_initial_delay_ms": 0,
                 "health_check_period_ms": 500,
                 "health_check_timeout_ms": 1000,
+                "grpc_client_keepalive_time_ms": 3000,
+                "grpc_client_keepalive_timeout_ms": 5000,
             },
         )
         try:
@@ -62,7 +66,8 @@ def node(head):
     with Host() as host:
         flags = [f"--address={head}", f"--node-ip-address={host.address}", "--num-cpus=2"]
         flags += [f"--object-store-memory={STORE_BYTES}", "--disable-usage-stats", "--block"]
-        host.start("ray", "start", *flags)
+        # As a script that runs it in the background does.
+        host.start("env", "--ignore-signal=INT", "ray", "start", *flags)
         wait_until(lambda: id_of(host))
         yield host
         if id_of(host):
@@ -117,6 +122,7 @@ def test_collection_goes_on_without_a_killed_node_whose_workers_come_back_on_a_n
                     assert (now["host"], now["restarts"]) == (new.name, 1)
                 else:
                     assert (now["pid"], now["restarts"]) == (old["pid"], 0)
+        assert [worker["state"] for worker in collector.status()["workers"]] == ["left"] * 4
         client.close()
 
 
@@ -135,11 +141,24 @@ def test_the_workers_of_a_node_that_falls_silent_come_back_on_the_other(head, cl
             later = collector.next(PATIENCE)
             assert later["collector/traj_ids"].min() > first["collector/traj_ids"].max()
 
-        with forebay.serve() as local, node(head):
+        client.close()
+
+
+def test_workers_need_an_address_that_their_nodes_reach_and_this_process_may_not(
+    head, client, tmp_path
+):
+    with node(head) as other:
+        with forebay.serve() as local:
             unreachable = local.create_collector("train", num_workers=1, frames_per_batch=1)
             with pytest.raises(forebay.InvalidArgument, match=r"Ray node 10\..* cannot reach"):
                 unreachable.spawn_workers(1, NATIVE, backend="ray")
-        client.close()
+
+        other.know(tmp_path, {"daemon.test": HERE})
+        server = f"daemon.test:{client.address.rpartition(':')[2]}"
+        there = {"scheduling_strategy": NodeAffinitySchedulingStrategy(id_of(other), soft=False)}
+        collector = client.create_collector("train", num_workers=1, frames_per_batch=1)
+        with collector.spawn_workers(1, NATIVE, backend="ray", ray_options=there, server=server):
+            assert collector.next(PATIENCE)["collector/mask"].all()
 
 
 @pytest.mark.usefixtures("head")
@@ -176,8 +195,9 @@ class TestOnOneNode:
         workers = collector.spawn_workers(1, NATIVE, backend="ray")
         collector.next(PATIENCE)
         client.delete_collector("train")
-        workers.wait(PATIENCE)
         assert workers.pids == []
+        assert repr(workers) == "Workers(collector='train', backend='ray')"
+        workers.wait(PATIENCE)
 
     def test_ray_restarts_a_killed_worker_and_the_trainer_hears_the_signal(self, client, collector):
         with recorded_warnings() as warned:
