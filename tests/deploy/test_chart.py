@@ -184,6 +184,34 @@ def test_an_upgrade_keeps_the_secrets_and_restarts_the_daemon_only_for_its_confi
     assert state()[1] != first[1]
 
 
+def test_workers_that_kubectl_has_scaled_stay_through_an_upgrade(release):
+    release.install(workers={"replicas": None})
+    release.kubectl("scale", f"deployment/{NAME}-workers", "--replicas=8")
+    release.install(workers={"replicas": None, "podAnnotations": {"a": "1"}})
+    assert release.get("deployment", f"{NAME}-workers")["spec"]["replicas"] == 8
+    assert release.workers["metadata"]["annotations"]["a"] == "1"
+
+
+def test_a_new_server_name_takes_a_new_certificate_and_new_pods(release):
+    release.install()
+    before = release.daemon, release.workers
+    values = {"tls": {"serverName": "replay.test"}, "service": {"annotations": {"a": "1"}}}
+    with pytest.raises(AssertionError, match=f"delete the Secret {NAME}-tls"):
+        release.install(**values)
+    release.kubectl("delete", "secret", f"{NAME}-tls")
+    release.install(**values)
+    certificate = base64.b64decode(release.get("secret", f"{NAME}-tls")["data"]["tls.crt"])
+    assert "DNS:replay.test" in run("openssl", "x509", "-text", input=certificate.decode())
+    assert release.daemon != before[0]
+    assert release.workers != before[1]
+    assert release.get("service")["metadata"]["annotations"]["a"] == "1"
+
+
+def test_a_release_may_have_a_name_that_a_service_may_not(release):
+    run("helm", "install", "1.run", CHART, "--namespace", release.namespace)
+    assert release.get("service", "forebay-1-run-forebay")["spec"]["ports"][0]["port"] == 7410
+
+
 def test_with_a_gpu_the_table_is_on_cuda(release):
     release.install(daemon={"gpus": 1, "tables": {"host": {"capacity": 8, "device": "cpu"}}})
     [container] = release.daemon["spec"]["containers"]
@@ -219,7 +247,11 @@ def test_names_and_numbers_reach_the_config_as_they_are(release):
 
 @pytest.mark.parametrize(
     ("setting", "cause"),
-    [("worker.replicas=3", "worker"), ("daemon.options.listen=x", "cannot have listen")],
+    [
+        ("worker.replicas=3", "worker"),
+        ("daemon.options.listen=x", "cannot have listen"),
+        ("daemon.tables.replay=null", "the table replay, which daemon.tables lacks"),
+    ],
 )
 def test_a_wrong_value_is_named(setting, cause):
     command = ["helm", "template", CHART, "--set", setting]

@@ -11,7 +11,7 @@ tls:
   enabled: true
   # A Secret with tls.crt, tls.key and ca.crt, as cert-manager makes. By default the chart makes one.
   existingSecret: ""
-  # A name in that certificate. By default the Service's.
+  # A name in that certificate, if not the Service's; or one more for the chart's own to have.
   serverName: ""
 
 tokens:
@@ -23,7 +23,8 @@ daemon:
   image: ""
   # With any, tables that name no device are on "cuda".
   gpus: 0
-  # These three become the config file: see docs/configuration.md. Set an entry to null to drop it.
+  # These three become the config file: see docs/configuration.md. Yours merge with these, so set a
+  # key or an entry to null to drop it. A sync collector needs samples_per_insert dropped.
   options: {}
   tables:
     replay:
@@ -35,7 +36,7 @@ daemon:
       mode: async
       tables: [replay]
   volume:
-    # Room for three checkpoints.
+    # Room for three checkpoints. No upgrade can change these two; to grow it, edit the claim.
     size: 10Gi
     storageClass: ""
   # How long a restore, and the last checkpoint, may take before the daemon is killed.
@@ -43,12 +44,13 @@ daemon:
   stopSeconds: 600
   # Tables may reserve all of a memory limit, unless options.memory_limit leaves room for batches.
   resources: {}
+  podAnnotations: {}
   nodeSelector: {}
   tolerations: []
   affinity: {}
 
 workers:
-  # null leaves the number to kubectl scale or an autoscaler.
+  # For kubectl scale or an autoscaler, install with null. Otherwise upgrades conflict with them.
   replicas: 2
   # In place of the image above, such as one built on it that has your env.
   image: ""
@@ -58,12 +60,14 @@ workers:
   env: CartPole-v1
   args: [--num-envs=8, --policy=mlp]
   resources: {}
+  podAnnotations: {}
   nodeSelector: {}
   tolerations: []
   affinity: {}
 
 service:
   type: ClusterIP
+  annotations: {}
 
 # It needs the Prometheus Operator.
 serviceMonitor:

@@ -48,6 +48,11 @@
 {{- end }}
 {{- range $name, $collector := $daemon.collectors }}
 {{- if kindIs "map" $collector }}
+{{- range $collector.tables }}
+{{- if not (kindIs "map" (get ($daemon.tables | default dict) .)) }}
+{{- fail (printf "daemon.collectors.%s feeds the table %s, which daemon.tables lacks" $name .) }}
+{{- end }}
+{{- end }}
 
 [collectors.{{ toJson $name }}]
 {{- include "forebay.tomlKeys" $collector }}

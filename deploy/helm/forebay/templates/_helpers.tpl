@@ -1,7 +1,8 @@
 {{/* It leaves room for the suffixes, and for the hash in a label of a StatefulSet's pod. */}}
 {{- define "forebay.name" -}}
 {{- $name := contains "forebay" .Release.Name | ternary .Release.Name (printf "%s-forebay" .Release.Name) -}}
-{{- $name | trunc 52 | trimSuffix "-" -}}
+{{- if regexMatch "^[0-9]" $name }}{{ $name = print "forebay-" $name }}{{ end -}}
+{{- $name | replace "." "-" | trunc 52 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "forebay.labels" -}}
@@ -21,11 +22,21 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ .Values.tokens.existingSecret | default (printf "%s-tokens" (include "forebay.name" .)) }}
 {{- end }}
 
+{{/* The chart's own certificate always has the Service's name. */}}
+{{- define "forebay.serverName" -}}
+{{ and .Values.tls.existingSecret .Values.tls.serverName | default (include "forebay.name" .) }}
+{{- end }}
+
+{{/* Takes the root, and the daemon's or the workers' values. A new name comes with a new certificate. */}}
+{{- define "forebay.podAnnotations" -}}
+{{ merge (dict "checksum/tls" (toJson (index . 0).Values.tls | sha256sum)) ((index . 1).podAnnotations | default dict) | toYaml }}
+{{- end }}
+
 {{/* For a client in one of the chart's pods, as items of a list. */}}
 {{- define "forebay.tlsFlags" -}}
 {{- if .Values.tls.enabled -}}
 - --tls-ca=/run/secrets/tls/ca.crt
-- {{ printf "--tls-server-name=%s" (.Values.tls.serverName | default (include "forebay.name" .)) | quote }}
+- {{ printf "--tls-server-name=%s" (include "forebay.serverName" .) | quote }}
 {{- else -}}
 - --insecure
 {{- end }}

@@ -13,6 +13,8 @@ metadata:
 spec:
   # A second daemon would share nothing with the first.
   replicas: 1
+  # Otherwise a pod that never gets ready is not replaced by the upgrade that mends it.
+  podManagementPolicy: Parallel
   serviceName: {{ include "forebay.name" . }}
   selector:
     matchLabels:
@@ -24,6 +26,7 @@ spec:
         {{- include "forebay.labels" . | nindent 8 }}
         app.kubernetes.io/component: daemon
       annotations:
+        {{- include "forebay.podAnnotations" (list . $daemon) | nindent 8 }}
         # The daemon reads its config once.
         checksum/config: {{ include "forebay.config" . | sha256sum }}
     spec:

@@ -21,9 +21,14 @@ kind: Secret
 metadata:
   name: {{ include "forebay.tlsSecret" . }}
   labels: {{- include "forebay.labels" . | nindent 4 }}
+  annotations:
+    forebay/server-name: {{ quote .Values.tls.serverName }}
 type: kubernetes.io/tls
 data:
   {{- with lookup "v1" "Secret" .Release.Namespace (include "forebay.tlsSecret" .) }}
+  {{- if ne (dig "metadata" "annotations" "forebay/server-name" "" .) ($.Values.tls.serverName | default "") }}
+  {{- fail (printf "tls.serverName has changed, which takes a new certificate: delete the Secret %s, upgrade again, and give trainers the new ca.crt" .metadata.name) }}
+  {{- end }}
   {{- toYaml .data | nindent 2 }}
   {{- else }}
   {{- $inCluster := printf "%s.%s" $name .Release.Namespace }}

@@ -18,4 +18,9 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ quote .Values.serviceMonitor.interval }}
+      # By default it is the pod's address, and each new pod would start new series.
+      relabelings:
+        - sourceLabels: [__meta_kubernetes_namespace, __meta_kubernetes_pod_name]
+          separator: /
+          targetLabel: instance
 {{- end }}

@@ -20,6 +20,7 @@ spec:
       labels:
         {{- include "forebay.labels" . | nindent 8 }}
         app.kubernetes.io/component: workers
+      annotations: {{- include "forebay.podAnnotations" (list . $workers) | nindent 8 }}
     spec:
       {{- include "forebay.pod" (list . $workers) | nindent 6 }}
       containers:
