@@ -12,7 +12,7 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
 #SBATCH --time=4:00:00
-# Two minutes before the time limit, for the last checkpoint.
+# Two minutes before the time limit: one for the trainer to end, and one for the last checkpoint.
 #SBATCH --signal=B:TERM@120
 set -euo pipefail
 : "${2:?usage: sbatch train.sbatch CONFIG TRAINER [ARGUMENT...]}"
@@ -35,17 +35,27 @@ coproc SERVE {
     --state-dir "$folder/state" --tls-cert "$folder/daemon.crt" --tls-key "$folder/daemon.key" \
     --token-file "$folder/full.token" --worker-token-file "$folder/worker.token"
 }
-daemon=$SERVE_PID
-# Slurm kills whatever is left when this script ends, so it waits for the last checkpoint.
-trap 'kill "$daemon"; wait "$daemon"' EXIT
+daemon=$SERVE_PID trainer=
+
+# Slurm kills whatever is left when this script ends, so it waits for both to save.
+finish() {
+  trap '' TERM USR1
+  if [[ $trainer ]] && kill "$trainer" 2>/dev/null; then wait "$trainer" || true; fi
+  kill "$daemon"
+  wait "$daemon"
+}
+trap finish EXIT
 trap 'exit 143' TERM
+trap 'echo "forebay: the workers have failed" >&2; exit 1' USR1
 read -r listening <&"${SERVE[0]}"
 export SERVER=$SLURMD_NODENAME:${listening##*:} TLS_CA=$folder/daemon.crt
 echo "forebay: the daemon is at $SERVER, and its files are in $folder"
 
 srun forebay work --server "$SERVER" --tls-ca "$TLS_CA" --token-file "$folder/worker.token" \
-  --collector train --env CartPole-v1 --num-envs 8 --policy mlp &
+  --collector train --env CartPole-v1 --num-envs 8 --policy mlp || kill -USR1 $$ &
 
 # In the background, since bash handles no signal while it waits for a command.
-FOREBAY_TOKEN=$(<"$folder/full.token") "${@:2}" &
-wait $!
+# timeout passes SIGTERM on, and kills a trainer that takes over a minute to end.
+FOREBAY_TOKEN=$(<"$folder/full.token") timeout --foreground --kill-after=60 0 "${@:2}" &
+trainer=$!
+wait "$trainer"

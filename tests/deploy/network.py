@@ -48,8 +48,12 @@ class Host:
         self._processes = ExitStack()
         # The namespaces last until its input ends, as it does if this process is killed.
         unshare = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc"]
+        # Unlike cat itself, a shell reaps orphans.
         self._holder = subprocess.Popen(
-            [*unshare, "cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+            [*unshare, "bash", "-c", "cat; exit"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
         )
         self._holder.stdin.write(b"\n")
         assert self._holder.stdout.readline()

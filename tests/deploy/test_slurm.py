@@ -10,7 +10,7 @@ from network import Host
 from support import PATIENCE, ROOT, python_blocks, wait_until
 
 SUBMIT = ["sbatch", "--parsable", "--nodes=1", "--ntasks-per-node=2"]
-SCRIPT = [ROOT / "deploy/slurm/train.sbatch", ROOT / "examples/forebay.toml"]
+SCRIPT = ROOT / "deploy/slurm/train.sbatch"
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +41,10 @@ def node(tmp_path_factory):
         yield host
 
 
-def submit(node, folder, trainer, *flags):
+def submit(node, folder, trainer, config=ROOT / "examples/forebay.toml"):
     (folder / "train.py").write_text(trainer)
     place = f"--chdir={folder}", f"--output={folder}/log"
-    return node.run(*SUBMIT, *place, *flags, *SCRIPT, sys.executable, "train.py").strip()
+    return node.run(*SUBMIT, *place, SCRIPT, config, sys.executable, "train.py").strip()
 
 
 def exit_code(node, job):
@@ -66,14 +66,25 @@ def test_the_job_fails_with_its_trainer(node, tmp_path):
     assert exit_code(node, submit(node, tmp_path, "raise SystemExit(7)")) == 7
 
 
+def test_the_job_fails_with_its_workers(node, tmp_path):
+    config = tmp_path / "empty.toml"
+    config.touch()
+    assert exit_code(node, submit(node, tmp_path, "import signal; signal.pause()", config)) == 1
+    assert "the workers have failed" in (tmp_path / "log").read_text()
+
+
 def test_the_signal_before_the_time_limit_saves_and_a_requeued_job_resumes(node, tmp_path):
     trainer = f"""
 import os, pathlib, signal, forebay
 client = forebay.connect(os.environ["SERVER"], tls_ca=os.environ["TLS_CA"])
 runs = client.create_table("runs", 8)
 runs.add({{"run": 1}}, timeout={PATIENCE})
-pathlib.Path(f"run-{{len(runs)}}").touch()
-signal.pause()
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+try:
+    pathlib.Path(f"run-{{len(runs)}}").touch()
+    signal.pause()
+finally:
+    runs.add({{"run": 2}}, timeout={PATIENCE})
 """
     job = submit(node, tmp_path, trainer)
     wait_until((tmp_path / "run-1").exists)
@@ -81,4 +92,4 @@ signal.pause()
     assert exit_code(node, job) == 143
     node.run("scontrol", "requeue", job)
     node.run("scontrol", "update", f"JobId={job}", "StartTime=now")
-    wait_until((tmp_path / "run-2").exists)
+    wait_until((tmp_path / "run-3").exists)
