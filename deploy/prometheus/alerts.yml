@@ -25,8 +25,14 @@ groups:
         annotations:
           summary: The last checkpoint of {{ $labels.instance }} is over an hour old
 
+      # A position stays dead if the replacement took a new one, so fewer must be working too.
       - alert: ForebayWorkersLost
-        expr: forebay_collector_workers{state=~"dead|stalled"} > 0
+        expr: |
+          forebay_collector_workers{state="stalled"} > 0
+          or forebay_collector_workers{state="dead"} > 0 and ignoring (state) (
+            sum without (state) (forebay_collector_workers{state=~"running|idle"})
+            < clamp_min(max_over_time(
+              sum without (state) (forebay_collector_workers{state=~"running|idle"})[1h:1m]), 1))
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -60,12 +60,19 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations: { summary: The last checkpoint of a is over an hour old }
 
-  - name: Workers that stay dead or stalled, and not those that left or are being replaced
+  - name: Workers that stay dead or stalled, and not those that left or were replaced
     interval: 1m
     input_series:
       - { series: 'forebay_collector_workers{collector="a", state="dead"}', values: 2x10 }
       - { series: 'forebay_collector_workers{collector="a", state="stalled"}', values: 1x10 }
       - { series: 'forebay_collector_workers{collector="a", state="left"}', values: 3x10 }
+      - { series: 'forebay_collector_workers{collector="a", state="idle"}', values: 4 1x9 }
+      - { series: 'forebay_collector_workers{collector="b", state="idle"}', values: 1x8 0 0 }
+      - { series: 'forebay_collector_workers{collector="c", state="dead"}', values: 0 1x9 }
+      - { series: 'forebay_collector_workers{collector="c", state="idle"}', values: 2 1 0x8 }
+      - { series: 'forebay_collector_workers{collector="c", state="running"}', values: 0 0 2x8 }
+      - { series: 'forebay_collector_workers{collector="d", state="dead"}', values: 1x10 }
+      - { series: 'forebay_collector_workers{collector="d", state="idle"}', values: 0x10 }
       - { series: 'forebay_collector_workers{collector="b", state="dead"}', values: 0x8 1 1 }
     alert_rule_test:
       - alertname: ForebayWorkersLost
@@ -75,6 +82,8 @@ tests:
             exp_annotations: { summary: 2 dead among the workers of a }
           - exp_labels: { severity: warning, collector: a, state: stalled }
             exp_annotations: { summary: 1 stalled among the workers of a }
+          - exp_labels: { severity: warning, collector: d, state: dead }
+            exp_annotations: { summary: 1 dead among the workers of d }
 
   - name: Workers that fail again and again, and not once
     interval: 1m

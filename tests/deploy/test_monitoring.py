@@ -115,8 +115,9 @@ def test_every_query_of_the_dashboard_returns_data():
             [variables[variable["name"]]] = ask(
                 f"label/{label}/values", **{"match[]": filled(series)}
             )
-    queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
-    assert len(queries) > len(DASHBOARD["panels"]) > 10
+    panels = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    assert len(queries) > len(panels) > 10
     assert [query for query in queries if not has_data(filled(query))] == []
     assert not has_data("forebay_no_such_metric")
 

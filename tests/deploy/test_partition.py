@@ -11,7 +11,7 @@ import pytest
 
 import forebay
 from matching import CHOICES
-from network import HERE, Host
+from network import Host
 from support import PATIENCE, recorded_warnings, run, wait_until
 
 WORKERS = 2
@@ -48,8 +48,10 @@ class Trainer:
         return self.collector.publish({"0.weight": self.values}, params={"epsilon": 0.1})
 
 
-def connections(run_there, peer):
-    return run_there("ss", "--tcp", "--no-header", "state", "established", "dst", peer)
+def await_loss(run_there, peer, idle=0):
+    """Until that host has dropped its connections to the peer, but for those that carry no call."""
+    listing = "ss", "--tcp", "--no-header", "state", "established", "dst", peer
+    wait_until(lambda: len(run_there(*listing).splitlines()) <= idle)
 
 
 # With the longer one, peers come back while the daemon still holds their old connections.
@@ -92,17 +94,17 @@ def test_training_goes_on_after_partitions_with_no_frame_lost_or_doubled(
             try:
                 go_round_the_loop()
                 workers.cut()
-                wait_until(lambda: not connections(workers.run, daemon.address))
+                # The supervisor's is idle.
+                await_loss(workers.run, daemon.address, idle=1)
                 if daemon_keepalive == 2:
-                    wait_until(lambda: not connections(daemon.run, workers.address))
+                    status = trainer.collector.status
+                    wait_until(lambda: status() and warned().count("was lost") == WORKERS)
                 workers.mend()
                 go_round_the_loop()
 
                 daemon.cut()
-                for side in run, workers.run:
-                    wait_until(lambda side=side: not connections(side, daemon.address))
-                if daemon_keepalive == 2:
-                    wait_until(lambda: not connections(daemon.run, HERE))
+                await_loss(workers.run, daemon.address, idle=1)
+                await_loss(run, daemon.address)
                 daemon.mend()
                 for _ in range(3):
                     go_round_the_loop()
@@ -116,7 +118,7 @@ def test_training_goes_on_after_partitions_with_no_frame_lost_or_doubled(
 
         assert workers.stop(working) == 0
         while waiting := len(trainer.queue):
-            trainer.batches.append(trainer.queue.sample(waiting, timeout=PATIENCE))
+            trainer.batches.append(trainer.queue.sample(min(waiting, 128), timeout=PATIENCE))
         for worker in range(WORKERS):
             numbers = trainer.column("next/info/number")[
                 trainer.column("collector/worker") == worker
