@@ -6,6 +6,7 @@ channels:
 dependencies:
   - c-compiler
   - cxx-compiler
+  - binutils
   - cmake>=3.25
   - ninja
   - ccache
