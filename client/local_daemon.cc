@@ -27,7 +27,7 @@ StatusOr<std::unique_ptr<LocalDaemon>> LocalDaemon::Start(const std::string& pro
   if (!options.has_listen()) options.set_listen("127.0.0.1:0");
   if (!options.has_metrics()) options.set_metrics("127.0.0.1:0");
   std::vector<std::string> command = {program, "serve", "--private", ""};
-  google::protobuf::TextFormat::PrintToString(options, &command.back());
+  static_cast<void>(google::protobuf::TextFormat::PrintToString(options, &command.back()));
   command.insert(command.end(), flags.begin(), flags.end());
   FOREBAY_ASSIGN(auto process, Subprocess::Start(std::move(command), Subprocess::Capture::kStdout));
   std::unique_ptr<LocalDaemon> daemon(new LocalDaemon(std::move(process)));

@@ -59,7 +59,11 @@ void Fill(v1::Tensor& tensor, const v1::Batch& batch) {
 
 bool ParseText(std::string_view text, Message& message) {
   class Quiet final : public google::protobuf::io::ErrorCollector {
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+    void RecordError(int /*line*/, int /*column*/, absl::string_view /*text*/) override {}
+#else
     void AddError(int /*line*/, int /*column*/, const std::string& /*text*/) override {}
+#endif
   } quiet;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&quiet);
@@ -73,7 +77,7 @@ std::string PrintText(const Message& message) {
   printer.SetSingleLineMode(true);
   printer.SetUseShortRepeatedPrimitives(true);
   std::string text;
-  printer.PrintToString(message, &text);
+  static_cast<void>(printer.PrintToString(message, &text));
   return text;
 }
 
@@ -135,8 +139,9 @@ void Expand(Message& message) {
     if (chunk != nullptr && chunk->policy_versions_size() == 1 &&
         chunk->frames().shape_size() > 0) {
       const int64_t steps = std::clamp<int64_t>(chunk->frames().shape(0), 1, 1000);
-      const int64_t version = chunk->policy_versions(0);
-      chunk->mutable_policy_versions()->Resize(static_cast<int>(steps), version);
+      while (chunk->policy_versions_size() < steps)
+        chunk->add_policy_versions(chunk->policy_versions(0));
+      chunk->mutable_policy_versions()->Truncate(static_cast<int>(steps));
     }
   });
 }
