@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "core/random.h"
+#include "fmt/ranges.h"
 #include "server/checkpoint/records.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/table_rig.h"
