@@ -86,8 +86,10 @@ Acceptor::Receiver FrontDoor::Prepare(grpc::ServerBuilder& builder) const {
       builder.experimental().AddExternalConnectionAcceptor(
           grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
           access_.credentials());
-  return [inlet](int socket) {
+  return [this, inlet](int socket) {
     ExternalConnectionAcceptor::NewConnectionParameters connection;
+    // Newer releases of gRPC drop a connection that comes without it.
+    connection.listener_fd = listening_socket_;
     connection.fd = socket;
     inlet->HandleNewConnection(&connection);
   };
@@ -96,6 +98,7 @@ Acceptor::Receiver FrontDoor::Prepare(grpc::ServerBuilder& builder) const {
 Status FrontDoor::Open(grpc::ServerBuilder& builder, std::unique_ptr<grpc::Server>& server) {
   FOREBAY_ASSIGN(std::unique_ptr<Listener> listener, Listener::Open(options_.listen()));
   address_ = listener->address();
+  listening_socket_ = listener->socket();
   SpeedUpGrpcLocks();
   Acceptor::Options accepting = {options_.max_connections(),
                                  FromSeconds(options_.keepalive_timeout())};

@@ -39,6 +39,8 @@ class FrontDoor {
   const v1::ServerOptions& options_;
   const Access& access_;
   std::string address_;
+  // The acceptor owns it.
+  int listening_socket_ = -1;
   std::unique_ptr<Refusals> refusals_;
   // Only the acceptor's thread uses these two, until it stops.
   std::unique_ptr<grpc::Server> refusing_server_;

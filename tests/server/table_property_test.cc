@@ -141,7 +141,9 @@ class ModelledTable {
   void SampleAndCheck() {
     const v1::DrawOptions draw = AnyDraw();
     const int64_t n = 1 + random_.Below(3);
-    const StatusOr<Batch> sample = TrySample(table_, n, draw.DebugString());
+    std::string options;
+    ASSERT_TRUE(google::protobuf::TextFormat::PrintToString(draw, &options));
+    const StatusOr<Batch> sample = TrySample(table_, n, options);
     const bool has_data = options_.has_max_times_sampled()
                               ? model_.DrawsLeft(options_.max_times_sampled()) >
                                     (n - 1) * std::max<int64_t>(draw.slice_len(), 1)
@@ -155,7 +157,7 @@ class ModelledTable {
       CheckDraw(draw, columns, i, sample->rows() / n);
     if (options_.sampler() == "uniform" && !options_.has_max_times_sampled()) {
       const Ints keys =
-          Integers(SampleOf(table_, 400, draw.DebugString() + " columns: 'sample'"), column::kKey);
+          Integers(SampleOf(table_, 400, options + " columns: 'sample'"), column::kKey);
       ASSERT_THAT(std::set(keys.begin(), keys.end()),
                   ::testing::ElementsAreArray(model_.Starts(draw)));
     }
