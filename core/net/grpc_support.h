@@ -76,9 +76,11 @@ inline constexpr std::pair<const char*, int> kTransportArguments[] = {
 };
 
 // A peer that is silent for a third of `timeout` is pinged, and has the rest to answer.
-inline std::array<std::pair<const char*, int>, 3> KeepaliveArguments(double timeout) {
+inline std::array<std::pair<const char*, int>, 4> KeepaliveArguments(double timeout) {
   return {{{GRPC_ARG_KEEPALIVE_TIME_MS, ToGrpcMilliseconds(timeout / 3)},
            {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ToGrpcMilliseconds(timeout * 2 / 3)},
+           // Newer releases of gRPC go by this one, which would be a minute.
+           {"grpc.http2.ping_timeout_ms", ToGrpcMilliseconds(timeout * 2 / 3)},
            {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0}}};
 }
 
