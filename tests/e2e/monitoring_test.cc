@@ -35,6 +35,8 @@ class Monitoring : public ::testing::Test {
 };
 
 TEST_F(Monitoring, PromtoolFindsNothingWrong) {
+  if (!RunToEnd({"sh", "-c", "command -v promtool"}).exit.ok())
+    GTEST_SKIP() << "there is no promtool, as in conda-forge's Prometheus";
   const Finished check =
       RunToEnd({"sh", "-c", "promtool check metrics < \"$0\"", folder.Write("metrics", Scrape())});
   EXPECT_TRUE(check.exit.ok());
@@ -61,13 +63,14 @@ TEST_F(Monitoring, ARealPrometheusScrapesTheDaemon) {
       "global: {{scrape_interval: 200ms}}\nscrape_configs: [{{job_name: forebay, static_configs: "
       "[{{targets: ['{}']}}]}}]",
       url.substr(7, url.rfind('/') - 7));
+  // Older releases do not say which port they got. While the daemon has this one on 127.0.0.1,
+  // nothing else is given it.
+  const std::string address =
+      "127.0.0.2" + url.substr(url.rfind(':'), url.rfind('/') - url.rfind(':'));
   const auto prometheus = Must(Subprocess::Start(
       {"prometheus", "--config.file", folder.Write("prometheus.yml", config), "--storage.tsdb.path",
-       folder.Path("data"), "--web.listen-address", "127.0.0.1:0"},
-      Subprocess::Capture::kStdoutAndStderr));
-  std::string line;
-  while (line.find("Listening on") == std::string::npos) line = prometheus->ReadLine().value();
-  const std::string api = "http://" + line.substr(line.rfind('=') + 1) + "/api/v1/query";
+       folder.Path("data"), "--web.listen-address", address, "--log.level=warn"}));
+  const std::string api = "http://" + address + "/api/v1/query";
   const auto holds = [&](const std::string& query) {
     return Curl({api, "--data-urlencode", "query=" + query}).output.find("\"value\"") !=
            std::string::npos;

@@ -33,6 +33,7 @@ def image(root, tmp_path_factory):
     source = folder / "source"
     copy_sources(source)
     flags = ["--isolation=chroot", "--pull-never", f"--volume={cache}:/ccache", "--tag=forebay"]
+    flags.append("--build-arg=VARIANT=cpu")
     buildah("build", *flags, "--file", source / "docker/Dockerfile", source)
     settings = json.loads(buildah("inspect", "--type=image", "forebay"))["OCIv1"]["config"]
     yield Root(buildah("mount", buildah("from", "--pull-never", "forebay"))), settings
