@@ -23,7 +23,7 @@ file(MAKE_DIRECTORY "${package}/bin")
 file(CREATE_LINK ../../../bin/forebay "${package}/bin/forebay" SYMBOLIC)
 add_dependencies(forebay_python forebay)
 
-if(FOREBAY_TESTS AND NOT CMAKE_UNITY_BUILD)
+if(FOREBAY_TESTS AND NOT FOREBAY_SANITIZE)
   # The same module and daemon, with two simulated GPUs.
   forebay_python_module(forebay_python_sim forebay_cuda_sim "${PROJECT_BINARY_DIR}/tests/forebay"
                         $<TARGET_OBJECTS:forebay_python>)
