@@ -25,7 +25,16 @@ PACKAGE_PIP=(auditwheel==6.6.0 wheel)
 # Debian has no kube-apiserver and no Helm.
 DEPLOY_CONDA=(kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm=4 etcd docker-compose)
 
-install_packages() {
+# with_lock NAME COMMAND...: commands that run side by side, as in CI, take turns to install. The
+# command does not inherit the lock, which a service that apt starts would then hold for good.
+with_lock() {
+  mkdir -p build
+  { flock 9 && "${@:2}" 9>&-; } 9>"build/$1.lock"
+}
+
+install_packages() { with_lock apt install_missing_packages "$@"; }
+
+install_missing_packages() {
   if ! command -v dpkg-query >/dev/null; then
     echo "dev: this is not Debian or Ubuntu; make sure you have the equivalents of: $*" >&2
     return
@@ -56,6 +65,14 @@ install_packages() {
 
 # Into .venv, which it first makes from $PYTHON or python3.
 install_pip() {
+  local stamp
+  stamp=.venv/installed-$(cksum <<<"$*" | cut -d' ' -f1)
+  [[ ! -f $stamp || ! -x .venv/bin/pip ]] || return 0
+  with_lock pip install_into_venv "$@"
+  touch "$stamp"
+}
+
+install_into_venv() {
   if [[ ! -x .venv/bin/pip ]]; then
     local python=${PYTHON:-python3}
     if [[ $(command -v "$python" || echo /usr/bin/) =~ ^(/usr)?/bin/ ]]; then
@@ -63,12 +80,8 @@ install_pip() {
     fi
     "$python" -m venv .venv
   fi
-  local stamp
-  stamp=.venv/installed-$(cksum <<<"$*" | cut -d' ' -f1)
-  [[ ! -f $stamp ]] || return 0
   echo "dev: installing into .venv with pip: $*" >&2
   .venv/bin/python -m pip install --quiet "$@" >&2
-  touch "$stamp"
 }
 
 # Prints the first of conda's kin that is on PATH.
