@@ -17,6 +17,9 @@ void AddNote(const StepNote& note, int64_t first_frame, v1::Chunk& chunk) {
   for (const auto& [env, score] : note.scores) {
     (*chunk.mutable_env_returns())[first_frame + env] = score;
   }
+  for (const auto& [env, reward] : note.dropped_rewards) {
+    (*chunk.mutable_dropped_rewards())[first_frame + env] = reward;
+  }
 }
 
 }  // namespace

@@ -7,6 +7,8 @@
 namespace forebay {
 namespace {
 
+constexpr const char* kObservedMask = "observation/action_mask";
+
 // Each use of randomness has a branch of its own under the root seed.
 enum SeedUse : uint64_t { kEnvSeed, kPolicySeed, kRandomActionSeed, kSharedSeed };
 
@@ -61,6 +63,7 @@ Status Stepper::Prepare() {
   for (const Column& observation : spec().observations) {
     observations_.push_back(transition_.data<std::byte>(observation.name));
     next_observations_.push_back(transition_.data<std::byte>("next/" + observation.name));
+    observes_mask_ |= (observation.name + "/").starts_with(std::string(kObservedMask) + "/");
   }
   for (const ActionSpace& action : spec().actions) {
     actions_.push_back(transition_.data<std::byte>(action.column.name));
@@ -99,6 +102,7 @@ Status Stepper::BeginStep(StepNote& note) {
   if (note.after_reset) {
     std::fill_n(starting, count, true);
     std::fill_n(resetting_.get(), count, false);
+    env_->AbandonEpisodes();
     return env_->Reset(starting, observations_);
   }
   for (size_t i = 0; i < observations_.size(); ++i) {
@@ -116,20 +120,54 @@ Status Stepper::BeginStep(StepNote& note) {
   return env_->Reset(starting, observations_);
 }
 
+Status Stepper::DrawLegalActions() {
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    DrawActions(spec().actions[i], envs(), random_, actions_[i]);
+  }
+  if (observes_mask_) return ApplyMask(transition_, kObservedMask);
+  FOREBAY_ASSIGN(const std::optional<InfoMask> in_info, env_->Mask());
+  if (!in_info) return OkStatus();
+  const Status applied = ApplyMask(in_info->columns, "action_mask");
+  return in_info->required ? Within("the env's info", applied) : OkStatus();
+}
+
+Status Stepper::ApplyMask(const Batch& masks, const std::string& root) {
+  if (!mask_) {
+    FOREBAY_ASSIGN(mask_, ActionMask::Create(masks, root, spec().actions));
+  }
+  return mask_->Apply(random_, actions_);
+}
+
+void Stepper::RepeatObservation(int64_t env) {
+  for (size_t i = 0; i < observations_.size(); ++i) {
+    const int64_t bytes = spec().observations[i].bytes();
+    std::copy_n(observations_[i] + env * bytes, bytes, next_observations_[i] + env * bytes);
+  }
+}
+
 StatusOr<StepNote> Stepper::Advance(bool at_random) {
+  if (!spec().lacks_final_observations) return StepEnvs(at_random);
+  FOREBAY_ASSIGN(StepNote note, StepEnvs(at_random));
+  if (note.after_reset) {
+    FOREBAY_TRY(delay_.Hold(*frames_, note));
+    FOREBAY_ASSIGN(note, StepEnvs(at_random));
+  }
+  return delay_.Shift(*frames_, std::move(note));
+}
+
+StatusOr<StepNote> Stepper::StepEnvs(bool at_random) {
   at_random = at_random || policy_ == nullptr;
   StepNote note = {.policy_version = at_random ? -1 : policy_version_};
   FOREBAY_TRY(BeginStep(note));
   if (policy_ != nullptr) FOREBAY_TRY(policy_->Act(observations_, starting_.get(), actions_));
-  for (size_t i = 0; at_random && i < actions_.size(); ++i) {
-    DrawActions(spec().actions[i], envs(), random_, actions_[i]);
-  }
+  if (at_random) FOREBAY_TRY(DrawLegalActions());
   FOREBAY_TRY(env_->Step(actions_, result_));
 
   const int64_t count = envs();
   for (int64_t env = 0; env < count; ++env) {
     ended_[env] = (result_.terminated[env] || result_.truncated[env]) && !resetting_[env];
     if (!ended_[env]) continue;
+    if (spec().lacks_final_observations) RepeatObservation(env);
     if (const std::optional<double> score = env_->Score(env)) note.scores.emplace_back(env, *score);
   }
   if (!frames_) FOREBAY_TRY(GatherFrames());
@@ -137,9 +175,10 @@ StatusOr<StepNote> Stepper::Advance(bool at_random) {
 }
 
 void Stepper::Record(const Batch& target, int64_t step) const {
+  const Batch& frames = spec().lacks_final_observations ? delay_.released() : *frames_;
   for (size_t i = 0; i < target.schema().size(); ++i) {
-    const int64_t bytes = frames_->rows() * target.schema()[i].bytes();
-    std::copy_n(frames_->data(i), bytes, target.data(i) + step * bytes);
+    const int64_t bytes = frames.rows() * target.schema()[i].bytes();
+    std::copy_n(frames.data(i), bytes, target.data(i) + step * bytes);
   }
 }
 

@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "core/random.h"
+#include "worker/action_mask.h"
 #include "worker/policy.h"
+#include "worker/step_delay.h"
 #include "worker/step_note.h"
 
 namespace forebay {
@@ -42,8 +44,10 @@ class Stepper {
   void AbandonEpisodes() { abandoned_ = true; }
 
   // With `at_random` the policy still runs, and only its action is replaced.
+  // An env that lacks final observations runs one step ahead of the note and of Record.
   StatusOr<StepNote> Advance(bool at_random);
-  // Copies frames() to row `step` of `target`, which has their schema and the shape [steps, envs].
+  // Copies the step's frames to row `step` of `target`, which has the schema of frames() and the
+  // shape [steps, envs].
   void Record(const Batch& target, int64_t step) const;
 
  private:
@@ -51,6 +55,11 @@ class Stepper {
   Status Prepare();
   Status GatherFrames();
   Status BeginStep(StepNote& note);
+  StatusOr<StepNote> StepEnvs(bool at_random);
+  // Keeps to an "action_mask" in the observation, or else in the env's info.
+  Status DrawLegalActions();
+  Status ApplyMask(const Batch& masks, const std::string& root);
+  void RepeatObservation(int64_t env);
 
   std::optional<int> num_envs_;
   std::unique_ptr<Env> env_;
@@ -63,6 +72,10 @@ class Stepper {
   std::vector<std::byte*> observations_, next_observations_, actions_;
   StepResult result_ = {};
   std::optional<Batch> frames_;
+  bool observes_mask_ = false;
+  // Made at the first random step, so that a mask of another form troubles no policy.
+  std::optional<ActionMask> mask_;
+  StepDelay delay_;
 
   // An env that has ended is reset at the start of the next step, so that a reset that hangs or
   // fails does not take the finished step with it.

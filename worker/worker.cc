@@ -34,7 +34,8 @@ v1::Ready ReadyFrom(const Stepper& stepper) {
   v1::Ready ready;
   if (stepper.num_envs()) ready.set_num_envs(*stepper.num_envs());
   if (stepper.frames()) EncodeSchema(stepper.frames()->schema(), *ready.mutable_columns());
-  ready.set_resets_on_next_step(stepper.spec().resets_on_next_step);
+  ready.set_resets_on_next_step(stepper.spec().resets_on_next_step ||
+                                stepper.spec().lacks_final_observations);
   return ready;
 }
 

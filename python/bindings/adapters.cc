@@ -97,6 +97,8 @@ class PythonEnv final : public Env {
     }
     if (nb::cast<bool>(adapter.attr("is_vector"))) spec_.envs = static_cast<int>(outcome_.envs());
     spec_.resets_on_next_step = nb::cast<bool>(adapter.attr("resets_on_next_step"));
+    spec_.lacks_final_observations = nb::cast<bool>(adapter.attr("lacks_final_observations"));
+    mask_required_ = nb::cast<bool>(adapter.attr("mask_is_required"));
   }
 
   ~PythonEnv() override {
@@ -108,8 +110,12 @@ class PythonEnv final : public Env {
 
   const EnvSpec& spec() const override { return spec_; }
 
+  void AbandonEpisodes() override { abandoned_ = true; }
+
   Status Reset(const bool* which, Arrays observations) override {
-    FOREBAY_TRY(InPython([&] { adapter_->attr("reset")(Marked(which, outcome_.envs())); }));
+    FOREBAY_TRY(InPython([&] {
+      adapter_->attr("reset")(Marked(which, outcome_.envs()), std::exchange(abandoned_, false));
+    }));
     for (int64_t env = 0; env < outcome_.envs(); ++env) {
       if (which[env]) observations_.CopyTo(observations, env, 1);
     }
@@ -128,6 +134,17 @@ class PythonEnv final : public Env {
 
   std::optional<Batch> Infos() const override { return adapter_.BatchOf("infos"); }
 
+  StatusOr<std::optional<InfoMask>> Mask() override {
+    std::optional<InfoMask> mask;
+    if (!may_have_mask_) return mask;
+    FOREBAY_TRY(InPython([&] {
+      const nb::object buffers = adapter_->attr("action_mask")();
+      if (!buffers.is_none()) mask = {nb::cast<Batch>(buffers.attr("batch")), mask_required_};
+    }));
+    may_have_mask_ = mask || mask_required_;
+    return mask;
+  }
+
   std::optional<double> Score(int64_t env) const override {
     const auto found = scores_.find(env);
     return found == scores_.end() ? std::nullopt : std::optional(found->second);
@@ -140,6 +157,10 @@ class PythonEnv final : public Env {
   const SharedColumns observations_, actions_, outcome_;
   EnvSpec spec_;
   Scores scores_;
+  bool abandoned_ = false;
+  bool mask_required_ = false;
+  // False once an env has shown that it gives none, which saves a call into Python at each step.
+  bool may_have_mask_ = true;
 };
 
 class PythonPolicy final : public Policy {

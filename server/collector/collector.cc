@@ -141,7 +141,8 @@ std::vector<v1::ImageColumn> Collector::ImageColumns() const {
 Status Collector::Admit(const WorkerShape& shape) {
   if (shape.layout.resets_on_next_step && (sync_ != nullptr || state_.tables.empty())) {
     return Invalid(
-        "the vector env, or a wrapper around it, lets an env reset only on its next step, so some "
+        "the vector env, or a wrapper around it, lets an env reset only on its next step, or has "
+        "final_observation=None. So some "
         "steps give no frame and batches would have holes; it can feed the tables of an async "
         "collector. For batches, give a function that makes one env, and num_envs");
   }

@@ -102,6 +102,10 @@ void Ledger::FollowEnv(const ChunkColumns& columns, int64_t env, int worker, Ope
     if (const auto score = chunk.env_returns.find(row); score != chunk.env_returns.end()) {
       finished.env_return = score->second;
     }
+    if (const auto last = chunk.dropped_rewards.find(row); last != chunk.dropped_rewards.end()) {
+      finished.episode_return += last->second;
+      ++finished.length;
+    }
     finished.number = next_episode_number_++;
     return_sum_ += finished.episode_return;
     episodes_.Add(finished);

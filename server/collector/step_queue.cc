@@ -14,6 +14,9 @@ Chunk Slice(const Chunk& chunk, int64_t first_step, int64_t steps) {
   for (const auto& [row, score] : chunk.env_returns) {
     if (row >= first_row && row < first_row + rows) slice.env_returns[row - first_row] = score;
   }
+  for (const auto& [row, reward] : chunk.dropped_rewards) {
+    if (row >= first_row && row < first_row + rows) slice.dropped_rewards[row - first_row] = reward;
+  }
   for (const int64_t row : chunk.resets) {
     if (row >= first_row && row < first_row + rows) slice.resets.push_back(row - first_row);
   }

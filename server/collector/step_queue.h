@@ -30,8 +30,11 @@ struct Chunk {
   bool after_reset = false;
   // The env's own score for the episode that ends at a row.
   std::map<int64_t, double> env_returns;
-  // The rows that are no frames, since their env spent the step on a reset. Rising.
+  // The rows that are no frames, since their env spent the step on a reset or it was dropped.
+  // Rising.
   std::vector<int64_t> resets;
+  // The reward of the dropped step that followed the episode that ends at a row.
+  std::map<int64_t, float> dropped_rewards;
   // Of its arrays, as they travelled.
   int64_t bytes_sent = 0;
 

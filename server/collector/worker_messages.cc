@@ -66,6 +66,8 @@ void EncodeNotes(const Chunk& chunk, v1::Chunk& notes) {
                                           chunk.policy_versions.end());
   notes.set_after_reset(chunk.after_reset);
   notes.mutable_env_returns()->insert(chunk.env_returns.begin(), chunk.env_returns.end());
+  notes.mutable_dropped_rewards()->insert(chunk.dropped_rewards.begin(),
+                                          chunk.dropped_rewards.end());
   notes.mutable_resets()->Assign(chunk.resets.begin(), chunk.resets.end());
 }
 
@@ -93,6 +95,13 @@ StatusOr<Chunk> ChunkOf(Batch frames, const v1::Chunk& message, EnvLayout layout
                      entry.first);
     }
     chunk.env_returns[entry.first] = entry.second;
+  }
+  for (const auto& entry : message.dropped_rewards()) {
+    if (entry.first < 0 || entry.first >= chunk.frames.rows()) {
+      return Invalid("a chunk of {} frames has a dropped reward for frame {}", chunk.frames.rows(),
+                     entry.first);
+    }
+    chunk.dropped_rewards[entry.first] = entry.second;
   }
   for (const int64_t row : message.resets()) {
     if (!layout.resets_on_next_step) {

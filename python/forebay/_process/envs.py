@@ -30,6 +30,8 @@ class EnvAdapter(abc.ABC):
 
     is_vector = False
     resets_on_next_step = False
+    lacks_final_observations = False
+    mask_is_required = False
 
     def __init__(self, observations: Any, actions: Any, envs: int, info_keys: list[str]) -> None:
         self.observations = buffers_for(observations, "observation", envs)
@@ -39,8 +41,11 @@ class EnvAdapter(abc.ABC):
         self.infos = None if info_keys else Buffers(envs, ())
         self._info_keys = info_keys
 
+    def action_mask(self) -> Buffers | None:
+        return None
+
     @abc.abstractmethod
-    def reset(self, which: list[int]) -> None: ...
+    def reset(self, which: list[int], abandon: bool = False) -> None: ...
 
     @abc.abstractmethod
     def step(self) -> dict[int, float]: ...
@@ -109,7 +114,7 @@ class SingleEnvs(EnvAdapter):
         for index, env in enumerate(envs):
             seed_spaces(env, seed_of(index))
 
-    def reset(self, which: list[int]) -> None:
+    def reset(self, which: list[int], abandon: bool = False) -> None:
         for index in which:
             env, seed = self._envs[index], self._seeds.pop(index, None)
             result = env.reset() if seed is None else env.reset(seed=seed)

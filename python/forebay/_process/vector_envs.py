@@ -34,7 +34,7 @@ class VectorEnv(EnvAdapter):
             envs, list(map(self.observations.batch.column, self.observations.names))
         )
 
-    def reset(self, which: list[int]) -> None:
+    def reset(self, which: list[int], abandon: bool = False) -> None:
         if self._mode is autoreset.Mode.SAME_STEP and which == self._ended:
             self._copy(self._firsts, self.observations)
         else:
