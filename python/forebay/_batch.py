@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from forebay import _core
-from forebay._arrays import Array, to_tensor, type_text
+from forebay._arrays import Array, convert, to_tensor, type_text
 from forebay._checks import UINT64_MAX, device_name, quote, whole
 from forebay._columns import pack, path
 from forebay.errors import InvalidArgument
@@ -158,9 +160,11 @@ class Batch(Mapping[str, Any]):
     def jax(self) -> dict[str, JaxArray | Array]:
         """The columns as JAX arrays.
 
-        Unless `jax_enable_x64` is set, JAX copies 64-bit columns to 32 bits. "sample/key" stays a
-        NumPy array, since that would change it. On a GPU they are copies, and it waits for them:
-        JAX does not say which stream reads an array, so nothing could tell when it was done.
+        A host batch is placed as NumPy arrays are: on JAX's default device, and not committed to
+        it. Unless `jax_enable_x64` is set, 64-bit columns are copied to 32 bits, and a value that
+        does not fit is an error. "sample/key" stays a NumPy array for that reason. A GPU batch's
+        arrays are copies, and the call waits for them: JAX does not say which stream reads an
+        array, so nothing could tell when it was done.
         """
         import jax.dlpack
         import jax.numpy
@@ -168,9 +172,11 @@ class Batch(Mapping[str, Any]):
         self.wait()
 
         def view(name: str) -> Any:
-            if self._batch.is_on_gpu(name):
-                return jax.numpy.copy(jax.dlpack.from_dlpack(self[name]))
-            return jax.dlpack.from_dlpack(self._batch.lend(name, None))
+            array = self[name]
+            narrowed = _narrowed_for_jax(array, name)
+            if isinstance(array, DeviceArray):
+                return jax.numpy.copy(jax.dlpack.from_dlpack(array))
+            return jax.device_put(array if narrowed is None else narrowed)
 
         arrays = {name: self[name] if name == "sample/key" else view(name) for name in self}
         if self.device.startswith("cuda"):
@@ -212,6 +218,21 @@ class Batch(Mapping[str, Any]):
         columns = (self._batch.column(name) for name in self)
         lines = [f"  {name}: {type_text(dtype, shape)}\n" for name, dtype, shape in columns]
         return f"Batch(shape={self.shape}, device={self.device!r}, columns={{\n{''.join(lines)}}})"
+
+
+def _narrowed_for_jax(array: Array | DeviceArray, name: str) -> Array | None:
+    """A host copy in the 32 bits that JAX would give the column, or None if JAX keeps its dtype."""
+    import jax.dtypes
+
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    if dtype == array.dtype:
+        return None
+    try:
+        return convert(np.asarray(array), dtype, name)
+    except InvalidArgument as error:
+        raise InvalidArgument(
+            f"in JAX, {error}; set jax_enable_x64, or leave that column out"
+        ) from None
 
 
 def own_batch_dims(columns: object) -> int:

@@ -1,0 +1,41 @@
+"""Batches as JAX arrays: where they are placed, and 64-bit values."""
+
+import jax
+import numpy as np
+import pytest
+
+import forebay
+from support import run_script
+
+
+def test_a_host_batch_follows_the_default_device_and_a_steps_parameters():
+    code = """
+        import jax, forebay, numpy as np
+        jax.config.update("jax_num_cpu_devices", 2)
+        other = jax.devices()[1]
+        batch = forebay.Batch({"x": np.ones(4, np.float32), "wide": np.ones(4, np.int64)})
+        weight = jax.device_put(np.float32(2), other)
+        for array in batch.jax().values():
+            assert not array.committed
+            assert jax.jit(lambda w, x: w * x)(weight, array).devices() == {other}
+        with jax.default_device(other):
+            assert all(array.devices() == {other} for array in batch.jax().values())
+    """
+    run_script(code)
+
+
+@pytest.mark.parametrize(
+    "value", [np.int64(2**32 + 5), np.int64(-(2**31) - 1), np.uint64(2**32), np.float64(1e39)]
+)
+def test_a_value_that_needs_64_bits_is_an_error_unless_jax_has_them(value):
+    batch = forebay.Batch({"x": np.array([0, value], value.dtype)})
+    with pytest.raises(forebay.InvalidArgument, match=r'"x" .* cannot hold .*jax_enable_x64'):
+        batch.jax()
+    with jax.enable_x64(True):
+        assert batch.jax()["x"][1] == value
+
+
+def test_64_bit_columns_whose_values_fit_are_narrowed():
+    arrays = forebay.Batch({"whole": [2**31 - 1, -(2**31)], "real": [0.5, -np.inf]}).jax()
+    assert arrays["whole"].tolist() == [2**31 - 1, -(2**31)]
+    assert arrays["real"].tolist() == [0.5, -np.inf]
