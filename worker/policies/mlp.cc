@@ -13,7 +13,11 @@
 namespace forebay {
 namespace {
 
-constexpr char kLogStd[] = "log_std";
+// Wrappers such as torch.compile and DDP put their own names in front.
+bool IsLogStd(const Column& tensor) {
+  return tensor.name == "log_std" || tensor.name.ends_with(".log_std") ||
+         tensor.name.ends_with("/log_std");
+}
 
 bool IsDiscrete(Head head) { return head == Head::kGreedy || head == Head::kCategorical; }
 
@@ -116,15 +120,19 @@ class MlpPolicy final : public Policy {
     const int64_t size = WidthOf(space_);
     const bool gaussian = !IsDiscrete(head_);
     std::vector<float> log_std;
-    if (const std::optional<size_t> index = tensors.schema().Find(kLogStd); index && gaussian) {
-      FOREBAY_ASSIGN(log_std, FiniteFloats(tensors, *index));
+    const Batch log_stds = tensors.Select([&](const Column& c) { return gaussian && IsLogStd(c); });
+    if (log_stds.schema().size() > 1) {
+      return Invalid("the MLP takes one \"log_std\", but there are {}",
+                     Abridge(QuoteAll(log_stds.schema().Names()), 1000));
+    }
+    if (log_stds.schema().size() == 1) {
+      FOREBAY_ASSIGN(log_std, FiniteFloats(log_stds, 0));
       if (std::ssize(log_std) != size) {
         return Invalid("tensor \"log_std\" has {} values, and the env's action {}", log_std.size(),
                        size);
       }
     }
-    const Batch layers =
-        tensors.Select([&](const Column& c) { return !gaussian || c.name != kLogStd; });
+    const Batch layers = tensors.Select([&](const Column& c) { return !log_stds.Has(c.name); });
     FOREBAY_ASSIGN(Network network, Network::FromTensors(layers, activation_));
     const int64_t outputs = gaussian && log_std.empty() ? 2 * size : size;
     if (network.inputs() != network_.inputs() || network.outputs() != outputs) {

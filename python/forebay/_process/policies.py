@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from forebay import _core
-from forebay._arrays import Array, DType, to_tensor
+from forebay._arrays import Array, DType, to_numpy, to_tensor
 from forebay._checks import quote
 from forebay._columns import flatten, path
 from forebay._process.buffers import ALL, Buffers
 from forebay._process.layouts import build, layout_of_value, leaves
+from forebay._process.tensordict_policies import TensorDictPolicy, exploration, is_tensordict_module
+from forebay._process.torch_weights import TorchWeights
 from forebay._sources import is_torch_module, parameters_of
 from forebay.errors import InvalidArgument
 
@@ -25,6 +27,7 @@ class _NumpyCaller:
             raise InvalidArgument(
                 f"policy_device is {quote(device)}, but only a torch.nn.Module is moved there"
             )
+        self.unwrapped = policy
         self.parameters = parameters_of(policy)
         self.tensor_type: Any = None
         self.context: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
@@ -32,8 +35,10 @@ class _NumpyCaller:
     def input(self, array: Array) -> Any:
         return array.copy()
 
-    def weight(self, array: Array) -> Any:
-        return array
+    def load(self, weights: dict[str, Array]) -> None:
+        if not hasattr(self.unwrapped, "load_state_dict"):
+            raise InvalidArgument("weights were published, but the policy has no load_state_dict")
+        self.unwrapped.load_state_dict(weights)
 
 
 class _TorchCaller:
@@ -43,12 +48,13 @@ class _TorchCaller:
         self._device = torch.device(device)
         self._from_numpy = torch.from_numpy
         self.tensor_type: Any = torch.Tensor if self._device.type == "cpu" else None
-        policy.to(self._device).eval()
+        self._policy = policy.to(self._device)
+        self._weights: TorchWeights | None = None
         tensors = (*policy.parameters(), *policy.buffers())
         floats = (tensor.dtype for tensor in tensors if tensor.is_floating_point())
         self._float = next(floats, torch.get_default_dtype())
-        # torch.compile hides the signature.
-        self.parameters = parameters_of(getattr(policy, "_orig_mod", policy).forward)
+        self.unwrapped = _unwrap(policy)
+        self.parameters = parameters_of(self.unwrapped.forward)
         self.context: contextlib.AbstractContextManager[Any] = torch.no_grad()
         # The dtypes that need no cast.
         self._as_they_are: set[DType] = set()
@@ -64,8 +70,33 @@ class _TorchCaller:
             return tensor
         return tensor.to(self._device, dtype)
 
-    def weight(self, array: Array) -> Any:
-        return to_tensor(array)
+    def load(self, weights: dict[str, Array]) -> None:
+        self._weights = self._weights or TorchWeights(self._policy)
+        self._weights.load(weights)
+
+
+def _unwrap(module: Any) -> Any:
+    """The module within torch.compile, DataParallel and DDP, which hide its signature and type."""
+    import torch
+
+    parallel = torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel
+    while hasattr(module, "_orig_mod") or isinstance(module, parallel):
+        module = module.module if isinstance(module, parallel) else module._orig_mod
+    return module
+
+
+def _whole_numbers(value: Any, name: str) -> Any:
+    """Floats that are all whole, as `Bernoulli.sample()` gives them, become integers."""
+    array = to_numpy(value, name)
+    if array.dtype.kind not in "fV":
+        return array
+    reals = array.astype(np.float64)
+    wrong = (reals != np.rint(reals)) | (np.abs(reals) > 2**53)
+    if wrong.any():
+        raise InvalidArgument(
+            f"the policy's action: column {quote(name)} takes whole numbers, not {reals[wrong][0]}"
+        )
+    return reals.astype(np.int64)
 
 
 class PolicyAdapter:
@@ -81,6 +112,12 @@ class PolicyAdapter:
         self.extras: Buffers | None = None
         self._policy = policy
         self._caller = (_TorchCaller if is_torch_module(policy) else _NumpyCaller)(policy, device)
+        self._exploration = exploration()
+        self._tensordict_policy: TensorDictPolicy | None = None
+        if is_tensordict_module(unwrapped := self._caller.unwrapped):
+            self._tensordict_policy = TensorDictPolicy(
+                policy, unwrapped, device, observations, actions
+            )
         self._params: dict[str, float] = {}
         # By output, once a policy with no state and a plain action has shown its columns.
         self._usual: dict[str, Array] | None = None
@@ -92,14 +129,13 @@ class PolicyAdapter:
 
     def load(self, tensors: _core.Batch | None, params: dict[str, float]) -> None:
         self._params = params
-        if tensors is None:
-            return
-        if not hasattr(self._policy, "load_state_dict"):
-            raise InvalidArgument("weights were published, but the policy has no load_state_dict")
-        weights = {name: self._caller.weight(tensors.numpy(name)) for name in tensors.names}
-        self._policy.load_state_dict(weights)
+        if tensors is not None:
+            self._caller.load({name: tensors.numpy(name) for name in tensors.names})
 
     def act(self, starting: list[int]) -> None:
+        if self._tensordict_policy is not None:
+            self._act_on_tensordict(self._tensordict_policy, starting)
+            return
         state = self._state
         arguments: dict[str, Any] = {}
         if "params" in self._caller.parameters:
@@ -108,10 +144,24 @@ class PolicyAdapter:
             for index in starting:
                 state.put(index, self._initial_state(), "the policy's initial_state()")
             arguments["state"] = self._input(state)
-        with self._caller.context:
+        with self._caller.context, self._exploration:
             result = self._policy(self._input(self.observations), **arguments)
         if not self._record_usual(result):
             self._record(result)
+
+    def _act_on_tensordict(self, policy: TensorDictPolicy, starting: list[int]) -> None:
+        with self._caller.context, self._exploration:
+            columns = policy(
+                lambda name: self._caller.input(self.observations.arrays[name]), starting
+            )
+        for name in self.actions.names:
+            self._put_action(name, columns.pop(name))
+        self._record_extras(columns)
+
+    def _put_action(self, name: str, value: Any) -> None:
+        if self.actions.arrays[name].dtype.kind in "iu":
+            value = _whole_numbers(value, name)
+        self.actions.put_column(name, ALL, value, "the policy's action")
 
     def _record_usual(self, result: Any) -> bool:
         """The short way, for arrays or host tensors that are exactly what their columns hold."""
@@ -137,7 +187,8 @@ class PolicyAdapter:
     def _record(self, result: Any) -> None:
         state = self._state
         outputs = self._outputs_of(result)
-        self.actions.put(ALL, outputs.pop("action"), "the policy's action")
+        for name, leaf in leaves(self.actions.layout, outputs.pop("action"), "the policy's action"):
+            self._put_action(name, leaf)
         if state is None:
             if "next/state" in outputs:
                 raise InvalidArgument('the policy returned "next/state", but has no argument state')
@@ -174,10 +225,10 @@ class PolicyAdapter:
         return build(buffers.layout, lambda name: self._caller.input(buffers.arrays[name]))
 
     def _initial_state(self) -> Any:
-        if not hasattr(self._policy, "initial_state"):
+        if not hasattr(self._caller.unwrapped, "initial_state"):
             raise InvalidArgument("a policy that takes state needs a method initial_state()")
         with self._caller.context:
-            return self._policy.initial_state()
+            return self._caller.unwrapped.initial_state()
 
     def _record_extras(self, outputs: dict[str, Any]) -> None:
         columns = flatten(outputs, lambda name: True) if outputs else outputs

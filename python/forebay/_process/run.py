@@ -18,6 +18,7 @@ from forebay._process.layouts import layout_of_names
 from forebay._process.policies import PolicyAdapter
 from forebay._process.seeding import seed_libraries
 from forebay._process.signals import look_after_forks, on_stop_signal
+from forebay._process.torch_modes import make_for_acting
 from forebay._sources import call_factory, parameters_of
 
 # For atexit handlers and threads that the env left running.
@@ -66,7 +67,8 @@ class Host:
         self, observations: list[Column], actions: list[Column], envs: int, index: int, seed: int
     ) -> PolicyAdapter:
         assert self._job.policy is not None
-        policy = call_factory(pickle.loads(self._job.policy), index, seed)
+        factory = pickle.loads(self._job.policy)
+        policy = make_for_acting(lambda: call_factory(factory, index, seed))
         env = self._env
         return PolicyAdapter(
             policy,

@@ -159,7 +159,7 @@ def test_the_mlp_acts_in_the_envs_own_range_shape_and_dtype(client):
     [
         (lambda o: 1, '"action" must have the shape [1], with the envs first, not []'),
         (lambda o: [[1]], "not [1,1]"),
-        (lambda o: [0.5], "is int64, and values of float64 are not converted"),
+        (lambda o: [0.5], '"action" takes whole numbers, not 0.5'),
         (lambda o: {"actions": [1]}, 'a dict without "action"'),
         (lambda o: {"action": [1], "value": 0.5}, '"value" must have the shape [1]'),
         (lambda o: {"action": [1], "observation": o}, '"observation" is given twice'),
@@ -170,7 +170,8 @@ def test_the_mlp_acts_in_the_envs_own_range_shape_and_dtype(client):
         (lambda o: ([1], [0.5]), "returned a tuple"),
         (lambda o: np.ones((1, 4)), "not [1,4]"),
         (lambda o: np.ones((1,) * (1 + int(o[0, 0] > 0)), np.int64), "not [1,1]"),
-        (lambda o: np.ones(1, float if o[0, 0] > 0 else np.int64), "float64 are not converted"),
+        (lambda o: np.full(1, np.nan if o[0, 0] > 0 else 1), "whole numbers, not nan"),
+        (lambda o: [1e300], "whole numbers, not 1e+300"),
         (None, "returned None, which cannot be called"),
     ],
 )
