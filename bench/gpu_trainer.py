@@ -36,6 +36,8 @@ class Sample(NamedTuple):
     columns: dict[str, Tensor]
     keys: Any
     weights: Tensor | None
+    # The key of row 0.
+    first_key: int = 0
 
 
 class Replay(Protocol):
@@ -53,14 +55,15 @@ class Ours:
             work.sampler, size, device, work.sampler, alpha=ALPHA, eps=EPS, seed=0
         )
         for first in range(0, size, 16_384):
-            self._table.extend({name: rows[name][first : first + 16_384] for name in rows})
+            keys = self._table.extend({name: rows[name][first : first + 16_384] for name in rows})
+            self._first_key = int(keys[0]) - first
         self._samples = self._table.samples(
             BATCH_SIZE, beta=BETA, device=device, prefetch=work.prefetch, timeout=30
         )
 
     def sample(self) -> Sample:
         tensors = next(self._samples).torch()
-        return Sample(tensors, tensors["sample/key"], tensors.get("sample/weight"))
+        return Sample(tensors, tensors["sample/key"], tensors.get("sample/weight"), self._first_key)
 
     def update(self, keys: Any, priorities: Tensor) -> None:
         self._table.update_priorities(keys, priorities, wait=False)
@@ -199,7 +202,7 @@ class Trainer:
 
     def _check(self, replay: Replay, sample: Sample) -> None:
         """A fast wrong answer fails."""
-        keys = sample.keys.to(self._device)
+        keys = sample.keys.to(self._device) - sample.first_key
         for name, column in self._rows.items():
             if len(keys) != BATCH_SIZE or not torch.equal(sample.columns[name], column[keys]):
                 raise SystemExit(f"{replay.name}: {name} is not that of the sampled keys")

@@ -65,22 +65,26 @@ class Writer {
       traj_id[row] = written_ / (kLanes * kEpisodeSteps) * kLanes + row % kLanes;
       if (UsesPriorities(table.options())) incoming.priorities.push_back(random_.Uniform());
     }
-    return table.Write(std::move(incoming)).status();
+    FOREBAY_ASSIGN(const int64_t key, table.Write(std::move(incoming)));
+    first_key_ = key + frames.rows() - written_;
+    return OkStatus();
   }
 
-  static int64_t StepOf(int64_t key) { return key / kLanes % kEpisodeSteps; }
+  static int64_t StepOf(int64_t number) { return number / kLanes % kEpisodeSteps; }
+  int64_t StepOfKey(int64_t key) const { return StepOf(key - first_key_); }
   int64_t written() const { return written_; }
 
  private:
   int64_t written_ = 0;
+  int64_t first_key_ = 0;
   Random random_{1};
 };
 
 // A fast wrong answer fails.
-Status CheckSample(const Batch& sample, const Query& query) {
+Status CheckSample(const Batch& sample, const Query& query, const Writer& writer) {
   const int64_t length = sample.rows() / query.batch_size;
   for (int64_t row = 0; row < sample.rows(); ++row) {
-    const int64_t step = Writer::StepOf(sample.data<int64_t>(column::kKey)[row / length]) +
+    const int64_t step = writer.StepOfKey(sample.data<int64_t>(column::kKey)[row / length]) +
                          row % length - query.burn_in;
     const bool real = !query.has_mask() || sample.data<bool>(column::kSampleMask)[row];
     const int64_t steps = query.n_step > 0 ? sample.data<int64_t>(column::kSteps)[row] : 1;
@@ -120,7 +124,7 @@ StatusOr<double> TimeSamples(Filled& filled, const Kind& kind) {
     FOREBAY_ASSIGN(const auto keys, samples[0].batch.Values<int64_t>(column::kKey));
     if (kind.updates) FOREBAY_TRY(table.UpdatePriorities(keys, priorities).status());
     spent += Clock::now() - start;
-    FOREBAY_TRY(CheckSample(samples[0].batch, sampler->query()));
+    FOREBAY_TRY(CheckSample(samples[0].batch, sampler->query(), filled.writer));
     // As in training, the table turns over, and one that consumes frames stays full.
     FOREBAY_TRY(filled.writer.Write(table, 256 / kLanes));
   }

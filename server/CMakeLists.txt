@@ -11,7 +11,7 @@ add_library(forebay_server_logic STATIC
   replay/image_ring.cc replay/ingest.cc replay/keys.cc replay/links.cc replay/plan.cc
   replay/query.cc replay/rate_limiter.cc replay/reader.cc replay/row_snapshot.cc replay/sampler.cc
   replay/selector.cc replay/slot_columns.cc replay/starts.cc replay/storage.cc replay/sum_tree.cc
-  replay/table.cc replay/table_saving.cc
+  replay/table.cc replay/table_saving.cc replay/key_ranges.cc
   sharing/lease.cc sharing/ring.cc sharing/shipment.cc)
 target_link_libraries(forebay_server_logic
   PUBLIC forebay_core absl::flat_hash_map

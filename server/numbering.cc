@@ -9,13 +9,21 @@ namespace forebay::server {
 namespace {
 
 // Each lasts for minutes at the least, since all calls wait while the next is reserved.
-constexpr Numbering::Marks kBlocks = {10'000'000'000, 100'000'000, 1'000'000, 1'000};
-constexpr Numbering::Marks kHighestMarks = {int64_t{1} << 60, int64_t{1} << 60, int64_t{1} << 60,
+constexpr Numbering::Marks kBlocks = {int64_t{1} << 37, 100'000'000, 1'000'000, 1'000};
+constexpr Numbering::Marks kHighestMarks = {int64_t{1} << 61, int64_t{1} << 60, int64_t{1} << 60,
                                             int64_t{1} << 30};
 // The manifest has a fixed size.
 constexpr size_t kMaxNames = 4000;
+// Far above the keys of older state directories, which count from 0.
+constexpr int64_t kLowestKey = int64_t{1} << 59;
+// A key's low bits count its table's frames from 0, which helps whoever debugs.
+constexpr int64_t kKeyAlignment = 1 << 24;
+
+int64_t RandomFirstKey() { return kLowestKey + Random(FreshSeed()).Below(kLowestKey); }
 
 }  // namespace
+
+Numbering::Numbering() { floors_[kKey] = claimed_[kKey] = ceilings_[kKey] = RandomFirstKey(); }
 
 Status Numbering::Resume(const v1::Reservations& stored, bool crashed, int64_t blocks_unknown) {
   if (stored.floors_size() != std::ssize(floors_) ||
@@ -31,6 +39,8 @@ Status Numbering::Resume(const v1::Reservations& stored, bool crashed, int64_t b
     ceilings_[kind] = stored.ceilings(kind) + blocks_unknown * kBlocks[kind];
     claimed_[kind] = floors_[kind] = crashed ? ceilings_[kind] : stored.floors(kind);
   }
+  claimed_[kKey] = ceilings_[kKey] >= kLowestKey ? ceilings_[kKey] : RandomFirstKey();
+  lost_keys_ = crashed ? KeyRange{stored.floors(kKey), floors_[kKey]} : KeyRange();
   lineage_ = stored.lineage();
   names_.assign(stored.names().begin(), stored.names().end());
   names_overflowed_ = stored.names_overflowed() || blocks_unknown > 0;
@@ -47,14 +57,37 @@ Status Numbering::StoreWith(Store store) {
 Status Numbering::Reserve() {
   Numbering next = *this;
   for (size_t kind = 0; kind < ceilings_.size(); ++kind) {
-    next.ceilings_[kind] =
-        std::max(ceilings_[kind], RoundUp(claimed_[kind] + kBlocks[kind], kBlocks[kind]));
+    // Keys are claimed a block at a time already. The 1 makes every crash change History().
+    const int64_t wanted =
+        kind == kKey ? claimed_[kind] + 1 : RoundUp(claimed_[kind] + kBlocks[kind], kBlocks[kind]);
+    next.ceilings_[kind] = std::max(ceilings_[kind], wanted);
   }
   v1::Reservations reservations;
   next.Save(reservations);
   FOREBAY_TRY(Within("cannot reserve ids", store_(reservations)));
   ceilings_ = next.ceilings_;
   return OkStatus();
+}
+
+StatusOr<KeyRange> Numbering::TakeKeys() {
+  const int64_t first = RoundUp(std::max(claimed_[kKey], ceilings_[kKey]), kKeyAlignment);
+  const KeyRange range = {first, first + kBlocks[kKey]};
+  if (range.end >= kHighestMarks[kKey]) {
+    return absl::ResourceExhaustedError(
+        "the daemon has used up its keys, on millions of tables; start one with a new state_dir");
+  }
+  if (const Status claimed = Claim(kKey, range.end); !claimed.ok()) {
+    claimed_[kKey] = first;
+    return claimed;
+  }
+  ceilings_[kKey] = std::max(ceilings_[kKey], range.end);
+  return range;
+}
+
+void Numbering::NoteCheckpoint(const v1::Reservations& saved) {
+  if (saved.ceilings_size() > kKey) {
+    lost_keys_.first = std::clamp<int64_t>(saved.ceilings(kKey), 0, lost_keys_.end);
+  }
 }
 
 StatusOr<Numbering::Marks> Numbering::FloorsFor(std::string_view kind, std::string_view name) {

@@ -88,11 +88,11 @@ class Priorities:
         self._values = np.ones(capacity("small", share), np.float32)
 
     def update(self, keys: NDArray[np.int64]) -> None:
-        self._values.put(keys, PRIORITIES, mode="wrap")
+        self._values.put(keys % len(self._values), PRIORITIES)
 
     def check(self, sample: Mapping[str, Any]) -> None:
         masses = self._values.astype(np.float64) ** ALPHA
-        due = masses.take(sample["sample/key"], mode="wrap") / masses.sum()
+        due = masses[sample["sample/key"] % len(masses)] / masses.sum()
         right = np.allclose(sample["sample/probability"], due, rtol=1e-4, atol=0)
         require(right, "a probability does not follow from the updates")
 

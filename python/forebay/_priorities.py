@@ -14,6 +14,11 @@ def key_array(keys: Any) -> NDArray[np.int64]:
     array = to_numpy(keys, "keys")
     if array.size > 0 and array.dtype.kind not in "iu":
         raise InvalidArgument(f"keys must be integers, not {type_text(array.dtype, array.shape)}")
+    if array.size > 0 and array.dtype.itemsize < 8:
+        raise InvalidArgument(
+            f"keys have 64 bits, and these were cut to {array.dtype}, as JAX does to every array "
+            'that goes through it; pass "sample/key" as the sample has it, outside jit'
+        )
     return array.astype(np.int64, order="C", copy=False)
 
 

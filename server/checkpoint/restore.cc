@@ -61,6 +61,7 @@ class Restore {
     FOREBAY_TRY(options_.reservations != nullptr
                     ? numbering.Resume(*options_.reservations, options_.crashed)
                     : numbering.Resume(saved.reservations(), true, kBlocksBeyondCheckpoint));
+    numbering.NoteCheckpoint(saved.reservations());
     if (options_.crashed || options_.reservations == nullptr) restoring_.crash = numbering.floors();
 
     for (const v1::SavedTable& table : saved.tables()) FOREBAY_TRY(BeginTable(table));

@@ -32,6 +32,8 @@ class Contents {
   Stream& stream() { return *stream_; }
   Selector& sampler() { return *sampler_; }
 
+  // The next frame gets this key, which is above those of all earlier frames.
+  void SkipToKey(int64_t key) { keys_.SkipTo(key); }
   // Each frame is added, and then the remover may take any, that one included. The frames are
   // pinned if the table is on a GPU. An error is the device's, and leaves the contents unusable.
   Status Write(const Incoming& incoming, Random& random);

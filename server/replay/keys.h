@@ -37,6 +37,14 @@ class Keys {
     return found == old_.end() ? kNoSlot : found->second;
   }
 
+  // Makes `key`, which is not below next_key(), the next one.
+  void SkipTo(int64_t key) {
+    if (key == next_key_) return;
+    if (gone_below_ == next_key_) gone_below_ = key;
+    gap_ = {gap_.second == next_key_ ? gap_.first : next_key_, key};
+    next_key_ = key;
+  }
+
   // A slot must be free.
   Slot Add() {
     const int64_t key = next_key_++;
@@ -92,7 +100,7 @@ class Keys {
   int64_t next_key_;
   // Every lower key has left. While frames leave in order, this saves Add two reads.
   int64_t gone_below_;
-  // The keys that the last crash skipped.
+  // The keys that were skipped last.
   std::pair<int64_t, int64_t> gap_ = {-1, -1};
   int64_t size_ = 0;
   Slot slots_used_ = 0;

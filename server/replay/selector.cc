@@ -134,8 +134,9 @@ class HeapPicker {
 
   void Insert(Slot slot) {
     const int64_t key = facts_.keys.KeyOf(slot);
-    const double score = by_priority_ ? facts_.priorities[slot] : static_cast<double>(key);
-    heap_.Insert({sign_ * score, key, slot});
+    // A double cannot tell neighbouring keys apart, so an order by key is left to the tie-break.
+    heap_.Insert(by_priority_ ? SlotHeap::Entry{sign_ * facts_.priorities[slot], key, slot}
+                              : SlotHeap::Entry{0, sign_ * key, slot});
   }
 
   void Remove(Slot slot) { heap_.Remove(slot); }
@@ -150,7 +151,7 @@ class HeapPicker {
   }
 
  private:
-  const double sign_;
+  const int sign_;
   const bool by_priority_;
   const FrameFacts& facts_;
   SlotHeap heap_;

@@ -37,7 +37,9 @@ Table::Table(std::string name, v1::TableOptions options, Scheduler& scheduler, M
       limiter_(options_.min_size(), RateLimitOf(options_)),
       random_(MixSeed(options_.has_seed() ? options_.seed() : FreshSeed(), {})),
       samplers_(scheduler),
-      writers_(scheduler) {}
+      writers_(scheduler) {
+  if (key_floor > 0) key_ranges_.SkipLost(numbering.lost_keys());
+}
 
 Status Table::Named(const Status& status) const {
   return status.ok() ? status : Within("table " + Quote(name_), status);
@@ -106,7 +108,9 @@ Status Table::Reserve(const SchemaPtr& schema, Device origin) {
       casts_.CheckColumns(*schema, {column::kSampleMask, column::kProbability, column::kWeight,
                                     column::kSteps, column::kDiscount});
   StatusOr<std::unique_ptr<Contents>> made =
-      met.ok() ? Contents::Create(options_, schema, DeviceAfter(origin), key_floor_, budget_) : met;
+      met.ok()
+          ? Contents::Create(options_, schema, DeviceAfter(origin), key_ranges_.next(), budget_)
+          : met;
   if (!made.ok()) return Named(NothingWritten(made.status()));
   contents_ = *std::move(made);
   return OkStatus();
@@ -120,11 +124,9 @@ bool Table::AdmitsWrite() const {
 StatusOr<int64_t> Table::Write(Incoming incoming) {
   FOREBAY_TRY(closed_);
   FOREBAY_TRY(CheckWrite(incoming));
-  const int64_t first_key = contents_ == nullptr ? key_floor_ : contents_->keys().next_key();
-  if (incoming.frames.rows() == 0) return first_key;
-  if (const Status claimed = numbering_.Claim(Numbering::kKey, first_key + incoming.frames.rows());
-      !claimed.ok()) {
-    return Named(NothingWritten(claimed));
+  if (incoming.frames.rows() == 0) return key_ranges_.next();
+  if (const Status keys = key_ranges_.Reserve(incoming.frames.rows(), numbering_); !keys.ok()) {
+    return Named(NothingWritten(keys));
   }
   if (!UsesPriorities(options_)) {
     if (!incoming.priorities.empty()) WarnOnce(warned_of_priorities_, kUnusedPriorities);
@@ -137,6 +139,9 @@ StatusOr<int64_t> Table::Write(Incoming incoming) {
     incoming.frames = *std::move(pinned);
   }
   FOREBAY_TRY(Reserve(incoming.frames.shared_schema(), incoming.origin));
+  const int64_t first_key = key_ranges_.next();
+  key_ranges_.Spend(incoming.frames.rows());
+  contents_->SkipToKey(first_key);
   closed_ = Named(Within("its device failed in a write", contents_->Write(incoming, random_)));
   changed_.Notify();
   FOREBAY_TRY(closed_);
@@ -157,7 +162,7 @@ StatusOr<int64_t> Table::UpdatePriorities(std::span<const int64_t> keys,
   if (!UsesPriorities(options_)) WarnOnce(warned_of_priorities_, kUnusedPriorities);
   const int64_t applied = contents_ == nullptr ? 0 : contents_->UpdatePriorities(keys, priorities);
   priority_updates_ += applied;
-  stale_priority_updates_ += std::ssize(keys) - applied;
+  stale_priority_updates_ += std::ssize(keys) - std::ranges::count(keys, kNoKey) - applied;
   return applied;
 }
 

@@ -8,7 +8,9 @@
 #include "core/random.h"
 #include "forebay/v1/status.pb.h"
 #include "server/memory_budget.h"
+#include "server/replay/collector_ids.h"
 #include "server/replay/draw.h"
+#include "server/replay/key_ranges.h"
 #include "server/replay/rate_limiter.h"
 #include "server/replay/wait_counter.h"
 #include "server/scheduler.h"
@@ -33,7 +35,8 @@ class Feeder {
 // blocks. Callers ask what is admitted, and ask again when changed() is notified. Not thread-safe.
 class Table {
  public:
-  // `options` are resolved. Keys begin at `key_floor`.
+  // `options` are resolved. Unless `key_floor` is 0, a table of this name may have been lost
+  // in a crash, and had keys below it.
   Table(std::string name, v1::TableOptions options, Scheduler& scheduler, MemoryBudget& budget,
         Numbering& numbering, int64_t key_floor);
 
@@ -72,6 +75,8 @@ class Table {
   // Stores the frames whole or not at all, and returns the first one's key. It must have room.
   StatusOr<int64_t> Write(Incoming incoming);
 
+  // Refuses keys that this table never had. Callers run it before UpdatePriorities and Delete.
+  Status CheckKeys(std::span<const int64_t> keys) const { return Named(key_ranges_.Check(keys)); }
   // Each returns how many stored frames it met.
   StatusOr<int64_t> UpdatePriorities(std::span<const int64_t> keys,
                                      std::span<const double> priorities);
@@ -97,6 +102,7 @@ class Table {
   void AddFeeder(Feeder& feeder) { feeders_.push_back(&feeder); }
   void RemoveFeeder(Feeder& feeder);
   const std::vector<Feeder*>& feeders() const { return feeders_; }
+  CollectorIds& collector_ids() { return collector_ids_; }
   int64_t deleted_feeders() const { return deleted_feeders_; }
   // Also true when it has none.
   bool FeedersFinished() const;
@@ -137,6 +143,7 @@ class Table {
   MemoryBudget& budget_;
   Numbering& numbering_;
   int64_t key_floor_;
+  KeyRanges key_ranges_;
   std::unique_ptr<Contents> contents_;
   RateLimiter limiter_;
   Random random_;
@@ -150,6 +157,7 @@ class Table {
   std::vector<const Query*> waiting_;
   std::vector<Feeder*> feeders_;
   int64_t deleted_feeders_ = 0;
+  CollectorIds collector_ids_;
 
   Status closed_;
   Signal changed_;

@@ -121,12 +121,17 @@ void AddTableHandlers(Catalog& catalog, Handlers& handlers) {
       });
   AddHandler<ExtendHandler>(handlers, "Extend", catalog);
   AddFrameChange<v1::UpdatePrioritiesRequest>(
-      handlers, "UpdatePriorities", catalog, [](Table& table, const auto& request) {
+      handlers, "UpdatePriorities", catalog,
+      [](Table& table, const auto& request) -> StatusOr<int64_t> {
+        FOREBAY_TRY(table.CheckKeys(SpanOf(request.keys())));
         return table.UpdatePriorities(SpanOf(request.keys()), SpanOf(request.priorities()));
       });
   AddFrameChange<v1::DeleteFramesRequest>(
       handlers, "DeleteFrames", catalog,
-      [](Table& table, const auto& request) { return table.Delete(SpanOf(request.keys())); });
+      [](Table& table, const auto& request) -> StatusOr<int64_t> {
+        FOREBAY_TRY(table.CheckKeys(SpanOf(request.keys())));
+        return table.Delete(SpanOf(request.keys()));
+      });
   AddFrameChange<v1::TableName>(handlers, "ClearTable", catalog,
                                 [](Table& table, const auto&) { return table.Clear(); });
 }

@@ -123,7 +123,7 @@ TEST_P(OnDevice, ATableGivesTheHostTablesSamplesForOneSeed) {
     }
     const Batch sample = server::SampleOf(*there, 64);
     ASSERT_TRUE(AreNumberedRows(sample));
-    ASSERT_EQ(Integers(sample, "id"), Integers(sample, column::kKey));
+    ASSERT_EQ(Integers(sample, "id"), NumbersOfKeys(Integers(sample, column::kKey)));
     ASSERT_EQ(Fingerprint(sample), Fingerprint(server::SampleOf(*here, 64)));
   }
 }

@@ -43,7 +43,8 @@ TEST_P(ShapeTable, HasItsShapeWithEveryFrameInPlaceAndGoesIntoATable) {
     ASSERT_EQ(workers[row], id[4 * row]);
   }
   EXPECT_EQ(RealFrames(batch), batch.rows());
-  EXPECT_EQ(Must(cluster.AddTable("capacity: 100").Extend(batch)), Range(0, batch.rows()));
+  EXPECT_EQ(NumbersOfKeys(Must(cluster.AddTable("capacity: 100").Extend(batch))),
+            Range(0, batch.rows()));
 }
 
 INSTANTIATE_TEST_SUITE_P(

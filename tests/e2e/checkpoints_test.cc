@@ -182,8 +182,9 @@ TEST(Checkpoints, AConfigurationThatDiffersFromTheCheckpointIsRefused) {
     EXPECT_TRUE(IsInvalid(daemon.Start(typo), "\"gpu\""));
   }
   Must(daemon.Start(declare(10)));
-  EXPECT_THAT(Must(Must(daemon.Connect().GetTable("replay")).Extend(NumberedRows(3, {1}))),
-              ElementsAre(3));
+  EXPECT_THAT(
+      NumbersOfKeys(Must(Must(daemon.Connect().GetTable("replay")).Extend(NumberedRows(3, {1})))),
+      ElementsAre(3));
 }
 
 }  // namespace

@@ -54,7 +54,7 @@ TEST(CudaIpc, ABatchIsOneCopyOnTheGpuAndOneWaitAndTheRingIsClosedAfterwards) {
   EXPECT_EQ(after.calls_unsafe_in_capture, before.calls_unsafe_in_capture);
   EXPECT_EQ(Must(Device::Parse("cuda")).Name(), "cuda:0");
   const Batch on_host = Must(sample.To(Device()));
-  EXPECT_EQ(Integers(on_host, "id"), Integers(on_host, column::kKey));
+  EXPECT_EQ(Integers(on_host, "id"), NumbersOfKeys(Integers(on_host, column::kKey)));
   EXPECT_THAT(Reals(on_host, column::kWeight), Each(1));
 }
 

@@ -37,10 +37,10 @@ class Reconnect : public ::testing::TestWithParam<Loss> {
 
 TEST_P(Reconnect, AWriteWhoseAnswerIsLostIsStoredOnce) {
   const Table table = Create("capacity: 100");
-  EXPECT_THAT(WithoutItsAnswer([&] { return table.Extend(NumberedRows(0, {2})); },
-                               [&] { return Seen().size() > 0; }),
-              ElementsAre(0, 1));
-  EXPECT_THAT(Must(table.Extend(NumberedRows(2, {1}))), ElementsAre(2));
+  const Ints keys = WithoutItsAnswer([&] { return table.Extend(NumberedRows(0, {2})); },
+                                     [&] { return Seen().size() > 0; });
+  EXPECT_THAT(NumbersOfKeys(keys), ElementsAre(0, 1));
+  EXPECT_THAT(Must(table.Extend(NumberedRows(2, {1}))), ElementsAre(keys[1] + 1));
   EXPECT_EQ(WithoutItsAnswer([&] { return table.Clear(); }, [&] { return Seen().size() == 0; }), 3);
 }
 
@@ -176,7 +176,8 @@ TEST(Reconnecting, OldKeysReachNoFrameOfADaemonThatHasNoneOfTheirState) {
   proxy.PointAt(second->address());
   first->Stop();
   const Table fresh = Must(Must(Client::Connect(proxy.address())).GetTable("replay"));
-  EXPECT_EQ(Must(fresh.Extend(NumberedRows(7, {3}))), keys);
+  Must(fresh.Extend(NumberedRows(7, {3})));
+  EXPECT_TRUE(IsInvalid(fresh.Delete(keys), "is not one of its keys"));
   EXPECT_TRUE(Fails(old.Delete(keys), StatusCode::kFailedPrecondition, "connect again"));
   EXPECT_EQ(Must(fresh.Size()), 3);
 }

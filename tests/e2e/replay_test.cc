@@ -15,18 +15,18 @@ TEST(Replay, UpdatesSentWithoutWaitingApplyInOrderAndReportTheirFailure) {
   Cluster cluster;
   const Table table = cluster.AddTable("capacity: 300 sampler: 'max_heap'");
   const Ints keys = Must(table.Extend(NumberedRows(0, {300})));
-  for (const int64_t key : keys) {
-    Must(table.SendPriorities(Ints{key, key - 1}, std::array{5.0, 0.0}));
-    if (key % 5 == 0) {
-      ASSERT_THAT(Integers(*Must(Must(table.Samples(1)).Next(kPatient)), "id"), ElementsAre(key));
-    } else if (key % 50 == 49) {
-      ASSERT_THAT(Integers(Must(table.Sample(1)), "id"), ElementsAre(key));
+  for (const int64_t id : Range(0, 300)) {
+    Must(table.SendPriorities(Ints{keys[id], id == 0 ? -1 : keys[id - 1]}, std::array{5.0, 0.0}));
+    if (id % 5 == 0) {
+      ASSERT_THAT(Integers(*Must(Must(table.Samples(1)).Next(kPatient)), "id"), ElementsAre(id));
+    } else if (id % 50 == 49) {
+      ASSERT_THAT(Integers(Must(table.Sample(1)), "id"), ElementsAre(id));
     }
   }
   EXPECT_TRUE(IsInvalid(table.SendPriorities(Ints{0}, std::array{-1.0}), "nothing was updated"));
   EXPECT_EQ(Must(table.GetStatus()).priority_updates(), 599);
   // A handle that goes sends what it still has.
-  Must(Must(cluster.client().GetTable("replay")).SendPriorities(Ints{7}, std::array{9.0}));
+  Must(Must(cluster.client().GetTable("replay")).SendPriorities(Ints{keys[7]}, std::array{9.0}));
   EXPECT_THAT(Integers(Must(table.Sample(1)), "id"), ElementsAre(7));
 
   Must(cluster.client().DeleteTable("replay"));
@@ -60,7 +60,7 @@ TEST(Replay, EachBatchGetsItsOwnBetaAtAnyPrefetchDepth) {
 TEST(Replay, AQueueMeetsAWaitingSampleAndLosesNothingToAStreamOrATimeout) {
   Cluster cluster;
   const Table queue = cluster.AddTable(kQueue + std::string("capacity: 10"));
-  Must(queue.Extend(NumberedRows(0, {7})));
+  const int64_t first = Must(queue.Extend(NumberedRows(0, {7})))[0];
   auto sample = std::async([&] { return queue.Sample(8, {.wait = kPatient}); });
   WaitUntil([&] { return Must(queue.GetStatus()).waiting_samplers() == 1; });
   Must(queue.Extend(NumberedRows(7, {5})));
@@ -74,7 +74,7 @@ TEST(Replay, AQueueMeetsAWaitingSampleAndLosesNothingToAStreamOrATimeout) {
   EXPECT_TRUE(Fails(queue.Extend(NumberedRows(0, {1}), {.wait = {0}}),
                     StatusCode::kDeadlineExceeded, "waiting for room"));
   auto write = std::async([&] { return queue.Extend(NumberedRows(21, {1}), {.wait = kPatient}); });
-  EXPECT_EQ(Must(queue.Delete(Ints{11, 11, 3})), 1);
+  EXPECT_EQ(Must(queue.Delete(Ints{first + 11, first + 11, first + 3})), 1);
   Must(write.get());
   EXPECT_EQ(Integers(*Must(Must(queue.Samples(10, {.prefetch = 1})).Next(kPatient)), "id"),
             Range(12, 10));
@@ -107,7 +107,7 @@ TEST(Replay, OneCollectorFeedsAQueueEveryFrameOnceAndATableItsSlices) {
   while (const std::optional<Batch> batch = Must(samples.Next(kPatient))) {
     for (const int64_t key : Integers(*batch, column::kKey)) keys.push_back(key);
   }
-  EXPECT_EQ(keys, Range(0, 1200));
+  EXPECT_EQ(keys, Range(keys.at(0), 1200));
 
   const Batch slices = Must(replay.Sample(200, {.draw = Proto<DrawOptions>("slice_len: 8")}));
   ASSERT_THAT(slices.shape(), ElementsAre(200, 8));

@@ -178,7 +178,7 @@ TEST_P(SameHost, ThreadsShareAClient) {
         const Batch sample =
             Must(Must(table.Sample(1 + 1500 * t, {.device = device.Name()})).To(Device()));
         EXPECT_TRUE(AreNumberedRows(sample));
-        EXPECT_EQ(Integers(sample, "id"), Integers(sample, column::kKey));
+        EXPECT_EQ(Integers(sample, "id"), NumbersOfKeys(Integers(sample, column::kKey)));
       }
     });
   }

@@ -70,8 +70,8 @@ TEST(Tables, KeepLargeIntegersAndRewardsThatBeganAsIntegers) {
   const Ints large = {(int64_t{1} << 53) + 1};
   Must(table.Add(
       Must(Batch::FromArrays({}, {Array::Of("n", large), Array::Of(column::kReward, Ints{0})}))));
-  EXPECT_EQ(Must(table.Add(Must(Batch::FromArrays(
-                {}, {Array::Of("n", large), Array::Of(column::kReward, std::array{0.5})})))),
+  EXPECT_EQ(NumberOfKey(Must(table.Add(Must(Batch::FromArrays(
+                {}, {Array::Of("n", large), Array::Of(column::kReward, std::array{0.5})}))))),
             1);
   const Batch sample = Must(table.Sample(1));
   EXPECT_EQ(Integers(sample, "n"), large);
@@ -136,7 +136,7 @@ TEST(RateLimit, HoldsEachSideInTurnSpendsNothingOnATimeoutAndCanBeLifted) {
                     StatusCode::kDeadlineExceeded, "20 frames behind writing"));
   auto write = std::async([&] { return table.Extend(NumberedRows(11, {1})); });
   Must(table.Sample(50));
-  EXPECT_THAT(Must(write.get()), ElementsAre(11));
+  EXPECT_THAT(NumbersOfKeys(Must(write.get())), ElementsAre(11));
   EXPECT_TRUE(Fails(table.Sample(1, {.wait = {0}}), StatusCode::kDeadlineExceeded,
                     "28 frames ahead of writing"));
   EXPECT_EQ(Must(table.GetStatus()).sampled(), 50);

@@ -8,7 +8,7 @@ namespace forebay::faults {
 namespace {
 
 // Keys leap to a new block after each crash, so this says which daemons handed one out.
-int64_t EraOf(int64_t key) { return key / 10'000'000'000; }
+int64_t EraOf(int64_t key) { return key >> 36; }
 
 // The id of every row whose write was acknowledged, by its key.
 std::map<int64_t, int64_t> Acknowledged(const std::vector<Lines>& writers) {
@@ -63,7 +63,7 @@ void AuditWrites(const std::vector<Lines>& writers, const Table& table, int64_t 
   for (size_t i = 0; i < linked.size(); i += 2) ASSERT_EQ(linked[i] + 1, linked[i + 1]);
 }
 
-void AuditWorkerFrames(const Table& table, Tally& tally) {
+void AuditWorkerFrames(const Table& table, int64_t crashes, Tally& tally) {
   const Batch frames = AllFramesOf(table);
   const Ints keys = Integers(frames, column::kKey);
   const Ints origins = Integers(frames, "observation/id");
@@ -87,7 +87,7 @@ void AuditWorkerFrames(const Table& table, Tally& tally) {
     const int64_t expected = std::exchange(next_step_by_seed[seed], step + 1);
     ASSERT_GE(step, expected) << "a frame is doubled, or a seed repeated";
     if (step > expected) {
-      ASSERT_TRUE(EraOf(key) > 0 && counts[row] == 0 && gaps.emplace(seed, EraOf(key)).second)
+      ASSERT_TRUE(crashes > 0 && counts[row] == 0 && gaps.emplace(seed, EraOf(key)).second)
           << "frames were lost without a crash, before key " << key;
     }
     const std::pair episode(seed, step - counts[row]);

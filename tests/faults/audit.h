@@ -18,7 +18,7 @@ using Tally = std::map<std::string, int64_t>;
 // `writers` are all the processes that wrote to the table, which has evicted nothing.
 void AuditWrites(const std::vector<Lines>& writers, const Table& table, int64_t crashes,
                  Tally& tally);
-void AuditWorkerFrames(const Table& table, Tally& tally);
+void AuditWorkerFrames(const Table& table, int64_t crashes, Tally& tally);
 void AuditQueue(const std::vector<Lines>& writers, const std::vector<Lines>& takers,
                 int64_t crashes, Tally& tally);
 void AuditRounds(const std::vector<Lines>& readers, int64_t crashes, Tally& tally);

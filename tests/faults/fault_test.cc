@@ -113,7 +113,7 @@ class FaultRun {
     }
     const Client client = daemon_.Direct();
     AuditWrites(roles_.at("write").printed(), Must(client.GetTable("written")), crashes_, tally_);
-    AuditWorkerFrames(Must(client.GetTable("frames")), tally_);
+    AuditWorkerFrames(Must(client.GetTable("frames")), crashes_, tally_);
     AuditQueue(roles_.at("feed").printed(), roles_.at("take").printed(), crashes_, tally_);
     AuditRounds(roles_.at("read").printed(), crashes_, tally_);
     for (const auto& [what, count] : tally_) fmt::print("tally: {:>8} {}\n", count, what);

@@ -114,10 +114,17 @@ def all_rows(table):
     return {name: column[first] for name, column in sample.items()}
 
 
+def numbers_of(keys):
+    """The low bits of keys, which number a table's frames from 0 until the daemon crashes."""
+    return np.asarray(keys) % 2**24
+
+
 def assert_same(batch, expected):
+    """Keys count by their numbers, so that two tables can be compared."""
     assert batch.keys() == expected.keys()
     for name, column in expected.items():
-        np.testing.assert_array_equal(batch[name], column, err_msg=name, strict=True)
+        form = numbers_of if name == "sample/key" else np.asanyarray
+        np.testing.assert_array_equal(form(batch[name]), form(column), err_msg=name, strict=True)
 
 
 def generate_stubs(folder):

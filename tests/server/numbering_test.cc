@@ -48,13 +48,27 @@ TEST_F(NumberingTest, OnlyANameFromBeforeACrashBeginsAboveZero) {
   EXPECT_EQ(FirstKey("old"), 0);
   Start(false);
   EXPECT_EQ(FirstKey("old"), 0);
-  Must(numbering.Claim(Numbering::kKey, 30'000'000'001));
+  const int64_t used = Must(numbering.TakeKeys()).end;
   Start(true);
-  EXPECT_GT(FirstKey("old"), 30'000'000'000);
+  EXPECT_GE(FirstKey("old"), used);
   EXPECT_EQ(FirstKey("new"), 0);
   Start(false);
-  EXPECT_GT(FirstKey("old"), 30'000'000'000);
+  EXPECT_GE(FirstKey("old"), used);
   EXPECT_EQ(FirstKey("new"), 0);
+}
+
+TEST_F(NumberingTest, NoTwoRangesOfKeysMeetWhateverStopsTheDaemon) {
+  Start(false);
+  int64_t used = 0;
+  for (const bool crashed : {false, true, true, false, false}) {
+    const KeyRange range = Must(numbering.TakeKeys());
+    EXPECT_GE(range.first, std::exchange(used, range.end));
+    const std::string history = numbering.History();
+    Start(crashed);
+    EXPECT_EQ(numbering.History() != history, crashed);
+  }
+  failure = absl::InternalError("the disk is gone");
+  EXPECT_TRUE(Fails(numbering.TakeKeys(), StatusCode::kInternal, "cannot reserve ids"));
 }
 
 TEST_F(NumberingTest, NamesTooManyToRememberAllCountAsOld) {

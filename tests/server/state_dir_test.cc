@@ -48,7 +48,7 @@ class StateDirTest : public ::testing::Test {
     Must(first.Start(temp.Path("")));
     EXPECT_EQ(first.warnings(), "");
     for (int number = 1; number <= 3; ++number) {
-      first.Write();
+      last_key = first.Write();
       first.Save(/*last=*/number == 3);
     }
     for (const std::string& name : Names()) whole[name] = ContentOf(temp.Path(name));
@@ -86,6 +86,7 @@ class StateDirTest : public ::testing::Test {
   static constexpr char kNewest[] = "checkpoint-00000003";
   TempFolder temp;
   std::map<std::string, std::string> whole;
+  int64_t last_key = 0;
 };
 
 TEST_F(StateDirTest, ItKeepsTwoAndACleanStopLosesNothing) {
@@ -93,7 +94,7 @@ TEST_F(StateDirTest, ItKeepsTwoAndACleanStopLosesNothing) {
   FolderUser second;
   Must(second.Start(temp.Path("")));
   EXPECT_EQ(second.warnings(), "");
-  EXPECT_EQ(second.Write(), 3);
+  EXPECT_EQ(second.Write(), last_key + 1);
   EXPECT_TRUE(Fails(FolderUser().Start(temp.Path(".")), StatusCode::kFailedPrecondition,
                     "another daemon is using the state directory"));
 }
@@ -121,7 +122,7 @@ TEST_F(StateDirTest, ADamagedCheckpointIsNamedAndTheOlderIsUsedWithAWarning) {
                 AllOf(HasSubstr(temp.Path(kNewest) + (form ? " is damaged" : " is missing")),
                       HasSubstr("OLDER " + temp.Path(kOlder)), HasSubstr("LOST")));
     ASSERT_EQ(user.table().size(), 2);
-    ASSERT_GT(user.Write(), 2);
+    ASSERT_GT(user.Write(), last_key);
   }
   FolderUser user;
   Must(user.Start(temp.Path("")));
@@ -170,7 +171,7 @@ TEST_F(StateDirTest, ADamagedManifestIsNamedAndMended) {
       ASSERT_THAT(user.warnings(), HasSubstr(temp.Path("manifest")));
       ASSERT_EQ(user.table().size(), 3);
       const bool has_a_copy = user.warnings().find("second copy") != std::string::npos;
-      ASSERT_EQ(user.Write() == 3, has_a_copy);
+      ASSERT_EQ(user.Write() == last_key + 1, has_a_copy);
       user.Save(/*last=*/true);
     }
     FolderUser next;
@@ -190,16 +191,18 @@ TEST_F(StateDirTest, WhatIsNotDamageIsNoReasonToUseTheOlder) {
 
 TEST(StateDirs, ACrashBeforeTheFirstCheckpointIsSaidAndItsKeysAreNotUsedAgain) {
   const TempFolder temp;
+  int64_t lost = 0;
   {
     FolderUser first;
     Must(first.Start(temp.Path("a/b")));
-    EXPECT_EQ(first.Write(), 0);
+    lost = first.Write();
   }
   temp.Write("a/b/checkpoint-00000001.partial", "half");
   FolderUser second;
   Must(second.Start(temp.Path("a/b")));
   EXPECT_THAT(second.warnings(), HasSubstr("starts EMPTY"));
-  EXPECT_GT(second.Write(), 0);
+  EXPECT_GT(second.Write(), lost);
+  EXPECT_TRUE(second.table().CheckKeys(Ints{lost}).ok());
   EXPECT_FALSE(std::filesystem::exists(temp.Path("a/b/checkpoint-00000001.partial")));
   EXPECT_TRUE(Fails(FolderUser().Start(temp.Write("file", "")), StatusCode::kFailedPrecondition,
                     "cannot make the state directory"));

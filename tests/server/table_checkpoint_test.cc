@@ -10,7 +10,8 @@ namespace {
 struct OneTable {
   OneTable() = default;
   explicit OneTable(const std::string& options) {
-    Must(catalog.CreateTable("replay", Proto<v1::TableOptions>(options + " seed: 1")));
+    WithKeysFromZero(
+        *Must(catalog.CreateTable("replay", Proto<v1::TableOptions>(options + " seed: 1"))));
     Must(catalog.numbering().StoreWith([](const auto&) { return OkStatus(); }));
   }
 

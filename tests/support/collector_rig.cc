@@ -2,6 +2,7 @@
 
 #include "core/codec.h"
 #include "tests/support/checkpoints.h"
+#include "tests/support/table_rig.h"
 
 namespace forebay::server {
 
@@ -99,7 +100,7 @@ void Rig::FakeWorker::Dismiss(const Status& reason) {
 }
 
 Table& Rig::AddTable(const std::string& name, const std::string& options) {
-  return *Must(catalog.CreateTable(name, Proto<v1::TableOptions>(options)));
+  return WithKeysFromZero(*Must(catalog.CreateTable(name, Proto<v1::TableOptions>(options))));
 }
 
 void Rig::Start(const std::string& options) {

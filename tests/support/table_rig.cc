@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "forebay/v1/checkpoint.pb.h"
+
 namespace forebay::server {
 
 Batch Steps(int64_t traj_id, int64_t first_step, const std::vector<float>& rewards, Ending ending) {
@@ -29,6 +31,15 @@ Batch Episode(int64_t traj_id, int64_t length) {
 
 Batch Without(const Batch& batch, const std::set<std::string>& columns) {
   return batch.Select([&](const Column& c) { return !columns.contains(c.name); });
+}
+
+Table& WithKeysFromZero(Table& table) {
+  v1::SavedTable saved;
+  table.Save(saved);
+  if (!saved.keys().bounds().empty()) return table;
+  *saved.mutable_keys() = Proto<v1::SavedKeyRanges>("bounds: [0, 0] limit: 1000000000");
+  Must(table.Restore(saved, Device(), {Attachments()}));
+  return table;
 }
 
 std::unique_ptr<Sampler> OpenSampler(Table& table, int64_t n, const std::string& options) {
@@ -82,7 +93,7 @@ std::set<Ints> Distinct(const Batch& batch, const std::string& name) {
 Table& TableTest::Make(const std::string& options) {
   auto parsed = Proto<v1::TableOptions>(options);
   if (!parsed.has_seed()) parsed.set_seed(1);
-  return *Must(catalog.CreateTable(std::to_string(made_++), parsed));
+  return WithKeysFromZero(*Must(catalog.CreateTable(std::to_string(made_++), parsed)));
 }
 
 }  // namespace forebay::server

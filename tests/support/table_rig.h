@@ -19,6 +19,10 @@ Batch Episode(int64_t traj_id, int64_t length);
 
 Batch Without(const Batch& batch, const std::set<std::string>& columns);
 
+// Makes a new table's keys count from 0, so that a frame's key is its number. It leaves a table
+// that has keys alone.
+Table& WithKeysFromZero(Table& table);
+
 // Options are in protobuf's text format.
 std::unique_ptr<Sampler> OpenSampler(Table& table, int64_t n, const std::string& options = "");
 // A sample that would wait is the error that its timeout would be.
@@ -41,7 +45,7 @@ std::set<Ints> Distinct(const Batch& batch, const std::string& name);
 // Tables with no daemon around them.
 class TableTest : public ::testing::Test {
  protected:
-  // With a seed, unless the options have one.
+  // With a seed, unless the options have one, and with keys from 0.
   Table& Make(const std::string& options);
 
   Scheduler scheduler;

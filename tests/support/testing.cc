@@ -46,12 +46,22 @@ int64_t RealFrames(const Batch& batch) {
   return std::count(mask.begin(), mask.end(), 1);
 }
 
+int64_t NumberOfKey(int64_t key) { return key % (1 << 24); }
+
+Ints NumbersOfKeys(Ints keys) {
+  std::transform(keys.begin(), keys.end(), keys.begin(), NumberOfKey);
+  return keys;
+}
+
 std::string Fingerprint(const Batch& batch) {
   std::string text = ShapeText(batch.shape());
   for (size_t i = 0; i < batch.schema().size(); ++i) {
     const Column& column = batch.schema()[i];
     text += column.name + column.TypeText();
-    text.append(reinterpret_cast<const char*>(batch.data(i)), batch.bytes(i));
+    const bool of_keys = column.name == column::kKey;
+    const Ints numbers = of_keys ? NumbersOfKeys(Integers(batch, column.name)) : Ints();
+    const void* const data = of_keys ? static_cast<const void*>(numbers.data()) : batch.data(i);
+    text.append(static_cast<const char*>(data), batch.bytes(i));
   }
   return text;
 }

@@ -75,7 +75,12 @@ Ints Integers(const Batch& batch, const std::string& name);
 // The sum of a collector batch's mask.
 int64_t RealFrames(const Batch& batch);
 
-// The shape, the schema and the data of a host batch.
+// The low bits of keys, which number a table's frames from 0 until the daemon crashes.
+int64_t NumberOfKey(int64_t key);
+Ints NumbersOfKeys(Ints keys);
+
+// The shape, the schema and the data of a host batch. Keys count by their numbers, so that two
+// tables can be compared.
 std::string Fingerprint(const Batch& batch);
 
 Ints Range(int64_t first, int64_t count);

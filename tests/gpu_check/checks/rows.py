@@ -21,9 +21,14 @@ def delay(device):
         torch.cuda._sleep(500_000_000)
 
 
+def numbers_of(keys):
+    """The low bits of a table's keys number its frames from 0."""
+    return torch.as_tensor(keys).cpu() % 2**24
+
+
 def rows_of(keys):
     """Every float is a small multiple of a power of two, so all devices agree on it."""
-    keys = torch.as_tensor(keys).cpu()
+    keys = numbers_of(keys)
     mixed = keys[:, None] * (2 * torch.arange(8) ** 3 + 37) + torch.arange(8)
     observation = (mixed % 251).float() / 128 - 1
     return {
@@ -38,7 +43,9 @@ def rows_of(keys):
 def write(table, first, count, device="cpu"):
     keys = torch.arange(first, first + count)
     rows = {name: column.to(device) for name, column in rows_of(keys).items()}
-    assert table.extend(rows, timeout=PATIENCE).tolist() == keys.tolist()
+    written = table.extend(rows, timeout=PATIENCE)
+    assert numbers_of(written).tolist() == keys.tolist()
+    return written
 
 
 def filled_table(client, device, **options):

@@ -13,6 +13,7 @@ from checks.rows import (
     assert_same_host_path,
     delay,
     filled_table,
+    numbers_of,
     rows_of,
     verify,
     write,
@@ -36,7 +37,7 @@ def a_net_learns_from_samples(client, device):
             verify(batch, device)
             # Slots are overwritten while gathers are under way.
             write(table, 4096 + 64 * step, 64)
-    assert batch["sample/key"].min() >= 4096, "the samples did not follow the writes"
+    assert batch["id"].min() >= 4096, "the samples did not follow the writes"
     assert losses[-1] < losses[0] / 20, f"the loss went from {losses[0]} to {losses[-1]}"
     assert_same_host_path(client, device)
     return f"{len(losses)} batches by {client.transport}"
@@ -54,14 +55,14 @@ def held_tensors_keep_their_values(client, device):
 
 def priorities_come_from_tensors(client, device):
     table = client.create_table("replay", 16, device, "prioritized", alpha=1, eps=0, seed=0)
-    write(table, 0, 16)
+    keys = torch.as_tensor(write(table, 0, 16))
     rising = torch.arange(1.0, 17, device=device)
     for wanted, wait in (rising, True), (rising.flip(0)[:, None], False):
         zeros = torch.zeros_like(wanted, requires_grad=True)
         delay(device)
-        table.update_priorities(torch.arange(16), zeros + wanted, wait=wait)
+        table.update_priorities(keys, zeros + wanted, wait=wait)
         sample = table.sample(256, device=device, timeout=PATIENCE).torch()
-        shares = (wanted.flatten() / wanted.sum()).cpu()[sample["sample/key"]]
+        shares = (wanted.flatten() / wanted.sum()).cpu()[numbers_of(sample["sample/key"])]
         torch.testing.assert_close(sample["sample/probability"].cpu(), shares, check_dtype=False)
 
 
@@ -118,7 +119,7 @@ def casts_apply_both_ways(client, device):
     sample = table.sample(256, timeout=PATIENCE).torch()
     rows["observation"] = rows["observation"].bfloat16()
     for name, column in rows.items():
-        expected = column[sample["sample/key"]].to(device)
+        expected = column[numbers_of(sample["sample/key"])].to(device)
         torch.testing.assert_close(sample[name], expected, atol=0, rtol=0)
 
 

@@ -18,11 +18,11 @@ def test_priorities_and_weights_agree_through_updates_and_eviction(client, alpha
     ours = client.create_table("t", 50, sampler="prioritized", alpha=alpha, eps=0.01, seed=0)
     for first in range(0, 160, 20):
         theirs.extend(torch.arange(first, first + 20))
-        ours.extend({"id": torch.arange(first, first + 20)})
+        first_key = ours.extend({"id": torch.arange(first, first + 20)})[0] - first
         keys = random.choice(np.arange(max(0, first - 30), first + 20), 15, replace=False)
         priorities = torch.tensor(random.uniform(0.5, 3 + first / 20, 15)).float()
         theirs.update_priority(torch.tensor(keys % 50), priorities)
-        assert ours.update_priorities(keys, priorities.requires_grad_()[:, None]) == 15
+        assert ours.update_priorities(first_key + keys, priorities.requires_grad_()[:, None]) == 15
 
         ids, info = theirs.sample(5_000, return_info=True)
         weights = dict(zip(ids.tolist(), info["priority_weight"].tolist(), strict=True))

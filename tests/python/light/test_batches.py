@@ -9,7 +9,15 @@ import numpy as np
 import pytest
 
 import forebay
-from support import PATIENCE, all_rows, assert_same, collect, recorded_warnings, wait_until
+from support import (
+    PATIENCE,
+    all_rows,
+    assert_same,
+    collect,
+    numbers_of,
+    recorded_warnings,
+    wait_until,
+)
 from toys import Counter, Echo, Troubled, nested_space, stuck
 
 
@@ -36,7 +44,7 @@ def test_shape_and_the_way_into_a_table(client, options, frames, num_envs, shape
     assert batch["action"].shape == shape
     assert batch["collector/mask"].all()
     table = client.create_table("t", 100)
-    assert table.extend(batch).tolist() == list(range(math.prod(shape)))
+    assert numbers_of(table.extend(batch)).tolist() == list(range(math.prod(shape)))
     np.testing.assert_array_equal(all_rows(table)["action"], batch["action"].ravel())
 
 

@@ -182,13 +182,13 @@ def test_it_works_with_neither_torch_nor_gymnasium():
         with forebay.serve() as client:
             collector = client.create_collector("c", num_workers=1, frames_per_batch=4)
             collector.spawn_workers(1, "native:CartPole-v1")
-            print(client.create_table("t", 10).extend(dict(collector.next()), 2).tolist())
+            print(len(client.create_table("t", 10).extend(dict(collector.next()), 2)))
             try:
                 collector.spawn_workers(1, "CartPole-v1")
             except forebay.Error as error:
                 print(error)
     """
-    assert run_script(code).startswith('[0, 1, 2, 3]\nenv "CartPole-v1" needs Gymnasium')
+    assert run_script(code).startswith('4\nenv "CartPole-v1" needs Gymnasium')
 
 
 @pytest.mark.parametrize("imports", ["grpc, forebay", "forebay, grpc"])

@@ -16,11 +16,10 @@ import numpy as np
 import pytest
 
 import forebay
-from support import PATIENCE, ROOT, all_rows, wait_until
+from support import PATIENCE, ROOT, all_rows, numbers_of, wait_until
 from toys import Constant, Counter
 
 FIXTURES = ROOT / "tests/fixtures"
-FIRST_KEY_AFTER_A_CRASH = 10**10
 
 
 def steps(first, count):
@@ -94,7 +93,7 @@ def numbers_in(batch):
 def check_replay(replay):
     stored = [number for number in range(7, 23) if number != 12]
     rows = all_rows(replay)
-    assert rows["sample/key"].tolist() == numbers_in(rows) == stored
+    assert numbers_of(rows["sample/key"]).tolist() == numbers_in(rows) == stored
     np.testing.assert_array_equal(rows["observation"][:, 1], np.float32(stored) / 2, strict=True)
     np.testing.assert_allclose(rows["sample/probability"], np.divide(stored, sum(stored)), 1e-6)
     pairs = numbers_in(replay.sample(2000, slice_len=2))
@@ -102,8 +101,11 @@ def check_replay(replay):
     assert all(second == first + 1 for first, second in pairs)
     assert numbers_in(replay.sample_episodes(1)) == [[15, 16, 17, 18, 19]]
     returns = replay.sample(500, n_step=5, gamma=1)
-    assert set(returns["next/reward"][returns["sample/key"] == 15, 0]) == {85}
-    assert replay.extend(steps(23, 2)).tolist() == [23, 24]
+    assert set(returns["next/reward"][numbers_of(returns["sample/key"]) == 15, 0]) == {85}
+    keys = replay.extend(steps(23, 2))
+    assert keys[0] > 2**32
+    # The oldest frame has just left.
+    assert replay.update_priorities([*rows["sample/key"], *keys], np.full(17, 20)) == 16
     assert numbers_in(all_rows(replay)) == [*stored[1:], 23, 24]
 
 
@@ -123,7 +125,8 @@ def check_tables(client):
     np.testing.assert_array_equal(pixels["next/observation"], stacks(np.arange(23, 31)))
 
     keys = all_rows(client.table("crashed"))["sample/key"]
-    assert keys.tolist() == [0, 1, FIRST_KEY_AFTER_A_CRASH, FIRST_KEY_AFTER_A_CRASH + 1]
+    assert (np.diff(keys) >= [1, 10**10 - 1, 1]).all()
+    assert client.table("crashed").delete(keys) == 4
 
 
 def check_collectors(client):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import forebay
-from support import PATIENCE, assert_same, generate_stubs, recorded_warnings, run_script
+from support import PATIENCE, assert_same, generate_stubs, numbers_of, recorded_warnings, run_script
 from toys import Counter
 
 
@@ -19,7 +19,9 @@ def episode(length, first=0):
 
 
 def by_key(sample, name):
-    return dict(sorted(zip(sample["sample/key"].tolist(), sample[name].tolist(), strict=True)))
+    return dict(
+        sorted(zip(numbers_of(sample["sample/key"]).tolist(), sample[name].tolist(), strict=True))
+    )
 
 
 @pytest.fixture
@@ -29,12 +31,12 @@ def prioritized(client):
 
 def test_priorities_come_in_any_form_but_must_have_their_shape(prioritized):
     keys = prioritized.extend({"x": np.zeros((2, 2))}, 2, priorities=[[1, 2], [3, 4]])
-    prioritized.add({"x": 0}, priority=np.float32(10))
+    last = prioritized.add({"x": 0}, priority=np.float32(10))
     assert by_key(prioritized.sample(500), "sample/probability") == pytest.approx(
         {0: 0.05, 1: 0.1, 2: 0.15, 3: 0.2, 4: 0.5}
     )
     assert prioritized.update_priorities(keys[::-1], np.float16([[1], [1], [2], [2]])) == 4
-    assert prioritized.update_priorities(4, 2) == 1
+    assert prioritized.update_priorities(last, 2) == 1
     assert prioritized.update_priorities([], []) == 0
     for wrong_keys, wrong, cause in [
         (keys, [1, 2, 3], r"shape \[4\], not \[3\]"),
@@ -48,7 +50,7 @@ def test_priorities_come_in_any_form_but_must_have_their_shape(prioritized):
                 prioritized.update_priorities(wrong_keys, wrong, wait=wait)
     with pytest.raises(forebay.InvalidArgument, match="nothing was written"):
         prioritized.extend({"x": [0, 0]}, priorities=[1])
-    assert prioritized.update_priorities([0], [4], wait=False) is None
+    assert prioritized.update_priorities(keys[:1], [4], wait=False) is None
     assert by_key(prioritized.sample(500), "sample/probability") == pytest.approx(
         {0: 0.4, 1: 0.2, 2: 0.1, 3: 0.1, 4: 0.2}
     )
@@ -86,7 +88,7 @@ def test_slices_have_one_key_each_and_can_be_pickled_cast_and_written_back(clien
     assert sample.shape == sample["x"].shape == sample["next/steps"].shape == (6, 4)
     assert sample["next/discount"].shape == (6, 4, 1)
     assert {sample[f"sample/{name}"].shape for name in ("key", "probability", "weight")} == {(6,)}
-    np.testing.assert_array_equal(sample["x"][:, 1], sample["sample/key"])
+    np.testing.assert_array_equal(sample["x"][:, 1], numbers_of(sample["sample/key"]))
     assert_same(pickle.loads(pickle.dumps(sample)), sample)
     assert_same(sample.to("cpu:1"), sample)
     copy = client.create_table("copy", 100)
@@ -189,19 +191,21 @@ def test_named_image_columns_are_sent_once_and_sampled_as_they_were(client, padd
 
 def test_stock_stubs_reach_slices_priorities_and_deletes(client, tmp_path):
     generate_stubs(tmp_path)
-    client.create_table("t", 10, sampler="max_heap").extend(episode(5))
+    keys = client.create_table("t", 10, sampler="max_heap").extend(episode(5))
     code = """
         import grpc, sys, numpy as np
         from forebay.v1 import service_pb2 as pb, service_pb2_grpc
         daemon = service_pb2_grpc.ForebayStub(grpc.insecure_channel(sys.argv[1]))
-        update = pb.UpdatePrioritiesRequest(table="t", keys=[1, 4, 99], priorities=[2, 3, 4])
+        first = int(sys.argv[2])
+        keys = [first + 1, first + 4, -1]
+        update = pb.UpdatePrioritiesRequest(table="t", keys=keys, priorities=[2, 3, 4])
         print(daemon.UpdatePriorities(update).count)
         options = {"slice_len": 3, "columns": ["x"]}
         request = pb.SampleRequest(table="t", batch_size=1, options=options)
         for column in daemon.Sample(request).columns:
             print(column.name, np.frombuffer(column.data, np.int64).reshape(column.shape).tolist())
-        print(daemon.DeleteFrames(pb.DeleteFramesRequest(table="t", keys=[0])).count)
+        print(daemon.DeleteFrames(pb.DeleteFramesRequest(table="t", keys=[first])).count)
         print(daemon.ClearTable(pb.TableName(table="t")).count)
     """
-    output = run_script(code, client.address, cwd=tmp_path)
-    assert output.splitlines() == ["2", "sample/key [1]", "x [[1, 2, 3]]", "1", "4"]
+    output = run_script(code, client.address, keys[0], cwd=tmp_path)
+    assert output.splitlines() == ["2", f"sample/key [{keys[1]}]", "x [[1, 2, 3]]", "1", "4"]

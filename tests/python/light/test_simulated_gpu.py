@@ -24,11 +24,11 @@ def test_batches_and_samples_go_to_the_gpu_and_back():
             batch = collector.next()
             print(batch.device, batch["observation"], np.asarray(batch["collector/step"]).tolist())
             table = client.create_table("t", 10)
-            table.extend(batch)
+            keys = table.extend(batch)
             sample = next(table.samples(8, device="cuda:1"))
             print(sample["action"].__dlpack_device__(), type(sample["sample/key"]).__name__)
             host = sample.to("cpu", non_blocking=True)
-            print((host["collector/step"] == sample["sample/key"]).all(), host.is_pinned())
+            print((keys[host["collector/step"]] == sample["sample/key"]).all(), host.is_pinned())
             print(pickle.loads(pickle.dumps(sample)).device)
     """
     assert run_script(SIMULATED + code).splitlines() == [
@@ -43,12 +43,13 @@ def test_prioritized_slices_go_to_the_gpu_and_priorities_come_from_it():
     code = """
         with forebay.serve() as client:
             table = client.create_table("t", 10, sampler="prioritized", alpha=1, eps=0)
-            table.extend({"x": range(4)})
+            keys = table.extend({"x": range(4)})
             for priorities in [0.0, 1.0], [[0.0], [1.0]]:
                 on_gpu = forebay.Batch({"p": priorities}, device="cuda")["p"]
-                print(table.update_priorities([0, 1], on_gpu), end=" ")
+                print(table.update_priorities(keys[:2], on_gpu), end=" ")
             sample = table.sample(2, slice_len=3, device="cuda")
-            print(sample["sample/weight"], np.asarray(sample["x"]).tolist(), sample["sample/key"])
+            starts = sample["sample/key"] - keys[0]
+            print(sample["sample/weight"], np.asarray(sample["x"]).tolist(), starts)
     """
     assert run_script(SIMULATED + code).strip() == (
         "2 2 DeviceArray(float32[2], device='cuda:0') [[1, 2, 3], [1, 2, 3]] [1 1]"
@@ -72,7 +73,7 @@ def test_a_gpu_table_reaches_a_gpu_trainer_by_cuda_ipc():
             table.extend({"nested": {"y": range(4)}, **forebay.Batch({"x": range(4)}, 1, "cuda:1")})
             sample = next(table.samples(8))
             print(table.status()["device"], sample.device, client.transport)
-        print((np.asarray(sample["x"]) * 2 == sample["sample/key"]).all())
+        print((np.asarray(sample["x"]) * 2 == sample["sample/key"] % 2**24).all())
     """
     assert run_script(SIMULATED + code).split() == ["cuda:1", "cuda:1", "cuda_ipc", "True"]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import forebay
-from support import all_rows, assert_same
+from support import all_rows, assert_same, numbers_of
 
 DTYPES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
 
@@ -38,7 +38,7 @@ def test_written_and_sampled_arrays_go_without_the_cycle_collector(table):
 def test_every_dtype_and_odd_shapes_come_back(table):
     columns = {str(d): np.arange(6).reshape(3, 2).astype(d) for d in [*DTYPES, ml_dtypes.bfloat16]}
     columns |= {"scalar": np.arange(3), "empty": np.zeros((3, 0))}
-    assert table.extend(columns).tolist() == [0, 1, 2]
+    assert numbers_of(table.extend(columns)).tolist() == [0, 1, 2]
     assert_same(all_rows(table), {**columns, "sample/key": np.arange(3)})
     assert [array.dtype.type for array in map(table.sample(1).get, columns)] == [
         array.dtype.type for array in columns.values()
@@ -72,9 +72,10 @@ def test_values_are_converted_to_a_known_float_column(table, value):
 
 
 def test_scalars_and_integers_keep_their_values(table):
-    assert table.add({"x": np.uint8(1), "big": 2**53 + 1, "next": {"reward": 0, "done": 0}}) == 0
+    key = table.add({"x": np.uint8(1), "big": 2**53 + 1, "next": {"reward": 0, "done": 0}})
     assert (
-        table.add({("next", "done"): True, "next/reward": 0.5, "big": np.int8(-1), "x": 255}) == 1
+        table.add({("next", "done"): True, "next/reward": 0.5, "big": np.int8(-1), "x": 255})
+        == key + 1
     )
     rows = all_rows(table)
     assert (rows["x"].dtype, rows["x"].tolist()) == (np.uint8, [1, 255])
@@ -164,7 +165,7 @@ def test_a_timeout_says_why_and_the_same_client_goes_on(client):
     table.extend({"x": range(3, 10)})
     for batch in table.sample(4, device="cpu:1"), samples.next(timeout=100):
         assert (batch.shape, batch.device) == ((4,), "cpu:1")
-        np.testing.assert_array_equal(batch["x"], batch["sample/key"])
+        np.testing.assert_array_equal(batch["x"], numbers_of(batch["sample/key"]))
 
 
 def test_closing_samples_refunds_the_rate_limit(client):

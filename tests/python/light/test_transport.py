@@ -12,7 +12,7 @@ import pytest
 
 import forebay
 from forebay._client import PROGRAM
-from support import PATIENCE, run_script, start, start_script, wait_until
+from support import PATIENCE, numbers_of, run_script, start, start_script, wait_until
 
 ROWS = {"x": np.arange(1000).repeat(100).reshape(1000, 100)}
 
@@ -20,9 +20,9 @@ ROWS = {"x": np.arange(1000).repeat(100).reshape(1000, 100)}
 SAMPLE_AND_TELL = """
     with forebay.connect(sys.argv[1]) as client:
         table = client.create_table("t", 1000)
-        table.extend({"x": range(1000)})
+        keys = table.extend({"x": range(1000)})
         for batch in table.sample(9), next(table.samples(9)):
-            assert (batch["x"] == batch["sample/key"]).all()
+            assert (keys[batch["x"]] == batch["sample/key"]).all()
         print(client.transport, client.transport_status()["reason"])
     try:
         forebay.connect(sys.argv[1], transport="shared")
@@ -38,7 +38,7 @@ def filled(client):
 
 
 def is_right(batch):
-    return (batch["x"] == batch["sample/key"][:, None]).all()
+    return (batch["x"] == numbers_of(batch["sample/key"])[:, None]).all()
 
 
 def test_it_is_chosen_unasked_shown_and_can_be_refused(client):
@@ -225,7 +225,7 @@ def test_forks_do_not_wear_the_path_out(client):
             del dropped
             for _ in range(8):
                 next(samples), table.sample(500)
-        print(all((batch["x"] == batch["sample/key"][:, None]).all() for batch in kept))
+        print(all((batch["x"] == batch["sample/key"][:, None] % 2**24).all() for batch in kept))
         print(client.transport_status()["copied"])
     """
     right, copied = run_script(code, client.address).split()
