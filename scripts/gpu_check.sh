@@ -2,6 +2,8 @@
 # Part of ./dev: builds the folder that checks Forebay on a machine with a GPU.
 
 GPU_CHECK_MAX_MIB=55
+# With its wheels, compressed.
+GPU_CHECK_MAX_PACKED_MIB=60
 # glibc's parts, and the C++ runtime: a copy of that could shadow the newer one that torch needs.
 HOST_LIBRARIES='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|gcc_s|stdc\+\+))\.so'
 
@@ -47,6 +49,14 @@ pack_spares() {
     tar --create --xz --exclude ./bin --exclude tests --file "$2/$name.part" -C "$2/$name" .
     mv "$2/$name.part" "$2/$name.tar.xz"
   done
+}
+
+# download_wheels VENV FOLDER: the examples' packages, for that environment's Python.
+download_wheels() {
+  rm -rf "$2"
+  echo "dev: downloading wheels with pip: ${GPU_CHECK_WHEELS[*]}" >&2
+  "$1/bin/python" -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+    --dest "$2" "${GPU_CHECK_WHEELS[@]}" >&2
 }
 
 # bundle_libraries FOLDER BINARY...: copies what they load into FOLDER, and points them there. The
@@ -96,14 +106,16 @@ package_gpu_check() {
   local built stage name
   built=$(build_folder gpu-check)
   stage=$built/stage
-  rm -rf "$stage" dist/gpu-check
+  rm -rf "$stage" dist/gpu-check dist/gpu-check-wheels
   build_for_python312 "$built"
   pack_spares "$built/venv" "$built/spares"
+  download_wheels "$built/venv" "$built/wheels"
 
-  mkdir -p dist "$stage"/{bin,python,spares}
+  mkdir -p dist "$stage"/{bin,examples,python,spares}
   install tests/gpu_check/run.py "$stage/run"
   cp -r tests/gpu_check/checks "$stage"
   cp bench/gpu_trainer.py "$stage/checks"
+  cp examples/{sac_hopper,dqn_pong}.py "$stage/examples"
   cp -r python/forebay "$stage/python"
   cmake --install "$built" --component python --prefix "$stage/python" --strip >/dev/null
   install --strip "$built/tests/gpu_tests" "$built/bin/forebay_bench_gpu_storage" "$stage/bin"
@@ -114,12 +126,19 @@ package_gpu_check() {
   find "$stage" -name __pycache__ -prune -exec rm -r {} +
   "$built/venv/bin/python" -m compileall -q --invalidation-mode checked-hash "$stage"
 
-  local kibibytes
+  local kibibytes packed
   kibibytes=$(du --summarize --apparent-size --block-size 1K "$stage" | cut -f 1)
   if ((kibibytes >= GPU_CHECK_MAX_MIB * 1024)); then
     echo "dev: $stage has $((kibibytes / 1024)) MiB, and must stay under $GPU_CHECK_MAX_MIB" >&2
     exit 1
   fi
+  packed=$(tar --create --gzip -C "$built" stage wheels | wc --bytes)
+  if ((packed >> 20 >= GPU_CHECK_MAX_PACKED_MIB)); then
+    echo "dev: $stage and its wheels compress to $((packed >> 20)) MiB," \
+      "and must stay under $GPU_CHECK_MAX_PACKED_MIB" >&2
+    exit 1
+  fi
   mv "$stage" dist/gpu-check
-  echo "dist/gpu-check ($((kibibytes / 1024)) MiB)"
+  mv "$built/wheels" dist/gpu-check-wheels
+  echo "dist/gpu-check ($((kibibytes / 1024)) MiB) and dist/gpu-check-wheels; $((packed >> 20)) MiB compressed"
 }

@@ -11,12 +11,19 @@ LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck)
 
 # Versions are fixed where a new release could fail a check that passed the day before.
 NANOBIND=nanobind==3.1.0
+GYMNASIUM=gymnasium==1.4.0
+ALE=ale-py==0.12.1
 RUN_PIP=(numpy cloudpickle ml_dtypes)
-BUILD_PIP=("$NANOBIND" "${RUN_PIP[@]}" gymnasium==1.4.0)
+BUILD_PIP=("$NANOBIND" "${RUN_PIP[@]}" "$GYMNASIUM")
 TEST_PIP=(pytest pytest-timeout pytest-xdist grpcio grpcio-tools tqdm)
 HEAVY_PIP=(
   torch==2.16.0 torchrl==0.15.0 tensordict==0.15.7 jax matplotlib psutil tqdm
-  'gymnasium[mujoco]==1.4.0' ale-py==0.12.1 opencv-python-headless envpool==1.2.5
+  "${GYMNASIUM/==/[mujoco]==}" "$ALE" opencv-python-headless envpool==1.2.5
+)
+# All that the GPU check's examples import beyond RUN_PIP and torch. MuJoCo's viewer is left out.
+GPU_CHECK_WHEELS=(
+  "$GYMNASIUM" farama-notifications typing-extensions packaging imageio glfw
+  mujoco==4.2.0 mujoco-core==4.2.0 "$ALE" tqdm
 )
 DEPLOY_PIP=(ray==2.61.0 pyyaml)
 LINT_PIP=(ruff==0.17.8 mypy==2.5.0)

@@ -10,6 +10,7 @@ import tarfile
 import tempfile
 import time
 import traceback
+import zipfile
 from pathlib import Path
 
 if sys.version_info[:2] != (3, 12):
@@ -20,8 +21,11 @@ from checks.launch import Launcher, StepFailed
 from checks.results import Result, summary
 
 FOLDER = Path(__file__).resolve().parent
-# For all steps together, with a margin to eight minutes.
+# For the usual steps together, with a margin to eight minutes.
 SECONDS = 465
+# For each long step, with a margin to ten.
+LONG_SECONDS = 570
+ALL_STEPS = steps.STEPS | steps.LONG_STEPS
 
 
 def parse_arguments():
@@ -30,10 +34,14 @@ def parse_arguments():
     parser.add_argument(
         "--require-gpu",
         action="store_true",
-        help="fail what would be skipped for want of a GPU, or of a torch that can use it",
+        help="fail what would be skipped for want of a GPU, a torch that can use it, or the wheels",
     )
     parser.add_argument(
-        "--only", nargs="+", choices=steps.STEPS, default=steps.STEPS, help="run just these steps"
+        "--only",
+        nargs="+",
+        choices=ALL_STEPS,
+        default=steps.STEPS,
+        help="run just these steps; the long ones run only if they are named",
     )
     options = parser.parse_args()
     try:
@@ -53,6 +61,18 @@ def unpack_spares(target):
             print(f"{name} is not installed; using the folder's", flush=True)
             with tarfile.open(archive) as packed:
                 packed.extractall(target, filter="data")
+
+
+def unpack_wheels(target):
+    """The examples' packages win over installed ones, whose versions may be untried."""
+    for wheel in sorted(FOLDER.parent.glob(f"{steps.WHEELS}/*.whl")):
+        with zipfile.ZipFile(wheel) as packed:
+            packed.extractall(target)
+
+
+def seconds_for(chosen):
+    usual = SECONDS if chosen.keys() & steps.STEPS.keys() else 0
+    return usual + LONG_SECONDS * len(chosen.keys() & steps.LONG_STEPS.keys())
 
 
 def environment(spares):
@@ -83,11 +103,12 @@ def main():
     # So that the step under way is ended too.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     machine = steps.Machine(FOLDER)
-    chosen = {name: step for name, step in steps.STEPS.items() if name in options.only}
+    chosen = {name: step for name, step in ALL_STEPS.items() if name in options.only}
     results = []
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
         unpack_spares(scratch)
-        launcher = Launcher(options.logs, environment(scratch), start + SECONDS)
+        unpack_wheels(scratch)
+        launcher = Launcher(options.logs, environment(scratch), start + seconds_for(chosen))
         for name, step in {"machine": steps.survey, **chosen}.items():
             print(f"{time.monotonic() - start:4.0f} s  {name}", flush=True)
             results += attempt(name, step, launcher, machine)

@@ -51,6 +51,7 @@ def times_of(folder):
 
 
 def test_it_runs_up_to_its_skips_and_writes_only_its_logs(run, folder, tmp_path):
+    shutil.copytree(ROOT / "dist/gpu-check-wheels", folder.parent / "gpu-check-wheels")
     before = times_of(folder)
     (tmp_path / "scratch").mkdir()
     done = run(TMPDIR=str(tmp_path / "scratch"))
@@ -66,6 +67,10 @@ def test_it_runs_up_to_its_skips_and_writes_only_its_logs(run, folder, tmp_path)
         ("skipped", "storage benchmark on cuda"),
         ("passed", "storage benchmark on cpu"),
         ("skipped", "trainer benchmark"),
+        ("passed", "hopper simulator"),
+        ("skipped", "hopper"),
+        ("passed", "pong simulator"),
+        ("skipped", "pong"),
     ]
     [why] = re.findall(r"^GPU: none \((.+)\)$", done.stdout, re.MULTILINE)
     assert re.search(rf"\d+ cases: .*{re.escape(why)}", done.stdout)
@@ -96,6 +101,12 @@ def test_a_required_gpu_fails_what_would_be_skipped(run):
         ("FAILED", "storage benchmark on cuda"),
         ("passed", "storage benchmark on cpu"),
     ]
+
+
+def test_a_long_step_runs_when_it_is_named_and_asks_for_the_wheels(run):
+    done = run("--require-gpu", "--only", "pong-long")
+    assert outcomes(done)[1:] == [("FAILED", "pong-long")]
+    assert "it needs gymnasium, ale_py, tqdm; copy gpu-check-wheels beside" in done.stdout
 
 
 def test_it_goes_on_after_a_step_that_fails(run, folder):

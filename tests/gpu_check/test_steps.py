@@ -97,3 +97,35 @@ def test_memcheck_fails_on_errors_or_no_work(launcher, machine, tmp_path, says, 
     stand_in(tmp_path / "bin/compute-sanitizer", says, code, cases)
     with pytest.raises(StepFailed):
         list(steps.memcheck(launcher, machine))
+
+
+def stand_in_for_hopper(launcher, folder, says):
+    for package in "checks", "examples":
+        (folder / package).mkdir()
+    (folder / "checks/simulators.py").write_text("print('stepped: MuJoCo')")
+    launcher.environment["PYTHONPATH"] = str(folder)
+    stand_in(folder / "examples/sac_hopper.py", says)
+
+
+def test_a_long_run_gives_its_last_return_and_its_rate(launcher, machine, tmp_path):
+    lines = ["1 frames: mean 301.0", "2 frames: mean 299.0", "table on cuda:0, batches on cuda:0"]
+    stand_in_for_hopper(launcher, tmp_path, "\n".join(lines))
+    assert list(steps.hopper_long(launcher, machine)) == [
+        Result.passed("hopper-long simulator", "MuJoCo"),
+        Result.passed("hopper-long on cuda", "\n".join(lines[1:])),
+    ]
+    assert "--device cuda" in (tmp_path / "hopper-long.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("says", "why"),
+    [
+        ("1 frames: mean 301.0\ntable on cpu, batches on cuda:0", "not on cuda"),
+        ("1 frames: mean 301.0\ntable on cuda:0, batches on cpu", "not on cuda"),
+        ("1 frames: mean 299.0\ntable on cuda:0, batches on cuda:0", "never passed 300"),
+    ],
+)
+def test_a_long_run_fails_off_the_gpu_or_below_its_goal(launcher, machine, tmp_path, says, why):
+    stand_in_for_hopper(launcher, tmp_path, says)
+    with pytest.raises(StepFailed, match=why):
+        list(steps.hopper_long(launcher, machine))

@@ -1,10 +1,15 @@
 """The parts of the GPU check that need torch, on the host, so that they work when a GPU comes."""
 
+import os
+import re
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
+from checks import steps
+from checks.launch import Launcher
 from checks.results import reported_in
 from support import ROOT, run
 
@@ -24,3 +29,18 @@ def test_the_trainer_benchmark_finds_its_samples_right(peer, name):
     output = run(sys.executable, ROOT / "bench/gpu_trainer.py", *flags)
     assert output.count(name) == 2
     assert output.count("not a GPU figure") == 3
+
+
+@pytest.mark.parametrize("step", ["hopper", "pong"])
+def test_an_example_trains_briefly(step, tmp_path):
+    paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+    launcher = Launcher(tmp_path, environment, time.monotonic() + 600)
+    machine = steps.Machine(ROOT, no_gpu="none is asked for", no_torch="")
+    results = list(steps.STEPS[step](launcher, machine))
+    assert [(result.outcome, result.name) for result in results] == [
+        ("passed", f"{step} simulator"),
+        ("skipped", f"{step} on cuda"),
+        ("passed", f"{step} on cpu"),
+    ]
+    assert int(re.search(r"(\d+) updates", results[-1].note)[1]) >= 10

@@ -13,6 +13,8 @@ from checks.launch import StepFailed
 from checks.results import Result, reported_in
 
 DAEMON = "python/forebay/bin/forebay"
+# A folder beside the check's own.
+WHEELS = "gpu-check-wheels"
 
 
 @dataclasses.dataclass
@@ -181,6 +183,53 @@ def bench_trainer(launcher, machine):
     yield Result.passed(f"trainer benchmark on {device}", log)
 
 
+def example(launcher, machine, step, script, seconds, *flags, goal=None):
+    """Trains with the table and the batches on the GPU. The mean return must pass any `goal`."""
+    log = launcher.run(f"{step}-simulator", 30, *python("simulators", script)).check()
+    outcome, what = re.search(r"^(lacking|stepped): (.*)", log, re.MULTILINE).groups()
+    if outcome == "lacking":
+        why = f"it needs {what}; copy {WHEELS} beside this folder"
+        yield Result.skipped(step, why, for_want_of_gpu=True)
+        return
+    yield Result.passed(f"{step} simulator", what)
+    if machine.no_torch:
+        yield Result.skipped(step, machine.no_torch, for_want_of_gpu=True)
+        return
+    device = yield from choose_device(step, machine.no_gpu or machine.no_torch_gpu)
+    command = sys.executable, machine.folder / f"examples/{script}.py", "--device", device, *flags
+    log = launcher.run(step, seconds, *command).check()
+    ending = re.search(rf"^table on {device}\S*, batches on {device}.*", log, re.MULTILINE)
+    if ending is None:
+        raise StepFailed(f"its table or its batches were not on {device}; see {step}.log")
+    curve = list(re.finditer(r"^\d+ frames: .* (\S+)$", log, re.MULTILINE))
+    if goal is not None and not any(float(point[1]) > goal for point in curve):
+        raise StepFailed(f"its mean return never passed {goal}; see {step}.log")
+    notes = [line[0] for line in (*curve[-1:], ending)]
+    if device == "cpu":
+        notes.append("on the host, so this says nothing of a GPU")
+    yield Result.passed(f"{step} on {device}", "\n".join(notes))
+
+
+def hopper(launcher, machine):
+    return example(launcher, machine, "hopper", "sac_hopper", 120, "--frames", 1_500)
+
+
+def pong(launcher, machine):
+    frames = 200 if machine.no_gpu or machine.no_torch_gpu else 10_000
+    return example(launcher, machine, "pong", "dqn_pong", 120, "--frames", frames)
+
+
+def hopper_long(launcher, machine):
+    flags = "--frames", 1_000_000, "--seconds", 400
+    return example(launcher, machine, "hopper-long", "sac_hopper", 480, *flags, goal=300)
+
+
+def pong_long(launcher, machine):
+    workers = min(8, max(1, len(os.sched_getaffinity(0)) - 2))
+    flags = "--workers", workers, "--seconds", 400
+    return example(launcher, machine, "pong-long", "dqn_pong", 480, *flags)
+
+
 STEPS = {
     "device-tests": device_tests,
     "memcheck": memcheck,
@@ -188,4 +237,7 @@ STEPS = {
     "demo": demo,
     "bench-storage": bench_storage,
     "bench-trainer": bench_trainer,
+    "hopper": hopper,
+    "pong": pong,
 }
+LONG_STEPS = {"hopper-long": hopper_long, "pong-long": pong_long}

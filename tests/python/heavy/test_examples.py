@@ -1,5 +1,6 @@
 """Short runs of the examples. bench/learning.py does the long ones."""
 
+import os
 import runpy
 import sys
 import threading
@@ -28,6 +29,18 @@ def test_it_begins_to_learn(example, frames, mark):
     output = run(sys.executable, ROOT / f"examples/{example}.py", "--frames", frames)
     assert "mean return of 100 episodes" in output
     assert max(float(line.split()[-1]) for line in output.splitlines()) > mark, output
+
+
+# tests/gpu_check/test_with_torch.py runs these two whole, on the host.
+@pytest.mark.parametrize(("example", "frames"), [("sac_hopper", 1_200), ("dqn_pong", 400)])
+def test_its_workers_feed_a_simulated_gpu_table_whose_samples_are_right(example, frames):
+    paths = [ROOT / "build/tests", ROOT / "tests/python", os.environ.get("PYTHONPATH")]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths)))}
+    script = ROOT / "tests/python/heavy/example_on_simulated_gpu.py"
+    output = run(sys.executable, script, example, "--frames", frames, env=environment)
+    *places, batches = output.split()
+    assert places == ["cuda:0", "cuda:0", "cuda_ipc"]
+    assert int(batches) >= 10
 
 
 def test_ppos_advantages_are_torchrls_across_masks_cuts_and_endings(client):
