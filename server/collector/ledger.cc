@@ -1,6 +1,7 @@
 #include "server/collector/ledger.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/batch_ops.h"
 #include "core/columns.h"
@@ -108,6 +109,10 @@ void Ledger::FollowEnv(const ChunkColumns& columns, int64_t env, int worker, Ope
     }
     finished.number = next_episode_number_++;
     return_sum_ += finished.episode_return;
+    if (std::isfinite(finished.episode_return)) {
+      positive_return_sum_ += std::max(finished.episode_return, 0.0);
+      negative_return_sum_ += std::max(-finished.episode_return, 0.0);
+    }
     episodes_.Add(finished);
     episode.steps = 0;
   }
@@ -139,6 +144,8 @@ void Ledger::Describe(v1::CollectorStatus& status) const {
   status.set_frames(frames_);
   status.set_episodes(episodes_.end());
   status.set_episode_return_sum(return_sum_);
+  status.set_positive_return_sum(positive_return_sum_);
+  status.set_negative_return_sum(negative_return_sum_);
   status.set_policy_frames(lag_.frames);
   status.set_policy_lag_sum(lag_.sum);
   const int64_t recent = std::min<int64_t>(episodes_.end() - episodes_.first(), 100);

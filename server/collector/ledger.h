@@ -70,6 +70,9 @@ class Ledger {
   PolicyLag lag_;
   std::pair<int64_t, int64_t> leap_;
   double return_sum_ = 0;
+  // As in CollectorStatus.
+  double positive_return_sum_ = 0;
+  double negative_return_sum_ = 0;
   RecentLog<FinishedEpisode> episodes_{100'000};
 };
 

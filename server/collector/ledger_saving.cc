@@ -61,6 +61,8 @@ Status Ledger::Save(v1::SavedCollector& saved, Attachments& attachments) const {
   ledger.set_frames(frames_);
   ledger.set_episodes(episodes_.end());
   ledger.set_episode_return_sum(return_sum_);
+  ledger.set_positive_return_sum(positive_return_sum_);
+  ledger.set_negative_return_sum(negative_return_sum_);
   ledger.set_policy_frames(lag_.frames);
   ledger.set_policy_lag_sum(lag_.sum);
   FOREBAY_ASSIGN(const Batch recent,
@@ -88,6 +90,8 @@ Status Ledger::Restore(const v1::SavedCollector& saved, const Restoring& restori
   next_episode_number_ = restoring.Next(Numbering::kTrajectory, ledger.next_episode_number());
   frames_ = ledger.frames();
   return_sum_ = ledger.episode_return_sum();
+  positive_return_sum_ = ledger.positive_return_sum();
+  negative_return_sum_ = ledger.negative_return_sum();
   lag_.frames = ledger.policy_frames();
   lag_.sum = ledger.policy_lag_sum();
   FOREBAY_ASSIGN(const Batch recent, restoring.attachments.Get(ledger.recent_episodes()));
