@@ -2,8 +2,10 @@
 
 #include <google/protobuf/text_format.h>
 
+#include <cmath>
 #include <csignal>
 
+#include "core/log.h"
 #include "core/net/pem.h"
 #include "core/text.h"
 
@@ -32,10 +34,15 @@ StatusOr<std::unique_ptr<LocalDaemon>> LocalDaemon::Start(const std::string& pro
   FOREBAY_ASSIGN(auto process, Subprocess::Start(std::move(command), Subprocess::Capture::kStdout));
   std::unique_ptr<LocalDaemon> daemon(new LocalDaemon(std::move(process)));
   Status ready = daemon->AwaitReady(std::move(interrupted));
+  daemon->unreported_ = ready.ok();
   if (ready.ok()) return daemon;
   // It has served nobody, so it has nothing to save.
   daemon->process_->Signal(SIGKILL);
   return ready;
+}
+
+LocalDaemon::~LocalDaemon() {
+  if (const Status closed = Close(); !closed.ok()) LogWarning(MessageOf(closed));
 }
 
 Status LocalDaemon::AwaitReady(std::function<bool()> interrupted) {
@@ -70,7 +77,8 @@ Status LocalDaemon::AwaitReady(std::function<bool()> interrupted) {
 }
 
 StatusOr<ConnectionOptions> LocalDaemon::Connection() const {
-  ConnectionOptions connection = {.reconnect_timeout = 0, .insecure = options_.insecure()};
+  ConnectionOptions connection = {
+      .reconnect_timeout = 0, .keepalive_timeout = HUGE_VAL, .insecure = options_.insecure()};
   if (options_.has_token_file()) connection.token_file = options_.token_file();
   if (options_.has_tls_cert()) {
     connection.tls_ca = options_.tls_cert();
@@ -81,7 +89,6 @@ StatusOr<ConnectionOptions> LocalDaemon::Connection() const {
 
 Status LocalDaemon::AwaitEnd(const Wait& wait) {
   if (!asked_.exchange(true) && !process_->Wait(Clock::now())) {
-    unreported_ = true;
     process_->Signal(SIGTERM);
     // One that is frozen would be waited for in vain.
     process_->Signal(SIGCONT);
@@ -105,14 +112,10 @@ Status LocalDaemon::Close(const Wait& wait) {
   FOREBAY_TRY(AwaitEnd(wait));
   const ExitStatus exit = *process_->Wait();
   if (!unreported_.exchange(false) || exit.ok() || !options_.has_state_dir()) return OkStatus();
-  bool began = false;
   std::string cause = exit.Text();
   while (const std::optional<std::string> line = process_->ReadLine(Clock::now())) {
-    began = began || *line == "stopping";
     if (const Status failure = FailureIn(*line); !failure.ok()) cause = MessageOf(failure);
   }
-  // A large process takes a while to die of a signal that came before ours.
-  if (!began && exit.signal == SIGKILL) return OkStatus();
   return Error(StatusCode::kDataLoss, "the daemon did not save all that it had to {}: {}",
                Quote(options_.state_dir()), cause);
 }

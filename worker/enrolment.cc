@@ -25,22 +25,24 @@ StatusOr<ExitListener> Enrol(const std::string& server, const std::string& colle
   FOREBAY_TRY(Persist(*channel, wait, announce).status());
 
   return [channel, collector](const WorkerExit& exit) {
-    if (exit.pid != 0 && !exit.on_purpose && !exit.explained) {
-      const bool restarts_here = exit.will_restart && !exit.left_to_scheduler;
-      LogWarning(fmt::format("worker process {}: {}{}", exit.pid, exit.cause,
-                             restarts_here ? "; starting another" : ""));
-    }
     v1::ReportWorkerExitRequest report;
     report.set_collector(collector);
     report.set_identity(exit.identity);
     report.set_pid(exit.pid);
     report.set_cause(exit.cause);
     report.set_will_restart(exit.will_restart);
+    report.set_will_restart_if_worked_well(exit.will_restart_if_worked_well);
     report.set_on_purpose(exit.on_purpose);
     v1::ReportWorkerExitResponse answer;
     // Without the report, the daemon still learns that the connection was lost.
     channel->Call("ReportWorkerExit", report, answer, {0}).IgnoreError();
-    return std::string(answer.failure());
+    if (exit.pid != 0 && !exit.on_purpose && !exit.explained) {
+      const bool restarts =
+          exit.will_restart || (exit.will_restart_if_worked_well && answer.worked_well());
+      LogWarning(fmt::format("worker process {}: {}{}", exit.pid, exit.cause,
+                             restarts ? "; starting another" : ""));
+    }
+    return ExitAnswer{std::string(answer.failure()), answer.worked_well()};
   };
 }
 

@@ -1,5 +1,7 @@
 #include "worker/link.h"
 
+#include <cmath>
+
 #include "absl/cleanup/cleanup.h"
 #include "core/log.h"
 #include "core/net/outage.h"
@@ -112,6 +114,18 @@ class DaemonLink {
 };
 
 }  // namespace
+
+StatusOr<std::shared_ptr<Channel>> ConnectThroughOutage(const std::string& server, Wait wait,
+                                                        const ConnectionOptions& options) {
+  wait.timeout = std::max({wait.timeout.value_or(HUGE_VAL), options.reconnect_timeout, 1.0});
+  const Time silent_for_too_long = DeadlineAfter(Clock::now(), options.keepalive_timeout);
+  for (;;) {
+    auto channel = Channel::Connect(server, wait, options);
+    if (!channel.status().GetPayload(kNoAnswer) || Clock::now() >= silent_for_too_long) {
+      return channel;
+    }
+  }
+}
 
 Status RunLink(Channel& channel, v1::Hello hello, Exchange& exchange) {
   const absl::Cleanup close = [&exchange] { exchange.Close(""); };

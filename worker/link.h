@@ -10,4 +10,9 @@ namespace forebay {
 // stream ended.
 Status RunLink(Channel& channel, v1::Hello hello, Exchange& exchange);
 
+// For a worker whose supervisor has reached the daemon, so that a daemon which is away now is an
+// outage, and is waited for as one. Waits for at least `wait.timeout`.
+StatusOr<std::shared_ptr<Channel>> ConnectThroughOutage(const std::string& server, Wait wait,
+                                                        const ConnectionOptions& options);
+
 }  // namespace forebay

@@ -1,5 +1,6 @@
 #include "worker/supervisor.h"
 
+#include <array>
 #include <csignal>
 
 #include "core/log.h"
@@ -14,7 +15,13 @@ int ExitCodeFor(const Status& status) {
 
 void ExitWithoutEnv(const Status& status) {
   LogWarning("the env has not returned from a call; ending this worker without it");
+  FlushLog();
   std::_Exit(ExitCodeFor(status));
+}
+
+Duration RestartBackOff(int restarts) {
+  constexpr std::array kSeconds = {0, 3, 9, 27, 30};
+  return std::chrono::seconds(kSeconds[std::min<size_t>(restarts, kSeconds.size() - 1)]);
 }
 
 Supervisor::Supervisor(SupervisorOptions options)
@@ -55,6 +62,7 @@ Status Supervisor::Wait(const forebay::Wait& wait) {
 void Supervisor::Close(Duration grace) {
   MutexLock lock(mutex_);
   closing_ = true;
+  mutex_.Notify();
   for (const auto& [signal, deadline] :
        {std::pair(SIGTERM, Clock::now() + grace), {SIGKILL, kNever}}) {
     for (const auto& process : processes_) {
@@ -75,12 +83,12 @@ void Supervisor::Supervise(size_t index) {
 
 // Null once closing. It starts under the lock, so that Close misses no process.
 StatusOr<std::shared_ptr<Subprocess>> Supervisor::Launch(size_t index, const std::string& identity,
-                                                         int restarts) {
+                                                         bool first) {
   std::vector<std::string> command = options_.command;
   command.insert(command.end(), {"--identity", identity});
-  if (restarts < options_.max_restarts || options_.replaced) command.emplace_back("--will-restart");
+  if (options_.max_restarts > 0) command.emplace_back("--will-restart");
   MutexLock lock(mutex_);
-  if (restarts == 0) ++first_launches_;
+  if (first) ++first_launches_;
   mutex_.Notify();
   if (!closing_) {
     FOREBAY_ASSIGN(processes_[index], Subprocess::Start(std::move(command)));
@@ -88,11 +96,19 @@ StatusOr<std::shared_ptr<Subprocess>> Supervisor::Launch(size_t index, const std
   return processes_[index];
 }
 
+void Supervisor::Pause(Duration time) {
+  const Time end = Clock::now() + time;
+  MutexLock lock(mutex_);
+  while (!closing_ && mutex_.Wait(end)) {
+  }
+}
+
 Status Supervisor::KeepRunning(size_t index) {
   const std::string identity = options_.IdentityOf(index);
-  for (int restarts = 0;; ++restarts) {
+  int restarts = 0;
+  for (bool first = true;; first = false) {
     WorkerExit exit = {identity};
-    const StatusOr<std::shared_ptr<Subprocess>> launched = Launch(index, identity, restarts);
+    const StatusOr<std::shared_ptr<Subprocess>> launched = Launch(index, identity, first);
     if (!launched.ok()) {
       exit.cause = MessageOf(launched.status());
       if (options_.on_exit) options_.on_exit(exit);
@@ -113,22 +129,26 @@ Status Supervisor::KeepRunning(size_t index) {
     }
     exit.on_purpose = closing || status.code == kExitFinished;
     exit.explained = status.code == kExitWithoutRestart;
-    const bool restarts_here = restarts < options_.max_restarts || displaced;
-    exit.will_restart = (restarts_here || options_.replaced) && !exit.on_purpose && !exit.explained;
-    exit.left_to_scheduler = exit.will_restart && !restarts_here;
-    const std::string why = options_.on_exit ? options_.on_exit(exit) : "";
+    if (!exit.on_purpose && !exit.explained) {
+      exit.will_restart = restarts < options_.max_restarts || displaced;
+      exit.will_restart_if_worked_well = !exit.will_restart && options_.max_restarts > 0;
+    }
+    const auto [why, worked_well] = options_.on_exit ? options_.on_exit(exit) : ExitAnswer();
     if (exit.on_purpose) return OkStatus();
     if (exit.explained) {
       return absl::FailedPreconditionError(
           why.empty() ? "a worker ended with the error above, which a restart would not mend"
                       : why);
     }
-    if (!restarts_here) {
-      const std::string& cause = why.empty() ? exit.cause : why;
-      if (options_.replaced) return {kWorkerError, cause};
-      return Error(kWorkerError, "a worker ended for good after {} restarts: {}", restarts, cause);
+    if (worked_well) restarts = 0;
+    if (displaced) continue;
+    if (restarts >= options_.max_restarts) {
+      return Error(kWorkerError, "a worker ended for good after {} restarts: {}", restarts,
+                   why.empty() ? exit.cause : why);
     }
-    if (displaced) --restarts;
+    // SIGKILL comes from outside, so there is no outage to wait out.
+    if (status.signal != SIGKILL) Pause(options_.back_off(restarts));
+    ++restarts;
   }
 }
 

@@ -32,28 +32,36 @@ struct WorkerExit {
   pid_t pid = 0;
   std::string cause;
   bool will_restart = false;
-  // Whether that is a cluster's scheduler's to do, which may have given up.
-  bool left_to_scheduler = false;
+  // It has used up its restarts, and gets another only if it worked well.
+  bool will_restart_if_worked_well = false;
   // It finished or was told to leave.
   bool on_purpose = false;
   // It has printed why it ended.
   bool explained = false;
 };
 
-// Hears of a process's end, and returns what is known of why.
-using ExitListener = std::function<std::string(const WorkerExit&)>;
+// What the daemon knows of a process that has ended: see v1::ReportWorkerExitResponse.
+struct ExitAnswer {
+  std::string failure;
+  bool worked_well = false;
+};
+
+using ExitListener = std::function<ExitAnswer(const WorkerExit&)>;
+
+// The pause before a restart, by how many unforgiven ones came before: 0, 3, 9, 27 and then 30
+// seconds. The daemon keeps a worker's position for over a minute.
+Duration RestartBackOff(int restarts);
 
 struct SupervisorOptions {
-  // The worker's command line. "--identity TEXT" is added, and "--will-restart" while it is true.
+  // The worker's command line. "--identity TEXT" is added, and "--will-restart" if it may be true.
   std::vector<std::string> command;
   int processes = 1;
-  // For each process.
+  // For each process, in a row: one that worked well before it failed starts the count anew.
   int max_restarts = 3;
   // Called on one of the supervisor's threads.
   ExitListener on_exit;
   std::string name = UniqueToken();
-  // Whether a cluster's scheduler starts another supervisor of this name when this one fails.
-  bool replaced = false;
+  std::function<Duration(int restarts)> back_off = RestartBackOff;
 
   std::string IdentityOf(size_t process) const { return fmt::format("{}/{}", name, process); }
 };
@@ -78,7 +86,9 @@ class Supervisor {
  private:
   void Supervise(size_t index);
   StatusOr<std::shared_ptr<Subprocess>> Launch(size_t index, const std::string& identity,
-                                               int restarts);
+                                               bool first);
+  // Ends early on Close.
+  void Pause(Duration time);
   Status KeepRunning(size_t index);
 
   const SupervisorOptions options_;

@@ -44,8 +44,13 @@ v1::Ready ReadyFrom(const Stepper& stepper) {
 Status Worker::Run() {
   FOREBAY_TRY(CheckName("collector", options_.collector));
   if (!options_.env) return Invalid("a worker needs an env");
-  FOREBAY_ASSIGN(const auto channel, Channel::Connect(options_.server, {options_.connect_timeout},
-                                                      options_.connection));
+  const Wait wait = {options_.connect_timeout, [this] { return exchange_.failure().has_value(); }};
+  const auto connected = options_.identity.empty()
+                             ? Channel::Connect(options_.server, wait, options_.connection)
+                             : ConnectThroughOutage(options_.server, wait, options_.connection);
+  // Only Leave interrupts it.
+  if (absl::IsCancelled(connected.status())) return OkStatus();
+  FOREBAY_ASSIGN(const auto channel, connected);
   Status link_status;
   std::promise<void> stepping_ended;
   std::thread link([&, ended = stepping_ended.get_future()] {

@@ -31,12 +31,27 @@ StatusOr<bool> Demo(const DemoFlags& flags) {
       has_gpu ? status.gpus(0) : status.no_gpu_reason(), kEnv, flags.seed);
   std::fflush(stdout);
 
-  SupervisorOptions workers = {
-      .command = {OwnExecutable(), "work", "--server", client.address(), "--collector",
-                  training.collector.name(), "--env", kEnv, "--num-envs", "4", "--policy", "mlp",
-                  "--activation", "relu", "--seed", std::to_string(flags.seed),
-                  "--reconnect-timeout", "0"},
-      .processes = 2};
+  SupervisorOptions workers = {.command = {OwnExecutable(),
+                                           "work",
+                                           "--server",
+                                           client.address(),
+                                           "--collector",
+                                           training.collector.name(),
+                                           "--env",
+                                           kEnv,
+                                           "--num-envs",
+                                           "4",
+                                           "--policy",
+                                           "mlp",
+                                           "--activation",
+                                           "relu",
+                                           "--seed",
+                                           std::to_string(flags.seed),
+                                           "--reconnect-timeout",
+                                           "0",
+                                           "--keepalive-timeout",
+                                           "inf"},
+                               .processes = 2};
   FOREBAY_TRY(Enrol(client.address(), training.collector.name(), wait, workers, connection));
   const Supervisor supervisor(std::move(workers));
 

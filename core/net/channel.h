@@ -10,6 +10,9 @@
 
 namespace forebay {
 
+// The payload that marks a failure to connect in which nobody refused: the daemon may be paused.
+inline constexpr char kNoAnswer[] = "forebay/no-answer";
+
 class Landing;
 
 // One streaming call, driven by a single thread that calls Poll. Destroying it cancels the call.

@@ -3,6 +3,7 @@
 #include <grpcpp/generic/generic_stub.h>
 
 #include "core/net/address.h"
+#include "core/net/channel.h"
 #include "core/net/grpc_support.h"
 #include "core/net/pem.h"
 #include "core/text.h"
@@ -139,7 +140,11 @@ StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address,
   });
   if (connected) return channel;
   if (absl::IsCancelled(waited)) return waited;
-  return DaemonUnavailable(address, Explain(failure, options, wait));
+  Status unavailable = DaemonUnavailable(address, Explain(failure, options, wait));
+  if (!IsTlsFailure(failure) && !Mentions(failure, {"refused", "No such file"})) {
+    unavailable.SetPayload(kNoAnswer, {});
+  }
+  return unavailable;
 }
 
 }  // namespace forebay

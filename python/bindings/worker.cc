@@ -97,14 +97,12 @@ struct SupervisorHandle {
 
 SupervisorHandle Supervise(const std::vector<std::string>& command, int processes, int max_restarts,
                            const std::string& server, const std::string& collector, double timeout,
-                           nb::handle given, const std::optional<std::string>& name,
-                           bool replaced) {
+                           nb::handle given, const std::optional<std::string>& name) {
   const ConnectionOptions connection = Unwrap(ForWorker(ConnectionOf(given)));
   SupervisorOptions options = {.command = command,
                                .processes = processes,
                                .max_restarts = max_restarts,
-                               .name = name.value_or(UniqueToken()),
-                               .replaced = replaced};
+                               .name = name.value_or(UniqueToken())};
   Waiting(timeout,
           [&](const Wait& wait) { return Enrol(server, collector, wait, options, connection); });
   const WithoutGil released;

@@ -104,7 +104,8 @@ def serve(
     """Starts a private daemon on free ports. It ends with its client, or with this process.
 
     The options are the keys of the daemon's config file, such as `memory_limit` or `state_dir`,
-    and win over those in the file `config`. The client takes the daemon's token by itself.
+    and win over those in the file `config`. The client takes the daemon's token by itself. With no
+    token, only this user and root get in, unless `allowed_users` or `allowed_groups` name more.
 
     Args:
         transport: As for `connect`.
@@ -343,7 +344,8 @@ class Client:
     def close(self) -> None:
         """Ends the workers and the daemon that this client started. Its batches stay valid.
 
-        With a `state_dir`, it waits for the last checkpoint, and raises `DataLoss` if that fails.
+        With a `state_dir`, it waits for the last checkpoint, and raises `DataLoss` if that fails or
+        the daemon was killed before it.
         """
         try:
             while self._workers:

@@ -49,6 +49,12 @@ class Connection:
             return self
         return dataclasses.replace(self, token=token, token_file=token_file)
 
+    def with_certificate(self, tls_cert: FilePath | None, tls_key: FilePath | None) -> Connection:
+        """Itself, if both are `None`."""
+        if tls_cert is None and tls_key is None:
+            return self
+        return dataclasses.replace(self, tls_cert=tls_cert, tls_key=tls_key)
+
 
 def _absolute(path: object, what: str) -> str | None:
     """Workers read the file later, and perhaps from another folder."""

@@ -174,7 +174,6 @@ class Supervisor:
         timeout: float,
         connection: Connection,
         name: str | None,
-        replaced: bool,
         /,
     ) -> Supervisor: ...
     def pids(self) -> list[int]: ...

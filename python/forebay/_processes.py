@@ -40,7 +40,6 @@ class Processes:
                 job.connect_timeout,
                 job.connection,
                 name,
-                job.replaced_if_lost,
             )
         except BaseException:
             self._close_job_file()

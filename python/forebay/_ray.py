@@ -1,14 +1,17 @@
 """Runs a job's workers on a Ray cluster.
 
-Each worker is the child of one Ray task, which fails when it does, so that Ray's retries are its
-restarts. As a child it has its own math threads and signals, and someone to say what killed it.
+Each worker is the child of one Ray task, which restarts it as a local supervisor would. Ray retries
+only a task that it has lost, as with its node. Whoever can read the cluster's objects sees what a
+task is sent, so that has a worker's token, and no private key but one that was meant for workers.
 """
 
 import concurrent.futures
 import contextlib
 import dataclasses
+import hmac
 import math
 import os
+import re
 import secrets
 import signal
 import sys
@@ -20,6 +23,7 @@ from typing import Any
 
 from forebay import _core
 from forebay._checks import quote
+from forebay._connection import Connection
 from forebay._process.job import Job
 from forebay._processes import Processes, nameless_file, path_for_children
 from forebay.errors import (
@@ -32,7 +36,7 @@ from forebay.errors import (
 )
 
 _OWN_OPTIONS = ("max_retries", "retry_exceptions", "num_returns")
-_TLS_FILES = ("tls_ca", "tls_cert", "tls_key")
+_CERTIFICATE = re.compile(rb"-----BEGIN ([A-Z0-9 ]*CERTIFICATE)-----.*?-----END \1-----", re.DOTALL)
 _EVERY_INTERFACE = ("0.0.0.0", "[::]")
 # A task gives its worker three of them.
 _CLOSE_SECONDS = 10
@@ -83,8 +87,41 @@ def _task_options(job: Job, given: object) -> dict[str, Any]:
     return options
 
 
-def _work(job: Job, tls_files: dict[str, bytes], name: str) -> None:
+def for_other_nodes(job: Job, sends_key: bool) -> tuple[Connection, dict[str, bytes]]:
+    """The workers' connection, and the contents of its TLS files by option.
+
+    Other nodes have neither this one's files nor its environment.
+    """
+    connection = job.connection
+    if (token := _core.worker_token(job.server, connection)) is not None:
+        # The daemon takes this as a worker's token, whichever of its two it comes from.
+        derived = hmac.new(token.encode(), b"forebay worker", "sha256").hexdigest()
+        connection = connection.with_token(derived, None)
+    if math.isinf(connection.keepalive_timeout):
+        # A private daemon's options, which suit only its own machine. These are `connect`'s.
+        patience = connection.reconnect_timeout or 120
+        connection = dataclasses.replace(
+            connection, keepalive_timeout=30, reconnect_timeout=patience
+        )
+    files = {}
+    for option in "tls_ca", "tls_cert":
+        if (path := getattr(connection, option)) is not None:
+            # A PEM file may hold a key beside its certificates.
+            found = _CERTIFICATE.finditer(Path(path).read_bytes())
+            files[option] = b"".join(certificate[0] + b"\n" for certificate in found)
+    if sends_key and connection.tls_key is not None:
+        files["tls_key"] = Path(connection.tls_key).read_bytes()
+    return connection, files
+
+
+def _work(job: Job, tls_files: dict[str, bytes], name: str, max_restarts: int) -> None:
     """The task. Cancelling it raises KeyboardInterrupt here."""
+    key = job.connection.tls_key
+    if key is not None and "tls_key" not in tls_files and not os.access(key, os.R_OK):
+        raise InvalidArgument(
+            f"the client's tls_key is not sent through Ray, and this node cannot read {quote(key)}"
+            "; give spawn_workers a tls_cert and tls_key of the workers' own, which are sent"
+        )
     with contextlib.ExitStack() as stack:
         # A node started in a script's background ignores SIGINT, and so would never be cancelled.
         handler = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -93,12 +130,15 @@ def _work(job: Job, tls_files: dict[str, bytes], name: str) -> None:
             file = stack.enter_context(nameless_file())
             file.write(content)
             setattr(job.connection, option, path_for_children(file))
-        with contextlib.closing(Processes(job, 1, 0, name)) as process:
+        with contextlib.closing(Processes(job, 1, max_restarts, name)) as process:
             process.wait(None)
 
 
 class RayTasks:
-    """`status` gives the collector's. `address` is the daemon's for this process."""
+    """`status` gives the collector's. `address` is the daemon's for this process.
+
+    `sends_key` says that the job's `tls_key` is the workers' own.
+    """
 
     def __init__(
         self,
@@ -109,6 +149,7 @@ class RayTasks:
         options: object,
         address: str,
         status: Callable[[], dict[str, Any]],
+        sends_key: bool = False,
     ) -> None:
         self._ray = _connected_ray()
         self._status = status
@@ -118,9 +159,9 @@ class RayTasks:
         self._ended = threading.Event()
         options = _task_options(job, options)
         try:
-            task = self._ray.remote(_work).options(
-                max_retries=max_restarts, retry_exceptions=[WorkerError], **options
-            )
+            # Losing a node is not the worker's fault, so it uses up no restart.
+            retries = -1 if max_restarts > 0 else 0
+            task = self._ray.remote(_work).options(max_retries=retries, **options)
         except (TypeError, ValueError) as error:
             raise InvalidArgument(f"ray_options: {error}") from None
 
@@ -131,7 +172,12 @@ class RayTasks:
         )
         self._tasks: list[Any] = []
         try:
-            self._submit(task, dataclasses.replace(job, replaced_if_lost=max_restarts > 0), names)
+            connection, tls_files = for_other_nodes(job, sends_key)
+            shared = self._ray.put(
+                dataclasses.replace(job, connection=connection, replaced_if_lost=max_restarts > 0)
+            )
+            for name in names:
+                self._tasks.append(task.remote(shared, tls_files, name, max_restarts))
         except BaseException:
             self._cancel(force=True)
             for identity in self._enrolment.identities:
@@ -176,19 +222,6 @@ class RayTasks:
             self._cancel(force)
             if self._await_end(_CLOSE_SECONDS):
                 return
-
-    def _submit(self, task: Any, job: Job, names: list[str]) -> None:
-        """Other nodes have neither this one's files nor its environment."""
-        given = job.connection
-        tls_files = {
-            option: Path(path).read_bytes()
-            for option in _TLS_FILES
-            if (path := getattr(given, option)) is not None
-        }
-        connection = given.with_token(_core.worker_token(job.server, given), None)
-        shared = self._ray.put(dataclasses.replace(job, connection=connection))
-        for name in names:
-            self._tasks.append(task.remote(shared, tls_files, name))
 
     def _cancel(self, force: bool) -> None:
         if self._ray.is_initialized():

@@ -261,10 +261,10 @@ Status Collector::Expect(const std::vector<std::string>& identities) {
   return OkStatus();
 }
 
-std::string Collector::OnExitReport(const v1::ReportWorkerExitRequest& report) {
-  std::string failure = state_.roster.ReportExit(report);
+v1::ReportWorkerExitResponse Collector::OnExitReport(const v1::ReportWorkerExitRequest& report) {
+  v1::ReportWorkerExitResponse answer = state_.roster.ReportExit(report);
   Advance();
-  return failure;
+  return answer;
 }
 
 StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_t received) {

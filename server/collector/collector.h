@@ -35,9 +35,9 @@ class Collector final : public Feeder {
   void OnConnectionLost(Worker& worker);
   void Refuse(Worker& worker, const Status& reason);
 
-  // Supervisors. A report returns what the trainer was told of that process, if anything.
+  // Supervisors.
   Status Expect(const std::vector<std::string>& identities);
-  std::string OnExitReport(const v1::ReportWorkerExitRequest& report);
+  v1::ReportWorkerExitResponse OnExitReport(const v1::ReportWorkerExitRequest& report);
 
   // Trainers. Without a batch, the caller waits unless finished(). The same named `reader` and
   // `received` get the same batch again.

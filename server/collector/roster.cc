@@ -17,6 +17,11 @@ constexpr Duration kReportWait = std::chrono::seconds(1);
 constexpr Duration kStartWait = std::chrono::seconds(60);
 // How much longer the position of a worker that reconnects by itself is kept.
 constexpr Duration kRejoinWait = std::chrono::seconds(10);
+// A worker that works for this long is forgiven its earlier crashes.
+constexpr Duration kGoodWork = std::chrono::seconds(10);
+// A deadline that is noticed this late shows that the daemon was held up.
+constexpr Duration kHeldUp = std::chrono::milliseconds(500);
+constexpr Duration kCatchUpWait = std::chrono::seconds(2);
 constexpr size_t kMaxCauseBytes = 4000;
 
 bool Owes(const Worker& worker) {
@@ -24,6 +29,13 @@ bool Owes(const Worker& worker) {
   if (!worker.ready()) return session.phase == Phase::kStarting;
   return worker.credit() > 0 || session.orders.evaluation_id != 0 || session.step_in_progress ||
          session.stop_answered < session.orders.stop;
+}
+
+// Making envs, and hanging before the end, are no work. Waiting for the trainer counts.
+bool WorkedWell(const Session& session, Time now) {
+  if (!session.ready_since || session.steps_received == 0) return false;
+  const Duration silent = session.owed_before + (now - session.owing_since.value_or(now));
+  return now - *session.ready_since - silent >= kGoodWork;
 }
 
 const char* StateOf(const Worker& worker) {
@@ -56,6 +68,7 @@ int64_t Roster::CountLive() const {
 void Roster::MarkReady(Worker& worker, EnvLayout layout) {
   worker.session.phase = Phase::kReady;
   worker.session.layout = layout;
+  if (!worker.session.ready_since) worker.session.ready_since = clock_.now();
   last_failure_ = OkStatus();
   MarkActive(worker);
 }
@@ -70,6 +83,7 @@ void Roster::MarkActive(Worker& worker) {
 
 void Roster::End(Worker& worker, Phase phase, const Status& reason) {
   Session& session = worker.session;
+  session.worked_well = WorkedWell(session, clock_.now());
   session.phase = phase;
   session.name.clear();
   session.orders = {};
@@ -103,14 +117,14 @@ void Roster::Refuse(Worker& worker, const Status& reason) {
   WarnOfFailure(worker, reason.code(), "was refused: " + MessageOf(reason));
 }
 
-std::string Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
+v1::ReportWorkerExitResponse Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
   Worker* worker = FindByIdentity(report.identity());
-  if (worker == nullptr) return "";
+  if (worker == nullptr) return {};
   Session& session = worker->session;
   // With another pid it died before it could say hello, and nothing else tells of it.
   const bool said_hello = report.pid() != 0 && session.hello.pid() == report.pid();
   if (said_hello && worker->connected()) LoseConnection(*worker);
-  if (worker->connected()) return "";
+  if (worker->connected()) return {};
   session.name.clear();
   if (session.phase == Phase::kAway) {
     session.phase = report.on_purpose() ? Phase::kLeft : Phase::kDead;
@@ -124,9 +138,17 @@ std::string Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
     session.hello.set_pid(report.pid());
     WarnOfDeath(*worker, report.cause() + (was_on_its_way ? ", before it had connected" : ""));
   }
-  if (!report.will_restart()) session.return_deadline.reset();
+  v1::ReportWorkerExitResponse answer;
+  answer.set_failure(session.failure);
+  answer.set_worked_well(said_hello && session.worked_well);
+  if (!report.will_restart() && !(report.will_restart_if_worked_well() && answer.worked_well())) {
+    session.return_deadline.reset();
+  } else if (session.phase == Phase::kDead) {
+    // Its supervisor may back off before each of several attempts.
+    session.return_deadline = clock_.now() + start_timeout_;
+  }
   changed_.Notify();
-  return session.failure;
+  return answer;
 }
 
 void Roster::WarnOfDeath(Worker& worker, std::string_view cause) {
@@ -170,6 +192,11 @@ void Roster::WarnOfAbsences() {
 
 void Roster::ExpireDeadlines() {
   const Time now = clock_.now();
+  // Only once for each deadline, so that a daemon that is always late still acts.
+  if (next_deadline_ < now - kHeldUp && next_deadline_ > caught_up_at_) {
+    caught_up_at_ = now + kCatchUpWait;
+  }
+  if (now < caught_up_at_) return;
   for (Worker& worker : workers_) {
     Session& session = worker.session;
     if (session.report_deadline.value_or(kNever) <= now) {
@@ -189,10 +216,9 @@ void Roster::ExpireDeadlines() {
       }
       changed_.Notify();
     }
-    if (session.owing_since &&
+    if (session.owing_since && !session.stalled &&
         session.owed_before + (now - *session.owing_since) >= stall_timeout_) {
       session.stalled = true;
-      session.owing_since.reset();
       WarnOfFailure(worker, kWorkerError,
                     fmt::format("is stalled: it has sent no frame for {} s (stall_timeout)",
                                 ToSeconds(stall_timeout_)));
@@ -208,13 +234,14 @@ Time Roster::UpdateDeadlines() {
     if (Owes(worker) && !session.stalled) {
       if (!session.owing_since) session.owing_since = now;
       next = std::min(next, *session.owing_since + stall_timeout_ - session.owed_before);
-    } else if (session.owing_since) {
+    } else if (session.owing_since && !session.stalled) {
       session.owed_before += now - *std::exchange(session.owing_since, std::nullopt);
     }
     next = std::min(
         {next, session.report_deadline.value_or(kNever), session.return_deadline.value_or(kNever)});
   }
-  return next;
+  next_deadline_ = std::max(next, caught_up_at_);
+  return next_deadline_;
 }
 
 bool Roster::Complete() const {

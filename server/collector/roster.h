@@ -37,13 +37,13 @@ class Roster {
   void Fail(Worker& worker, std::string_view cause);
   void LoseConnection(Worker& worker);
   void Refuse(Worker& worker, const Status& reason);
-  // Returns what the trainer was told of that process.
-  std::string ReportExit(const v1::ReportWorkerExitRequest& report);
+  v1::ReportWorkerExitResponse ReportExit(const v1::ReportWorkerExitRequest& report);
 
   // Tells, once for each, of workers that left on purpose while others go on.
   void WarnOfAbsences();
 
-  // Acts on the deadlines that have passed.
+  // Acts on the deadlines that have passed. If the daemon itself was held up past one, as by
+  // SIGSTOP, it first leaves a moment for reading what workers have sent meanwhile.
   void ExpireDeadlines();
   // Starts and stops the stall clocks after a change of orders. Returns the next deadline.
   Time UpdateDeadlines();
@@ -92,6 +92,9 @@ class Roster {
   int incarnation_floor_;
   std::deque<Worker> workers_;
   RecentLog<v1::Warning> warnings_{256};
+  // What UpdateDeadlines last returned, and the end of the moment after a hold-up.
+  Time next_deadline_ = kNever;
+  Time caught_up_at_;
   int64_t failures_ = 0;
   Status last_failure_;
   Status raised_;

@@ -131,6 +131,7 @@ StatusOr<Worker*> Roster::Rejoin(const v1::Hello& hello, WorkerLink& link) {
   if (goes_on) {
     next.name = hello.rejoin().session();
     next.layout = session.layout;
+    next.ready_since = session.ready_since;
     next.images = std::move(session.images);
     next.steps_received = session.steps_received;
     next.steps_allowed = session.steps_allowed;

@@ -62,6 +62,10 @@ struct Session {
   // Time for which it has owed frames since it last sent any. Waiting for the trainer is not owing.
   Duration owed_before{};
   std::optional<Time> owing_since;
+  // When its process was first ready.
+  std::optional<Time> ready_since;
+  // As in ReportWorkerExitResponse. Set when its connection ends.
+  bool worked_well = false;
   // Set while its supervisor may yet say how it died.
   std::optional<Time> report_deadline;
   // Set while it, or a replacement, is expected.

@@ -3,6 +3,7 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_context.h>
 #include <openssl/crypto.h>
+#include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <strings.h>
 
@@ -25,6 +26,21 @@ std::optional<std::array<unsigned char, SHA256_DIGEST_LENGTH>> DigestOf(std::str
     return std::nullopt;
   }
   return digest;
+}
+
+// A worker's token that the holder of `token` can work out, and that does not give `token` away.
+// python/forebay/_ray.py does the same.
+std::optional<std::string> DerivedWorkerToken(const std::string& token) {
+  constexpr std::string_view kPurpose = "forebay worker";
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> code = {};
+  if (HMAC(EVP_sha256(), token.data(), static_cast<int>(token.size()),
+           reinterpret_cast<const unsigned char*>(kPurpose.data()), kPurpose.size(), code.data(),
+           nullptr) == nullptr) {
+    return std::nullopt;
+  }
+  std::string text;
+  for (const unsigned char byte : code) text += fmt::format("{:02x}", byte);
+  return text;
 }
 
 std::optional<std::string_view> BearerTokenOf(const grpc::ServerContextBase& context) {
@@ -78,7 +94,11 @@ StatusOr<Access> Access::Load(const v1::ServerOptions& options) {
   }
   Access access;
   if (token) access.token_ = DigestOf(*token);
-  if (worker_token) access.worker_token_ = DigestOf(*worker_token);
+  for (const auto& other : {worker_token, token ? DerivedWorkerToken(*token) : std::nullopt,
+                            worker_token ? DerivedWorkerToken(*worker_token) : std::nullopt}) {
+    if (const auto digest = other ? DigestOf(*other) : std::nullopt)
+      access.worker_tokens_.push_back(*digest);
+  }
   if (token && !access.token_) return absl::InternalError("OpenSSL cannot compute SHA-256");
   FOREBAY_ASSIGN(access.credentials_, ServerCredentialsOf(options));
   return access;
@@ -98,7 +118,9 @@ Status Access::Admit(const grpc::ServerContextBase& context, std::string_view me
     return digest && known && CRYPTO_memcmp(digest->data(), known->data(), known->size()) == 0;
   };
   if (is(token_)) return OkStatus();
-  if (!is(worker_token_)) return absl::UnauthenticatedError("the token is not the daemon's");
+  if (std::none_of(worker_tokens_.begin(), worker_tokens_.end(), is)) {
+    return absl::UnauthenticatedError("the token is not the daemon's");
+  }
   if (std::find(kWorkerMethods.begin(), kWorkerMethods.end(), method) != kWorkerMethods.end()) {
     return OkStatus();
   }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "core/status.h"
 #include "forebay/v1/options.pb.h"
@@ -33,7 +34,7 @@ class Access {
 
   std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::optional<Digest> token_;
-  std::optional<Digest> worker_token_;
+  std::vector<Digest> worker_tokens_;
 };
 
 }  // namespace forebay::server

@@ -91,7 +91,7 @@ void AddWorkerHandlers(Catalog& catalog, Handlers& handlers) {
   AddImmediate<v1::ReportWorkerExitRequest, v1::ReportWorkerExitResponse>(
       handlers, "ReportWorkerExit", [&catalog](const auto& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
-        response.set_failure(collector->OnExitReport(request));
+        response = collector->OnExitReport(request);
         return OkStatus();
       });
 }

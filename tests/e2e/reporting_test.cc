@@ -113,10 +113,9 @@ TEST(Reporting, NamesFromClientsStayText) {
 // A script stands in for a daemon with a state_dir, and runs `on_term` when told to stop.
 std::unique_ptr<LocalDaemon> ScriptedDaemon(const TempFolder& folder, const std::string& on_term) {
   const std::string script = folder.Write(
-      "daemon",
-      fmt::format("#!/bin/sh\ntrap 'echo stopping; {}' TERM\necho 'options state_dir: \"d\"'\n"
-                  "echo 'listening on 127.0.0.1:1'\nwhile :; do sleep 1 & wait; done\n",
-                  on_term));
+      "daemon", fmt::format("#!/bin/sh\ntrap '{}' TERM\necho 'options state_dir: \"d\"'\n"
+                            "echo 'listening on 127.0.0.1:1'\nwhile :; do sleep 1 & wait; done\n",
+                            on_term));
   std::filesystem::permissions(script, std::filesystem::perms::owner_all);
   return Must(LocalDaemon::Start(script));
 }
@@ -132,7 +131,7 @@ TEST(Reporting, AFailedLastCheckpointIsToldOnce) {
 
   const auto killed = ScriptedDaemon(folder, "exit 1");
   killed->process().Signal(SIGKILL);
-  EXPECT_TRUE(killed->Close().ok());
+  EXPECT_TRUE(Fails(killed->Close(), StatusCode::kDataLoss, "SIGKILL"));
 }
 
 TEST(Reporting, ALongLastCheckpointIsWaitedFor) {

@@ -5,8 +5,8 @@ namespace {
 
 constexpr char kSupervised[] = "identity: 'a' pid: 7 supervised: true will_restart: true";
 
-void ReportExit(Rig& rig, const std::string& rest) {
-  rig.collector->OnExitReport(
+v1::ReportWorkerExitResponse ReportExit(Rig& rig, const std::string& rest) {
+  return rig.collector->OnExitReport(
       Proto<v1::ReportWorkerExitRequest>("identity: 'a' cause: 'SIGSEGV' " + rest));
 }
 
@@ -43,7 +43,7 @@ TEST(ExpectedWorkers, TheFirstRoundGivesUpOnOneThatHangsOrIsNeverStarted) {
     rig.Pass(69);
     rig.Next();
     EXPECT_EQ(other.credit(), 0);
-    started ? rig.Pass(1) : ReportExit(rig, "pid: 0");
+    started ? rig.Pass(1) : void(ReportExit(rig, "pid: 0"));
     EXPECT_THAT(rig.LastWarning(),
                 HasSubstr(started ? "worker 0 has not connected within 70 s" : "worker 0 died"));
     EXPECT_THAT(rig.States(), ElementsAre("dead", "idle"));
@@ -171,6 +171,47 @@ TEST(WorkerHealth, TheSupervisorsReportNamesTheCauseOnceInEitherOrder) {
   }
 }
 
+TEST(WorkerHealth, OnlyTenSecondsOfWorkEarnAnotherRestart) {
+  struct Life {
+    double starting, working, hanging;
+    bool sends, worked_well;
+  };
+  for (const Life& life :
+       {Life{0, 10, 0, true, true}, Life{0, 9, 0, true, false}, Life{20, 1, 0, true, false},
+        Life{0, 1, 20, true, false}, Life{0, 1, 100, true, false}, Life{0, 10, 100, true, true},
+        Life{0, 20, 0, false, false}}) {
+    Rig rig;
+    rig.Start("mode: 'async' frames_per_batch: 400");
+    Rig::FakeWorker& worker = rig.Join(std::nullopt, kSupervised);
+    rig.Pass(life.starting);
+    worker.SendReady(worker.ReadyMessage());
+    EXPECT_FALSE(rig.Next());
+    rig.Pass(life.working);
+    if (life.sends) worker.Step(1);
+    rig.Pass(life.hanging);
+    worker.LoseConnection();
+    EXPECT_EQ(ReportExit(rig, "pid: 7 will_restart_if_worked_well: true").worked_well(),
+              life.worked_well);
+    // Its frame comes before any error.
+    if (life.sends) Must(rig.TryNext());
+    EXPECT_EQ(rig.TryNext().ok(), life.worked_well);
+  }
+}
+
+TEST(WorkerHealth, APauseOfTheDaemonStallsOnlyThoseThatStaySilentAfterIt) {
+  Rig rig;
+  rig.Start("num_workers: 2 frames_per_batch: 40");
+  rig.AddWorkers(2);
+  EXPECT_FALSE(rig.Next());
+  rig.Pass(1);
+  rig.scheduler.SetTime(rig.scheduler.now() + std::chrono::minutes(5));
+  rig.Pass(1);
+  rig.workers[0].Step(1);
+  EXPECT_EQ(rig.Describe().worker_failures(), 0);
+  rig.Pass(1);
+  EXPECT_THAT(rig.States(), ElementsAre("running", "stalled"));
+}
+
 TEST(WorkerHealth, AReplacementIsNotWaitedForForEver) {
   for (const bool promised : {false, true}) {
     Rig rig;
@@ -196,7 +237,7 @@ TEST(WorkerHealth, ASchedulersReplacementIsWaitedForWithoutAReportUntilItGivesUp
     EXPECT_THAT(rig.LastWarning(), HasSubstr("died: its connection was lost"));
     rig.Pass(68);
     EXPECT_TRUE(rig.TryNext().ok());
-    gives_up ? ReportExit(rig, "pid: 0") : rig.Pass(1);
+    gives_up ? void(ReportExit(rig, "pid: 0")) : rig.Pass(1);
     EXPECT_TRUE(Fails(rig.TryNext(), kWorkerError, "no worker is left"));
     EXPECT_THAT(rig.LastWarning(), ::testing::EndsWith(gives_up ? "died: SIGSEGV" : "was lost"));
   }

@@ -1,5 +1,4 @@
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -105,16 +104,11 @@ def test_a_checkpoint_needs_a_state_dir(client):
         client.checkpoint(timeout=PATIENCE)
 
 
-def test_closing_a_daemon_that_was_killed_raises_nothing(tmp_path):
-    with forebay.serve(state_dir=tmp_path / "state") as client:
-        os.kill(client.pid, signal.SIGKILL)
-
-
 def test_closing_raises_once_if_the_last_checkpoint_fails(client, tmp_path, monkeypatch):
     """A script stands in for that daemon, and lends the address of a real one."""
     program = tmp_path / "daemon"
     program.write_text(f"""#!/bin/sh
-        trap 'echo stopping; echo failed with 8: the disk is full; exit 1' TERM
+        trap 'echo failed with 8: the disk is full; exit 1' TERM
         echo 'options state_dir: "d"'
         echo 'listening on {client.address}'
         while :; do sleep 1 & wait; done

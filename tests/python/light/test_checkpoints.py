@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import forebay
+from daemons import crash
 from forebay._client import PROGRAM
 from support import PATIENCE, all_rows, is_gone, run_script, start, start_script, wait_until
 from toys import Constant, Counter, Troubled, always_one
@@ -91,9 +92,8 @@ def test_damage_is_a_warning_and_then_an_error(tmp_path):
     os.truncate(tmp_path / "checkpoint-00000002", 100)
     with pytest.warns(forebay.CheckpointWarning, match="checkpoint-00000002 is damaged.*OLDER"):
         client = forebay.serve(state_dir=tmp_path)
-    with client:
-        assert len(client.table("t")) == 1
-        os.kill(client.pid, signal.SIGKILL)
+    assert len(client.table("t")) == 1
+    crash(client)
     older.unlink()
     with pytest.raises(forebay.DataLoss, match="no whole checkpoint"):
         forebay.serve(state_dir=tmp_path)
