@@ -1,6 +1,8 @@
+# export FOREBAY_TOKEN=$(openssl rand -hex 32) FOREBAY_WORKER_TOKEN=$(openssl rand -hex 32)
 # docker compose -f docker/compose.yaml up --build
 #
-# For one machine: nothing here has TLS or a password, so every port is published on loopback alone.
+# For one machine: nothing here has TLS, so every port is published on loopback alone. The daemon
+# needs tokens even so, since other users reach such a port and, before Docker 28, other hosts too.
 name: forebay
 
 x-forebay: &forebay
@@ -15,6 +17,9 @@ services:
     <<: *forebay
     build: &cpu { context: .., dockerfile: docker/Dockerfile }
     command: [forebay, serve, --config, /etc/forebay/forebay.toml, --insecure]
+    environment:
+      FOREBAY_TOKEN: ${FOREBAY_TOKEN:?export a secret, such as the output of openssl rand -hex 32}
+      FOREBAY_WORKER_TOKEN: &worker_token ${FOREBAY_WORKER_TOKEN:?export a second secret}
     ports: ["127.0.0.1:7410:7410"]
     volumes: [state:/var/lib/forebay]
     healthcheck:
@@ -28,7 +33,9 @@ services:
     <<: *forebay
     build: *cpu
     command: [forebay, work, --server, "daemon:7410", --collector, train, --env, CartPole-v1,
-              --num-envs, "8", --policy, mlp]
+              --num-envs, "8", --policy, mlp, --insecure]
+    environment:
+      FOREBAY_WORKER_TOKEN: *worker_token
     deploy: { replicas: 2 }
     depends_on:
       daemon: { condition: service_healthy }
@@ -46,6 +53,8 @@ services:
     ports: ["127.0.0.1:3000:3000"]
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
+      # Its password would be "admin".
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/forebay.json
     volumes:

@@ -14,17 +14,23 @@ from compare.model import Side
 from compare.places import ROOT
 
 
+def command_of(side: Side, share: float) -> list[str]:
+    python = str(peers.python_of(side.peer))
+    offline = [python, "-m", "compare.offline"] if side.peer == "reverb" else []
+    options = json.dumps({"share": share, **side.options})
+    return [*offline, python, "-m", "compare.host", side.function, options]
+
+
 class _Running:
     """One side's process. What it prints goes to `log`."""
 
     def __init__(self, side: Side, share: float, log: Path) -> None:
         self._label, self._log = side.label, log
-        options = json.dumps({"share": share, **side.options})
         # The SAC example imports the package, of which a peer's side calls nothing.
         folders = [ROOT / name for name in ("bench", "examples", "python", "build/python")]
         with log.open("w") as printed:
             self._process = subprocess.Popen(
-                [peers.python_of(side.peer), "-m", "compare.host", side.function, options],
+                command_of(side, share),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=printed,

@@ -1,6 +1,7 @@
 """There is no container engine, so the services' commands run on hosts of the tests' own."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -13,11 +14,20 @@ from network import Host, succeeds
 from support import PATIENCE, ROOT, run, wait_until
 
 DOCKER = ROOT / "docker"
+TOKENS = {"FOREBAY_TOKEN": "full-s3cret", "FOREBAY_WORKER_TOKEN": "worker-s3cret"}
 
 
 def services(*names):
     files = [f"--file={DOCKER / name}" for name in names]
-    return json.loads(run("docker-compose", *files, "config", "--format=json"))["services"]
+    config = run("docker-compose", *files, "config", "--format=json", env=os.environ | TOKENS)
+    return json.loads(config)["services"]
+
+
+def test_it_does_not_start_without_tokens_and_workers_get_only_theirs():
+    assert not succeeds("docker-compose", f"--file={DOCKER / 'compose.yaml'}", "config")
+    found = services("compose.yaml")
+    assert found["daemon"]["environment"] == TOKENS
+    assert found["workers"]["environment"] == {"FOREBAY_WORKER_TOKEN": "worker-s3cret"}
 
 
 @pytest.mark.parametrize(
@@ -49,11 +59,17 @@ def test_the_commands_collect(tmp_path):
     config.write_text((DOCKER / "cpu.toml").read_text().replace("/var/lib/forebay", "state"))
     serve = [config if ".toml" in word else word for word in found["daemon"]["command"]]
     with Host() as daemon, Host() as workers:
-        daemon.start(*serve)
+        daemon.start(*serve, env=os.environ | found["daemon"]["environment"])
         wait_until(lambda: succeeds(*daemon.inside(found["daemon"]["healthcheck"]["test"][1:])))
         workers.know(tmp_path, {"daemon": daemon.address})
-        workers.start(*found["workers"]["command"])
-        with forebay.connect(f"{daemon.address}:7410") as client:
+        workers.start(
+            *found["workers"]["command"], env=os.environ | found["workers"]["environment"]
+        )
+        with pytest.raises(forebay.Unauthenticated):
+            forebay.connect(f"{daemon.address}:7410")
+        with forebay.connect(
+            f"{daemon.address}:7410", token="full-s3cret", insecure=True
+        ) as client:
             assert client.table("replay").sample(8, timeout=PATIENCE)["observation"].shape == (8, 4)
         [target] = re.findall(r'targets: \["(.*)"\]', (DOCKER / "prometheus.yml").read_text())
         assert "forebay_table_frames" in workers.run("curl", "--fail", f"http://{target}/metrics")
