@@ -20,6 +20,10 @@ HEAVY_PIP=(
   torch==2.16.0 torchrl==0.15.0 tensordict==0.15.7 jax matplotlib psutil tqdm
   "${GYMNASIUM/==/[mujoco]==}" "$ALE" opencv-python-headless envpool==1.2.5
 )
+# gymnax asks for an older Gymnasium, and flax for much that gymnax never imports. So those two come
+# without their dependencies, and the ones that they do import are listed with Stable-Baselines3.
+GYMNAX_PIP=(gymnax==1.1.0 flax==0.12.8)
+SIMULATORS_PIP=(stable-baselines3==2.9.2 "$GYMNASIUM" msgpack pyyaml rich seaborn)
 # All that the GPU check's examples import beyond RUN_PIP and torch. MuJoCo's viewer is left out.
 GPU_CHECK_WHEELS=(
   "$GYMNASIUM" farama-notifications typing-extensions packaging imageio glfw

@@ -12,6 +12,7 @@ from forebay._batch import Batch
 from forebay._checks import device_name, quote, seconds, text, whole
 from forebay._columns import pack
 from forebay._connection import FilePath
+from forebay._process.env_options import AUTO, Autoreset
 from forebay._process.job import Job
 from forebay._processes import Processes
 from forebay._ray import RayTasks, address_for_cluster
@@ -115,9 +116,11 @@ class Collector(Iterator[Batch]):
         num_envs: int | None = None,
         seed: int | None = None,
         policy_device: object = "cpu",
-        info_keys: Sequence[str] = (),
+        info_keys: Sequence[str] | Mapping[str, Any] = (),
         max_restarts: int = 3,
         *,
+        autoreset: Autoreset | None = None,
+        final_observation: str | None = AUTO,
         env_config: str = "",
         num_threads: int = 1,
         token: str | None = None,
@@ -131,16 +134,21 @@ class Collector(Iterator[Batch]):
 
         Args:
             count: How many.
-            env: A Gymnasium id; a function that returns a Gymnasium env, a vector env or an
-                EnvPool; "native:CartPole-v1", "native:Pendulum-v1" or "plugin:PATH"; or a list of
+            env: A Gymnasium id; a function that returns a Gymnasium env, a vector env or
+                another batch of envs, such as an EnvPool;
+                "native:CartPole-v1", "native:Pendulum-v1" or "plugin:PATH"; or a list of
                 those, one a worker. A function that names `worker_index` or `seed` gets it.
             policy: `None` for random actions; "mlp" or an `Mlp`; or a function that returns a
                 callable from a batch of observations to actions, or to a dict with "action".
             num_envs: Envs in each worker, which gives batches an env axis.
             seed: The root of all seeds. By default a fresh one.
             policy_device: Where a `torch.nn.Module` runs.
-            info_keys: Keys of each step's `info` to store as "next/info/KEY".
+            info_keys: Keys of each step's `info` to store as "next/info/KEY". A dict gives each
+                a fill value for the steps that lack it, which also sets its dtype.
             max_restarts: For each worker.
+            autoreset: When a vector env that declares no mode resets an env that has ended.
+            final_observation: The key of `info` that has it, if the env resets in the same step.
+                "auto" finds the usual keys, and `None` says that the env gives none.
             env_config: Text for a plugin.
             num_threads: Math threads in each worker.
             token: For the workers, in place of the client's. Its other options are theirs too.
@@ -179,6 +187,8 @@ class Collector(Iterator[Batch]):
             seed=seed,
             policy_device=policy_device,
             info_keys=info_keys,
+            autoreset=autoreset,
+            final_observation=final_observation,
             max_restarts=max_restarts,
             env_config=env_config,
             num_threads=num_threads,

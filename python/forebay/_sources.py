@@ -1,5 +1,6 @@
 """Checks what a user gives as an env or a policy, and packs it for a worker process."""
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -65,6 +66,16 @@ def check_env(env: object, env_config: str) -> bytes:
         )
     _check_factory(env, "env")
     return _pickle(env, "env")
+
+
+def registered_envs() -> dict[str, bytes]:
+    """The pickled spec of each Gymnasium id that this process knows, for env functions to use."""
+    specs = {}
+    for env_id, spec in getattr(sys.modules.get("gymnasium"), "registry", {}).items():
+        # The workers may never use it, or may register it themselves.
+        with contextlib.suppress(InvalidArgument):
+            specs[env_id] = _pickle(spec, "env")
+    return specs
 
 
 def check_policy(policy: object) -> bytes:

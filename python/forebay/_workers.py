@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
 from forebay import _core
 from forebay._checks import INT32_MAX, UINT64_MAX, seconds, text, whole
 from forebay._connection import Connection
+from forebay._process.env_options import AUTO, Autoreset, EnvOptions
 from forebay._process.job import Job
 from forebay._processes import Processes
-from forebay._sources import check_env, check_policy, is_native
+from forebay._sources import check_env, check_policy, is_native, registered_envs
 from forebay.errors import InvalidArgument
 
 
@@ -106,7 +107,9 @@ def start_workers(
     num_envs: int | None,
     seed: int | None,
     policy_device: object,
-    info_keys: Sequence[str],
+    info_keys: Sequence[str] | Mapping[str, Any],
+    autoreset: Autoreset | None,
+    final_observation: str | None,
     max_restarts: int,
     env_config: str,
     num_threads: int,
@@ -123,9 +126,14 @@ def start_workers(
     envs = list(env) if isinstance(env, list | tuple) else [env]
     if isinstance(env, list | tuple) and len(envs) != count:
         raise InvalidArgument(f"env is a list of {len(envs)}, for {count} workers; give one each")
-    if isinstance(info_keys, str):
-        raise InvalidArgument(f"info_keys must be a list, such as [{info_keys!r}]")
-    if info_keys and any(map(is_native, envs)):
+    env_options = EnvOptions.parse(info_keys, autoreset, final_observation)
+    all_native = all(map(is_native, envs))
+    if all_native and (autoreset is not None or final_observation != AUTO):
+        raise InvalidArgument(
+            "the worker itself resets a native env or a plugin, so leave out autoreset and "
+            "final_observation"
+        )
+    if env_options.info_keys and any(map(is_native, envs)):
         raise InvalidArgument("a native env or a plugin has no info, so it takes no info_keys")
     if isinstance(policy, str) and policy in ("mlp", "random"):
         policy = Mlp() if policy == "mlp" else None
@@ -143,7 +151,8 @@ def start_workers(
         connect_timeout=float("inf") if wait is None else wait,
         num_envs=None if num_envs is None else whole(num_envs, "num_envs", 1, 1 << 20),
         seed=secrets.randbits(64) if seed is None else whole(seed, "seed", 0, UINT64_MAX),
-        info_keys=[text(key, "an info key") for key in info_keys],
+        env_options=env_options,
+        env_specs={} if all_native else registered_envs(),
         env_config=text(env_config, "env_config"),
         mlp=policy._arguments() if isinstance(policy, Mlp) else None,
         policy_device=str(policy_device),

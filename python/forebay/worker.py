@@ -2,16 +2,28 @@
 
 import argparse
 import dataclasses
+import json
 import signal
 import sys
+from typing import Any, get_args
 
 from forebay._connection import Connection
+from forebay._process.env_options import AUTO, Autoreset
 from forebay._workers import Mlp, start_workers
 from forebay.errors import Error
 
 
 def _sizes(text: str) -> list[int]:
     return [int(size) for size in text.split(",")]
+
+
+def _info_keys(text: str) -> dict[str, Any]:
+    """Such as "lives,is_success=false"."""
+    entries = (entry.partition("=") for entry in text.split(",") if entry)
+    try:
+        return {key: json.loads(fill) if has_fill else None for key, has_fill, fill in entries}
+    except ValueError:
+        raise argparse.ArgumentTypeError("a fill value must be a number, true or false") from None
 
 
 def _parse_flags() -> argparse.Namespace:
@@ -35,7 +47,9 @@ def _parse_flags() -> argparse.Namespace:
     add("--activation", help="between the MLP's layers: tanh or relu")
     add("--hidden", type=_sizes, help="the MLP's layer sizes before weights are published (64,64)")
     add("--policy-device", default="cpu", help="where a torch policy runs (%(default)s)")
-    add("--info-keys", default="", help="keys of info to store, with commas between")
+    add("--info-keys", type=_info_keys, default={}, help="keys of info to store: KEY,KEY=FILL,...")
+    add("--autoreset", choices=get_args(Autoreset), help="for a vector env that declares no mode")
+    add("--final-observation", default=AUTO, help="its key in info, or none (%(default)s)")
     add("--num-threads", type=int, default=1, help="math threads in each process (%(default)s)")
     add("--max-restarts", type=int, default=3, help="for each process (%(default)s)")
     add("--connect-timeout", type=float, default=10, help="seconds to wait for the daemon")
@@ -77,7 +91,11 @@ def main() -> None:
             num_envs=flags.num_envs,
             seed=flags.seed,
             policy_device=flags.policy_device,
-            info_keys=[key for key in flags.info_keys.split(",") if key],
+            info_keys=flags.info_keys,
+            autoreset=flags.autoreset,
+            final_observation=None
+            if flags.final_observation == "none"
+            else flags.final_observation,
             max_restarts=flags.max_restarts,
             env_config=flags.env_config,
             num_threads=flags.num_threads,

@@ -1,22 +1,30 @@
 """What is known of how vector envs reset and take seeds."""
 
+import dataclasses
 import enum
-import warnings
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import (
     AsyncVectorEnv,
     AutoresetMode,
     SyncVectorEnv,
+    VectorEnv,
     VectorObservationWrapper,
     VectorWrapper,
 )
 from gymnasium.wrappers import vector as wrappers
 
-from forebay._process import pools
-from forebay._process.final_steps import copy_final_steps
+from forebay._checks import quote
+from forebay._process import ale, batched, pools, vector_infos
+from forebay._process.env_kinds import comes_from
+from forebay._process.env_options import EnvOptions
+from forebay._process.final_steps import guard_final_steps
 from forebay._process.seeding import seed_spaces
+from forebay._process.wrapper_tap import WrapperTap
+from forebay.errors import InvalidArgument
 
 
 class Mode(enum.Enum):
@@ -24,6 +32,29 @@ class Mode(enum.Enum):
     ON_REQUEST = enum.auto()
     SAME_STEP = enum.auto()
     NEXT_STEP = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    # With the interface of Gymnasium's vector envs.
+    env: Any
+    mode: Mode
+    # For its first reset.
+    seed: int | list[int] | None
+    # Set for a wrapped env in the same-step mode.
+    tap: WrapperTap | None = None
+    # In the same-step mode, the RecordEpisodeStatistics among its wrappers.
+    counters: tuple[Any, ...] = ()
+
+    def restart_counters(self, ended: list[int]) -> None:
+        """They would otherwise skip an episode's first step, taking it for a next-step reset.
+
+        They do so if the env declares no mode, and up to Gymnasium 1.2 in any case.
+        """
+        for counter in self.counters:
+            counter.episode_returns[ended] = counter.episode_lengths[ended] = 0
+            # A new array, since the step's info holds the old one.
+            counter.prev_dones = np.zeros_like(counter.prev_dones)
 
 
 # Those that leave the other envs alone. The resets of the wrappers that normalise do not.
@@ -36,56 +67,103 @@ _PARTIAL_RESETS = (
 
 
 def prepare(
-    env: Any, seed_of: Callable[[int], int], is_seeded: bool
-) -> tuple[Any, Mode, int | list[int] | None]:
-    """Returns the env to use, how it resets, and the seed for its first reset."""
-    base, chain, mode = env.unwrapped, _wrappers_of(env), _mode_of(env)
+    env: Any, seed_of: Callable[[int], int], is_seeded: bool, options: EnvOptions
+) -> Prepared:
+    """`is_seeded` says whether the function that made the env was given a seed."""
+    if comes_from(env, "stable_baselines3"):
+        env = batched.StableBaselines(env, seed_of(0))
+    *chain, original = _layers_of(env)
+    base: Any = original if isinstance(original, VectorEnv) else batched.DuckTyped(original)
+    stated = _stated_mode(chain, base, options, type(original).__name__)
+    mode = _mode_of(chain, base, stated)
+
     seed: int | list[int] | None = seed_of(0)
     if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-        seed = [seed_of(index) for index in range(env.num_envs)]
+        seed = [seed_of(index) for index in range(base.num_envs)]
+        vars(base)["_add_info"] = functools.partial(vector_infos.merge, base.num_envs)
     if isinstance(base, SyncVectorEnv):
         for index, single in enumerate(base.envs):
             seed_spaces(single, seed_of(index))
-            if mode is Mode.SAME_STEP:
-                copy_final_steps(single)
-    if mode is Mode.SAME_STEP:
-        for wrapper in chain:
-            if _is_users(wrapper, "step") and _is_users(wrapper, "reset"):
-                warnings.warn(
-                    f"if {type(wrapper).__name__} changes observations, it must change "
-                    'info["final_obs"] alike, since that is what is stored as an episode ends',
-                    stacklevel=1,
-                )
-
-    if pools.is_pool(base):
+            guard_final_steps(single, mode is Mode.SAME_STEP)
+    if comes_from(base, "envpool"):
         seed = None
         base = pools.WholePool(base if is_seeded else pools.with_seed(base, seed_of(0)))
+    if comes_from(base, "ale_py"):
+        ale.check_synchronous(base)
+        if mode is Mode.ON_REQUEST and ale.ends_episodes_within_games(base):
+            base = ale.GoesOnAfterLostLives(base)
     if not chain:
-        return base, mode, seed
+        return Prepared(base, mode, seed)
+    tap, counters = None, []
+    if mode is Mode.SAME_STEP:
+        suspects = [
+            type(wrapper).__name__
+            for wrapper in chain
+            if _is_users(wrapper, "step") or isinstance(wrapper, VectorObservationWrapper)
+        ]
+        base = tap = WrapperTap(base, options.final_keys, suspects)
+        counters = [w for w in chain if isinstance(w, wrappers.RecordEpisodeStatistics)]
     chain[-1].env = _KeepOptions(base)
-    return env, mode, seed
+    return Prepared(env, mode, seed, tap, tuple(counters))
 
 
-def _mode_of(env: Any) -> Mode:
-    base = env.unwrapped
-    # The metadata is shared between vector envs of one env class, so the last one made wins there.
-    declared = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-    mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
-    if mode is not AutoresetMode.NEXT_STEP:
-        return Mode.SAME_STEP if mode is AutoresetMode.SAME_STEP else Mode.ON_REQUEST
+def _stated_mode(chain: list[Any], base: Any, options: EnvOptions, name: str) -> AutoresetMode:
+    """As the user or the env states it."""
+    declared = _declared_mode(chain, base)
+    if options.autoreset is None:
+        if declared is None:
+            raise InvalidArgument(
+                f"{name} is a batch of envs that does not say when it resets one that has ended. "
+                'Pass autoreset="same_step" if the step that ends an episode returns the next '
+                "one's first observation, as gymnax's does; \"next_step\" if the step after it "
+                'does; or "disabled" if it waits for reset(options={"reset_mask": mask})'
+            )
+        return declared
+    given = AutoresetMode[options.autoreset.upper()]
+    # A user's wrapper may well change the mode.
+    if declared not in (None, given) and not any(_is_users(wrapper, "step") for wrapper in chain):
+        raise InvalidArgument(
+            f"autoreset is {quote(options.autoreset)}, but {name} declares {declared}; leave "
+            "autoreset out, or make the env in the mode that you want"
+        )
+    return given
+
+
+def _declared_mode(chain: list[Any], base: Any) -> AutoresetMode | None:
+    declared = None
+    # Envs may share their metadata, so it counts only where a wrapper has its own, or where the env
+    # has no attribute. An AtariVectorEnv even writes its mode into that of every VectorEnv.
+    for layer in (*chain, base):
+        metadata = getattr(layer, "metadata", None) or {}
+        if layer is base:
+            declared = declared or getattr(base, "autoreset_mode", None)
+        if metadata is not VectorEnv.metadata and (layer is base or metadata is not base.metadata):
+            declared = declared or metadata.get("autoreset_mode")
+    if declared is None:
+        return None
+    for mode in AutoresetMode:
+        if declared in (mode, mode.value, mode.name.lower()):
+            return mode
+    raise InvalidArgument(f"the env's autoreset_mode is {declared!r}, which is no AutoresetMode")
+
+
+def _mode_of(chain: list[Any], base: Any, stated: AutoresetMode) -> Mode:
+    if stated is not AutoresetMode.NEXT_STEP:
+        return Mode.SAME_STEP if stated is AutoresetMode.SAME_STEP else Mode.ON_REQUEST
     # Without shared memory, AsyncVectorEnv would reset the env again on its next step. Other kinds
     # may ignore the mask and reset every env.
     takes_mask = (
         isinstance(base, SyncVectorEnv)
         or (isinstance(base, AsyncVectorEnv) and base.shared_memory)
-        or pools.is_pool(base)
+        or comes_from(base, "envpool")
+        or comes_from(base, "ale_py")
     )
     # A user's wrapper may count on that step, or remember the observations that it has seen.
     passes_mask = all(
         type(wrapper).reset in _PARTIAL_RESETS
         and not _is_users(wrapper, "step")
         and not _is_users(wrapper, "observations")
-        for wrapper in _wrappers_of(env)
+        for wrapper in chain
     )
     return Mode.ON_REQUEST if takes_mask and passes_mask else Mode.NEXT_STEP
 
@@ -95,9 +173,10 @@ def _is_users(wrapper: Any, method: str) -> bool:
     return not str(module).startswith("gymnasium.")
 
 
-def _wrappers_of(env: Any) -> list[Any]:
-    """From the outside in."""
-    return [] if env is env.unwrapped else [env, *_wrappers_of(env.env)]
+def _layers_of(env: Any) -> list[Any]:
+    """The wrappers from the outside in, and then the env."""
+    is_wrapper = getattr(env, "unwrapped", env) is not env and hasattr(env, "env")
+    return [env, *_layers_of(env.env)] if is_wrapper else [env]
 
 
 class _KeepOptions(VectorWrapper):

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from forebay import _core
-from forebay._arrays import convert, to_numpy, type_text
+from forebay._arrays import Array, DType, convert, to_numpy, type_text
 from forebay._checks import quote
 from forebay._process.layouts import Layout, leaves
 from forebay.errors import InvalidArgument
@@ -18,12 +18,23 @@ Rows: TypeAlias = int | slice
 ALL = slice(None)
 
 
+def cast_exactly(array: Array, dtype: DType) -> Array | None:
+    """None if the cast would change a value, as it would 0.5 for integers, or 2 for bools."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype)
+    return cast if (cast == array).all() else None
+
+
 class Buffers:
     """An array for each column, with a leading env axis."""
 
     def __init__(self, envs: int, columns: Sequence[Column], layout: Layout = ()) -> None:
         self.envs = envs
         self.layout = layout
+        # Whether a column of integers or bools takes any value that it holds exactly, such as 1.0.
+        self.casts_exact_values = False
         self.names = [name for name, _, _ in columns]
         self.batch = _core.Batch.zeros([envs], columns)
         self.arrays = {name: self.batch.numpy(name) for name in self.names}
@@ -75,6 +86,9 @@ class Buffers:
                         f"{'' if isinstance(rows, int) else ', with the envs first'}, "
                         f"not {type_text('', array.shape)}"
                     )
+                if self.casts_exact_values and target.dtype.kind in "biu":
+                    exact = cast_exactly(array, target.dtype)
+                    array = array if exact is None else exact
                 value = convert(array, target.dtype, name, widen_bools=True)
             except InvalidArgument as error:
                 raise InvalidArgument(f"{what}: {error}") from None

@@ -1,19 +1,21 @@
 """Gymnasium envs, as the worker loop steps them."""
 
 import abc
+import contextlib
 import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from forebay._arrays import to_numpy
-from forebay._checks import quote
-from forebay._columns import flatten
+from forebay._arrays import Array, to_numpy
 from forebay._process.buffers import Buffers
+from forebay._process.env_options import AUTO, EnvOptions
+from forebay._process.final_steps import reveal_final_observations
+from forebay._process.infos import MASK, InfoColumns, InfoMasks, score_in
 from forebay._process.layouts import build
 from forebay._process.seeding import seed_spaces
-from forebay._process.spaces import action_bounds, buffers_for
+from forebay._process.spaces import action_bounds, buffers_for, dtypes_of
 from forebay.errors import InvalidArgument
 
 _OUTCOME = (
@@ -31,18 +33,25 @@ class EnvAdapter(abc.ABC):
     is_vector = False
     resets_on_next_step = False
     lacks_final_observations = False
-    mask_is_required = False
 
-    def __init__(self, observations: Any, actions: Any, envs: int, info_keys: list[str]) -> None:
+    def __init__(self, observations: Any, actions: Any, envs: int, options: EnvOptions) -> None:
         self.observations = buffers_for(observations, "observation", envs)
+        self.observations.casts_exact_values = True
         self.actions = buffers_for(actions, "action", envs)
         self.action_bounds = action_bounds(actions)
+        self._action_dtypes = dtypes_of(actions, "action")
         self.outcome = Buffers(envs, _OUTCOME)
-        self.infos = None if info_keys else Buffers(envs, ())
-        self._info_keys = info_keys
+        self.mask_is_required = MASK in options.info_keys
+        self._options = options
+        self._info_columns = InfoColumns(options.info_keys, envs)
+        self._masks = InfoMasks(self.mask_is_required)
+
+    @property
+    def infos(self) -> Buffers | None:
+        return self._info_columns.buffers
 
     def action_mask(self) -> Buffers | None:
-        return None
+        return self._masks.read(self._latest_infos())
 
     @abc.abstractmethod
     def reset(self, which: list[int], abandon: bool = False) -> None: ...
@@ -53,28 +62,18 @@ class EnvAdapter(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
-    def _record_info(self, env: int, info: Mapping[str, Any]) -> None:
-        """`info` is one env's own."""
-        if missing := [key for key in self._info_keys if key not in info]:
-            raise InvalidArgument(
-                f"a step's info has no {quote(missing[0])}, which info_keys needs in every step; "
-                f"it has {', '.join(map(quote, info)) or 'no keys'}"
-            )
-        columns = flatten({"next/info": {key: info[key] for key in self._info_keys}})
-        if self.infos is None:
-            self.infos = Buffers.like(self.outcome.envs, columns.items(), env_axes=0)
-        if changed := columns.keys() ^ self.infos.arrays.keys():
-            raise InvalidArgument(f"the env's info has {quote(min(changed))} in only some steps")
-        for name, value in columns.items():
-            self.infos.put_column(name, env, value, "the env's info")
+    @abc.abstractmethod
+    def _latest_infos(self) -> list[Any]:
+        """For each env, the info that came with its latest observation, or at least its mask."""
 
+    def _action_for_env(self, column: str) -> Array:
+        """A copy, which an env may keep or change, in the dtype that its space checks for."""
+        return self.actions.arrays[column].astype(self._action_dtypes[column])
 
-def score_in(info: Any) -> float | None:
-    """As RecordEpisodeStatistics reports it, in one env's info."""
-    episode = info.get("episode") if isinstance(info, Mapping) else None
-    if isinstance(episode, Mapping) and "r" in episode:
-        return float(_scalar(episode["r"], 'info["episode"]["r"]'))
-    return None
+    def _final_observation_in(self, info: Any) -> Any:
+        """`info` is one env's own. None if it has none."""
+        found = map(info.get, self._options.final_keys) if isinstance(info, Mapping) else ()
+        return next((final for final in found if final is not None), None)
 
 
 def unpack(result: Any, call: str, size: int) -> Any:
@@ -93,36 +92,46 @@ def _scalar(value: Any, what: str) -> Any:
     return array.item()
 
 
+def _has_observation_wrapper(env: Any) -> bool:
+    """Whether a wrapper may have changed the observation, and not its copy in the info."""
+    while getattr(env, "unwrapped", env) is not env:
+        if type(env).__module__ != "gymnasium.wrappers.common":
+            return True
+        env = env.env
+    return False
+
+
 class SingleEnvs(EnvAdapter):
     """Envs that are stepped one after another."""
 
-    def __init__(
-        self, envs: list[Any], seed_of: Callable[[int], int], info_keys: list[str]
-    ) -> None:
+    def __init__(self, envs: list[Any], seed_of: Callable[[int], int], options: EnvOptions) -> None:
         first = envs[0]
-        if not all(hasattr(first, name) for name in ("step", "observation_space", "action_space")):
-            raise InvalidArgument(
-                f"the env function returned {reprlib.repr(first)}, which is no Gymnasium env"
-            )
         if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
             raise InvalidArgument("the env function returned the same env twice; make a new one")
-        super().__init__(first.observation_space, first.action_space, len(envs), info_keys)
+        super().__init__(first.observation_space, first.action_space, len(envs), options)
+        self.lacks_final_observations = options.final_observation is None
         self._envs = envs
+        self._infos: list[Any] = [None] * len(envs)
+        # Whether the final observation is in the info, by the user's word.
+        self._is_same_step = options.autoreset == "same_step" or options.final_observation != AUTO
         self._observe = self.observations.writer("the env's observation")
         # Only the first reset is seeded, and the later ones go on from it.
         self._seeds = {index: seed_of(index) for index in range(len(envs))}
         for index, env in enumerate(envs):
             seed_spaces(env, seed_of(index))
+            if not self.lacks_final_observations and reveal_final_observations(env):
+                self._is_same_step = False
 
     def reset(self, which: list[int], abandon: bool = False) -> None:
         for index in which:
             env, seed = self._envs[index], self._seeds.pop(index, None)
             result = env.reset() if seed is None else env.reset(seed=seed)
-            self._observe(index, unpack(result, "reset", 2)[0])
+            observation, self._infos[index] = unpack(result, "reset", 2)
+            self._observe(index, observation)
 
     def step(self) -> dict[int, float]:
         rewards, terminations, truncations = self.outcome.arrays.values()
-        observe = self._observe
+        observe, infos, info_keys = self._observe, self._infos, self._options.info_keys
         scores = {}
         actions = self._split_actions()
         for index, env in enumerate(self._envs):
@@ -138,10 +147,13 @@ class SingleEnvs(EnvAdapter):
                 terminated = _scalar(terminated, "terminated")
                 truncated = _scalar(truncated, "truncated")
             rewards[index], terminations[index], truncations[index] = reward, terminated, truncated
-            if self._info_keys:
-                self._record_info(index, info)
-            if (terminated or truncated) and (score := score_in(info)) is not None:
-                scores[index] = score
+            infos[index] = info
+            if info_keys:
+                self._info_columns.record(index, info)
+            if terminated or truncated:
+                self._restore_final_observation(index, info)
+                if (score := score_in(info)) is not None:
+                    scores[index] = score
         return scores
 
     def close(self) -> None:
@@ -149,10 +161,26 @@ class SingleEnvs(EnvAdapter):
             if hasattr(env, "close"):
                 env.close()
 
+    def _latest_infos(self) -> list[Any]:
+        return self._infos
+
+    def _restore_final_observation(self, index: int, info: Any) -> None:
+        """For an env that has reset itself already."""
+        if self.lacks_final_observations:
+            return
+        final, env = self._final_observation_in(info), self._envs[index]
+        if self._is_same_step:
+            if final is None:
+                raise self._options.no_final_observation(info if isinstance(info, Mapping) else {})
+            self.observations.put(index, final, "the env's final observation")
+        elif final is not None and not _has_observation_wrapper(env):
+            # The user did not ask for the key, so a value that is no observation is passed over.
+            with contextlib.suppress(InvalidArgument):
+                self.observations.put(index, final, "the env's final observation")
+
     def _split_actions(self) -> Any:
-        """Copies, which an env may keep or change."""
         layout = self.actions.layout
         if isinstance(layout, str):
-            return self.actions.arrays[layout].copy()
-        rows = {name: iter(array.copy()) for name, array in self.actions.arrays.items()}
+            return self._action_for_env(layout)
+        rows = {name: iter(self._action_for_env(name)) for name in self.actions.names}
         return [build(layout, lambda name: next(rows[name])) for _ in self._envs]

@@ -1,49 +1,63 @@
-"""Guards an episode's last step from the reset that follows it in the same-step mode.
+"""Keeps an episode's final observation from the reset that follows it.
 
-Gymnasium's vector envs do not copy it, so an env that reuses a buffer would write over it.
+These replace `step` on the env itself, since a wrapper would take the attributes that `set_attr`
+sets. They are not closures, which a deep copy of the env would share, and so step the original.
 """
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable
 from typing import Any
 
+from forebay._process.env_kinds import comes_from
+from forebay.errors import InvalidArgument
 
-def copy_final_steps(env: Any) -> Any:
-    """On the env itself, since a wrapper would take the attributes that `set_attr` sets."""
-    # Not a closure, which a deep copy of the env would share, and so step the original.
-    env.step = functools.partial(_copying_step, env.step)
+
+def guard_final_steps(env: Any, is_same_step: bool) -> Any:
+    """For one of a vector env's envs.
+
+    In the same-step mode, vector envs do not copy the last step, so an env that reuses a buffer
+    would write over it.
+    """
+    reveal_final_observations(env)
+    if is_same_step:
+        env.step = functools.partial(_copying_step, env.step)
     return env
 
 
 def _copying_step(step: Callable[[Any], Any], action: Any) -> Any:
     result = step(action)
-    return copy.deepcopy(result) if result[2] or result[3] else result
+    if not (result[2] or result[3]):
+        return result
+    *outcome, info = result
+    if isinstance(info, dict):
+        info = dict(info)
+        for key, value in info.items():
+            # Such as a simulator's handle, which no column can hold anyway.
+            with contextlib.suppress(Exception):
+                info[key] = copy.deepcopy(value)
+    return *copy.deepcopy(outcome), info
 
 
-def copy_final_steps_in_async_vector_envs() -> None:
-    """Their envs are out of reach once made, so this replaces the body of their processes."""
-    try:
-        from gymnasium.vector import async_vector_env
-    except ImportError:
-        return
-    if hasattr(async_vector_env, "_async_worker"):
-        async_vector_env._async_worker = _Body()  # type: ignore[assignment]
+def reveal_final_observations(env: Any) -> bool:
+    """gymnax's single env resets itself in its last step. This hides that, beneath any wrappers.
+
+    Returns whether the env is one of those.
+    """
+    base = getattr(env, "unwrapped", env)
+    if not comes_from(base, "gymnax"):
+        return False
+    base.step = functools.partial(_revealing_step, base.step)
+    return True
 
 
-class _Body:
-    def __init__(self) -> None:
-        from gymnasium.vector import async_vector_env
-
-        # Under this name, so that its signature can still be inspected.
-        self.__wrapped__: Callable[..., None] = async_vector_env._async_worker
-
-    def __call__(self, index: int, make: Callable[[], Any], *rest: Any) -> None:
-        from gymnasium.vector import AutoresetMode
-
-        is_same_step = any(argument is AutoresetMode.SAME_STEP for argument in rest)
-        self.__wrapped__(index, (lambda: copy_final_steps(make())) if is_same_step else make, *rest)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A spawned process finds Gymnasium's own body where this process has replaced it."""
-        return _Body, ()
+def _revealing_step(step: Callable[[Any], Any], action: Any) -> Any:
+    _, reward, terminated, truncated, info = step(action)
+    if "final_observation" not in info:
+        raise InvalidArgument(
+            "this version of gymnax gives no final observations; upgrade it, or pass "
+            "final_observation=None with a function that makes one env"
+        )
+    # On a step that ends no episode, it is the observation.
+    return info["final_observation"], reward, terminated, truncated, info

@@ -7,6 +7,7 @@ import sys
 from typing import IO
 
 from forebay._connection import Connection
+from forebay._process.env_options import EnvOptions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Job:
     log_failures: bool
     num_envs: int | None
     seed: int
-    info_keys: list[str]
+    env_options: EnvOptions
     env_config: str
     # The arguments of MlpOptions.parse.
     mlp: tuple[str | None, str, list[int]] | None
@@ -28,6 +29,8 @@ class Job:
     # Pickled apart, so that a worker that cannot load them can still say why.
     envs: list[bytes]
     policy: bytes | None
+    # By Gymnasium id, the parent's pickled spec.
+    env_specs: dict[str, bytes]
     # By a cluster's scheduler.
     replaced_if_lost: bool = False
 

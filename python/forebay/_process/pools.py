@@ -5,11 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorWrapper
 
+from forebay._process.infos import MASK
 from forebay.errors import InvalidArgument
-
-
-def is_pool(env: object) -> bool:
-    return any(base.__module__.startswith("envpool.") for base in type(env).__mro__)
 
 
 def with_seed(pool: Any, seed: int) -> Any:
@@ -32,20 +29,38 @@ class WholePool(VectorWrapper):
         super().__init__(pool)
         self._pool = pool
         self._observations: Any = None
+        # Of the latest step.
+        self._actions: Any = None
+        self._result: Any = None
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         mask = (options or {}).get("reset_mask")
         if mask is None:
             self._observations, info = self._pool.reset()
             return self._observations, info
-        firsts, info = self._pool.reset(np.flatnonzero(mask).astype(np.int32))
+        ids = np.flatnonzero(mask).astype(np.int32)
+        _, _, terminated, truncated, last_info = self._result
+        if (terminated[ids] | truncated[ids]).all():
+            # The pool's own reset, which ignores the actions. Under episodic_life it goes on with
+            # the game, where `reset` would begin a new one at every lost life.
+            firsts, *_, info = self._pool.step(_rows_of(self._actions, ids), ids)
+        else:
+            firsts, info = self._pool.reset(ids)
         self._observations = _with_rows(self._observations, info["env_id"], firsts)
-        return self._observations, {}
+        if MASK not in info:
+            return self._observations, {}
+        return self._observations, {MASK: _with_rows(last_info[MASK], info["env_id"], info[MASK])}
 
     def step(self, actions: Any) -> Any:
-        result = self._pool.step(actions)
-        self._observations = result[0]
-        return result
+        self._actions, self._result = actions, self._pool.step(actions)
+        self._observations = self._result[0]
+        return self._result
+
+
+def _rows_of(whole: Any, rows: Any) -> Any:
+    if isinstance(whole, dict):
+        return {key: _rows_of(part, rows) for key, part in whole.items()}
+    return whole[rows]
 
 
 def _with_rows(whole: Any, rows: Any, values: Any) -> Any:

@@ -10,14 +10,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from forebay import _core
+from forebay._process import ale_options
 from forebay._process.buffers import Buffers, Column
+from forebay._process.env_kinds import is_batched
 from forebay._process.envs import EnvAdapter, SingleEnvs
-from forebay._process.final_steps import copy_final_steps_in_async_vector_envs
 from forebay._process.job import Job
 from forebay._process.layouts import layout_of_names
 from forebay._process.policies import PolicyAdapter
+from forebay._process.registry import inherit_ids
 from forebay._process.seeding import seed_libraries
 from forebay._process.signals import look_after_forks, on_stop_signal
+from forebay._process.subprocesses import guard_envs_in_subprocesses
 from forebay._process.torch_modes import make_for_acting
 from forebay._sources import call_factory, parameters_of
 
@@ -33,6 +36,7 @@ class Host:
         self.has_python_policy = job.policy is not None
         self._job = job
         self._env: EnvAdapter | None = None
+        ale_options.record()
         # Their imports can take seconds, which must not count towards the stall timeout. An error
         # is left for the second try, from where it reaches the trainer.
         with contextlib.suppress(BaseException):
@@ -50,17 +54,18 @@ class Host:
         def make(index: int) -> Any:
             return call_factory(self._env_source, context.worker_index, context.seed_of(index))
 
-        copy_final_steps_in_async_vector_envs()
+        inherit_ids(self._job.env_specs)
+        guard_envs_in_subprocesses(self._job.env_specs, context.seed)
         first = make(0)
-        if hasattr(first, "single_observation_space") and hasattr(first, "num_envs"):
+        if is_batched(first):
             # Only here, since it needs Gymnasium.
             from forebay._process.vector_envs import VectorEnv
 
             is_seeded = "seed" in parameters_of(self._env_source)
-            self._env = VectorEnv(first, context.seed_of, is_seeded, self._job.info_keys)
+            self._env = VectorEnv(first, context.seed_of, is_seeded, self._job.env_options)
         else:
             envs = [first, *map(make, range(1, context.envs))]
-            self._env = SingleEnvs(envs, context.seed_of, self._job.info_keys)
+            self._env = SingleEnvs(envs, context.seed_of, self._job.env_options)
         return self._env
 
     def make_policy(

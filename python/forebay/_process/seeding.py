@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from forebay._process.torch_import import when_torch_is_imported
+from forebay._process.imports import when_imported
 
 
 def seed_libraries(seed: int) -> None:
@@ -38,4 +38,4 @@ def _seed_from(sequence: np.random.SeedSequence) -> None:
     for_random, for_numpy, for_torch = map(int, sequence.generate_state(3))
     random.seed(for_random)
     np.random.seed(for_numpy)
-    when_torch_is_imported(lambda torch: torch.manual_seed(for_torch))
+    when_imported("torch", lambda torch: torch.manual_seed(for_torch))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from forebay._arrays import DType
 from forebay._checks import quote
 from forebay._process.buffers import Buffers
 from forebay._process.layouts import Layout
@@ -16,6 +17,13 @@ def buffers_for(space: Any, name: str, envs: int) -> Buffers:
     layout = _layout_of(space, name, parts)
     columns = [(column, _dtype_of(part), part.shape) for column, part in parts.items()]
     return Buffers(envs, columns, layout)
+
+
+def dtypes_of(space: Any, name: str) -> dict[str, DType]:
+    """By column, its space's own dtype. That of a Discrete may be narrower than its column's."""
+    parts: dict[str, Any] = {}
+    _layout_of(space, name, parts)
+    return {column: np.dtype(part.dtype) for column, part in parts.items()}
 
 
 def action_bounds(space: Any) -> list[tuple[list[float], list[float]]]:

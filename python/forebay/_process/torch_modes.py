@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from forebay._process.torch_import import when_torch_is_imported
+from forebay._process.imports import when_imported
 from forebay._sources import is_torch_module
 
 
@@ -62,7 +62,7 @@ def _watch_train_calls(make: Callable[[], Any]) -> tuple[Any, dict[int, Any]]:
         undo.callback(setattr, torch.nn.Module, "train", original)
 
     with contextlib.ExitStack() as undo:
-        when_torch_is_imported(watch)
+        when_imported("torch", watch)
         try:
             return make(), trained
         finally:

@@ -1,6 +1,8 @@
 """Gymnasium envs, their spaces and their infos."""
 
+import dataclasses
 import math
+import threading
 
 import gymnasium as gym
 import numpy as np
@@ -62,6 +64,7 @@ def test_a_policy_gets_and_returns_the_spaces_own_nesting(client, vector):
         spaces.Box(0, 1, (3,), np.bool_),
         spaces.Box(np.iinfo("i8").min, np.iinfo("i8").max - 1, (1,), np.int64),
         spaces.MultiDiscrete([[2, 3], [4, 5]], np.int16),
+        spaces.Discrete(3, dtype=np.int32),
     ],
     ids=repr,
 )
@@ -74,7 +77,7 @@ def test_random_actions_stay_within_any_space(client, space):
             return super().step(np.asarray(action))
 
     action = collect(client, 50, env=lambda: Blind(space), seed=0)["action"]
-    assert action.dtype == space.dtype
+    assert action.dtype == (np.int64 if isinstance(space, spaces.Discrete) else space.dtype)
     assert len(np.unique(action)) > 1
 
 
@@ -119,6 +122,19 @@ def test_values_are_taken_as_envs_really_give_them(client):
     assert batch["next/done"].ravel().tolist() == [0, 0, 1]
 
 
+def test_an_observation_may_be_any_value_that_its_column_holds_exactly(client):
+    def env(scale):
+        space = spaces.Dict(bits=spaces.MultiBinary(1), flag=spaces.Box(0, 1, (), np.bool_))
+        return lambda: gym.wrappers.TransformObservation(
+            Counter(1), lambda count: {"bits": count * scale, "flag": int(count[0])}, space
+        )
+
+    batch = collect(client, 1, env=env(1))
+    np.testing.assert_array_equal(batch["next/observation/bits"], np.int8([[[1]]]), strict=True)
+    np.testing.assert_array_equal(batch["next/observation/flag"], [[True]], strict=True)
+    assert '"observation/bits" is int8' in failure_of(client, env=env(0.5))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -148,6 +164,40 @@ def test_an_id_that_only_the_trainer_registered_works(client, monkeypatch):
     monkeypatch.setitem(gym.registry, spec.id, spec)
     for env in "Local-v3", "Local":
         assert collect(client, 3, env=env)["next/truncated"].ravel().tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("how", ["single", "unversioned", "sync", "spawn"])
+def test_an_env_function_finds_the_ids_that_the_trainer_registered(client, monkeypatch, how):
+    for spec in (
+        gym.envs.registration.EnvSpec("Mine/Local-v3", lambda: Counter(9), max_episode_steps=2),
+        # Neither one that cannot be sent, nor one that cannot be made, matters while it is unused.
+        gym.envs.registration.EnvSpec("Locked-v0", Counter, kwargs={"lock": threading.Lock()}),
+        gym.envs.registration.EnvSpec("Absent-v0", "no_such_module:Env"),
+    ):
+        monkeypatch.setitem(gym.registry, spec.id, spec)
+
+    def single():
+        return gym.wrappers.ClipReward(gym.make("Mine/Local-v3"), 0, 1)
+
+    env = {
+        "single": single,
+        "unversioned": lambda: gym.make("Mine/Local"),
+        "sync": lambda: gym.make_vec("Mine/Local-v3", 1, "sync"),
+        "spawn": lambda: gym.vector.AsyncVectorEnv([single], context="spawn"),
+    }[how]
+    assert collect(client, 3, env=env)["next/truncated"].ravel().tolist() == [0, 1, 0]
+
+
+def test_the_newest_registration_of_an_id_counts(client, monkeypatch):
+    spec = dataclasses.replace(gym.spec("Pendulum-v1"), max_episode_steps=2)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+
+    def registers():
+        gym.register(spec.id, spec.entry_point, max_episode_steps=3)
+        return gym.make(spec.id)
+
+    for env, expected in (lambda: gym.make("Pendulum-v1"), [0, 1, 0]), (registers, [0, 0, 1]):
+        assert collect(client, 3, env=env)["next/truncated"].ravel().tolist() == expected
 
 
 def test_stored_actions_replay_in_a_fresh_env_with_the_same_seed(client):

@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
 
 from support import PATIENCE, all_rows, assert_same, collect, failure_of
-from toys import Counter, Scripted
+from toys import Counter
 
 
 def counters(kind, mode=AutoresetMode.NEXT_STEP, **options):
@@ -102,11 +102,26 @@ def test_a_guarded_env_can_step_a_copy_of_itself(client, kind):
     assert collect(client, 4, env=env)["next/observation"].ravel().tolist() == [1, 2, 3, 1]
 
 
-def test_a_wrapper_that_may_miss_final_observations_is_warned_of(client, capfd):
-    collect(client, 2, env=lambda: Shifts(counters(SyncVectorEnv, AutoresetMode.SAME_STEP)))
-    assert (
-        'if Shifts changes observations, it must change info["final_obs"]' in capfd.readouterr().err
-    )
+def test_a_wrapper_that_misses_final_observations_is_refused(client):
+    def env():
+        return Shifts(SyncVectorEnv([lambda: Counter(1)], autoreset_mode=AutoresetMode.SAME_STEP))
+
+    message = failure_of(client, env=env)
+    assert "Shifts changes the vector env's observations, but not the final" in message
+
+
+def test_a_wrapper_that_changes_final_observations_alike_is_taken(client):
+    class Raises(gym.vector.VectorWrapper):
+        """It changes first observations, and happens to leave the values of final ones."""
+
+        def step(self, actions):
+            observations, *outcome, info = self.env.step(actions)
+            for index in np.flatnonzero(info.get("_final_obs", False)):
+                info["final_obs"][index] = np.maximum(info["final_obs"][index], 2)
+            return np.maximum(observations, 2), *outcome, info
+
+    batch = collect(client, 6, env=lambda: Raises(counters(SyncVectorEnv, AutoresetMode.SAME_STEP)))
+    assert batch["next/observation"].ravel().tolist() == [2, 2, 3, 2, 2, 2]
 
 
 def test_a_users_observation_wrapper_is_never_shown_a_partial_reset(client):
@@ -114,15 +129,21 @@ def test_a_users_observation_wrapper_is_never_shown_a_partial_reset(client):
     assert "or a wrapper around it" in message
 
 
-@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize(
+    "kind", [SyncVectorEnv, AsyncVectorEnv, functools.partial(AsyncVectorEnv, context="spawn")]
+)
 def test_each_env_draws_its_own_numbers_and_repeats_them(client, kind):
-    def draws(*step):
-        return *step[:4], {"draws": np.array([np.random.rand(), random.random()])}
+    class Draws(Counter):
+        def __init__(self):
+            super().__init__()
+            self.observation_space = gym.spaces.Box(0, 1000, (1,))
+
+        def step(self, action):
+            draws = [np.random.rand(), random.random(), *self.observation_space.sample()]
+            return *super().step(action)[:4], {"draws": np.array(draws)}
 
     first, again = (
-        collect(
-            client, 6, env=lambda: kind([lambda: Scripted(draws)] * 3), info_keys=["draws"], seed=0
-        )
+        collect(client, 4, env=lambda: kind([Draws] * 2), info_keys=["draws"], seed=0)
         for _ in range(2)
     )
     assert_same(again, first)

@@ -1,29 +1,29 @@
-"""Acts on torch without importing it, since a worker may never need it."""
+"""Acts on a module as soon as it is imported, which an env or policy function may do itself."""
 
 import importlib.abc
 import importlib.util
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 
-def when_torch_is_imported(action: Callable[[Any], None]) -> None:
-    """Calls `action` with torch now, or as soon as an env or policy function has imported it."""
-    if "torch" in sys.modules:
-        action(sys.modules["torch"])
+def when_imported(name: str, action: Callable[[Any], object]) -> None:
+    """Calls `action` with the module, at once if it is imported already. It imports nothing."""
+    if name in sys.modules:
+        action(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _ImportHook(action))
+        sys.meta_path.insert(0, _ImportHook(name, action))
 
 
 class _ImportHook(importlib.abc.MetaPathFinder):
-    def __init__(self, action: Callable[[Any], None]) -> None:
+    def __init__(self, name: str, action: Callable[[Any], object]) -> None:
+        self._name = name
         self._action = action
         self._searching = False
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != "torch" or self._searching:
+        if name != self._name or self._searching:
             return None
         self._searching = True
         try:
@@ -34,7 +34,7 @@ class _ImportHook(importlib.abc.MetaPathFinder):
             return None
         execute = spec.loader.exec_module
 
-        def execute_and_act(module: ModuleType) -> None:
+        def execute_and_act(module: Any) -> None:
             execute(module)
             self._action(module)
 

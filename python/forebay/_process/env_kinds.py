@@ -1,0 +1,36 @@
+"""Tells what an env function returned, without importing the packages that it may be from."""
+
+import reprlib
+from typing import Any
+
+from forebay.errors import InvalidArgument
+
+
+def comes_from(env: object, package: str) -> bool:
+    """Whether its class, or one that it derives from, is of that package."""
+    return any(base.__module__.partition(".")[0] == package for base in type(env).__mro__)
+
+
+def is_batched(env: Any) -> bool:
+    """Raises for what is neither one env nor a batch of them."""
+    kind = type(env).__name__
+    if hasattr(env, "possible_agents"):
+        raise InvalidArgument(
+            f"the env function returned a {kind}, which is a PettingZoo env of several agents; "
+            "wrap it as a Gymnasium env"
+        )
+    has_single_spaces = hasattr(env, "single_observation_space") and hasattr(env, "num_envs")
+    prefix = "single_" if has_single_spaces else ""
+    needed = ("reset", "step", f"{prefix}observation_space", f"{prefix}action_space")
+    if missing := [name for name in needed if not hasattr(env, name)]:
+        raise InvalidArgument(
+            f"the env function returned {reprlib.repr(env)}, which is no Gymnasium env: "
+            f"a {kind} has no {', '.join(missing)}"
+        )
+    if has_single_spaces:
+        return True
+    return hasattr(env, "num_envs") and not _is_single_gymnasium_env(env)
+
+
+def _is_single_gymnasium_env(env: object) -> bool:
+    return any(base.__module__ == "gymnasium.core" for base in type(env).__mro__)

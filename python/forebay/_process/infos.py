@@ -1,0 +1,152 @@
+"""What a worker takes from one env's `info`. Only a key in `info_keys` can cause an error."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from forebay._arrays import Array, DType, to_numpy
+from forebay._checks import quote
+from forebay._columns import flatten
+from forebay._process.buffers import Buffers, cast_exactly
+from forebay._process.env_options import Fill, list_keys
+from forebay.errors import Error, InvalidArgument
+
+MASK = "action_mask"
+_PREFIX = "next/info/"
+# A float64 holds every whole number up to this.
+_EXACT = 2**53
+
+
+class InfoColumns:
+    """The columns "next/info/KEY"."""
+
+    def __init__(self, keys: dict[str, Fill], envs: int) -> None:
+        # None until the first step has shown the columns.
+        self.buffers = None if keys else Buffers(envs, ())
+        self._keys = keys
+        self._envs = envs
+        self._fills = {
+            name: fill for name, fill in flatten({"next/info": keys}).items() if fill is not None
+        }
+
+    def record(self, env: int, info: Any) -> None:
+        columns = flatten({"next/info": _filled(self._keys, info, _PREFIX)})
+        if self.buffers is None:
+            firsts = [
+                (name, self._fills[name] if name in self._fills else _widened(value, name))
+                for name, value in columns.items()
+            ]
+            self.buffers = Buffers.like(self._envs, firsts, env_axes=0)
+        if changed := columns.keys() ^ self.buffers.arrays.keys():
+            name = min(changed)
+            raise InvalidArgument(
+                f"the env's info has {quote(name)} in only some steps; give a fill value for the "
+                f"others, such as {_example(name, '0.0')}"
+            )
+        for name, value in columns.items():
+            array = _exactly(to_numpy(value, name), self.buffers.arrays[name].dtype, name)
+            self.buffers.put_column(name, env, array, "the env's info")
+
+
+def _filled(keys: dict[str, Fill], info: Any, prefix: str) -> dict[str, Any]:
+    if not isinstance(info, Mapping | None):
+        raise InvalidArgument(f"the env's {quote(prefix[:-1])} is {reprlib.repr(info)}, not a dict")
+    info = {} if info is None else info
+    values = {}
+    for key, fill in keys.items():
+        value = info.get(key)
+        if isinstance(fill, dict):
+            value = _filled(fill, value, f"{prefix}{key}/")
+        elif value is None and (value := fill) is None:
+            raise InvalidArgument(
+                f"a step's info has no {quote(key)}, which info_keys needs; it has "
+                f"{list_keys({k: v for k, v in info.items() if v is not None})}. Give a fill value "
+                f"for such steps, which also sets the dtype: {_example(prefix + key, 'False')}, or "
+                "0.0 for a number"
+            )
+        values[key] = value
+    return values
+
+
+def _example(column: str, fill: str) -> str:
+    for key in reversed(column.removeprefix(_PREFIX).split("/")):
+        fill = f"{{{quote(key)}: {fill}}}"
+    return f"info_keys={fill}"
+
+
+def _widened(value: Any, name: str) -> Array:
+    """A plain integer says nothing of the values to come: a cost is often 0, and later 0.5."""
+    array = to_numpy(value, name)
+    is_plain = array.dtype == np.int64 and (array.ndim == 0 or isinstance(value, list | tuple))
+    return array.astype(np.float64) if is_plain and _fits_float64(array) else array
+
+
+def _fits_float64(array: Array) -> bool:
+    if array.ndim == 0:
+        return abs(int(array)) <= _EXACT
+    return bool(((array >= -_EXACT) & (array <= _EXACT)).all())
+
+
+def _exactly(array: Array, dtype: DType, name: str) -> Array:
+    """Casts between kinds where no value changes, such as 1.0 for a column of bools."""
+    if array.dtype == dtype:
+        return array
+    if dtype.kind in "biu":
+        if (cast := cast_exactly(array, dtype)) is not None:
+            return cast
+        fill = "0.0"
+    elif dtype == np.float64 and array.dtype.kind in "iu" and not _fits_float64(array):
+        fill = "0"
+    else:
+        return array
+    if array.ndim > 0:
+        fill = f"np.full({array.shape}, {fill})"
+    raise InvalidArgument(
+        f"the env's info: column {quote(name)} is {dtype}, which cannot hold "
+        f"{reprlib.repr(array.tolist())}. A fill value sets the dtype: {_example(name, fill)}"
+    )
+
+
+class InfoMasks:
+    """The "action_mask" of each env's latest info, for random actions."""
+
+    def __init__(self, is_required: bool) -> None:
+        self._is_required = is_required
+        self._buffers: Buffers | None = None
+
+    def read(self, infos: list[Any]) -> Buffers | None:
+        """None until an env has had a mask. An env without one gets zeros, which allow anything."""
+        for env, info in enumerate(infos):
+            for array in self._buffers.arrays.values() if self._buffers else ():
+                array[env] = 0
+            if isinstance(info, Mapping) and info.get(MASK) is not None:
+                try:
+                    self._put(env, info[MASK], len(infos))
+                except Error:
+                    if self._is_required:
+                        raise
+        return self._buffers
+
+    def _put(self, env: int, mask: Any, envs: int) -> None:
+        parts = flatten({MASK: mask}, lambda name: True)
+        arrays = {name: to_numpy(part, name).astype(np.float32) for name, part in parts.items()}
+        if self._buffers is None:
+            self._buffers = Buffers.like(envs, arrays.items(), env_axes=0)
+        if arrays.keys() != self._buffers.arrays.keys():
+            raise InvalidArgument(f"the parts of the env's {quote(MASK)} change from step to step")
+        for name, array in arrays.items():
+            self._buffers.put_column(name, env, array, "the env's info")
+
+
+def score_in(info: Any) -> float | None:
+    """As RecordEpisodeStatistics reports it. Anything else under that name is no score."""
+    episode = info.get("episode") if isinstance(info, Mapping) else None
+    if not isinstance(episode, Mapping) or "r" not in episode:
+        return None
+    try:
+        score = to_numpy(episode["r"], "r")
+    except InvalidArgument:
+        return None
+    return float(score.item()) if score.size == 1 else None
