@@ -1,6 +1,7 @@
 #include "worker/action_mask.h"
 
 #include <algorithm>
+#include <numbers>
 #include <numeric>
 
 #include "core/columns.h"
@@ -63,11 +64,13 @@ StatusOr<ActionMask> ActionMask::Create(const Batch& masks, const std::string& r
   return mask;
 }
 
-Status ActionMask::Apply(Random& random, Arrays actions) {
+Status ActionMask::Apply(Random& random, Arrays actions, std::span<double> log_probs) {
   for (const Part& part : parts_) {
     for (int64_t env = 0; env < masks_.rows(); ++env) {
       FOREBAY_TRY(Read(part, env));
-      Draw(part, random, actions[part.action] + env * part.space.column.bytes());
+      const double gain =
+          Draw(part, random, actions[part.action] + env * part.space.column.bytes());
+      if (!log_probs.empty()) log_probs[env] += gain;
     }
   }
   return OkStatus();
@@ -92,19 +95,22 @@ Status ActionMask::Read(const Part& part, int64_t env) {
   return OkStatus();
 }
 
-void ActionMask::Draw(const Part& part, Random& random, std::byte* action) const {
+double ActionMask::Draw(const Part& part, Random& random, std::byte* action) const {
   const ActionSpace& space = part.space;
   auto first = values_.begin();
+  double gain = 0;
   for (size_t i = 0; i < space.low.size(); ++i, action += SizeOf(space.column.dtype)) {
     double value = space.low[i];
     if (part.one_value_an_element) {
       if (values_[i] == 2) continue;
       value += values_[i];
+      gain += std::numbers::ln2;
     } else {
       const auto begin = first;
       first += static_cast<int64_t>(space.high[i] - space.low[i]) + 1;
       const int64_t legal = std::count(begin, first, 1.0);
       if (legal == 0) continue;
+      gain += std::log(static_cast<double>(first - begin) / static_cast<double>(legal));
       auto chosen = std::find(begin, first, 1.0);
       for (int64_t skip = random.Below(legal); skip > 0; --skip) {
         chosen = std::find(chosen + 1, first, 1.0);
@@ -114,6 +120,7 @@ void ActionMask::Draw(const Part& part, Random& random, std::byte* action) const
     convert::Convert(reinterpret_cast<const std::byte*>(&value), DType::kFloat64, action,
                      space.column.dtype);
   }
+  return gain;
 }
 
 }  // namespace forebay

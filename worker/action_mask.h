@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,8 @@ class ActionMask {
                                      const std::vector<ActionSpace>& spaces);
 
   // Draws the masked actions again. Where the mask allows no choice, the action stays as it is.
-  Status Apply(Random& random, Arrays actions);
+  // `log_probs` is empty, or has each env's for the unmasked draw, and is brought up to date.
+  Status Apply(Random& random, Arrays actions, std::span<double> log_probs);
 
  private:
   struct Part {
@@ -34,7 +36,8 @@ class ActionMask {
 
   // Fills `values_` with one env's mask for the part.
   Status Read(const Part& part, int64_t env);
-  void Draw(const Part& part, Random& random, std::byte* action) const;
+  // Returns how many times as likely the mask makes a legal action, as a logarithm.
+  double Draw(const Part& part, Random& random, std::byte* action) const;
 
   Batch masks_;
   std::vector<Part> parts_;

@@ -28,4 +28,10 @@ struct ActionSpace {
 // Writes a random action for each env.
 void DrawActions(const ActionSpace& space, int64_t envs, Random& random, std::byte* actions);
 
+// The logarithm of the probability, or of the density, with which DrawActions draws one action.
+double LogProbOfDraw(const ActionSpace& space, const std::byte* action);
+
+// Refuses a policy's actions if one is NaN or infinite.
+Status CheckFinite(const ActionSpace& space, int64_t envs, const std::byte* actions);
+
 }  // namespace forebay

@@ -120,9 +120,32 @@ Status Stepper::BeginStep(StepNote& note) {
   return env_->Reset(starting, observations_);
 }
 
-Status Stepper::DrawLegalActions() {
+Status Stepper::Act() {
+  FOREBAY_TRY(policy_->Act(observations_, starting_.get(), actions_));
   for (size_t i = 0; i < actions_.size(); ++i) {
-    DrawActions(spec().actions[i], envs(), random_, actions_[i]);
+    FOREBAY_TRY(CheckFinite(spec().actions[i], envs(), actions_[i]));
+  }
+  return OkStatus();
+}
+
+Status Stepper::ActAtRandom() {
+  if (policy_ != nullptr && !action_outputs_) {
+    action_outputs_.emplace(policy_->Extras().value_or(Batch()));
+    if (action_outputs_->has_log_prob()) log_probs_.resize(envs());
+  }
+  FOREBAY_TRY(DrawLegalActions());
+  if (action_outputs_) action_outputs_->Replace(log_probs_);
+  return OkStatus();
+}
+
+Status Stepper::DrawLegalActions() {
+  std::fill(log_probs_.begin(), log_probs_.end(), 0);
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    const ActionSpace& space = spec().actions[i];
+    DrawActions(space, envs(), random_, actions_[i]);
+    for (int64_t env = 0; env < std::ssize(log_probs_); ++env) {
+      log_probs_[env] += LogProbOfDraw(space, actions_[i] + env * space.column.bytes());
+    }
   }
   if (observes_mask_) return ApplyMask(transition_, kObservedMask);
   FOREBAY_ASSIGN(const std::optional<InfoMask> in_info, env_->Mask());
@@ -135,7 +158,7 @@ Status Stepper::ApplyMask(const Batch& masks, const std::string& root) {
   if (!mask_) {
     FOREBAY_ASSIGN(mask_, ActionMask::Create(masks, root, spec().actions));
   }
-  return mask_->Apply(random_, actions_);
+  return mask_->Apply(random_, actions_, log_probs_);
 }
 
 void Stepper::RepeatObservation(int64_t env) {
@@ -159,8 +182,8 @@ StatusOr<StepNote> Stepper::StepEnvs(bool at_random) {
   at_random = at_random || policy_ == nullptr;
   StepNote note = {.policy_version = at_random ? -1 : policy_version_};
   FOREBAY_TRY(BeginStep(note));
-  if (policy_ != nullptr) FOREBAY_TRY(policy_->Act(observations_, starting_.get(), actions_));
-  if (at_random) FOREBAY_TRY(DrawLegalActions());
+  if (policy_ != nullptr) FOREBAY_TRY(Act());
+  if (at_random) FOREBAY_TRY(ActAtRandom());
   FOREBAY_TRY(env_->Step(actions_, result_));
 
   const int64_t count = envs();

@@ -9,6 +9,7 @@
 #include "worker/policy.h"
 #include "worker/step_delay.h"
 #include "worker/step_note.h"
+#include "worker/warm_up.h"
 
 namespace forebay {
 
@@ -43,7 +44,7 @@ class Stepper {
   // The next step begins a new episode in every env.
   void AbandonEpisodes() { abandoned_ = true; }
 
-  // With `at_random` the policy still runs, and only its action is replaced.
+  // With `at_random` the policy still runs, and its action and ActionOutputs are replaced.
   // An env that lacks final observations runs one step ahead of the note and of Record.
   StatusOr<StepNote> Advance(bool at_random);
   // Copies the step's frames to row `step` of `target`, which has the schema of frames() and the
@@ -56,6 +57,8 @@ class Stepper {
   Status GatherFrames();
   Status BeginStep(StepNote& note);
   StatusOr<StepNote> StepEnvs(bool at_random);
+  Status Act();
+  Status ActAtRandom();
   // Keeps to an "action_mask" in the observation, or else in the env's info.
   Status DrawLegalActions();
   Status ApplyMask(const Batch& masks, const std::string& root);
@@ -75,6 +78,10 @@ class Stepper {
   bool observes_mask_ = false;
   // Made at the first random step, so that a mask of another form troubles no policy.
   std::optional<ActionMask> mask_;
+  // Made at the first random step under a policy.
+  std::optional<ActionOutputs> action_outputs_;
+  // Of each env's random action. Empty unless the policy has a column for it.
+  std::vector<double> log_probs_;
   StepDelay delay_;
 
   // An env that has ended is reset at the start of the next step, so that a reset that hangs or

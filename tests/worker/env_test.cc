@@ -75,12 +75,14 @@ TEST(Stepper, NeighbouringRootsWorkersAndRestartsShareNoSeed) {
   EXPECT_EQ(seeds.size(), 256);
 }
 
-TEST(Stepper, WarmUpReplacesOnlyTheAction) {
+TEST(Stepper, WarmUpReplacesTheActionAndItsLogProbability) {
   const StepperOptions options = {Scripted(""), MlpPolicyFactory({}), 8};
   const Batch greedy = Record(options, 4);
   const Batch warm_up = Record(options, 4, /*at_random=*/true);
   EXPECT_EQ(warm_up.schema().columns(), greedy.schema().columns());
-  EXPECT_EQ(Reals(warm_up, column::kLogProb), Reals(greedy, column::kLogProb));
+  const ActionSpace space = Must(Stepper::Create(options))->spec().actions[0];
+  EXPECT_THAT(Reals(warm_up, column::kLogProb),
+              ::testing::Each(::testing::DoubleNear(-std::log(space.high[0] + 1), 1e-6)));
   EXPECT_NE(Integers(warm_up, column::kAction), Integers(greedy, column::kAction));
 }
 

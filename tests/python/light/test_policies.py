@@ -66,7 +66,7 @@ def test_state_begins_anew_with_each_episode_and_is_stored_once(client):
     np.testing.assert_array_equal(batch["head/value"], -batch["state/0"] - batch["observation"])
 
 
-def test_warm_up_replaces_only_the_action(client):
+def test_warm_up_replaces_the_action_and_keeps_other_outputs(client):
     def policy():
         return lambda observations: {"action": [3], "value": observations[:, 0]}
 
@@ -75,6 +75,69 @@ def test_warm_up_replaces_only_the_action(client):
     assert set(batch["action"][0, :40]) == {0, 1, 2, 3}
     assert set(batch["action"][0, 40:]) == {3}
     np.testing.assert_array_equal(batch["value"], batch["observation"][..., 0])
+
+
+def test_warm_up_replaces_the_outputs_that_describe_the_policys_action(client):
+    outputs = {
+        "action_log_prob": [-7.0],
+        "sample_log_prob": np.float16([[-7]]),
+        "log_probs": [[-7.0, -7.0]],
+        "head": {"log_prob": [-7.0], "raw_action": [3]},
+        "chosen_action_value": [[5.0]],
+        "action_value": [[5.0] * 4],
+    }
+    options = {"init_random_frames": 1}
+    batch = collect(
+        client, 2, 1, options, env=Counter, policy=lambda: lambda o: {"action": [3], **outputs}
+    )
+    for name, expected in {
+        "action_log_prob": [-np.log(4), -7],
+        "sample_log_prob": [-np.log(4), -7],
+        "log_probs": [np.nan, np.nan, -7, -7],
+        "head/log_prob": [np.nan, -7],
+        "head/raw_action": [-1, 3],
+        "chosen_action_value": [np.nan, 5],
+        "action_value": [5] * 8,
+    }.items():
+        np.testing.assert_allclose(batch[name].ravel(), expected, 1e-3, err_msg=name)
+
+
+def test_the_log_prob_of_a_warm_up_action_allows_for_bounds_and_masks(client):
+    low, high = np.float32([-1, 2, -np.inf, -np.inf]), np.float32([4, np.inf, 1, np.inf])
+    actions = spaces.Dict(
+        arm=spaces.Box(low, high), gears=spaces.MultiDiscrete([2, 3]), key=spaces.Discrete(5)
+    )
+
+    class Masked(Echo):
+        def __init__(self):
+            self.action_space = actions
+            mask = spaces.Dict(key=spaces.MultiBinary(5))
+            self.observation_space = spaces.Dict(action_mask=mask)
+
+        def step(self, action):
+            return self.observation_space.sample(), 0, False, False, {}
+
+    def policy():
+        action = {"arm": [[0, 2, 0, 0]], "gears": [[0, 0]], "key": [0]}
+        return lambda observations: {"action": action, "log_prob": [0.0]}
+
+    batch = collect(client, 20, 1, {"init_random_frames": 20}, env=Masked, policy=policy, seed=0)
+    _, above, below, free = batch["action/arm"][0].T
+    arm = np.exp(2 - above) * np.exp(below - 1) * np.exp(-(free**2) / 2) / np.sqrt(2 * np.pi) / 5
+    legal = batch["observation/action_mask/key"][0].sum(1)
+    assert len(set(legal)) > 2
+    expected = arm / 6 / np.where(legal == 0, 5, legal)
+    np.testing.assert_allclose(batch["log_prob"][0], np.log(expected), 1e-5)
+
+
+@pytest.mark.parametrize("value", [np.float32(np.nan), np.float16(-np.inf)])
+def test_an_action_that_is_not_finite_fails_the_worker(client, value):
+    def policy():
+        return lambda observations: np.array([[0], [value]], value.dtype)
+
+    space = spaces.Box(-1, 1, (1,), value.dtype)
+    failure = failure_of(client, env=lambda: Echo(space), policy=policy, num_envs=2)
+    assert """the policy's "action" for env 1 is NaN or infinite""" in failure
 
 
 def test_neither_policy_nor_env_can_change_what_is_stored(client):
