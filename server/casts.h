@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,6 +14,10 @@ namespace forebay::server {
 
 // Checks them, and fills in the defaults.
 Status ResolveTransforms(TransformList& transforms);
+
+// Refuses a column's values if a step of `chain` would wrap one, saturate it or make it infinite.
+Status CheckFitsCasts(const Column& column, std::span<const std::byte> values,
+                      const CastChain& chain);
 
 // The DTypeCasts among a table's or a collector's resolved transforms. Immutable.
 class Casts {
@@ -26,9 +32,15 @@ class Casts {
   Column Outward(Column column) const;
   StatusOr<Batch> Outward(const Batch& on_host) const;
 
-  // The way in. A value that its orig_dtype cannot hold refuses the batch.
+  // The way in. It refuses a value that its orig_dtype cannot hold, and one that could not come out
+  // again, so that a gather on any device need check nothing.
   StatusOr<SchemaPtr> Inward(const SchemaPtr& schema) const;
   StatusOr<Batch> Inward(const Batch& on_host) const;
+  // For a caller's write to a table whose columns are `stored`. If the batch's "sample/key" are
+  // that table's own, its values have come out through every cast, so those without an orig_dtype
+  // are undone too.
+  StatusOr<Batch> Inward(const Batch& on_host, const Schema& stored,
+                         const std::function<bool(int64_t)>& is_own_key) const;
 
  private:
   struct Cast {
@@ -40,8 +52,13 @@ class Casts {
     double scale;
   };
 
-  // Their scales divide.
-  std::vector<CastStep> StepsInward(const Column& given) const;
+  // Their scales divide. With `sampled_from`, the dtype that the column is stored in, every cast
+  // is undone.
+  std::vector<CastStep> StepsInward(const Column& given,
+                                    std::optional<DType> sampled_from = {}) const;
+  StatusOr<Batch> ApplyInward(
+      const Batch& on_host,
+      const std::function<std::vector<CastStep>(const Column&)>& steps_for) const;
 
   std::vector<Cast> casts_;
 };

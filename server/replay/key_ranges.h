@@ -21,6 +21,7 @@ class KeyRanges {
   // Hands out reserved keys.
   void Spend(int64_t count) { ranges_.back().end += count; }
 
+  bool Contains(int64_t key) const;
   // Refuses any key, other than kNoKey, that this table has not handed out.
   Status Check(std::span<const int64_t> keys) const;
 
@@ -32,8 +33,6 @@ class KeyRanges {
   Status Restore(const v1::SavedTable& saved, const Restoring& restoring, Numbering& numbering);
 
  private:
-  bool Contains(int64_t key) const;
-
   // Rising. Only the last one grows.
   std::vector<KeyRange> ranges_;
   // The last range may grow up to this key.

@@ -116,6 +116,7 @@ StatusOr<Reader::Room> Reader::Allocate(const Shape& shape, int64_t count,
 StatusOr<std::vector<Batch>> Reader::Read(std::span<const int64_t> plan,
                                           std::span<const int64_t> last_steps,
                                           const Room& room) const {
+  FOREBAY_TRY(CheckMade(room));
   Stream& stream = contents_->stream();
   const int64_t bytes = room.count * room.layout.bytes();
   Status status = GatherStored(Source::Kind::kStored, plan, room);
@@ -168,6 +169,17 @@ Status Reader::GatherStored(Source::Kind kind, std::span<const int64_t> plan,
     }
   }
   return contents_->stream().Gather(columns, plan);
+}
+
+Status Reader::CheckMade(const Room& room) const {
+  for (const Source& source : sources_) {
+    if (source.kind != Source::Kind::kMade || source.gather.chain.count == 0) continue;
+    const Column& c = (*made_)[source.column];
+    const size_t bytes =
+        room.count * c.CountIn(room.layout.shape(), room.layout.rows()) * c.bytes();
+    FOREBAY_TRY(CheckFitsCasts(c, {room.made.data(source.column), bytes}, source.gather.chain));
+  }
+  return OkStatus();
 }
 
 // Each sample's part of a column is read as one long row.

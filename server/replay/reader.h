@@ -57,6 +57,8 @@ class Reader {
   explicit Reader(Contents& contents) : contents_(&contents) {}
 
   Status GatherStored(Source::Kind kind, std::span<const int64_t> plan, const Room& room) const;
+  // Stored values were checked against their casts when they were written. These are new.
+  Status CheckMade(const Room& room) const;
   Status GatherMade(const Room& room, Stream& stream) const;
 
   Contents* contents_;

@@ -57,6 +57,12 @@ class Table {
 
   // The way in. Whoever writes does it first, to a host batch of any shape.
   StatusOr<Batch> CastIn(const Batch& batch) const;
+  // The same for a caller's batch, which may be a sample of this table. Its errors name no table.
+  StatusOr<Batch> CastInFromCaller(const Batch& batch) const {
+    if (contents_ == nullptr) return casts_.Inward(batch);
+    return casts_.Inward(batch, contents_->schema(),
+                         [this](int64_t key) { return key_ranges_.Contains(key); });
+  }
   // Refuses a write that waiting would not help.
   Status CheckWrite(const Incoming& incoming) const;
   // The part of that which needs no schema, and takes frames that lack their labels.

@@ -62,6 +62,47 @@ TEST_F(DTypeCasts, AValueThatDoesNotFitRefusesTheWrite) {
   EXPECT_TRUE(halves.CastIn(Observations(std::vector{65504.0F, INFINITY, NAN})).ok());
 }
 
+TEST_F(DTypeCasts, AValueThatCouldNotComeOutRefusesTheWrite) {
+  const auto cast_in = [this](const std::string& casts, const auto& values) {
+    return Make(kQueueOf256 + casts).CastIn(Observations(values));
+  };
+  const std::string to_int8 = CastText("observation", "int8");
+  EXPECT_TRUE(cast_in(to_int8, Ints{-128, 0, 127}).ok());
+  EXPECT_TRUE(IsInvalid(cast_in(to_int8, Ints{0, 128, -1}), "int8 cannot hold 128"));
+  EXPECT_TRUE(IsInvalid(cast_in(to_int8, Ints{0, -129, 1}), "int8 cannot hold -129"));
+  EXPECT_TRUE(cast_in(to_int8, std::vector{-128.9F, 127.9F}).ok());
+  for (const float value : {128.0F, -129.0F, NAN, -INFINITY}) {
+    EXPECT_TRUE(IsInvalid(cast_in(to_int8, std::vector{1.0F, value, 2.0F}), "int8 cannot hold"));
+  }
+  EXPECT_TRUE(IsInvalid(cast_in(CastText("observation", "int64"),
+                                std::vector<uint64_t>{INT64_MAX, uint64_t{1} << 63}),
+                        "int64 cannot hold"));
+  EXPECT_TRUE(
+      IsInvalid(cast_in(CastText("observation", "uint8", "scale: 2"), std::vector<uint8_t>{128}),
+                "128 times the scale, which is 256"));
+  const std::string to_half = CastText("observation", "float16");
+  EXPECT_TRUE(cast_in(to_half, std::vector{65504.0F, INFINITY, NAN}).ok());
+  EXPECT_TRUE(IsInvalid(cast_in(to_half, std::vector{INFINITY, 1e5F}), "cannot hold 100000"));
+  EXPECT_TRUE(IsInvalid(cast_in(to_int8 + CastText("observation", "int64"), Ints{300}),
+                        "int8 cannot hold 300"));
+  EXPECT_TRUE(cast_in(CastText("observation", "bool"), Ints{0, 7}).ok());
+}
+
+TEST_F(DTypeCasts, AReturnThatDoesNotFitFailsItsSample) {
+  Table& table = Make("capacity: 9 sampler: 'fifo'" + CastText("reward", "int8"));
+  Extend(table, Steps(1, 0, {100, 100}, Ending::kTerminated));
+  EXPECT_TRUE(IsInvalid(TrySample(table, 1, "n_step: 2 gamma: 1"), "int8 cannot hold 200"));
+  EXPECT_THAT(Reals(SampleOf(table, 1), column::kReward), ElementsAre(100));
+}
+
+TEST_F(DTypeCasts, ATablesOwnSampleIsTakenBackThroughEveryCast) {
+  Table& table = Make(kQueueOf256 + CastText("observation", "float32", "scale: 0.5") +
+                      CastText("observation", "float64", "scale: 3"));
+  Extend(table, Observations(std::vector<uint8_t>{7}));
+  Extend(table, Must(table.CastInFromCaller(SampleOf(table, 1))));
+  EXPECT_THAT(Reals(SampleOf(table, 1), column::kNextObservation), ElementsAre(10.5));
+}
+
 TEST_F(DTypeCasts, AListComposesAndIsUndoneInReverse) {
   Table& table =
       Make(kQueueOf256 + CastText("observation", "int32", "orig_dtype: 'float32' scale: 10") +

@@ -28,6 +28,17 @@ def test_a_sample_can_be_written_back_and_add_is_as_extend(client):
     assert len(table) == 0
 
 
+def test_a_narrowing_cast_never_wraps(client):
+    table = client.create_table("t", 9, transforms=[DTypeCast("x", "int32")])
+    table.extend({"x": [2**31 - 1]})
+    with pytest.raises(forebay.InvalidArgument, match=r"int32 cannot hold 4294967301.*nothing was"):
+        table.extend({"x": [0, 2**32 + 5]})
+    assert table.sample(3)["x"].tolist() == [2**31 - 1] * 3
+    options = {"transforms": [DTypeCast("collector/policy_version", "uint8")]}
+    with pytest.raises(forebay.InvalidArgument, match="uint8 cannot hold -1"):
+        collect(client, 2, options=options, env="native:CartPole-v1")
+
+
 def test_the_first_write_is_cast_as_later_ones_are(client):
     table = client.create_table("t", 9, transforms=[DTypeCast("reward", "float64", "float32", 2)])
     for _ in range(2):
@@ -56,6 +67,7 @@ def test_workers_frames_are_stored_narrow_and_sampled_wide(client):
     [
         (DTypeCast("obs", "float64"), 'a DTypeCast is for the column "obs"'),
         (DTypeCast("observation", "float32", "int8", scale=1e-9), "int8 cannot hold"),
+        (DTypeCast("observation", "float16", scale=1e12), "float16 cannot hold"),
     ],
 )
 @pytest.mark.parametrize("on_table", [True, False])
