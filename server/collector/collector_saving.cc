@@ -44,6 +44,8 @@ Status Collector::Restore(const v1::SavedCollector& saved, const Restoring& rest
       std::min(saved.random_frames_due(), state_.options.init_random_frames()));
   FOREBAY_TRY(state_.roster.Restore(saved, restoring));
   FOREBAY_TRY(state_.ledger.Restore(saved, restoring));
+  // Older checkpoints do not have them with the tables.
+  state_.NoteIdsInTables();
   FOREBAY_TRY(mode_->Restore(saved.mode(), attachments));
   for (const v1::SavedDelivery& kept : saved.deliveries()) {
     FOREBAY_ASSIGN(Batch batch, attachments.Get(kept.batch()));

@@ -26,8 +26,8 @@ struct FinishedEpisode {
 // Not thread-safe.
 class Ledger {
  public:
-  explicit Ledger(int64_t first_traj_id)
-      : next_traj_id_(first_traj_id), next_episode_number_(first_traj_id) {}
+  Ledger(int64_t first_traj_id, int64_t first_episode_number)
+      : next_traj_id_(first_traj_id), next_episode_number_(first_episode_number) {}
 
   // The columns that Deliver adds.
   static const SchemaPtr& LabelSchema();
@@ -38,6 +38,10 @@ class Ledger {
 
   // Versions leap after a crash, which is no lag: `skipped` of those below `version` never were.
   void SkipVersions(int64_t version, int64_t skipped) { leap_ = {version, skipped}; }
+
+  int64_t next_traj_id() const { return next_traj_id_; }
+  // Another collector has used the ids below `end` in a table that this one feeds.
+  void SkipIds(int64_t end) { next_traj_id_ = std::max(next_traj_id_, end); }
 
   int64_t frames() const { return frames_; }
   // No id or episode number from here on has been handed out.

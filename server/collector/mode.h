@@ -28,7 +28,10 @@ struct CollectorState {
         roster(label, this->options, scheduler, numbering,
                static_cast<int>(floors[Numbering::kIncarnation])),
         dispatcher(roster, this->options.init_random_frames()),
-        ledger(floors[Numbering::kTrajectory]) {}
+        // Episode numbers go on from any earlier collector's, whose readers still have cursors.
+        ledger(floors[Numbering::kTrajectory], numbering.claimed(Numbering::kTrajectory)) {
+    for (const auto& table : this->tables) roster.ShareSeedsWith(table->collector_ids());
+  }
 
   bool finished() const {
     return options.has_total_frames() && ledger.frames() >= options.total_frames();
@@ -40,9 +43,11 @@ struct CollectorState {
 
   // Labels the worker's oldest steps, and stores them in every table.
   StatusOr<Batch> Deliver(Worker& worker, int64_t steps) {
+    for (const auto& table : tables) ledger.SkipIds(table->collector_ids().next_traj_id);
     FOREBAY_TRY(numbering.Claim(Numbering::kTrajectory,
                                 ledger.next_number() + steps * worker.queue.layout().envs));
     FOREBAY_ASSIGN(Batch frames, ledger.Deliver(worker, steps, weights->version));
+    NoteIdsInTables();
     for (const auto& table : tables) {
       FOREBAY_ASSIGN(Batch stored, table->CastIn(frames));
       FOREBAY_TRY(table->Write({std::move(stored), source}).status());
@@ -50,9 +55,16 @@ struct CollectorState {
     return frames;
   }
 
+  void NoteIdsInTables() const {
+    for (const auto& table : tables) {
+      int64_t& next = table->collector_ids().next_traj_id;
+      next = std::max(next, ledger.next_traj_id());
+    }
+  }
+
   const std::string label;
   const uint64_t source;
-  const v1::CollectorOptions options;
+  v1::CollectorOptions options;
   const std::vector<std::shared_ptr<Table>> tables;
   Scheduler& scheduler;
   Numbering& numbering;

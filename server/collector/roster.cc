@@ -61,6 +61,11 @@ Roster::Roster(std::string label, const v1::CollectorOptions& options, const Sch
       numbering_(numbering),
       incarnation_floor_(incarnation_floor) {}
 
+void Roster::SetStallTimeout(Duration timeout) {
+  stall_timeout_ = timeout;
+  start_timeout_ = timeout + kStartWait;
+}
+
 int64_t Roster::CountLive() const {
   return std::count_if(workers_.begin(), workers_.end(), std::mem_fn(&Worker::live));
 }

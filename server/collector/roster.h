@@ -6,6 +6,7 @@
 #include "forebay/v1/service.pb.h"
 #include "server/collector/recent_log.h"
 #include "server/collector/worker.h"
+#include "server/replay/collector_ids.h"
 #include "server/saved.h"
 #include "server/scheduler.h"
 
@@ -17,6 +18,10 @@ class Roster {
   // `label` begins every message, such as `collector "train"`.
   Roster(std::string label, const v1::CollectorOptions& options, const Scheduler& clock,
          Numbering& numbering, int incarnation_floor);
+
+  // Its workers get no seeds that another collector's have had in that table, which outlives it.
+  void ShareSeedsWith(CollectorIds& table) { tables_.push_back(&table); }
+  void SetStallTimeout(Duration timeout);
 
   // By index. References stay valid.
   std::deque<Worker>& workers() { return workers_; }
@@ -83,13 +88,14 @@ class Roster {
 
   const std::string label_;
   const size_t positions_;
-  const Duration stall_timeout_;
+  Duration stall_timeout_;
   // For a process, the first or a replacement, to connect.
-  const Duration start_timeout_;
+  Duration start_timeout_;
   const bool raises_;
   const Scheduler& clock_;
   Numbering& numbering_;
   int incarnation_floor_;
+  std::vector<CollectorIds*> tables_;
   std::deque<Worker> workers_;
   RecentLog<v1::Warning> warnings_{256};
   // What UpdateDeadlines last returned, and the end of the moment after a hold-up.

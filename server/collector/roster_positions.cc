@@ -62,7 +62,13 @@ Worker& Roster::AddPosition() {
 
 Status Roster::Vacate(Worker& worker, const std::string& identity) {
   const int used = worker.session.phase == Session::Phase::kExpected ? 0 : 1;
-  const int incarnation = std::max(worker.incarnation + used, incarnation_floor_);
+  int incarnation = std::max(worker.incarnation + used, incarnation_floor_);
+  // A position that was kept for a worker has had its seeds set aside already.
+  if (incarnation != worker.incarnation || worker.session.hello.identity().empty()) {
+    for (const CollectorIds* table : tables_) {
+      incarnation = std::max(incarnation, table->NextIncarnation(worker.index));
+    }
+  }
   FOREBAY_TRY(Within(label_, numbering_.Claim(Numbering::kIncarnation, incarnation + 1)));
   // A replacement can arrive before the news that its predecessor died.
   if (worker.connected()) Fail(worker, "another process took its place");
@@ -72,6 +78,7 @@ Status Roster::Vacate(Worker& worker, const std::string& identity) {
   }
   worker.restarts += used;
   worker.incarnation = incarnation;
+  for (CollectorIds* table : tables_) table->UseIncarnation(worker.index, incarnation);
   return OkStatus();
 }
 

@@ -102,6 +102,9 @@ Status Roster::Restore(const v1::SavedCollector& saved, const Restoring& restori
                       "a worker's restarts"));
     Worker& worker = AddPosition();
     worker.incarnation = kept.incarnation();
+    if (kept.state() != v1::SavedWorker::STATE_UNUSED) {
+      for (CollectorIds* table : tables_) table->UseIncarnation(worker.index, worker.incarnation);
+    }
     worker.restarts = kept.restarts();
     worker.frames_received = kept.frames();
     worker.bytes_received = kept.bytes();
