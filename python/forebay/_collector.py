@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
-from forebay import _core
+from forebay import _core, _spawned
 from forebay._arrays import to_numpy
 from forebay._batch import Batch
 from forebay._checks import device_name, quote, seconds, text, whole
@@ -17,7 +17,7 @@ from forebay._process.job import Job
 from forebay._processes import Processes
 from forebay._ray import RayTasks, address_for_cluster
 from forebay._workers import Backend, EnvSource, PolicySource, Workers, start_workers
-from forebay.errors import InvalidArgument, _warn
+from forebay.errors import FailedPrecondition, InvalidArgument, _warn
 
 if TYPE_CHECKING:
     from forebay._client import Client
@@ -52,6 +52,19 @@ class Collector(Iterator[Batch]):
     def frames(self) -> int:
         """The real frames that have gone into batches or tables."""
         return self._collector.frames(None)
+
+    @property
+    def workers(self) -> list[Workers]:
+        """The results of this process's `spawn_workers` calls that are still running, oldest first.
+
+        `status()` lists single workers, and those of other processes too.
+        """
+        return _spawned.running(self._client.address, self.name)
+
+    def close_workers(self) -> None:
+        """Closes all of `workers`."""
+        for workers in self.workers:
+            workers.close()
 
     def status(self, timeout: float | None = None) -> dict[str, Any]:
         """Its counts, options and workers: the fields of `CollectorStatus` in the wire API."""
@@ -129,6 +142,7 @@ class Collector(Iterator[Batch]):
         backend: Literal["local", "ray"] = "local",
         ray_options: Mapping[str, Any] | None = None,
         server: str | None = None,
+        replace: bool | None = None,
     ) -> Workers:
         """Starts worker processes. They end with the result, its client or this process.
 
@@ -157,6 +171,8 @@ class Collector(Iterator[Batch]):
             backend: "local" for this machine, or "ray" for the cluster of `ray.init`.
             ray_options: For each worker's Ray task, such as `num_gpus` or `runtime_env`.
             server: The daemon's address for the workers, if they cannot use the client's.
+            replace: If workers from an earlier call are still running, `True` closes them first
+                and `False` keeps them. By default they are kept, and an async collector warns.
         """
         address = self._client.address if server is None else text(server, "server")
         start: Callable[[Job, int, int], Backend] = Processes
@@ -194,10 +210,40 @@ class Collector(Iterator[Batch]):
             num_threads=num_threads,
             timeout=timeout,
             log_failures=False,
-            backend=start,
+            backend=functools.partial(self._start_beside_earlier, start, status, replace),
         )
         self._client._adopt(workers)
+        _spawned.remember(workers, self._client.address, self.name)
         return workers
+
+    def _start_beside_earlier(
+        self,
+        start: Callable[[Job, int, int], Backend],
+        status: dict[str, Any],
+        replace: bool | None,
+        *job: Any,
+    ) -> Backend:
+        """Runs once the job has been checked, so that a mistake in it closes no worker."""
+        if replace:
+            self.close_workers()
+        # Those of a deleted collector of the same name may not have ended yet.
+        in_use = any(worker["state"] != "left" for worker in status["workers"])
+        if replace is not None or not in_use or not self.workers:
+            return start(*job)
+        advice = (
+            "Workers from an earlier spawn_workers are still running, with their own env and "
+            "policy; pass replace=True to close them first"
+        )
+        # A sync collector says how many it takes, and is often filled by several calls.
+        if status["options"]["mode"] == "async":
+            _warn(
+                f"collector {quote(self.name)}: {advice}, or replace=False to keep both. "
+                "Its `workers` lists them"
+            )
+        try:
+            return start(*job)
+        except FailedPrecondition as error:
+            raise FailedPrecondition(f"{error}. {advice}") from None
 
     def __repr__(self) -> str:
         return f"Collector({self.name!r}, address={self._client.address!r})"

@@ -62,7 +62,7 @@ class CheckpointWarning(RuntimeWarning):
 
 
 class WorkerWarning(RuntimeWarning):
-    """A worker died, stalled, left or was refused, and the others go on."""
+    """A worker died, stalled, left or was refused, or an earlier one is still running."""
 
 
 # The functions below are for the extension module.
