@@ -4,6 +4,7 @@
 
 #include "client/calls.h"
 #include "client/receiver.h"
+#include "client/write_history.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -90,6 +91,7 @@ v1::Transform DTypeCast(const std::string& column, DType dtype, std::optional<DT
 StatusOr<Client> Client::Connect(const std::string& address, ClientOptions options) {
   Client client;
   client.address_ = address;
+  client.handle_names_ = std::make_shared<HandleNames>();
   client.on_warning_ = std::move(options.on_warning);
   if (!client.on_warning_)
     client.on_warning_ = [](const v1::Warning& w) { LogWarning(w.message()); };
@@ -119,7 +121,7 @@ StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions&
   FOREBAY_TRY(Within("table " + Quote(name), CheckOwnDevices(options)));
   FOREBAY_ASSIGN(const auto status, Create(*channel_, "CreateTable", request, wait,
                                            [&] { return AskForTable(*channel_, name, wait); }));
-  return Table(channel_, receiver_, status);
+  return Table(channel_, receiver_, handle_names_, status);
 }
 
 StatusOr<Collector> Client::CreateCollector(const std::string& name,
@@ -137,7 +139,7 @@ StatusOr<Collector> Client::CreateCollector(const std::string& name,
 
 StatusOr<Table> Client::GetTable(const std::string& name, const Wait& wait) const {
   FOREBAY_ASSIGN(const auto status, AskForTable(*channel_, name, wait));
-  return Table(channel_, receiver_, status);
+  return Table(channel_, receiver_, handle_names_, status);
 }
 
 StatusOr<Collector> Client::GetCollector(const std::string& name, const Wait& wait) const {

@@ -70,6 +70,7 @@ class Client {
 
   std::shared_ptr<Channel> channel_;
   std::shared_ptr<Receiver> receiver_;
+  std::shared_ptr<HandleNames> handle_names_;
   std::string address_;
   std::string metrics_url_;
   std::function<void(const v1::Warning&)> on_warning_;

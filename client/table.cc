@@ -3,27 +3,25 @@
 #include <numeric>
 
 #include "client/calls.h"
-#include "client/last_keys.h"
 #include "client/priority_sender.h"
 #include "client/receiver.h"
+#include "client/write_history.h"
 #include "core/codec.h"
 #include "core/device_casts.h"
 #include "core/image_codec.h"
 #include "core/priorities.h"
-#include "core/random.h"
 #include "core/text.h"
 
 namespace forebay {
 
 Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
-             const v1::TableStatus& status)
+             std::shared_ptr<HandleNames> handle_names, const v1::TableStatus& status)
     : channel_(std::move(channel)),
       receiver_(std::move(receiver)),
       name_(status.name()),
       options_(status.options()),
       outward_(Device::Parse(OutwardDevice(options_.transforms()).value_or("cpu"))),
-      writer_(UniqueToken()),
-      last_keys_(std::make_shared<LastKeys>()),
+      history_(std::make_shared<WriteHistory>(std::move(handle_names))),
       updates_(MakeForkSafe<PrioritySender>(channel_, name_)) {
   if (const std::optional<std::string> name = InwardDevice(options_.transforms()))
     inward_ = Device::Parse(*name);
@@ -67,14 +65,13 @@ StatusOr<int64_t> Table::Size(const Wait& wait) const {
   return status.size();
 }
 
-StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
-                                             const WriteOptions& options) const {
-  FOREBAY_TRY(CheckName("writer", options.writer.value_or(writer_)));
-  v1::ExtendRequest request;
-  request.set_writer(options.writer.value_or(writer_));
+StatusOr<v1::ExtendResponse> Table::Write(const Batch& batch, const WriteOptions& options,
+                                          v1::ExtendRequest& request) const {
+  if (options.writer) FOREBAY_TRY(CheckName("writer", *options.writer));
+  request.set_table(name_);
+  request.set_writer(options.writer.value_or(""));
   FOREBAY_TRY(CheckNotForked());
-  if (const std::optional<int64_t> key = last_keys_->Of(request.writer()))
-    request.set_previous_key(*key);
+  history_->Describe(request);
   request.mutable_priorities()->Add(options.priorities.begin(), options.priorities.end());
   FOREBAY_TRY(SetOrigin(batch, options, request));
   FOREBAY_ASSIGN(const Batch frames, ReadyToSend(batch));
@@ -84,11 +81,17 @@ StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
                                        .CopyOnHost({}));
   Loans loans;
   loans.Encode(sent, *request.mutable_batch());
-  request.set_table(name_);
   FOREBAY_TRY(Flush(options.wait));
-  FOREBAY_ASSIGN(const auto response,
+  FOREBAY_ASSIGN(auto response,
                  Ask<v1::ExtendResponse>(*channel_, "Extend", request, options.wait, loans));
-  if (response.count() > 0) last_keys_->Set(request.writer(), response.first_key());
+  history_->Record(request, response);
+  return response;
+}
+
+StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
+                                             const WriteOptions& options) const {
+  v1::ExtendRequest request;
+  FOREBAY_ASSIGN(const v1::ExtendResponse response, Write(batch, options, request));
   std::vector<int64_t> keys(response.count());
   std::iota(keys.begin(), keys.end(), response.first_key());
   return keys;
@@ -102,6 +105,37 @@ StatusOr<int64_t> Table::Add(const Batch& row, const WriteOptions& options) cons
   FOREBAY_ASSIGN(const std::vector<int64_t> keys, Extend(row, options));
   if (keys.empty()) return Invalid("the frame is padding, by its mask; nothing was written");
   return keys[0];
+}
+
+StatusOr<std::vector<int64_t>> Table::AddStep(const Batch& step, std::span<const bool> mask,
+                                              const WriteOptions& options) const {
+  v1::ExtendRequest request;
+  request.set_one_step(true);
+  request.mutable_mask()->Add(mask.begin(), mask.end());
+  FOREBAY_ASSIGN(const v1::ExtendResponse response, Write(step, options, request));
+  std::vector<int64_t> keys(step.rows());
+  auto skipped = response.skipped_rows().begin();
+  for (int64_t row = 0, key = response.first_key(); row < step.rows(); ++row) {
+    const bool stored = skipped == response.skipped_rows().end() || *skipped != row;
+    keys[row] = stored ? key++ : -1;
+    if (!stored) ++skipped;
+  }
+  return keys;
+}
+
+StatusOr<int64_t> Table::EndEpisodes(const std::optional<std::string>& writer,
+                                     const Wait& wait) const {
+  FOREBAY_TRY(CheckNotForked());
+  v1::EndEpisodesRequest request;
+  request.set_table(name_);
+  if (writer) {
+    FOREBAY_TRY(CheckName("writer", *writer));
+    request.add_writers(*writer);
+  } else {
+    history_->Describe(request);
+  }
+  FOREBAY_ASSIGN(const auto ended, AskInOrder<v1::FrameCount>("EndEpisodes", request, wait));
+  return ended.count();
 }
 
 StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) const {

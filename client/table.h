@@ -13,13 +13,15 @@
 
 namespace forebay {
 
-class LastKeys;
+class HandleNames;
+class WriteHistory;
 
 struct WriteOptions {
   // One for each frame, or for each real one. Empty: the column "priority" if there is one, or else
   // the largest so far.
   std::span<const double> priorities;
-  // Only frames of one writer are linked into episodes. Unset: this handle and its copies.
+  // Only frames of one writer are linked into episodes, and for Extend it declares the last axis to
+  // be time. Unset: frames are linked as their ids or observations show.
   std::optional<std::string> writer;
   Wait wait;
   // For a table whose device is "auto": where the frames were, if they have been cast since.
@@ -44,11 +46,20 @@ class Table {
   StatusOr<v1::TableStatus> GetStatus(const Wait& wait = {}) const;
   StatusOr<int64_t> Size(const Wait& wait = {}) const;
 
-  // Writes a batch of any rank, from any device, whole or not at all. Its last axis is time.
-  // Returns the keys of its real frames. Waits while the rate limit or a full queue holds writers.
+  // Writes a batch of any rank, from any device, whole or not at all. Returns the keys of its real
+  // frames. Waits while the rate limit or a full queue holds writers.
   StatusOr<std::vector<int64_t>> Extend(const Batch& batch, const WriteOptions& options = {}) const;
   // Writes one frame: a batch of shape {}.
   StatusOr<int64_t> Add(const Batch& row, const WriteOptions& options = {}) const;
+  // Writes one step of P envs: a batch of shape {P}, whose row i is always env i. `mask` is empty
+  // or has P values. Where it is false the row is not stored, its env's episode is cut, and its key
+  // is -1. Each vector env needs a handle or a writer of its own.
+  StatusOr<std::vector<int64_t>> AddStep(const Batch& step, std::span<const bool> mask = {},
+                                         const WriteOptions& options = {}) const;
+  // Says that envs were reset by hand, so that their next frames begin episodes: those of `writer`,
+  // or else all that were written through this handle. Returns how many episodes were open.
+  StatusOr<int64_t> EndEpisodes(const std::optional<std::string>& writer = std::nullopt,
+                                const Wait& wait = {}) const;
 
   // Waits for min_size, the rate limit and something to draw.
   StatusOr<Batch> Sample(int64_t batch_size, const SampleOptions& options = {}) const;
@@ -81,8 +92,11 @@ class Table {
   friend class Client;
 
   Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
-        const v1::TableStatus& status);
+        std::shared_ptr<HandleNames> handle_names, const v1::TableStatus& status);
 
+  // Completes the request, and sends it.
+  StatusOr<v1::ExtendResponse> Write(const Batch& batch, const WriteOptions& options,
+                                     v1::ExtendRequest& request) const;
   Status NamedCast(const Status& status) const;
   Status SetOrigin(const Batch& batch, const WriteOptions& options,
                    v1::ExtendRequest& request) const;
@@ -97,8 +111,7 @@ class Table {
   // Of its DeviceCasts. An error waits for a call that needs the device.
   StatusOr<Device> outward_;
   std::optional<StatusOr<Device>> inward_;
-  std::string writer_;
-  std::shared_ptr<LastKeys> last_keys_;
+  std::shared_ptr<WriteHistory> history_;
   std::shared_ptr<PrioritySender> updates_;
 };
 

@@ -8,7 +8,9 @@ add_library(forebay_server_logic STATIC
   collector/roster_positions.cc collector/roster_saving.cc collector/round.cc
   collector/step_queue.cc collector/sync_mode.cc collector/worker_messages.cc
   replay/contents.cc replay/contents_restorer.cc replay/contents_snapshot.cc replay/draw.cc
-  replay/image_ring.cc replay/ingest.cc replay/keys.cc replay/links.cc replay/plan.cc
+  replay/image_ring.cc replay/ingest.cc replay/keys.cc replay/links.cc
+  replay/declared_tails.cc replay/link_audit.cc replay/observation_hashes.cc replay/tail.cc
+  replay/tail_matcher.cc replay/plan.cc
   replay/query.cc replay/rate_limiter.cc replay/reader.cc replay/row_snapshot.cc replay/sampler.cc
   replay/selector.cc replay/slot_columns.cc replay/starts.cc replay/storage.cc replay/sum_tree.cc
   replay/table.cc replay/table_saving.cc replay/key_ranges.cc
@@ -16,6 +18,7 @@ add_library(forebay_server_logic STATIC
 target_link_libraries(forebay_server_logic
   PUBLIC forebay_core absl::flat_hash_map
   PRIVATE absl::flat_hash_set absl::strings tomlplusplus::tomlplusplus)
+target_include_directories(forebay_server_logic SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 
 # The state directory, and the handlers: still no gRPC.
 add_library(forebay_server_calls STATIC

@@ -30,6 +30,18 @@ auto Write(const BoundTable& self, const Batch& batch, const Vector<double>& pri
   });
 }
 
+nb::bytearray BytesOf(const std::vector<int64_t>& keys) {
+  return nb::bytearray(keys.data(), keys.size() * sizeof(int64_t));
+}
+
+nb::bytearray AddStep(const BoundTable& self, const Vector<bool>& mask, const Batch& step,
+                      const Vector<double>& priorities, const OptionalText& writer,
+                      const OptionalText& origin, Timeout timeout) {
+  return BytesOf(self.Ask(timeout, [&](const Wait& wait) {
+    return self.handle.AddStep(step, SpanOf(mask), {SpanOf(priorities), writer, wait, origin});
+  }));
+}
+
 // For UpdatePriorities and SendPriorities.
 template <auto kMethod>
 auto Prioritize(const BoundTable& self, const Vector<int64_t>& keys,
@@ -79,13 +91,14 @@ void BindTable(nb::module_& module) {
       .def("status", StatusOf<Table>)
       .def("size", WithTimeout<Table>(&Table::Size))
       .def("add", Write<&Table::Add>)
-      .def("extend",
-           [](const BoundTable& self, const Batch& batch, const Vector<double>& priorities,
-              const OptionalText& writer, const OptionalText& origin, Timeout timeout) {
-             const auto keys =
-                 Write<&Table::Extend>(self, batch, priorities, writer, origin, timeout);
-             return nb::bytearray(keys.data(), keys.size() * sizeof(int64_t));
-           })
+      .def(
+          "extend",
+          [](const BoundTable& self, const Batch& batch, const Vector<double>& priorities,
+             const OptionalText& writer, const OptionalText& origin, Timeout timeout) {
+            return BytesOf(Write<&Table::Extend>(self, batch, priorities, writer, origin, timeout));
+          })
+      .def("add_step", AddStep)
+      .def("end_episodes", WithTimeout<Table, OptionalText>(&Table::EndEpisodes))
       .def("sample", SampleOnce)
       .def("samples", OpenSamples)
       .def("update_priorities", Prioritize<&Table::UpdatePriorities>)

@@ -118,6 +118,17 @@ class Table:
         timeout: _Timeout,
         /,
     ) -> bytearray: ...
+    def add_step(
+        self,
+        mask: NDArray[Any],
+        step: Batch,
+        priorities: NDArray[Any],
+        writer: str | None,
+        origin: str | None,
+        timeout: _Timeout,
+        /,
+    ) -> bytearray: ...
+    def end_episodes(self, writer: str | None, timeout: _Timeout, /) -> int: ...
     def sample(
         self,
         n: int,

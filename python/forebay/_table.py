@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forebay import _core
-from forebay._arrays import dtype_named
+from forebay._arrays import dtype_named, to_numpy, type_text
 from forebay._batch import Batch, own_batch_dims
 from forebay._checks import device_name, quote, seconds, text, whole
 from forebay._columns import KnownDTypes, flatten, pack, path
@@ -27,6 +28,7 @@ Normalize = Literal["table", "batch"]
 Columns = Sequence[str | tuple[str, ...]]
 
 _NO_PRIORITIES = np.empty(0)
+_NO_MASK = np.empty(0, np.bool_)
 
 
 class Table:
@@ -76,18 +78,46 @@ class Table:
         """Writes frames, whole or not at all, and returns their keys. Padding is dropped.
 
         `batch` maps names to arrays, tensors, lists or more such mappings. Their first `batch_dims`
-        axes count frames, the last of them time; a `Batch` or a TensorDict knows its own. The first
-        write fixes the columns. Later values are converted to their dtypes if they are of the same
-        kind, or integers going to floats, and refused if they would not fit.
+        axes count frames; a `Batch` or a TensorDict knows its own. The first write fixes the
+        columns. Later values are converted to their dtypes if they are of the same kind, or
+        integers going to floats, and refused if they would not fit.
 
-        `priorities` have the batch's shape. Frames are linked into episodes only with others of the
-        same `writer`, which by default is this handle.
+        `priorities` have the batch's shape. Frames are linked into episodes as their ids or
+        observations show. A `writer` keeps its frames apart from others, and declares the last of
+        the batch's axes to be time.
         """
         dims = own_batch_dims(batch)
         if dims == 0 and not isinstance(batch, Batch):
             dims = whole(batch_dims, "batch_dims", 0)
         keys = self._write(self._table.extend, batch, dims, priorities, writer, timeout)
         return np.frombuffer(keys, np.int64)
+
+    def add_step(
+        self,
+        step: Mapping[Any, Any],
+        mask: Any = None,
+        priorities: Any = None,
+        writer: str | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> NDArray[np.int64]:
+        """Writes one step of P envs, and returns P keys. Row i of each column is always env i.
+
+        Where `mask` is false the row is not stored, its env's episode is cut, and its key is -1.
+        Each vector env needs a handle or a `writer` of its own.
+        """
+        send = functools.partial(self._table.add_step, _mask_array(mask))
+        keys = self._write(send, step, own_batch_dims(step) or 1, priorities, writer, timeout)
+        return np.frombuffer(keys, np.int64)
+
+    def end_episodes(self, writer: str | None = None, timeout: float | None = None) -> int:
+        """Says that envs were reset by hand, so that their next frames begin episodes.
+
+        They are those of `writer`, or else all that were written through this handle. Returns how
+        many episodes were open.
+        """
+        name = None if writer is None else text(writer, "writer")
+        return self._table.end_episodes(name, seconds(timeout))
 
     def sample(
         self,
@@ -281,6 +311,21 @@ class Table:
         dtypes = stored | dict.fromkeys(cast_on_the_way_in(status["options"]["transforms"]))
         self._dtypes = dtypes if stored else {}
         return dtypes
+
+
+def _mask_array(mask: Any) -> NDArray[np.bool_]:
+    if mask is None:
+        return _NO_MASK
+    array = to_numpy(mask, "mask")
+    is_flags = array.dtype == np.bool_ or (
+        array.dtype.kind in "iuf" and np.isin(array, (0, 1)).all()
+    )
+    if not is_flags or array.size == 0 or array.shape not in ((array.size,), (array.size, 1)):
+        raise InvalidArgument(
+            "mask must be True or False for each env, such as ~autoreset, not "
+            f"{type_text(array.dtype, array.shape)} with other values or another shape"
+        )
+    return array.astype(np.bool_, order="C", copy=False).reshape(-1)
 
 
 def _device_of(columns: Mapping[Any, Any]) -> str:

@@ -78,9 +78,9 @@ bool Contents::IsImage(const Column& column) const {
 
 Status Contents::Write(const Incoming& incoming, Random& random) {
   const Batch& frames = incoming.frames;
-  const Links::Columns columns(incoming);
+  const LinkColumns columns(incoming);
   const int64_t first_key = keys_.next_key();
-  if (incoming.after_crash) links_.Cut(columns);
+  links_.BeginWrite(columns);
   if (snapshot_ != nullptr) snapshot_->BeforeImagesOf(frames.rows());
   // The oldest frames are the same before an add and after it, so they can go first and in bulk.
   const bool in_bulk = remover_ == nullptr || options_.remover() == "fifo";
@@ -97,6 +97,7 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
   for (int64_t row = 0; row < frames.rows(); ++row) {
     plan[row] = keys_.KeyOf(slots[row]) == first_key + row ? slots[row] : kZeroRow;
   }
+  links_.EndWrite(columns);
   for (const auto& starts : starts_) {
     for (const int64_t slot : plan) {
       if (slot != kZeroRow && links_[slot].after == kNoSlot) starts->OnGrown(slot);
@@ -110,7 +111,7 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
   return status;
 }
 
-Status Contents::Add(const Links::Columns& columns, int64_t first_row, std::span<Slot> slots) {
+Status Contents::Add(const LinkColumns& columns, int64_t first_row, std::span<Slot> slots) {
   for (Slot& slot : slots) slot = keys_.Add();
   links_.Add(slots, columns, first_row);
   const std::vector<double>& given = columns.incoming.priorities;
@@ -127,7 +128,7 @@ Status Contents::Add(const Links::Columns& columns, int64_t first_row, std::span
   Status status;
   for (const auto& ring : rings_) {
     for (int64_t row = first_row; const Slot slot : slots) {
-      status.Update(ring->Add(slot, columns.incoming.frames, row++, *stream_));
+      status.Update(ring->Add(slot, columns.incoming, row++, *stream_));
     }
   }
   for (const auto& ring : rings_) {
@@ -210,6 +211,7 @@ void Contents::Clear() {
   for (Slot slot = 0; slot < keys_.slots_used(); ++slot) {
     if (keys_.KeyOf(slot) >= 0) Remove(slot);
   }
+  links_.OnCleared(*schema_);
 }
 
 void Contents::CountDraw(Slot slot) {

@@ -38,6 +38,10 @@ class Contents {
   // pinned if the table is on a GPU. An error is the device's, and leaves the contents unusable.
   Status Write(const Incoming& incoming, Random& random);
 
+  // As in Links.
+  void CutMasked(const Incoming& incoming) { links_.CutMasked(incoming); }
+  int64_t EndEpisodes(const Writers& writers) { return links_.EndEpisodes(writers); }
+
   // Both return how many of the keys were of stored frames.
   int64_t UpdatePriorities(std::span<const int64_t> keys, std::span<const double> priorities);
   int64_t Delete(std::span<const int64_t> keys);
@@ -73,7 +77,7 @@ class Contents {
   Status Allocate(Device device);
   bool IsImage(const Column& column) const;
   // Gives the rows from `first_row` on their slots.
-  Status Add(const Links::Columns& columns, int64_t first_row, std::span<Slot> slots);
+  Status Add(const LinkColumns& columns, int64_t first_row, std::span<Slot> slots);
   void SetPriority(Slot slot, double priority);
   void EvictDownTo(int64_t size, Random& random);
   void Remove(Slot slot);

@@ -30,11 +30,35 @@ Status ImageRing::Allocate(Device device) {
   return OkStatus();
 }
 
-Status ImageRing::Add(Slot slot, const Batch& frames, int64_t row, Stream& stream) {
-  Newest before;
-  if (const Slot previous = links_[slot].before; previous != kNoSlot) {
-    if (auto node = newest_.extract(keys_.KeyOf(previous))) before = std::move(node.mapped());
-  }
+uint64_t ImageRing::HashOf(const Image& image) const {
+  return HashBytes({image.data, static_cast<size_t>(layout_.image.bytes())});
+}
+
+ImageRing::Newest ImageRing::Take(int64_t key) {
+  auto node = newest_.extract(key);
+  if (!node) return {};
+  if (node.mapped().hash != 0) by_last_image_.erase({node.mapped().hash, key});
+  return std::move(node.mapped());
+}
+
+ImageRing::Newest ImageRing::TakeStackBefore(Slot slot, std::span<const Image> images,
+                                             bool by_content) {
+  const Slot previous = links_[slot].before;
+  Newest linked = previous != kNoSlot ? Take(keys_.KeyOf(previous)) : Newest();
+  if (!linked.images.empty() || !by_content) return linked;
+  // Without next/, the stack has moved along by one since the step before.
+  const uint64_t hash =
+      HashOf(images[std::max<int64_t>(layout_.stack - (layout_.twin ? 1 : 2), 0)]);
+  const auto found = by_last_image_.lower_bound({hash, 0});
+  return found != by_last_image_.end() && found->first == hash ? Take(found->second) : Newest();
+}
+
+Status ImageRing::Add(Slot slot, const Incoming& incoming, int64_t row, Stream& stream) {
+  std::vector<Image> images(layout_.per_row());
+  layout_.Locate(incoming.frames, row, images);
+  // Ids say all that there is to know, which spares collectors' frames the hashing.
+  const bool by_content = incoming.linking != Linking::kById;
+  Newest before = TakeStackBefore(slot, images, by_content);
   // An old image would take the frame with it when it is overwritten, so it is stored anew: soon
   // for a picture that stands still, since its lane is using no places, and otherwise only at need.
   const bool still = before.steps_unmoved > layout_.stack;
@@ -42,8 +66,6 @@ Status ImageRing::Add(Slot slot, const Batch& frames, int64_t row, Stream& strea
   std::erase_if(before.images, [&](const Image& old) { return stored_ - old.id > max_age; });
 
   const int64_t bytes = layout_.image.bytes();
-  std::vector<Image> images(layout_.per_row());
-  layout_.Locate(frames, row, images);
   int64_t oldest = stored_;
   Status status;
   for (int64_t i = 0; i < layout_.per_row(); ++i) {
@@ -56,10 +78,13 @@ Status ImageRing::Add(Slot slot, const Batch& frames, int64_t row, Stream& strea
   }
   by_oldest_image_.Insert({static_cast<double>(oldest), keys_.KeyOf(slot), slot});
   if (!links_[slot].done) {
+    const uint64_t hash = by_content ? HashOf(images.back()) : 0;
+    if (by_content) by_last_image_.emplace(hash, keys_.KeyOf(slot));
     newest_[keys_.KeyOf(slot)] = {
         .images = {images.end() - layout_.stack, images.end()},
         .oldest = oldest,
-        .steps_unmoved = oldest == before.oldest ? before.steps_unmoved + 1 : 0};
+        .steps_unmoved = oldest == before.oldest ? before.steps_unmoved + 1 : 0,
+        .hash = hash};
   }
   return status;
 }
@@ -68,7 +93,7 @@ void ImageRing::EndWrite() {
   const int64_t bytes = layout_.image.bytes();
   const int64_t limit =
       std::clamp<int64_t>(kMaxNewestBytes / (bytes * layout_.stack), 1, kMaxNewestCount);
-  while (std::ssize(newest_) > limit) newest_.erase(newest_.begin());
+  while (std::ssize(newest_) > limit) Take(newest_.begin()->first);
   for (auto entry = newest_.rbegin(); entry != newest_.rend() && entry->second.copy.empty();
        ++entry) {
     Newest& newest = entry->second;
@@ -82,7 +107,7 @@ void ImageRing::EndWrite() {
 
 void ImageRing::Remove(Slot slot) {
   by_oldest_image_.Remove(slot);
-  newest_.erase(keys_.KeyOf(slot));
+  Take(keys_.KeyOf(slot));
 }
 
 Slot ImageRing::Overwritten() const {

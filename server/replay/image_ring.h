@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "core/device/stream.h"
@@ -24,9 +25,9 @@ class ImageRing {
   }
   Status Allocate(Device device);
 
-  // Stores the new images of a frame that has its key and links. `frames` is on the host, and
-  // stays alive until EndWrite and until the stream has done its work.
-  Status Add(Slot slot, const Batch& frames, int64_t row, Stream& stream);
+  // Stores the new images of a frame that has its key and links. The write's frames stay alive
+  // until EndWrite and until the stream has done its work.
+  Status Add(Slot slot, const Incoming& incoming, int64_t row, Stream& stream);
   void EndWrite();
   void Remove(Slot slot);
 
@@ -58,7 +59,14 @@ class ImageRing {
     // The number of the frame's oldest image, and for how many steps that has been the oldest.
     int64_t oldest = -1;
     int64_t steps_unmoved = 0;
+    // Of the last image, or 0 if the stack is not in by_last_image_.
+    uint64_t hash = 0;
   };
+
+  uint64_t HashOf(const Image& image) const;
+  // The stack that a frame with these images most likely overlaps. It leaves newest_.
+  Newest TakeStackBefore(Slot slot, std::span<const Image> images, bool by_content);
+  Newest Take(int64_t key);
 
   const ImageLayout layout_;
   const int64_t capacity_;
@@ -74,6 +82,8 @@ class ImageRing {
   SlotHeap by_oldest_image_;
   // By the frame's key.
   std::map<int64_t, Newest> newest_;
+  // Hashes and keys of those that callers wrote. Their frames share images even without links.
+  std::set<std::pair<uint64_t, int64_t>> by_last_image_;
 };
 
 }  // namespace forebay::server

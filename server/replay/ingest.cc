@@ -67,28 +67,59 @@ StatusOr<Batch> WithoutFalseEnds(Batch batch) {
   return batch.Select(std::not_fn(is_flag)).With(flags);
 }
 
-std::vector<int64_t> RealRows(const Batch& batch) {
+std::vector<int64_t> RealRows(const Batch& batch, std::span<const bool> step_mask) {
   std::vector<int64_t> real(batch.rows());
   std::iota(real.begin(), real.end(), 0);
-  for (const char* name : {column::kMask, column::kSampleMask}) {
-    if (const bool* const mask = FlagsOrNull(batch, name)) {
-      std::erase_if(real, [mask](int64_t row) { return !mask[row]; });
-    }
+  for (const bool* const mask :
+       {FlagsOrNull(batch, column::kMask), FlagsOrNull(batch, column::kSampleMask),
+        step_mask.empty() ? nullptr : step_mask.data()}) {
+    if (mask != nullptr) std::erase_if(real, [mask](int64_t row) { return !mask[row]; });
   }
   return real;
 }
 
-// Says how the real rows follow one another, where their own columns do not.
-void TraceLanes(const Shape& shape, const Batch& rows, const std::vector<int64_t>& real,
-                const std::string& writer, Incoming& incoming) {
-  const bool has_ids = rows.Has(column::kTrajId);
-  const int64_t length = shape.empty() ? 1 : std::max<int64_t>(shape.back(), 1);
-  // Batches with another number of lanes are not of the same envs.
-  incoming.source = MixText(has_ids ? 1 : 2 + rows.rows() / length, writer);
+Status CheckStep(const Batch& batch, const WriteContext& context) {
+  if (!context.one_step) {
+    return context.mask.empty() ? OkStatus() : Invalid("a mask is only for a write of one_step");
+  }
+  if (batch.shape().size() != 1) {
+    return Invalid("a step has one leading axis, of its envs, but this one's shape is {}",
+                   ShapeText(batch.shape()));
+  }
+  if (!context.mask.empty() && std::ssize(context.mask) != batch.rows()) {
+    return Invalid("the step has {} envs, and the mask {} values", batch.rows(),
+                   context.mask.size());
+  }
+  return OkStatus();
+}
+
+Linking LinkingOf(const Batch& batch, const Incoming& incoming, bool is_named, bool one_step) {
+  if (one_step) return Linking::kByLane;
+  // The draws of a sample are unrelated, whatever their ids. Only a slice's own steps are linked.
+  if (incoming.sampled && batch.shape().size() > 1) return Linking::kByLane;
+  const bool has_ids = batch.Has(column::kTrajId);
+  if (incoming.sampled)
+    return has_ids && batch.Has(column::kStep) ? Linking::kByMatch : Linking::kNone;
+  if (is_named) return has_ids ? Linking::kById : Linking::kByLane;
+  return has_ids || !incoming.hashes.empty() ? Linking::kByMatch : Linking::kNone;
+}
+
+// Checkpoints hold such values, so those of kById and kByLane must never change.
+uint64_t SourceOf(const Incoming& incoming, const std::string& writer, const WriteContext& context,
+                  int64_t lanes) {
+  if (context.one_step) return MixSeed(incoming.writer, {});
+  // With a writer, batches with another number of lanes are not of the same envs.
+  const uint64_t source = MixText(incoming.linking == Linking::kByLane ? 2 + lanes : 1, writer);
   // Nor does a sample that is written back continue the writer's own episodes.
-  if (incoming.sampled) incoming.source = MixSeed(incoming.source, {});
-  if (has_ids && rows.Has(column::kStep)) return;
-  const bool* const cut = has_ids ? nullptr : FlagsOrNull(rows, column::kCut);
+  return incoming.sampled ? MixSeed(source, {}) : source;
+}
+
+// Says where the real rows lie along the leading axes, whose last has `length` rows.
+void TraceLanes(int64_t length, const Batch& rows, const std::vector<int64_t>& real,
+                Incoming& incoming) {
+  const bool by_id = incoming.linking != Linking::kByLane && rows.Has(column::kTrajId);
+  if (by_id) return;
+  const bool* const cut = FlagsOrNull(rows, column::kCut);
   incoming.lanes.resize(real.size());
   if (incoming.sampled || cut != nullptr) incoming.cuts.resize(real.size());
   int64_t lane = 0;
@@ -97,9 +128,42 @@ void TraceLanes(const Shape& shape, const Batch& rows, const std::vector<int64_t
     incoming.lanes[i] = lane;
     if (incoming.cuts.empty()) continue;
     const bool ends_lane = i + 1 == real.size() || real[i + 1] >= (lane + 1) * length;
-    const bool ends_draw = incoming.sampled && (shape.size() < 2 || ends_lane);
-    incoming.cuts[i] = ends_draw || (cut != nullptr && cut[real[i]]);
+    incoming.cuts[i] = (incoming.sampled && ends_lane) || (cut != nullptr && cut[real[i]]);
   }
+}
+
+// A vector step is linked by its rows. Masked rows cut their envs' episodes, and so do new ids.
+void TraceStep(const Batch& rows, const std::vector<int64_t>& real, Incoming& incoming) {
+  for (int64_t row = 0, next = 0; row < rows.rows(); ++row) {
+    if (next < std::ssize(real) && real[next] == row) {
+      ++next;
+    } else {
+      incoming.masked_lanes.push_back(row);
+    }
+  }
+  if (!rows.Has(column::kTrajId)) return;
+  const int64_t* const ids = rows.data<int64_t>(column::kTrajId);
+  incoming.hashes.resize(real.size());
+  for (size_t i = 0; i < real.size(); ++i) {
+    const std::span id = std::as_bytes(std::span(ids + real[i], 1));
+    ObservationHashes& hashes = incoming.hashes[i];
+    hashes = {HashBytes(id, hashes.current), HashBytes(id, hashes.next)};
+  }
+}
+
+// Fills in all that says how the real rows follow one another.
+void DescribeLinks(const Batch& batch, const Batch& rows, const std::vector<int64_t>& real,
+                   const std::string& writer, const WriteContext& context, Incoming& incoming) {
+  incoming.session = MixText(0, context.session);
+  incoming.writer = HashOfWriter(writer, context.handle);
+  incoming.first_write = context.first_write;
+  incoming.hashes = HashObservations(context.uncast != nullptr ? *context.uncast : batch, real);
+  incoming.linking = LinkingOf(batch, incoming, !writer.empty(), context.one_step);
+  const Shape& shape = batch.shape();
+  const int64_t length = shape.empty() || context.one_step ? 1 : std::max<int64_t>(shape.back(), 1);
+  incoming.source = SourceOf(incoming, writer, context, rows.rows() / length);
+  TraceLanes(length, rows, real, incoming);
+  if (context.one_step) TraceStep(rows, real, incoming);
 }
 
 StatusOr<std::vector<double>> RealPriorities(std::span<const double> given, int64_t rows,
@@ -124,8 +188,13 @@ bool IsStored(const Column& c) {
 
 uint64_t SourceOfCollector(const std::string& name) { return MixText(0, name); }
 
+uint64_t HashOfWriter(std::string_view writer, std::string_view handle) {
+  return writer.empty() ? MixText(1, handle) : MixText(2, writer);
+}
+
 StatusOr<Incoming> Ingest(const Batch& batch, const std::string& writer,
-                          std::span<const double> priorities) {
+                          std::span<const double> priorities, const WriteContext& context) {
+  FOREBAY_TRY(CheckStep(batch, context));
   FOREBAY_ASSIGN(Batch rows,
                  WithFixedColumns(batch.Rows(0, batch.rows()).Select([](const Column& c) {
                    return !c.name.starts_with("sample/") || c.name == column::kSampleMask;
@@ -134,9 +203,9 @@ StatusOr<Incoming> Ingest(const Batch& batch, const std::string& writer,
   Incoming incoming = {.frames = rows.Select(IsStored), .sampled = batch.Has(column::kKey)};
   if (incoming.frames.schema().row_bytes() == 0) return Invalid("the batch has no data to store");
 
-  const std::vector<int64_t> real = RealRows(rows);
+  const std::vector<int64_t> real = RealRows(rows, context.mask);
   FOREBAY_ASSIGN(incoming.priorities, RealPriorities(priorities, rows.rows(), real));
-  TraceLanes(batch.shape(), rows, real, writer, incoming);
+  DescribeLinks(batch, rows, real, writer, context, incoming);
   if (std::ssize(real) != rows.rows()) {
     FOREBAY_ASSIGN(incoming.frames, GatherRows(incoming.frames, real, {std::ssize(real)}));
   }

@@ -2,93 +2,81 @@
 
 #include <algorithm>
 
-#include "core/columns.h"
 #include "forebay/v1/checkpoint.pb.h"
 
 namespace forebay::server {
-namespace {
 
-template <typename T>
-const T* ColumnOrNull(const Incoming& incoming, const char* name) {
-  return incoming.frames.Has(name) ? incoming.frames.data<const T>(name) : nullptr;
-}
-
-}  // namespace
-
-Links::Columns::Columns(const Incoming& incoming)
-    : incoming(incoming),
-      traj_id(ColumnOrNull<int64_t>(incoming, column::kTrajId)),
-      step(ColumnOrNull<int64_t>(incoming, column::kStep)),
-      reward(ColumnOrNull<float>(incoming, column::kReward)),
-      done(ColumnOrNull<bool>(incoming, column::kDone)),
-      terminated(ColumnOrNull<bool>(incoming, column::kTerminated)),
-      truncated(ColumnOrNull<bool>(incoming, column::kTruncated)) {
-  if (traj_id == nullptr && !incoming.lanes.empty()) traj_id = incoming.lanes.data();
-}
-
-inline Tail& Links::TailOf(const Columns& columns, int64_t row) {
-  const EpisodeId id = {columns.incoming.source,
-                        columns.traj_id != nullptr ? columns.traj_id[row] : 0};
-  auto& recent = recent_tails_[(id.first + id.second) % recent_tails_.size()];
-  if (recent.first != id) Recall(id, recent);
-  return recent.second;
-}
-
-inline void Links::AddRow(Slot slot, const Columns& columns, int64_t row) {
-  const auto at = [row]<typename T>(const T* values) {
-    return values != nullptr ? values[row] : T{};
-  };
+void Links::BeginWrite(const LinkColumns& columns) {
   const Incoming& incoming = columns.incoming;
-  const bool has_step = columns.step != nullptr;
-  const int64_t step = at(columns.step);
-  Tail& tail = TailOf(columns, row);
-  const bool is_new = tail.key < 0;
-  const bool follows =
-      CanFollow(tail) && (!has_step || (step > tail.step && step - 1 == tail.step));
-  const bool done = at(columns.done) || at(columns.terminated) || at(columns.truncated);
-  links_[slot] = {
-      .before = follows ? tail.slot : kNoSlot,
-      .after = kNoSlot,
-      .reward = at(columns.reward),
-      .begins_episode = !follows && (has_step ? step == 0 : is_new && !incoming.sampled),
-      .done = done,
-      .terminated =
-          columns.terminated != nullptr ? columns.terminated[row] : done && !at(columns.truncated)};
-  if (follows) links_[tail.slot].after = slot;
-  const bool cut = !incoming.cuts.empty() && incoming.cuts[row];
-  tail = {done ? -1 : keys_.KeyOf(slot), step, done || cut ? kNoSlot : slot};
+  tally_ = {};
+  const bool declared = incoming.linking == Linking::kById || incoming.linking == Linking::kByLane;
+  if (declared && incoming.after_crash) declared_.CutAfterCrash(columns);
+  declared_.CutMasked(incoming);
 }
 
-void Links::Add(std::span<const Slot> slots, const Columns& columns, int64_t first_row) {
-  // A local copy stays in registers, where the stores to the links cannot alias it.
-  const Columns local = columns;
-  for (const Slot slot : slots) AddRow(slot, local, first_row++);
+template <typename Place>
+void Links::AddRows(std::span<const Slot> slots, const LinkColumns& columns, int64_t row,
+                    Place place) {
+  // Local copies stay in registers, where the stores to the links cannot alias them.
+  const LinkColumns local = columns;
+  LinkAudit::Tally tally = tally_;
+  for (const Slot slot : slots) {
+    const Placement placement = place(local, row, keys_.KeyOf(slot), slot);
+    const bool follows = placement.slot != kNoSlot && keys_.KeyOf(placement.slot) == placement.key;
+    const bool done = local.IsDone(row);
+    links_[slot] = {
+        .before = follows ? placement.slot : kNoSlot,
+        .after = kNoSlot,
+        .reward = local.reward != nullptr ? local.reward[row] : 0,
+        .begins_episode = placement.begins_episode,
+        .done = done,
+        .terminated = local.terminated != nullptr
+                          ? local.terminated[row]
+                          : done && (local.truncated == nullptr || !local.truncated[row])};
+    if (follows) links_[placement.slot].after = slot;
+    tally.Count(placement, done);
+    ++row;
+  }
+  tally_ = tally;
 }
 
-void Links::Cut(const Columns& columns) {
-  for (int64_t row = 0; row < columns.incoming.frames.rows(); ++row)
-    TailOf(columns, row) = {.key = 0};
+void Links::Add(std::span<const Slot> slots, const LinkColumns& columns, int64_t first_row) {
+  switch (columns.incoming.linking) {
+    case Linking::kById:
+    case Linking::kByLane:
+      return AddRows(slots, columns, first_row,
+                     [this](const auto&... frame) { return declared_.Add(frame...); });
+    case Linking::kByMatch:
+      return AddRows(slots, columns, first_row,
+                     [this](const auto&... frame) { return matcher_.Add(frame...); });
+    case Linking::kNone:
+      return AddRows(slots, columns, first_row,
+                     [](const LinkColumns& write, int64_t row, int64_t, Slot) {
+                       const bool first =
+                           write.step != nullptr ? write.step[row] == 0 : !write.incoming.sampled;
+                       return Placement{.begins_episode = first};
+                     });
+  }
 }
 
-Links::Tails Links::CopyTails() const {
-  Tails copy;
-  copy.entries.reserve(recent_tails_.size() + tails_.size());
-  copy.entries.assign(recent_tails_.begin(), recent_tails_.end());
-  for (const auto& entry : tails_) copy.entries.emplace_back(entry);
-  return copy;
+void Links::EndWrite(const LinkColumns& columns) {
+  audit_.OnWrite(columns, tally_, keys_.next_key(), keys_.size());
 }
 
-// One whose frame has left is not marked as cut: its key, which is not found, says that.
+void Links::OnCleared(const Schema& schema) {
+  audit_ = {};
+  if (!schema.Find(column::kTrajId)) matcher_.ForgetObservations();
+}
+
 void Links::Tails::Save(v1::SavedContents& saved) const {
-  for (const auto& [id, tail] : entries) {
-    if (tail.key < 0) continue;
+  for (const auto& [id, tail] : declared) {
     v1::SavedTail& kept = *saved.add_tails();
     kept.set_source(id.first);
     kept.set_episode(id.second);
-    kept.set_key(tail.key);
-    kept.set_step(tail.step);
-    kept.set_cut(tail.slot == kNoSlot);
+    tail.Save(kept);
   }
+  matcher.Save(*saved.mutable_matcher());
+  audit.Save(*saved.mutable_audit());
 }
 
 Status Links::Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed) {
@@ -104,27 +92,27 @@ Status Links::Restore(const v1::SavedContents& saved, std::span<const Slot> stor
     links_[before].after = slot;
   }
   std::vector<bool> is_tail(keys_.slots_used());
-  for (const v1::SavedTail& tail : saved.tails()) {
+  const auto read = [&](const v1::SavedTail& tail) -> StatusOr<Tail> {
     const Slot slot = tail.cut() || crashed ? kNoSlot : keys_.Find(tail.key());
     if (slot != kNoSlot) {
       FOREBAY_TRY(Sound(links_[slot].after == kNoSlot && !is_tail[slot], "an episode's last step"));
       is_tail[slot] = true;
     }
-    tails_[{tail.source(), tail.episode()}] = {tail.key(), tail.step(), slot};
+    return Tail::From(tail, slot);
+  };
+  for (const v1::SavedTail& kept : saved.tails()) {
+    FOREBAY_ASSIGN(const Tail tail, read(kept));
+    declared_.Restore({kept.source(), kept.episode()}, tail);
   }
-  return OkStatus();
-}
-
-void Links::Recall(EpisodeId id, std::pair<EpisodeId, Tail>& recent) {
-  auto& [recent_id, tail] = recent;
-  if (tail.key >= 0) tails_.emplace(recent_id, tail);
-  const auto found = tails_.extract(id);
-  recent_id = id;
-  tail = found ? found.mapped() : Tail();
-  if (tails_.size() >= forget_at_) {
-    absl::erase_if(tails_, [this](const auto& entry) { return !CanFollow(entry.second); });
-    forget_at_ = std::max(kTailsAlwaysKept, 2 * tails_.size());
+  for (const v1::SavedTail& kept : saved.matcher().tails()) {
+    FOREBAY_ASSIGN(const Tail tail, read(kept));
+    matcher_.RestoreTail(kept.source(), tail);
   }
+  matcher_.Restore(saved.matcher(), crashed);
+  return audit_.Restore(saved.audit(), [&](int64_t key) {
+    return std::count_if(stored.begin(), stored.end(),
+                         [&](Slot slot) { return keys_.KeyOf(slot) < key; });
+  });
 }
 
 }  // namespace forebay::server

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <array>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
-#include "server/replay/ingest.h"
-#include "server/replay/keys.h"
+#include "server/replay/declared_tails.h"
+#include "server/replay/link_audit.h"
+#include "server/replay/tail_matcher.h"
 
 namespace forebay::server {
 
@@ -21,49 +20,47 @@ struct Link {
   bool terminated;
 };
 
-// The newest frame of an episode that has not ended. It may have left since.
-struct Tail {
-  // Negative for no tail.
-  int64_t key = -1;
-  int64_t step = 0;
-  // kNoSlot after a cut.
-  Slot slot = kNoSlot;
-};
-
-// Joins each frame to the step before it, as it is written.
+// Joins each frame to the step before it, as it is written. A link is never guessed: the caller has
+// declared it (DeclaredTails), or the data shows it (TailMatcher). Where neither holds, LinkAudit
+// refuses the samples that need links.
 class Links {
  public:
-  // A write's columns, looked up once. Those that it lacks are null.
-  struct Columns {
-    explicit Columns(const Incoming& incoming);
-
-    const Incoming& incoming;
-    const int64_t* traj_id;
-    const int64_t* step;
-    const float* reward;
-    const bool* done;
-    const bool* terminated;
-    const bool* truncated;
-  };
-
   Links(int64_t slots, const Keys& keys, Arena& arena)
-      : watch_(arena.watch()), keys_(keys), links_(arena.Take<Link>(slots)) {}
+      : watch_(arena.watch()),
+        keys_(keys),
+        links_(arena.Take<Link>(slots)),
+        declared_(keys),
+        matcher_(keys) {}
 
   const Link& operator[](Slot slot) const { return links_[slot]; }
+  // Says what to add if the query needs links or end flags that the frames do not have.
+  Status Check(const Query& query, const Schema& schema) const {
+    return audit_.Check(query, schema, matcher_.MayHaveGap());
+  }
 
-  // For the write's rows from `first_row` on. The slots have their keys.
-  void Add(std::span<const Slot> slots, const Columns& columns, int64_t first_row);
+  // A write calls these three in order, and Add once for each piece of its rows. The slots have
+  // their keys.
+  void BeginWrite(const LinkColumns& columns);
+  void Add(std::span<const Slot> slots, const LinkColumns& columns, int64_t first_row);
+  void EndWrite(const LinkColumns& columns);
 
+  // While the frame still has its key.
   void Remove(Slot slot) {
+    audit_.OnLeaving(keys_.KeyOf(slot));
     const Link& link = links_[slot];
     if (link.before != kNoSlot) links_[link.before].after = kNoSlot;
     if (link.after == kNoSlot) return;
     watch_.Before(link.after);
     links_[link.after].before = kNoSlot;
   }
-
-  // The write's first frame of each episode will neither follow a stored one nor count as a start.
-  void Cut(const Columns& columns);
+  // Once every frame is removed.
+  void OnCleared(const Schema& schema);
+  // For a vector step whose every env is masked, which is no write.
+  void CutMasked(const Incoming& incoming) { declared_.CutMasked(incoming); }
+  // These writers' next frames will begin episodes. Returns how many were open.
+  int64_t EndEpisodes(const Writers& writers) {
+    return declared_.End(writers) + matcher_.End(writers);
+  }
 
   // For checkpoints, which leave `after` out.
   std::span<Link> by_slot() const { return links_; }
@@ -71,36 +68,27 @@ class Links {
   struct Tails {
     void Save(v1::SavedContents& saved) const;
 
-    std::vector<std::pair<std::pair<uint64_t, int64_t>, Tail>> entries;
+    std::vector<DeclaredTails::Entry> declared;
+    TailMatcher::Snapshot matcher;
+    LinkAudit audit;
   };
-  Tails CopyTails() const;
+  Tails CopyTails() const { return {declared_.Copy(), matcher_.Copy(), audit_}; }
   // Once the keys are restored and by_slot() is filled. After a crash every tail is cut.
   Status Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed);
 
  private:
-  // A source, and a trajectory id or a lane.
-  using EpisodeId = std::pair<uint64_t, int64_t>;
-
-  bool CanFollow(const Tail& tail) const {
-    return tail.slot != kNoSlot && keys_.KeyOf(tail.slot) == tail.key;
-  }
-  Tail& TailOf(const Columns& columns, int64_t row);
-  void AddRow(Slot slot, const Columns& columns, int64_t row);
-  // Puts the episode's tail, or none, in place of another recent one.
-  void Recall(EpisodeId id, std::pair<EpisodeId, Tail>& recent);
-
-  // Below this many tails none is forgotten: without a step column, only its tail shows that an
-  // episode began before the frames that are stored.
-  static constexpr size_t kTailsAlwaysKept = 65536;
+  // `place` gives a Placement for a row, its key and its slot.
+  template <typename Place>
+  void AddRows(std::span<const Slot> slots, const LinkColumns& columns, int64_t row, Place place);
 
   const SlotWatch& watch_;
   const Keys& keys_;
   std::span<Link> links_;
-  // Each tail is in one of these two. The ids of open episodes are mostly close together, so most
-  // frames find theirs in the first, by its low bits, and are spared the hashing.
-  std::array<std::pair<EpisodeId, Tail>, 1024> recent_tails_;
-  absl::flat_hash_map<EpisodeId, Tail> tails_;
-  size_t forget_at_ = kTailsAlwaysKept;
+  DeclaredTails declared_;
+  TailMatcher matcher_;
+  LinkAudit audit_;
+  // Of the write under way.
+  LinkAudit::Tally tally_;
 };
 
 }  // namespace forebay::server

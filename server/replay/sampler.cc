@@ -34,6 +34,7 @@ Status Sampler::Prepare(Contents& contents) {
         CheckFitsMessage(query_.batch_size * query_.length(), reader.schema()->row_bytes()));
     reader_ = std::make_unique<Reader>(std::move(reader));
   }
+  FOREBAY_TRY(contents.links().Check(query_, contents.schema()));
   const std::optional<int64_t> length = query_.starts();
   return length ? contents.StartsFor(*length).status() : OkStatus();
 }

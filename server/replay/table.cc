@@ -124,7 +124,10 @@ bool Table::AdmitsWrite() const {
 StatusOr<int64_t> Table::Write(Incoming incoming) {
   FOREBAY_TRY(closed_);
   FOREBAY_TRY(CheckWrite(incoming));
-  if (incoming.frames.rows() == 0) return key_ranges_.next();
+  if (incoming.frames.rows() == 0) {
+    if (contents_ != nullptr) contents_->CutMasked(incoming);
+    return key_ranges_.next();
+  }
   if (const Status keys = key_ranges_.Reserve(incoming.frames.rows(), numbering_); !keys.ok()) {
     return Named(NothingWritten(keys));
   }

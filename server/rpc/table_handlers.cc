@@ -35,6 +35,14 @@ StatusOr<Device> OriginOf(const v1::ExtendRequest& request) {
                Gpus().ok() ? "" : fmt::format(" ({})", MessageOf(Gpus().status())));
 }
 
+int64_t EndEpisodes(Table& table, const v1::EndEpisodesRequest& request) {
+  Writers writers;
+  for (const std::string& name : request.writers())
+    writers.insert(HashOfWriter(name, request.handle()));
+  if (writers.empty()) writers.insert(HashOfWriter("", request.handle()));
+  return table.contents() == nullptr ? 0 : table.contents()->EndEpisodes(writers);
+}
+
 class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendResponse> {
  public:
   using WaitingHandler::WaitingHandler;
@@ -51,8 +59,15 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
   Status Decode() {
     FOREBAY_ASSIGN(Batch batch, DecodeBatch(request()->batch(), request()));
     FOREBAY_ASSIGN(batch, ImageUnpacker().Unpack(batch, 1, request()->images()));
-    FOREBAY_ASSIGN(batch, table_->casts().Inward(batch));
-    FOREBAY_ASSIGN(incoming_, Ingest(batch, request()->writer(), SpanOf(request()->priorities())));
+    FOREBAY_ASSIGN(const Batch cast, table_->casts().Inward(batch));
+    const WriteContext context = {.handle = request()->handle(),
+                                  .session = request()->session(),
+                                  .first_write = request()->first_write(),
+                                  .one_step = request()->one_step(),
+                                  .mask = SpanOf(request()->mask()),
+                                  .uncast = &batch};
+    FOREBAY_ASSIGN(incoming_,
+                   Ingest(cast, request()->writer(), SpanOf(request()->priorities()), context));
     incoming_.after_crash =
         request()->has_previous_key() && table_->PredatesCrash(request()->previous_key());
     if (table_->options().device() == kAutoDevice && table_->contents() == nullptr) {
@@ -71,6 +86,8 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
       return false;
     }
     response.set_count(incoming_.frames.rows());
+    response.mutable_skipped_rows()->Add(incoming_.masked_lanes.begin(),
+                                         incoming_.masked_lanes.end());
     FOREBAY_ASSIGN(const int64_t first_key, table_->Write(std::move(incoming_)));
     response.set_first_key(first_key);
     catalog().receipts().Keep(request()->id(), response);
@@ -120,6 +137,7 @@ void AddTableHandlers(Catalog& catalog, Handlers& handlers) {
         return SetRateLimit(*table, request);
       });
   AddHandler<ExtendHandler>(handlers, "Extend", catalog);
+  AddFrameChange<v1::EndEpisodesRequest>(handlers, "EndEpisodes", catalog, EndEpisodes);
   AddFrameChange<v1::UpdatePrioritiesRequest>(
       handlers, "UpdatePriorities", catalog,
       [](Table& table, const auto& request) -> StatusOr<int64_t> {

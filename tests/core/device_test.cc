@@ -206,7 +206,7 @@ TEST_P(OnDevice, EveryNarrowValueIsScaledAsItWouldBeAlone) {
 
 TEST_P(OnDevice, ASlicesKeyAndWeightKeepTheirOneAxis) {
   const auto table = MakeTable("slices", device, "sampler: 'prioritized'");
-  server::Extend(*table, NumberedRows(0, {9}));
+  server::Extend(*table, NumberedSteps(0, 9), "env");
   const Batch sample = server::SampleOf(*table, 3, "slice_len: 4");
   const Batch there = Must(sample.To(device));
   EXPECT_EQ(Must(there.Values<int64_t>(column::kKey)).size(), 3);

@@ -126,7 +126,7 @@ TEST(Replay, OneCollectorFeedsAQueueEveryFrameOnceAndATableItsSlices) {
 TEST(Replay, SlicesAreRefundedByTheirRealFrames) {
   Cluster cluster;
   const Table table = cluster.AddTable("capacity: 10 sampler: 'fifo'");
-  Must(table.Extend(NumberedRows(0, {3})));
+  Must(table.Extend(NumberedSteps(0, 3), {.writer = "env"}));
   SampleStream samples =
       Must(table.Samples(2, {.draw = Proto<DrawOptions>("slice_len: 5 pad: true"), .prefetch = 8}));
   Must(samples.Next(kPatient));

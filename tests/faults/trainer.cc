@@ -26,7 +26,8 @@ void Say(const Ints& numbers) {
 
 [[noreturn]] void WriteRows(const Table& table, int64_t serial) {
   for (int64_t id = serial << 32;;) {
-    const Ints keys = Must(table.Extend(NumberedRows(id, {1 + id % 3})));
+    const Ints keys =
+        Must(table.Extend(NumberedSteps(id, 1 + id % 3), {.writer = std::to_string(serial)}));
     Say({id, std::ssize(keys), keys[0]});
     id += std::ssize(keys);
   }

@@ -137,9 +137,9 @@ TEST_F(StoredEpisodes, WritersThatAlternateAndShareAnIdAreKeptApart) {
 
 TEST_F(StoredEpisodes, RowsWithoutIdsAreLinkedAlongTheirLastAxisAcrossCalls) {
   Table& table = Make("capacity: 100");
-  Extend(table, Lanes({Steps(1, 0, {1, 1}), Steps(2, 0, {1, 1}, Ending::kTruncated)}));
-  Extend(table, Lanes({Steps(1, 2, {1}), Steps(3, 0, {1})}));
-  Extend(table, Lanes({Steps(1, 3, {1, 1}), Steps(3, 1, {1, 1})}));
+  Extend(table, Lanes({Steps(1, 0, {1, 1}), Steps(2, 0, {1, 1}, Ending::kTruncated)}), "envs");
+  Extend(table, Lanes({Steps(1, 2, {1}), Steps(3, 0, {1})}), "envs");
+  Extend(table, Lanes({Steps(1, 3, {1, 1}), Steps(3, 1, {1, 1})}), "envs");
   EXPECT_THAT(Slices(table, "slice_len: 3"),
               ElementsAre(Range(100, 3), Range(101, 3), Range(102, 3), Range(300, 3)));
   EXPECT_THAT(Slices(table, "episodes: true"), ElementsAre(Range(200, 2)));
@@ -168,9 +168,10 @@ TEST_F(StoredEpisodes, ASampleThatIsWrittenBackIsNotMistakenForTime) {
   Extend(source, Anonymous(Episode(0, 4)));
   Table& of_frames = Make("capacity: 1000");
   Extend(of_frames, SampleOf(source, 100));
-  EXPECT_EQ(TrySample(of_frames, 1, "slice_len: 2").status().code(), StatusCode::kDeadlineExceeded);
-  EXPECT_EQ(TrySample(of_frames, 1, "episodes: true").status().code(),
-            StatusCode::kDeadlineExceeded);
+  for (const char* options : {"slice_len: 2", "episodes: true"}) {
+    EXPECT_TRUE(Fails(TrySample(of_frames, 1, options), StatusCode::kFailedPrecondition,
+                      "no frame follows another"));
+  }
   Table& of_slices = Make("capacity: 1000");
   for (int i = 0; i < 2; ++i) Extend(of_slices, SampleOf(source, 50, "slice_len: 2 pad: true"));
   EXPECT_THAT(Slices(of_slices, "slice_len: 2"),
@@ -251,8 +252,9 @@ TEST_F(StoredEpisodes, MoreLengthsThanIndexesAreAllServed) {
 
 TEST_F(StoredEpisodes, ThousandsCanBeOpenAtOnce) {
   Table& table = Make("capacity: 9000");
-  const Batch step = Must(Batch::FromArrays({3000, 1}, {Array::Of("env", Range(0, 3000))}));
-  for (int i = 0; i < 3; ++i) Extend(table, step);
+  const Batch step = Must(Batch::FromArrays(
+      {3000, 1}, {Array::Of("env", Range(0, 3000)), Array::Of(column::kDone, Ints(3000))}));
+  for (int i = 0; i < 3; ++i) Extend(table, step, "envs");
   const std::set<Ints> slices = Distinct(SampleOf(table, 60'000, "slice_len: 3"), "env");
   ASSERT_EQ(slices.size(), 3000);
   for (const Ints& slice : slices) ASSERT_EQ(slice, Ints(3, slice[0]));
@@ -264,8 +266,8 @@ TEST_F(StoredEpisodes, OpenOnesStayLinkedWhileAbandonedOnesAreForgotten) {
     return Must(Batch::FromArrays({std::ssize(ids)}, {Array::Of(column::kTrajId, ids)}));
   };
   for (int64_t round = 0; round < 70; ++round) {
-    Extend(table, frames({-1}));
-    Extend(table, frames(Range(1000 * round, 999)));
+    Extend(table, frames({-1}), "envs");
+    Extend(table, frames(Range(1000 * round, 999)), "envs");
     if (round > 0) {
       ASSERT_THAT(Integers(SampleOf(table, 1, "slice_len: 2"), column::kTrajId),
                   ElementsAre(-1, -1));

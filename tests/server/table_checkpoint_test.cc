@@ -243,12 +243,12 @@ TEST(TableCheckpoint, AnAutoTableKeepsTheDeviceThatItTook) {
 
 TEST(TableCheckpoint, AfterACrashNoKeyIsUsedAgainAndNoLinkSpansTheLoss) {
   OneTable daemon("capacity: 8 sampler: 'prioritized'");
-  Extend(daemon.table(), NumberedRows(0, {3}), "writer");
+  Extend(daemon.table(), NumberedSteps(0, 3), "writer");
   const File file = CheckpointOf(daemon.catalog);
-  const int64_t lost = Extend(daemon.table(), NumberedRows(3, {2}), "writer");
+  const int64_t lost = Extend(daemon.table(), NumberedSteps(3, 2), "writer");
   RestoreInto(daemon.catalog, file, /*crashed=*/true);
   EXPECT_TRUE(daemon.table().PredatesCrash(lost));
-  const int64_t next = Extend(daemon.table(), NumberedRows(5, {3}), "writer");
+  const int64_t next = Extend(daemon.table(), NumberedSteps(5, 3), "writer");
   EXPECT_GT(next, lost + 1);
   EXPECT_FALSE(daemon.table().PredatesCrash(next));
   EXPECT_EQ(Must(daemon.table().UpdatePriorities(Ints{0, lost, next}, std::vector{1.0, 1.0, 1.0})),

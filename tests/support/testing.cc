@@ -76,8 +76,14 @@ Batch NumberedRows(int64_t first, const Shape& shape) {
   return RowsWithIds(Range(first, Must(CountElements(shape))), shape);
 }
 
+Batch NumberedSteps(int64_t first, int64_t count) {
+  const Batch flags = Must(Batch::FromArrays({count}, {Array::Of(column::kDone, Ints(count))}));
+  return Must(NumberedRows(first, {count}).With(flags));
+}
+
 ::testing::AssertionResult AreNumberedRows(const Batch& batch) {
-  const Batch rows = batch.Select([](const Column& c) { return c.name != column::kKey; });
+  const Batch rows = batch.Select(
+      [](const Column& c) { return c.name != column::kKey && c.name != column::kDone; });
   if (Fingerprint(rows) == Fingerprint(RowsWithIds(Integers(batch, "id"), batch.shape()))) {
     return ::testing::AssertionSuccess();
   }

@@ -87,6 +87,8 @@ Ints Range(int64_t first, int64_t count);
 
 // Rows whose columns all follow from their "id": "wide" is float32[6] and "odd" is uint8[3].
 Batch NumberedRows(int64_t first, const Shape& shape);
+// The same as steps of an episode that never ends. A writer that is named has them linked.
+Batch NumberedSteps(int64_t first, int64_t count);
 ::testing::AssertionResult AreNumberedRows(const Batch& batch);
 
 // A folder that is removed with the object.

@@ -42,7 +42,7 @@ def fill_tables(client):
     replay = client.create_table(
         "replay", 16, sampler="prioritized", alpha=1, eps=0, transforms=[cast]
     )
-    keys = replay.extend(steps(0, 23))
+    keys = replay.extend(steps(0, 23), writer="env")
     replay.update_priorities(keys[7:], np.arange(7, 23))
     replay.delete(keys[12:13])
 

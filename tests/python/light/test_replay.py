@@ -83,7 +83,7 @@ def test_a_trainer_whose_method_gives_beta_is_collected(prioritized):
 
 
 def test_slices_have_one_key_each_and_can_be_pickled_cast_and_written_back(client, prioritized):
-    prioritized.extend(episode(5))
+    prioritized.extend(episode(5), writer="env")
     sample = prioritized.sample(6, slice_len=3, burn_in=1, n_step=2, gamma=0.5)
     assert sample.shape == sample["x"].shape == sample["next/steps"].shape == (6, 4)
     assert sample["next/discount"].shape == (6, 4, 1)
@@ -97,22 +97,9 @@ def test_slices_have_one_key_each_and_can_be_pickled_cast_and_written_back(clien
     )
 
 
-def test_each_handle_is_a_writer_unless_one_is_named(client):
-    first, second = client.create_table("t", 100), client.table("t")
-    for step in range(3):
-        first.add({"x": step})
-        second.add({"x": 10 + step})
-        client.table("t").add({"x": 20 + step}, writer="robot")
-    assert {tuple(row) for row in first.sample(100, slice_len=3)["x"]} == {
-        (0, 1, 2),
-        (10, 11, 12),
-        (20, 21, 22),
-    }
-
-
 def test_a_sample_names_its_columns_and_frames_can_be_deleted(client):
     table = client.create_table("t", 100)
-    keys = table.extend(episode(5))
+    keys = table.extend(episode(5), writer="env")
     assert list(table.sample(1, columns=["x", ("next", "done")])) == [
         "next/done",
         "sample/key",
@@ -191,7 +178,7 @@ def test_named_image_columns_are_sent_once_and_sampled_as_they_were(client, padd
 
 def test_stock_stubs_reach_slices_priorities_and_deletes(client, tmp_path):
     generate_stubs(tmp_path)
-    keys = client.create_table("t", 10, sampler="max_heap").extend(episode(5))
+    keys = client.create_table("t", 10, sampler="max_heap").extend(episode(5), writer="env")
     code = """
         import grpc, sys, numpy as np
         from forebay.v1 import service_pb2 as pb, service_pb2_grpc

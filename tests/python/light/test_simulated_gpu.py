@@ -43,7 +43,7 @@ def test_prioritized_slices_go_to_the_gpu_and_priorities_come_from_it():
     code = """
         with forebay.serve() as client:
             table = client.create_table("t", 10, sampler="prioritized", alpha=1, eps=0)
-            keys = table.extend({"x": range(4)})
+            keys = table.extend({"x": range(4), "next/done": [False] * 4}, writer="env")
             for priorities in [0.0, 1.0], [[0.0], [1.0]]:
                 on_gpu = forebay.Batch({"p": priorities}, device="cuda")["p"]
                 print(table.update_priorities(keys[:2], on_gpu), end=" ")
