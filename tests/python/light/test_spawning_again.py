@@ -44,4 +44,5 @@ def test_a_sync_collector_is_filled_in_parts_and_then_says_how_to_make_room(clie
     with pytest.raises(forebay.FailedPrecondition, match="replace=True"):
         collector.spawn_workers(2, CARTPOLE)
     collector.spawn_workers(2, CARTPOLE, replace=True)
+    wait_until(lambda: [w["state"] for w in collector.status()["workers"]] == ["idle"] * 2)
     assert collector.next(PATIENCE)["collector/mask"].all()
