@@ -68,6 +68,39 @@ TEST(Resets, AreNeitherStoredNorCounted) {
   }
 }
 
+TEST(DroppedSteps, CountTowardsTheirEpisode) {
+  Rig rig;
+  rig.AddTable("t", "capacity: 1000");
+  rig.Start("mode: 'async' tables: 't'");
+  Rig::FakeWorker& worker = AddWorkerSaying(rig, 2, "num_envs: 2 resets_on_next_step: true");
+  worker.Step(1);
+  // Env 0 ends on step 2, and its step 3 is dropped.
+  v1::Progress progress = worker.Steps(3);
+  (*progress.mutable_chunks(0)->mutable_dropped_rewards())[2] = 10;
+  progress.mutable_chunks(0)->add_resets(4);
+  worker.Send(progress);
+
+  v1::Episodes listed;
+  rig.collector->ledger().ListEpisodes(0, listed);
+  ASSERT_EQ(listed.episodes_size(), 2);
+  EXPECT_EQ(listed.episodes(0).episode_return(), 13);
+  EXPECT_EQ(listed.episodes(0).length(), 4);
+  EXPECT_EQ(listed.episodes(1).episode_return(), 4);
+}
+
+TEST(DroppedSteps, MustFollowAFrameOfTheChunk) {
+  for (const int64_t row : {-1, 2}) {
+    Rig rig;
+    rig.AddTable("t", "capacity: 10");
+    rig.Start("mode: 'async' tables: 't'");
+    Rig::FakeWorker& worker = AddWorkerSaying(rig, 2, "num_envs: 2 resets_on_next_step: true");
+    v1::Progress progress = worker.Steps(1);
+    (*progress.mutable_chunks(0)->mutable_dropped_rewards())[row] = 1;
+    worker.Send(progress);
+    EXPECT_TRUE(IsInvalid(worker.dismissal(), "dropped reward"));
+  }
+}
+
 TEST(Resets, AreRefusedWhereBatchesAreMade) {
   for (const char* options : {"num_workers: 1", "mode: 'async'"}) {
     Rig rig;

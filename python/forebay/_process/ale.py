@@ -1,10 +1,12 @@
 """ALE's own vector env, reset with a mask just as its next step would have reset it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorWrapper
 
+from forebay._checks import quote
 from forebay._process import ale_options
 from forebay.errors import InvalidArgument
 
@@ -14,6 +16,15 @@ def check_synchronous(env: Any) -> None:
         raise InvalidArgument(
             "an AtariVectorEnv must step all of its envs together; leave out batch_size, and use "
             "more workers for asynchrony"
+        )
+
+
+def check_same_step_keys(info_keys: Iterable[str]) -> None:
+    """In the same-step mode, ALE writes the reset's info over that of an episode's last step."""
+    if lost := {"lives", "frame_number", "episode_frame_number"}.intersection(info_keys):
+        raise InvalidArgument(
+            f"in the same-step mode, an AtariVectorEnv gives the next episode's {quote(min(lost))} "
+            "with an episode's last step; to store that key, leave autoreset_mode at its default"
         )
 
 

@@ -90,6 +90,8 @@ def prepare(
         base = pools.WholePool(base if is_seeded else pools.with_seed(base, seed_of(0)))
     if comes_from(base, "ale_py"):
         ale.check_synchronous(base)
+        if mode is Mode.SAME_STEP:
+            ale.check_same_step_keys(options.info_keys)
         if mode is Mode.ON_REQUEST and ale.ends_episodes_within_games(base):
             base = ale.GoesOnAfterLostLives(base)
     if not chain:
@@ -120,11 +122,17 @@ def _stated_mode(chain: list[Any], base: Any, options: EnvOptions, name: str) ->
             )
         return declared
     given = AutoresetMode[options.autoreset.upper()]
+    if comes_from(base, "gymnax"):
+        declared = AutoresetMode.SAME_STEP
     # A user's wrapper may well change the mode.
-    if declared not in (None, given) and not any(_is_users(wrapper, "step") for wrapper in chain):
+    if (
+        declared
+        and declared is not given
+        and not any(_is_users(wrapper, "step") for wrapper in chain)
+    ):
         raise InvalidArgument(
-            f"autoreset is {quote(options.autoreset)}, but {name} declares {declared}; leave "
-            "autoreset out, or make the env in the mode that you want"
+            f"autoreset is {quote(options.autoreset)}, but the mode of {name} is "
+            f"{quote(declared.name.lower())}; pass that, or make the env in the mode that you want"
         )
     return given
 

@@ -10,6 +10,11 @@ from forebay._arrays import Array, to_numpy
 from forebay.errors import InvalidArgument
 
 _NUMBERS = (float, int, np.number, np.bool_, np.ndarray)
+_BOOL = np.dtype(np.bool_)
+_DTYPES = {
+    kind: np.dtype(kind)
+    for kind in (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_)
+}
 
 
 def merge(envs: int, merged: dict[Any, Any], info: Any, row: int) -> dict[Any, Any]:
@@ -18,21 +23,31 @@ def merge(envs: int, merged: dict[Any, Any], info: Any, row: int) -> dict[Any, A
     Gymnasium's casts every value to the type of the first env's, so that 0.5 becomes 0 and None
     raises. This widens the array instead, to objects if need be.
     """
-    for key, value in info.items() if isinstance(info, Mapping) else ():
+    if type(info) is not dict and not isinstance(info, Mapping):
+        return merged
+    for key, value in info.items():
+        column, marks = merged.get(key), merged.get(f"_{key}")
+        # The usual case, at every step and for every key: the value is of its array's own type.
+        if type(column) is np.ndarray and type(marks) is np.ndarray and marks.dtype is _BOOL:
+            if type(value) is np.ndarray:
+                fits = value.dtype is column.dtype and value.shape == column.shape[1:]
+            else:
+                fits = _DTYPES.get(type(value)) is column.dtype and column.ndim == 1
+            if fits and (type(value) is not int or -(2**63) <= value < 2**63):
+                column[row], marks[row] = value, True
+                continue
         if _is_mark(key, info):
             continue
-        column = merged.get(key)
         if key == "final_obs":
             column = np.full(envs, None) if column is None else column
             column[row] = value
-        elif isinstance(value, dict) and isinstance(column, dict | None):
+        elif isinstance(value, dict) and (column is None or isinstance(column, dict)):
             column = merge(envs, column or {}, value, row)
         else:
             column = _with_room(envs, column, value)
             column[row] = value
-        marks = merged.get(f"_{key}")
-        if type(marks) is not np.ndarray or marks.dtype.kind != "b" or marks.ndim != 1:
-            marks = np.zeros(envs, np.bool_)
+        if type(marks) is not np.ndarray or marks.dtype is not _BOOL or marks.ndim != 1:
+            marks = np.zeros(envs, _BOOL)
         marks[row] = True
         merged[key], merged[f"_{key}"] = column, marks
     return merged

@@ -61,11 +61,18 @@ def test_ales_vector_env_gives_batches_in_its_default_mode(client, option):
     assert lives[:5] == expected[option]
 
 
-def test_an_asynchronous_ale_is_refused(client):
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_size": 1}, "leave out batch_size"),
+        ({"autoreset_mode": "SameStep"}, 'episode\'s "lives"'),
+    ],
+)
+def test_an_ale_that_would_give_wrong_frames_is_refused(client, options, message):
     def env():
-        return ale_py.AtariVectorEnv("pong", 2, batch_size=1)
+        return ale_py.AtariVectorEnv("pong", 2, **options)
 
-    assert "leave out batch_size" in failure_of(client, env=env)
+    assert message in failure_of(client, env=env, info_keys=["lives"])
 
 
 def test_an_env_function_finds_the_ids_of_a_package_that_the_trainer_imported(client, capfd):
@@ -94,13 +101,16 @@ def assert_pendulum_swings_on(frames):
     np.testing.assert_allclose(after[..., 1], np.sin(angle), atol=1e-4)
 
 
-def test_gymnax_is_refused_without_its_mode(client):
+@pytest.mark.parametrize(
+    ("mode", "message"), [(None, 'Pass autoreset="same_step"'), ("next_step", 'is "same_step"')]
+)
+def test_gymnax_is_refused_without_its_mode(client, mode, message):
     def env():
         # This writes its mode into the metadata that gymnax's wrapper inherits.
         ale_py.AtariVectorEnv("pong", 1)
         return gymnax_pendulum(2)
 
-    assert 'Pass autoreset="same_step"' in failure_of(client, env=env)
+    assert message in failure_of(client, env=env, autoreset=mode)
 
 
 @pytest.mark.parametrize("is_batched", [True, False])

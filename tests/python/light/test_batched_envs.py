@@ -81,7 +81,7 @@ def test_the_usual_keys_and_a_declared_mode_need_no_option(client, key):
         (
             lambda: SyncVectorEnv([Counter]),
             {"autoreset": "same_step"},
-            "declares AutoresetMode.NEXT",
+            'the mode of SyncVectorEnv is "next_step"',
         ),
         (batch_of_counters(possible_agents=["a"]), {}, "a PettingZoo env"),
         (lambda: (Counter(), {}), {}, "a tuple has no reset, step"),
