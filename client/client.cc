@@ -1,15 +1,26 @@
 #include "client/client.h"
 
 #include <atomic>
+#include <cstring>
 
 #include "client/calls.h"
 #include "client/receiver.h"
 #include "client/write_history.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "core/version.h"
 
 namespace forebay {
 namespace {
+
+// An older daemon would ignore the fields that it does not know, and so link frames wrongly.
+Status CheckDaemonVersion(const std::string& address, const std::string& version) {
+  if (strverscmp(version.c_str(), kOldestDaemon) >= 0) return OkStatus();
+  return Error(
+      StatusCode::kFailedPrecondition,
+      "the daemon at {} is version {}, and this client needs {} or later; upgrade the daemon",
+      address, Quote(version), kOldestDaemon);
+}
 
 // The names among the options that mean this process's hardware, each with where it stands.
 template <typename Options>
@@ -99,6 +110,7 @@ StatusOr<Client> Client::Connect(const std::string& address, ClientOptions optio
   FOREBAY_ASSIGN(client.channel_, Channel::Connect(address, wait, options.connection));
   FOREBAY_ASSIGN(const v1::ServerStatus status, client.GetStatus(wait));
   client.metrics_url_ = status.metrics_url();
+  client.compatible_ = CheckDaemonVersion(address, status.version());
   client.channel_->FollowHistory(
       status.history(), [address, tell = client.on_warning_] { tell(CrashWarning(address)); });
   FOREBAY_ASSIGN(client.receiver_,
@@ -114,6 +126,7 @@ void Client::ReleaseSharedMemory() const {
 
 StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions& options,
                                     const Wait& wait) const {
+  FOREBAY_TRY(compatible_);
   FOREBAY_TRY(CheckName("table", name));
   v1::CreateTableRequest request;
   request.set_table(name);
@@ -127,6 +140,7 @@ StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions&
 StatusOr<Collector> Client::CreateCollector(const std::string& name,
                                             const CollectorOptions& options,
                                             const Wait& wait) const {
+  FOREBAY_TRY(compatible_);
   FOREBAY_TRY(CheckName("collector", name));
   v1::CreateCollectorRequest request;
   request.set_collector(name);
@@ -138,11 +152,13 @@ StatusOr<Collector> Client::CreateCollector(const std::string& name,
 }
 
 StatusOr<Table> Client::GetTable(const std::string& name, const Wait& wait) const {
+  FOREBAY_TRY(compatible_);
   FOREBAY_ASSIGN(const auto status, AskForTable(*channel_, name, wait));
   return Table(channel_, receiver_, handle_names_, status);
 }
 
 StatusOr<Collector> Client::GetCollector(const std::string& name, const Wait& wait) const {
+  FOREBAY_TRY(compatible_);
   FOREBAY_ASSIGN(const auto status, AskForCollector(*channel_, name, wait));
   return Collector::Open(channel_, receiver_, status, on_warning_);
 }

@@ -73,6 +73,8 @@ class Client {
   std::shared_ptr<HandleNames> handle_names_;
   std::string address_;
   std::string metrics_url_;
+  // An error if the daemon is too old for this client's tables and collectors.
+  Status compatible_;
   std::function<void(const v1::Warning&)> on_warning_;
 };
 

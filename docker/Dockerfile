@@ -1,7 +1,7 @@
 # From the repository's root:
 #
-#   docker build -f docker/Dockerfile -t forebay:0.1.0 .
-#   docker build -f docker/Dockerfile -t forebay:0.1.0-cuda --build-arg VARIANT=cuda .
+#   docker build -f docker/Dockerfile -t forebay:0.2.0 .
+#   docker build -f docker/Dockerfile -t forebay:0.2.0-cuda --build-arg VARIANT=cuda .
 ARG VARIANT=cpu
 
 FROM debian:12-slim AS build-cpu

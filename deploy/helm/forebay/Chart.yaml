@@ -2,7 +2,7 @@ apiVersion: v2
 name: forebay
 description: Collects and replays experience for reinforcement learning
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 # gRPC probes.
 kubeVersion: ">=1.27.0-0"

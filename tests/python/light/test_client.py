@@ -11,7 +11,17 @@ import numpy as np
 import pytest
 
 import forebay
-from support import PATIENCE, ROOT, generate_stubs, is_gone, run, run_script, start, wait_until
+from support import (
+    PATIENCE,
+    ROOT,
+    generate_stubs,
+    is_gone,
+    run,
+    run_script,
+    start,
+    start_script,
+    wait_until,
+)
 from toys import Counter
 
 
@@ -204,3 +214,29 @@ def test_it_works_beside_grpcio_and_stubs_named_forebay_v1(imports, tmp_path):
             print(daemon.GetTable(service_pb2.TableName(table="t")).size)
     """
     assert run_script(code, cwd=tmp_path) == "1\n"
+
+
+def test_an_old_daemon_gives_its_status_over_grpc_but_no_table(tmp_path):
+    generate_stubs(tmp_path)
+    code = """
+        import grpc, sys
+        from concurrent.futures import ThreadPoolExecutor
+        from forebay.v1 import service_pb2_grpc as service, status_pb2
+        class Old(service.ForebayServicer):
+            def GetStatus(self, request, context):
+                return status_pb2.ServerStatus(version="0.1.0")
+        server = grpc.server(ThreadPoolExecutor(1))
+        service.add_ForebayServicer_to_server(Old(), server)
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        print(port, flush=True)
+        sys.stdin.read()
+    """
+    with (
+        start_script(code, cwd=tmp_path, stdin=subprocess.PIPE) as old,
+        forebay.connect(f"127.0.0.1:{old.stdout.readline().strip()}") as client,
+    ):
+        assert client.status()["version"] == "0.1.0"
+        for call in client.table, client.collector, lambda name: client.create_table(name, 1):
+            with pytest.raises(forebay.FailedPrecondition, match="upgrade the daemon"):
+                call("t")
