@@ -236,7 +236,12 @@ class _Env(Protocol):
     action_bounds: list[tuple[list[float], list[float]]]
     is_vector: bool
     resets_on_next_step: bool
-    def reset(self, which: list[int]) -> None: ...
+    lacks_final_observations: bool
+    mask_is_required: bool
+    def action_mask(self) -> _Buffers | None:
+        """From the latest infos, always in the same buffers. None while they have had none."""
+    def reset(self, which: list[int], abandon: bool) -> None:
+        """With `abandon`, all envs give up their episodes. Otherwise `which` have just ended."""
     def step(self) -> dict[int, float]:
         """Returns the env's own scores for the episodes that ended."""
     def close(self) -> None: ...

@@ -54,7 +54,7 @@ class EnvAdapter(abc.ABC):
         return self._masks.read(self._latest_infos())
 
     @abc.abstractmethod
-    def reset(self, which: list[int], abandon: bool = False) -> None: ...
+    def reset(self, which: list[int], abandon: bool) -> None: ...
 
     @abc.abstractmethod
     def step(self) -> dict[int, float]: ...
@@ -122,7 +122,7 @@ class SingleEnvs(EnvAdapter):
             if not self.lacks_final_observations and reveal_final_observations(env):
                 self._is_same_step = False
 
-    def reset(self, which: list[int], abandon: bool = False) -> None:
+    def reset(self, which: list[int], abandon: bool) -> None:
         for index in which:
             env, seed = self._envs[index], self._seeds.pop(index, None)
             result = env.reset() if seed is None else env.reset(seed=seed)

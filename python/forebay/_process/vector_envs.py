@@ -44,7 +44,7 @@ class VectorEnv(EnvAdapter):
         # By env, the vector env's info that came with its latest observation.
         self._infos: list[Any] = [None] * envs
 
-    def reset(self, which: list[int], abandon: bool = False) -> None:
+    def reset(self, which: list[int], abandon: bool) -> None:
         if self._is_same_step and not abandon:
             self._copy(self._firsts, self.observations)
         else:
