@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "cli/commands.h"
+#include "core/log.h"
 #include "core/text.h"
 #include "core/version.h"
 #include "worker/supervisor.h"
@@ -73,6 +74,8 @@ void AddFlags(CLI::App& command, ServeFlags& flags) {
       {"tls_client_ca", "PEM file of authorities; clients need a certificate from one"},
       {"token_file", "File of the token for every call (FOREBAY_TOKEN)"},
       {"worker_token_file", "File of a token for workers only (FOREBAY_WORKER_TOKEN)"},
+      {"allowed_users", "With no token: users to let in beside its own and root, or * for all"},
+      {"allowed_groups", "With no token: groups whose members to let in"},
       {"public_metrics", "Allow a metrics address other than loopback"},
       {"insecure", "Allow addresses other than loopback without TLS or a token"}};
   command.add_option("--config", flags.config, "TOML file of options, tables and collectors");
@@ -85,6 +88,11 @@ void AddFlags(CLI::App& command, ServeFlags& flags) {
     if (field->type() == google::protobuf::FieldDescriptor::TYPE_BOOL) {
       command.add_flag_callback(
           flag, [=] { fields->SetBool(options, field, true); }, help);
+    } else if (field->is_repeated()) {
+      const auto add = [=](const std::vector<std::string>& texts) {
+        for (const std::string& text : texts) fields->AddString(options, field, text);
+      };
+      command.add_option_function<std::vector<std::string>>(flag, add, help)->delimiter(',');
     } else {
       command.add_option_function<std::string>(
           flag, [=](const std::string& text) { fields->SetString(options, field, text); }, help);
@@ -143,7 +151,7 @@ void AddFlags(CLI::App& command, WorkFlags& flags) {
       .add_option("--hidden", flags.mlp.hidden, "Layer sizes before weights are published (64,64)")
       ->delimiter(',')
       ->transform(WholeNumber(1, 1 << 14));
-  command.add_option("--max-restarts", flags.max_restarts, "For each process")
+  command.add_option("--max-restarts", flags.max_restarts, "Of a process, in a row")
       ->transform(WholeNumber(0, INT32_MAX))
       ->capture_default_str();
   command.add_option("--connect-timeout", flags.connect_timeout, "Seconds to wait for the daemon")
@@ -162,7 +170,7 @@ void AddFlags(CLI::App& command, WorkFlags& flags) {
 
 int Report(const Status& status, int exit_code = kExitFailure) {
   if (status.ok()) return 0;
-  fmt::print(stderr, "forebay: {}\n", Printable(MessageOf(status), kIndentedLine));
+  LogVerbatim("forebay: " + Printable(MessageOf(status), kIndentedLine));
   return exit_code;
 }
 
@@ -255,10 +263,12 @@ int main(int argc, char** argv) {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
 #endif
+  int code = forebay::cli::kExitFailure;
   try {
-    return forebay::cli::Main(argc, argv);
+    code = forebay::cli::Main(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "forebay: %s\n", error.what());
-    return forebay::cli::kExitFailure;
   }
+  forebay::FlushLog();
+  return code;
 }

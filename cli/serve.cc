@@ -9,9 +9,12 @@
 #include "cli/service_manager.h"
 #include "cli/stop_signals.h"
 #include "core/device/device.h"
+#include "core/log.h"
+#include "core/net/address.h"
 #include "core/printable.h"
 #include "server/config_file.h"
 #include "server/daemon.h"
+#include "server/rpc/grpc_log.h"
 
 namespace forebay::cli {
 namespace {
@@ -21,11 +24,19 @@ StatusOr<v1::ServerOptions> OptionsFrom(const ServeFlags& flags) {
   if (flags.config) {
     FOREBAY_ASSIGN(options, server::ReadConfigFile(*flags.config));
   }
-  if (!google::protobuf::TextFormat::MergeFromString(flags.private_options.value_or(""),
-                                                     &options)) {
+  v1::ServerOptions given;
+  if (!google::protobuf::TextFormat::ParseFromString(flags.private_options.value_or(""), &given)) {
     return Invalid("the client's options do not suit this version of the daemon");
   }
-  options.MergeFrom(flags.options);
+  given.MergeFrom(flags.options);
+  // Merging would add to the file's lists.
+  if (!given.allowed_users().empty()) options.clear_allowed_users();
+  if (!given.allowed_groups().empty()) options.clear_allowed_groups();
+  options.MergeFrom(given);
+  // On one machine the kernel tells of a peer's end, so a silent trainer is only paused.
+  if (flags.private_options && IsLoopback(options.listen()) && !options.has_keepalive_timeout()) {
+    options.set_keepalive_timeout(1e9);
+  }
   return options;
 }
 
@@ -55,11 +66,11 @@ StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  BlockStopSignals();
+  BlockDaemonSignals();
+  LogInBackground();
+  server::CaptureGrpcLog();
   // In place of SIGKILL, so that it saves however its trainer ends.
   if (flags.private_options && options.has_state_dir()) prctl(PR_SET_PDEATHSIG, SIGTERM);
-  // A limit on the size of files must fail a checkpoint, not end the daemon.
-  std::signal(SIGXFSZ, SIG_IGN);
   // Every GPU table is lost then, and only a new process can use the GPU. Stopping fails the health
   // check first.
   OnFatalGpuError([] { kill(getpid(), SIGTERM); });
@@ -68,6 +79,7 @@ StatusOr<std::unique_ptr<server::Daemon>> StartDaemon(const ServeFlags& flags) {
 
 Status RunDaemon(const ServeFlags& flags) {
   FOREBAY_ASSIGN(const auto daemon, StartDaemon(flags));
+  FlushLog();
   fmt::print("listening on {}\nmetrics on {}\n", daemon->address(), daemon->metrics_url());
   std::fflush(stdout);
   // A private daemon's service manager is its trainer's.
@@ -75,7 +87,6 @@ Status RunDaemon(const ServeFlags& flags) {
   if (is_service) TellServiceManager("READY=1\nSTATUS=listening on " + daemon->address());
   AwaitStopSignal();
   if (is_service) TellServiceManager("STOPPING=1\nSTATUS=stopping");
-  TellParent(flags, "stopping");
   const Status stopped = daemon->Stop();
   FOREBAY_TRY(Within("stopped by a fatal CUDA error", FatalGpuError()));
   return stopped;

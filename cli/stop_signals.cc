@@ -5,32 +5,51 @@
 namespace forebay::cli {
 namespace {
 
-sigset_t StopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  // A signal that is blocked arrives even if it is ignored, as this one is under nohup.
-  struct sigaction hangup = {};
-  if (sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) {
-    sigaddset(&signals, SIGHUP);
-  }
-  return signals;
+// Written only before any thread starts.
+sigset_t stop_signals;
+
+// Leaves alone what a parent such as nohup has ignored, or a profiler handles. A signal that is
+// blocked would arrive even so.
+bool HasDefaultAction(int signal) {
+  struct sigaction action = {};
+  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_DFL;
+}
+
+void AddStopSignal(int signal) {
+  sigaddset(&stop_signals, signal);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+}
+
+void IgnoreSignal(int signal) {
+  if (HasDefaultAction(signal)) std::signal(signal, SIG_IGN);
 }
 
 }  // namespace
 
 void BlockStopSignals() {
-  const sigset_t signals = StopSignals();
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  // A log reader that goes away must not take the process with it.
-  std::signal(SIGPIPE, SIG_IGN);
+  sigemptyset(&stop_signals);
+  AddStopSignal(SIGINT);
+  AddStopSignal(SIGTERM);
+  if (HasDefaultAction(SIGHUP)) AddStopSignal(SIGHUP);
+  // SIGPIPE comes of a log reader that goes away.
+  for (const int signal : {SIGUSR1, SIGUSR2, SIGPIPE}) IgnoreSignal(signal);
+}
+
+void BlockDaemonSignals() {
+  BlockStopSignals();
+  for (const int signal : {SIGQUIT, SIGXCPU, SIGPWR}) {
+    if (HasDefaultAction(signal)) AddStopSignal(signal);
+  }
+  // A limit on the size of files must only fail a checkpoint. SIGTTOU would freeze a private daemon
+  // that logs to a terminal under `stty tostop`.
+  for (const int signal : {SIGXFSZ, SIGTTOU, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGSTKFLT})
+    IgnoreSignal(signal);
+  for (int signal = SIGRTMIN; signal <= SIGRTMAX; ++signal) IgnoreSignal(signal);
 }
 
 void AwaitStopSignal() {
-  const sigset_t signals = StopSignals();
   int signal = 0;
-  sigwait(&signals, &signal);
+  sigwait(&stop_signals, &signal);
 }
 
 StopWatcher::StopWatcher(std::function<void()> on_stop)

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/stop_signals.h"
+#include "core/log.h"
 #include "core/random.h"
 #include "worker/enrolment.h"
 #include "worker/envs/registry.h"
@@ -9,6 +10,7 @@ namespace forebay::cli {
 
 Status SuperviseWorkers(const WorkFlags& flags, const std::vector<std::string>& arguments) {
   BlockStopSignals();
+  LogInBackground();
   SupervisorOptions options = {{OwnExecutable()}, flags.processes, flags.max_restarts};
   {
     // These can take a while, and there is nothing yet to wind down.
@@ -30,6 +32,7 @@ Status SuperviseWorkers(const WorkFlags& flags, const std::vector<std::string>& 
 
 Status Work(const WorkFlags& flags) {
   BlockStopSignals();
+  LogInBackground();
   FOREBAY_ASSIGN(EnvFactory env, FindEnv(flags.env, flags.env_config));
   FOREBAY_ASSIGN(ConnectionOptions connection, ForWorker(flags.connection));
   Worker worker({.server = flags.server,

@@ -25,7 +25,7 @@ add_library(forebay_server_calls STATIC
   checkpoint/checkpointer.cc checkpoint/file.cc checkpoint/manifest.cc checkpoint/records.cc
   checkpoint/restore.cc checkpoint/save.cc checkpoint/state_dir.cc
   rpc/collector_handlers.cc rpc/lease_handlers.cc rpc/sample_handlers.cc rpc/server_handlers.cc
-  rpc/table_handlers.cc rpc/worker_handlers.cc)
+  rpc/table_handlers.cc rpc/worker_handlers.cc rpc/peer_user.cc)
 target_link_libraries(forebay_server_calls PUBLIC forebay_server_logic PRIVATE absl::time)
 target_include_directories(forebay_server_calls SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 
@@ -42,9 +42,9 @@ set_target_properties(forebay_health_proto PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(forebay_health_proto PUBLIC forebay_proto)
 
 add_library(forebay_server STATIC
-  daemon.cc port_check.cc metrics/exporter.cc metrics/families.cc
-  rpc/acceptor.cc rpc/access.cc rpc/front_door.cc rpc/grpc_call.cc rpc/health.cc
-  rpc/listener.cc rpc/reflection.cc rpc/transport.cc)
+  daemon.cc port_check.cc metrics/baseline.cc metrics/exporter.cc metrics/families.cc
+  rpc/acceptor.cc rpc/access.cc rpc/allowed_users.cc rpc/front_door.cc rpc/grpc_call.cc
+  rpc/grpc_log.cc rpc/health.cc rpc/listener.cc rpc/reflection.cc rpc/transport.cc)
 target_link_libraries(forebay_server
   PUBLIC forebay_server_calls
   PRIVATE forebay_health_proto forebay_pem absl::synchronization gRPC::grpc++ gRPC::grpc++_reflection

@@ -1,7 +1,9 @@
 #include "server/daemon.h"
 
+#include "core/log.h"
 #include "server/catalog.h"
 #include "server/checkpoint/checkpointer.h"
+#include "server/metrics/baseline.h"
 #include "server/metrics/exporter.h"
 #include "server/options.h"
 #include "server/port_check.h"
@@ -49,10 +51,11 @@ class RunningDaemon final : public Daemon {
     // Before a restore, which can take minutes and would take a wrong option for damage.
     FOREBAY_TRY(CheckResolved(options_));
     FOREBAY_TRY(CheckPortFree(options_.listen()));
-    FOREBAY_ASSIGN(exporter_, Exporter::Start(options_.metrics()));
+    FOREBAY_ASSIGN(exporter_, Exporter::Start(options_.metrics(), options_.max_worker_labels()));
     catalog_.set_metrics_url(exporter_->url());
     FOREBAY_TRY(FillCatalog());
     history_ = catalog_.numbering().History();
+    CounterBaseline baseline(catalog_);
     FOREBAY_ASSIGN(
         transport_,
         Transport::Start(options_, history_,
@@ -61,10 +64,11 @@ class RunningDaemon final : public Daemon {
                          scheduler_, std::bind_front(&Exporter::CountCall, exporter_.get())));
     transport_->Run([this] { serving_ = transport_.get(); });
     address_ = transport_->address();
-    exporter_->Expose([this] {
-      v1::ServerStatus status;
-      transport_->Inspect([&] { Describe(status); });
-      return status;
+    exporter_->Expose([this, baseline = std::move(baseline)](auto& status, auto& at_start) {
+      transport_->Inspect([&] {
+        Describe(status);
+        at_start = baseline.Remaining();
+      });
     });
     if (checkpointer_ != nullptr)
       checkpointer_->StartThread(std::bind_front(&Transport::Run, transport_.get()));
@@ -114,6 +118,7 @@ class RunningDaemon final : public Daemon {
   void Describe(v1::ServerStatus& status) const {
     catalog_.Describe(status);
     status.set_history(history_);
+    status.set_dropped_log_lines(DroppedLogLines());
     if (serving_ != nullptr) serving_->Describe(*status.mutable_connections());
     if (checkpointer_ != nullptr) *status.mutable_checkpoints() = checkpointer_->status();
   }

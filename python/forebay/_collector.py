@@ -138,6 +138,8 @@ class Collector(Iterator[Batch]):
         num_threads: int = 1,
         token: str | None = None,
         token_file: FilePath | None = None,
+        tls_cert: FilePath | None = None,
+        tls_key: FilePath | None = None,
         timeout: float = 10,
         backend: Literal["local", "ray"] = "local",
         ray_options: Mapping[str, Any] | None = None,
@@ -159,7 +161,7 @@ class Collector(Iterator[Batch]):
             policy_device: Where a `torch.nn.Module` runs.
             info_keys: Keys of each step's `info` to store as "next/info/KEY". A dict gives each
                 a fill value for the steps that lack it, which also sets its dtype.
-            max_restarts: For each worker.
+            max_restarts: Of a worker, in a row. Ten seconds of good work start the count anew.
             autoreset: When a vector env that declares no mode resets an env that has ended.
             final_observation: The key of `info` that has it, if the env resets in the same step.
                 "auto" finds the usual keys, and `None` says that the env gives none.
@@ -167,6 +169,8 @@ class Collector(Iterator[Batch]):
             num_threads: Math threads in each worker.
             token: For the workers, in place of the client's. Its other options are theirs too.
             token_file: The same from a file.
+            tls_cert: A certificate for the workers, in place of the client's.
+            tls_key: Its private key. Ray's nodes are sent this one, and never the client's.
             timeout: Seconds to wait for the daemon.
             backend: "local" for this machine, or "ray" for the cluster of `ray.init`.
             ray_options: For each worker's Ray task, such as `num_gpus` or `runtime_env`.
@@ -178,7 +182,11 @@ class Collector(Iterator[Batch]):
         start: Callable[[Job, int, int], Backend] = Processes
         if backend == "ray":
             start = functools.partial(
-                RayTasks, options=ray_options, address=self._client.address, status=self.status
+                RayTasks,
+                options=ray_options,
+                address=self._client.address,
+                status=self.status,
+                sends_key=tls_key is not None,
             )
             if server is None:
                 address = address_for_cluster(address)
@@ -192,11 +200,12 @@ class Collector(Iterator[Batch]):
                 f"collector {quote(self.name)} already has its total_frames, perhaps from a "
                 "checkpoint, so these workers will collect nothing"
             )
+        connection = self._client._worker_connection.with_token(token, token_file)
         workers = start_workers(
             address,
             self.name,
             count,
-            connection=self._client._worker_connection.with_token(token, token_file),
+            connection=connection.with_certificate(tls_cert, tls_key),
             env=env,
             policy=policy,
             num_envs=num_envs,

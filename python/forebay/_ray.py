@@ -149,7 +149,7 @@ class RayTasks:
         options: object,
         address: str,
         status: Callable[[], dict[str, Any]],
-        sends_key: bool = False,
+        sends_key: bool,
     ) -> None:
         self._ray = _connected_ray()
         self._status = status

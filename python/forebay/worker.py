@@ -51,7 +51,7 @@ def _parse_flags() -> argparse.Namespace:
     add("--autoreset", choices=get_args(Autoreset), help="for a vector env that declares no mode")
     add("--final-observation", default=AUTO, help="its key in info, or none (%(default)s)")
     add("--num-threads", type=int, default=1, help="math threads in each process (%(default)s)")
-    add("--max-restarts", type=int, default=3, help="for each process (%(default)s)")
+    add("--max-restarts", type=int, default=3, help="of a process, in a row (%(default)s)")
     add("--connect-timeout", type=float, default=10, help="seconds to wait for the daemon")
     add("--token-file", help="file of the token (FOREBAY_WORKER_TOKEN, or FOREBAY_TOKEN)")
     add("--tls", action="store_true", help="use TLS; each --tls-... flag implies it")
@@ -78,6 +78,8 @@ def main() -> None:
     flags = _parse_flags()
     for stop in signal.SIGINT, signal.SIGTERM:
         signal.signal(stop, signal.default_int_handler)
+    for warning in signal.SIGUSR1, signal.SIGUSR2:
+        signal.signal(warning, signal.SIG_IGN)
     try:
         with start_workers(
             flags.server,

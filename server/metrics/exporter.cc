@@ -14,13 +14,17 @@ namespace forebay::server {
 class Exporter::Source final : public prometheus::Collectable {
  public:
   std::vector<prometheus::MetricFamily> Collect() const override {
-    std::vector<prometheus::MetricFamily> families = ToMetricFamilies(status(), *worker_labels);
+    v1::ServerStatus status;
+    v1::ServerStatus at_start;
+    describe(status, at_start);
+    std::vector<prometheus::MetricFamily> families =
+        ToMetricFamilies(status, *worker_labels, at_start);
     for (prometheus::MetricFamily& family : registry.Collect())
       families.push_back(std::move(family));
     return families;
   }
 
-  std::function<v1::ServerStatus()> status;
+  Describe describe;
   mutable std::optional<WorkerLabels> worker_labels;
   prometheus::Registry registry;
   prometheus::Family<prometheus::Histogram>& durations =
@@ -53,8 +57,8 @@ StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const std::string& address,
   return exporter;
 }
 
-void Exporter::Expose(std::function<v1::ServerStatus()> status) {
-  source_->status = std::move(status);
+void Exporter::Expose(Describe describe) {
+  source_->describe = std::move(describe);
   exposer_->RegisterCollectable(source_);
 }
 

@@ -22,14 +22,17 @@ class Exporter {
 
   // `address` is HOST:PORT.
   static StatusOr<std::unique_ptr<Exporter>> Start(const std::string& address,
-                                                   int max_worker_labels = 4096);
+                                                   int max_worker_labels);
   ~Exporter();
 
   const std::string& url() const { return url_; }
 
-  // Scrapes call `status` from now on.
-  void Expose(std::function<v1::ServerStatus()> status);
-  // Waits for the scrapes in progress, and calls `status` no more. Call it once.
+  // Fills in the two statuses of ToMetricFamilies, as of one moment.
+  using Describe = std::function<void(v1::ServerStatus& status, v1::ServerStatus& at_start)>;
+
+  // Scrapes call `describe` from now on.
+  void Expose(Describe describe);
+  // Waits for the scrapes in progress, and calls `describe` no more. Call it once.
   void Stop();
 
   // Thread-safe, also after Stop.

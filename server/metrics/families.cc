@@ -34,6 +34,23 @@ class Families {
     summary.sample_sum = sum;
   }
 
+  // From each counter and summary that `earlier` has too.
+  void Subtract(const Families& earlier) {
+    for (const auto& [name, family] : earlier.by_name_) {
+      const auto own = by_name_.find(name);
+      if (own == by_name_.end()) continue;
+      std::map<Labels, const prometheus::ClientMetric*> before;
+      for (const prometheus::ClientMetric& metric : family.metric) before[metric.label] = &metric;
+      for (prometheus::ClientMetric& metric : own->second.metric) {
+        const auto found = before.find(metric.label);
+        if (found == before.end()) continue;
+        metric.counter.value -= found->second->counter.value;
+        metric.summary.sample_count -= found->second->summary.sample_count;
+        metric.summary.sample_sum -= found->second->summary.sample_sum;
+      }
+    }
+  }
+
   std::vector<prometheus::MetricFamily> Take() {
     std::vector<prometheus::MetricFamily> all;
     for (auto& [name, family] : by_name_) all.push_back(std::move(family));
@@ -106,8 +123,12 @@ void AddCollector(const v1::CollectorStatus& collector, int labelled_workers, Fa
   out.Summary("collector_policy_lag_versions",
               "How far a frame's weights were behind the newest when it was delivered.", labels,
               collector.policy_frames(), static_cast<double>(collector.policy_lag_sum()));
-  out.Summary("collector_episode_return", "Returns of finished episodes.", labels,
-              collector.episodes(), collector.episode_return_sum());
+  out.Counter("collector_episodes_total", "Episodes finished.", labels, collector.episodes());
+  // One sum would fall with each negative return, which Prometheus takes for a restart.
+  out.Counter("collector_positive_returns_total", "The sum of episodes' returns above 0.", labels,
+              collector.positive_return_sum());
+  out.Counter("collector_negative_returns_total", "The sum of the sizes of those below 0.", labels,
+              collector.negative_return_sum());
   if (collector.has_mean_return()) {
     out.Gauge("collector_recent_episode_return", "Mean return of the last 100 episodes.", labels,
               collector.mean_return());
@@ -155,6 +176,8 @@ void AddConnections(const v1::ConnectionStatus& connections, Families& out) {
   out.Gauge("connections", "Open now.", {}, connections.open());
   out.Counter("connections_refused_total", "Turned away by max_connections.", {},
               connections.refused());
+  out.Counter("connections_denied_total", "Of users who are not allowed.", {},
+              connections.denied());
   out.Gauge("rpc_calls", "In progress now, streams included.", {}, connections.calls());
 }
 
@@ -180,13 +203,21 @@ std::map<std::string, int> WorkerLabels::Share(const v1::ServerStatus& status) {
 }
 
 std::vector<prometheus::MetricFamily> ToMetricFamilies(const v1::ServerStatus& status,
-                                                       WorkerLabels& worker_labels) {
+                                                       WorkerLabels& worker_labels,
+                                                       const v1::ServerStatus& at_start) {
   Families out;
   out.Gauge("build_info", "Always 1.", {{"version", status.version()}}, 1);
   for (const v1::TableStatus& table : status.tables()) AddTable(table, out);
   const std::map<std::string, int> shares = worker_labels.Share(status);
   for (const v1::CollectorStatus& collector : status.collectors())
     AddCollector(collector, shares.at(collector.name()), out);
+  Families restored;
+  for (const v1::TableStatus& table : at_start.tables()) AddTable(table, restored);
+  for (const v1::CollectorStatus& collector : at_start.collectors())
+    AddCollector(collector, shares.at(collector.name()), restored);
+  out.Subtract(restored);
+  out.Counter("log_dropped_lines_total", "Left out since nobody read standard error.", {},
+              status.dropped_log_lines());
   if (status.has_checkpoints()) AddCheckpoints(status.checkpoints(), out);
   AddConnections(status.connections(), out);
   out.Gauge("reserved_bytes", "Host memory counted against memory_limit.", {},

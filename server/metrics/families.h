@@ -28,7 +28,9 @@ class WorkerLabels {
 
 // Words a status as metrics. They are made at scrape time from the counts that `forebay status`
 // shows, so hot paths never touch Prometheus and a deleted table leaves no series behind.
+// Counters are less those of `at_start`, whose tables and collectors are among those of `status`.
 std::vector<prometheus::MetricFamily> ToMetricFamilies(const v1::ServerStatus& status,
-                                                       WorkerLabels& worker_labels);
+                                                       WorkerLabels& worker_labels,
+                                                       const v1::ServerStatus& at_start = {});
 
 }  // namespace forebay::server

@@ -99,8 +99,10 @@ void Acceptor::Accept() {
     if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) Pause(errno);
     return;
   }
-  const bool refused = open_ >= options_.max_connections;
-  if (refused) ++refused_;
+  const Status admitted = options_.admit(socket.get());
+  if (!admitted.ok()) NoteDenial(admitted);
+  const bool refused = !admitted.ok() || open_ >= options_.max_connections;
+  if (refused && admitted.ok()) ++refused_;
   if (refused && std::ssize(connections_) - open_ >= kMaxBeingRefused) return;
   const int number = watched.get();
   // With no events asked for, epoll still tells of a socket that is shut down or has failed.
@@ -116,7 +118,15 @@ void Acceptor::Accept() {
   connections_[number] = {std::move(watched), refused, drop_at};
   sweep_at_ = std::min({sweep_at_, drop_at, now + options_.stall_timeout / 8});
   if (!refused) ++open_;
-  (refused ? options_.refuse : options_.serve)(socket.Release());
+  const Receiver& turn_away = admitted.ok() ? options_.refuse : options_.deny;
+  (refused ? turn_away : options_.serve)(socket.Release());
+}
+
+void Acceptor::NoteDenial(const Status& why) {
+  ++denied_;
+  if (Clock::now() < denials_quiet_until_) return;
+  denials_quiet_until_ = Clock::now() + std::chrono::minutes(1);
+  LogWarning("a connection gets only the health check: " + MessageOf(why));
 }
 
 // Callers wait in the kernel's backlog meanwhile.

@@ -23,9 +23,12 @@ class Acceptor {
     int max_connections = 0;
     // A peer that takes none of the data that waits for it for this long is dropped.
     Duration stall_timeout = {};
+    // Whether the peer may connect at all.
+    std::function<Status(int socket)> admit;
     Receiver serve;
-    // For those over the limit, which are closed after a moment.
+    // For those over the limit, and for those not admitted. Both are closed after a moment.
     Receiver refuse;
+    Receiver deny;
   };
 
   static StatusOr<std::unique_ptr<Acceptor>> Start(std::unique_ptr<Listener> listener,
@@ -38,6 +41,7 @@ class Acceptor {
   // Thread-safe.
   int64_t open() const { return open_; }
   int64_t refused() const { return refused_; }
+  int64_t denied() const { return denied_; }
 
  private:
   struct Connection {
@@ -51,6 +55,7 @@ class Acceptor {
   bool Watch(int operation, int descriptor, uint32_t events);
   void Loop();
   void Accept();
+  void NoteDenial(const Status& why);
   void Pause(int error);
   void OnEvent(int descriptor, uint32_t events);
   void Sweep();
@@ -61,6 +66,7 @@ class Acceptor {
   const Descriptor stop_;
   std::atomic<int64_t> open_ = 0;
   std::atomic<int64_t> refused_ = 0;
+  std::atomic<int64_t> denied_ = 0;
   std::thread thread_;
 
   // Only the thread touches these. Connections go by the number of `watched`.
@@ -68,6 +74,7 @@ class Acceptor {
   Time sweep_at_ = kNever;
   Time resume_at_ = kNever;
   Time quiet_until_;
+  Time denials_quiet_until_;
 };
 
 }  // namespace forebay::server

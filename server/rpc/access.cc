@@ -7,6 +7,7 @@
 #include <openssl/sha.h>
 #include <strings.h>
 
+#include "core/net/address.h"
 #include "core/net/pem.h"
 #include "core/net/secrets.h"
 
@@ -101,6 +102,14 @@ StatusOr<Access> Access::Load(const v1::ServerOptions& options) {
   }
   if (token && !access.token_) return absl::InternalError("OpenSSL cannot compute SHA-256");
   FOREBAY_ASSIGN(access.credentials_, ServerCredentialsOf(options));
+  const bool knows_callers = token || options.has_tls_client_ca();
+  if (!knows_callers && IsLoopback(options.listen())) {
+    FOREBAY_ASSIGN(access.users_, AllowedUsers::Load(options));
+  } else if (!options.allowed_users().empty() || !options.allowed_groups().empty()) {
+    return Invalid("allowed_users and allowed_groups would do nothing, since {}; remove them",
+                   knows_callers ? "a token or a certificate decides who gets in"
+                                 : "anyone who reaches a listen address beyond loopback gets in");
+  }
   return access;
 }
 

@@ -8,6 +8,7 @@
 
 #include "core/status.h"
 #include "forebay/v1/options.pb.h"
+#include "server/rpc/allowed_users.h"
 
 namespace grpc {
 class ServerContextBase;
@@ -24,6 +25,9 @@ class Access {
 
   const std::shared_ptr<grpc::ServerCredentials>& credentials() const { return credentials_; }
 
+  // By the user at the other end of an accepted socket, if the daemon has nothing else to go by.
+  Status AdmitConnection(int socket) const { return users_ ? users_->Admit(socket) : OkStatus(); }
+
   // By the call's metadata alone. `method` is a full name, such as "forebay.v1.Forebay.Work".
   Status Admit(const grpc::ServerContextBase& context, std::string_view method) const;
 
@@ -35,6 +39,7 @@ class Access {
   std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::optional<Digest> token_;
   std::vector<Digest> worker_tokens_;
+  std::optional<AllowedUsers> users_;
 };
 
 }  // namespace forebay::server

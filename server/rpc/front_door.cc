@@ -30,32 +30,58 @@ class Refusal final : public grpc::ServerGenericBidiReactor {
 
 }  // namespace
 
-// Runs on gRPC's own threads.
-class FrontDoor::Refusals final : public grpc::CallbackGenericService {
+// Answers every call but the health check with an error, on gRPC's own threads. Not started before
+// it is needed, since those threads slow every call down: see Health.
+class FrontDoor::RefusingServer final : public grpc::CallbackGenericService {
  public:
-  Refusals(const Access& access, int limit) : access_(access), limit_(limit) {}
+  RefusingServer(const FrontDoor& door, Status why) : door_(door), why_(std::move(why)) {}
+
+  void Take(int socket) {
+    if (server_ == nullptr) {
+      grpc::ServerBuilder builder;
+      builder.RegisterCallbackGenericService(this);
+      receive_ = door_.Prepare(builder);
+      grpc::EnableDefaultHealthCheckService(true);
+      server_ = builder.BuildAndStart();
+      grpc::EnableDefaultHealthCheckService(false);
+      if (server_ == nullptr) return static_cast<void>(close(socket));
+      server_->GetHealthCheckService()->SetServingStatus("forebay.v1.Forebay", true);
+    }
+    receive_(socket);
+  }
+
+  void Stop() {
+    if (server_ != nullptr) server_->Shutdown(ToGrpcDeadline(Clock::now()));
+  }
 
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
-    // The limit is told to anyone with a token of either kind.
-    const Status admitted = access_.Admit(*context, "");
-    return new Refusal(absl::IsUnauthenticated(admitted)
-                           ? admitted
-                           : Error(StatusCode::kResourceExhausted,
-                                   "this is the daemon's connection {}, and max_connections is {}; "
-                                   "close another or raise the limit",
-                                   int64_t{limit_} + 1, limit_));
+    // The reason is told to anyone with a token of either kind.
+    const Status admitted = door_.access_.Admit(*context, "");
+    return new Refusal(absl::IsUnauthenticated(admitted) ? admitted : why_);
   }
 
  private:
-  const Access& access_;
-  const int limit_;
+  const FrontDoor& door_;
+  const Status why_;
+  std::unique_ptr<grpc::Server> server_;
+  Acceptor::Receiver receive_;
 };
 
 FrontDoor::FrontDoor(const v1::ServerOptions& options, const Access& access)
-    : options_(options),
-      access_(access),
-      refusals_(std::make_unique<Refusals>(access, options.max_connections())) {}
+    : options_(options), access_(access) {
+  const int64_t limit = options.max_connections();
+  over_limit_ = std::make_unique<RefusingServer>(
+      *this, Error(StatusCode::kResourceExhausted,
+                   "this is the daemon's connection {}, and max_connections is {}; close another "
+                   "or raise the limit",
+                   limit + 1, limit));
+  not_allowed_ = std::make_unique<RefusingServer>(
+      *this, Error(StatusCode::kPermissionDenied,
+                   "the daemon has no token, so it lets in only its own user ({}) and root; have "
+                   "it name you in allowed_users or allowed_groups, or give it a token_file",
+                   geteuid()));
+}
 
 FrontDoor::~FrontDoor() { Close(); }
 
@@ -97,43 +123,34 @@ Acceptor::Receiver FrontDoor::Prepare(grpc::ServerBuilder& builder) const {
 
 Status FrontDoor::Open(grpc::ServerBuilder& builder, std::unique_ptr<grpc::Server>& server) {
   FOREBAY_ASSIGN(std::unique_ptr<Listener> listener, Listener::Open(options_.listen()));
+  if (!options_.allowed_users().empty() || !options_.allowed_groups().empty()) {
+    FOREBAY_TRY(listener->LetEveryUserConnect());
+  }
   address_ = listener->address();
   listening_socket_ = listener->socket();
   SpeedUpGrpcLocks();
   Acceptor::Options accepting = {options_.max_connections(),
                                  FromSeconds(options_.keepalive_timeout())};
   accepting.serve = Prepare(builder);
-  accepting.refuse = [this](int socket) { Refuse(socket); };
+  accepting.admit = std::bind_front(&Access::AdmitConnection, &access_);
+  accepting.refuse = std::bind_front(&RefusingServer::Take, over_limit_.get());
+  accepting.deny = std::bind_front(&RefusingServer::Take, not_allowed_.get());
   server = builder.BuildAndStart();
   if (server == nullptr) return absl::InternalError("gRPC's server did not start");
   FOREBAY_ASSIGN(acceptor_, Acceptor::Start(std::move(listener), std::move(accepting)));
   return OkStatus();
 }
 
-// Not started before it is needed, since its threads slow every call down: see Health.
-void FrontDoor::Refuse(int socket) {
-  if (refusing_server_ == nullptr) {
-    grpc::ServerBuilder builder;
-    builder.RegisterCallbackGenericService(refusals_.get());
-    refuse_ = Prepare(builder);
-    grpc::EnableDefaultHealthCheckService(true);
-    refusing_server_ = builder.BuildAndStart();
-    grpc::EnableDefaultHealthCheckService(false);
-    if (refusing_server_ == nullptr) return static_cast<void>(close(socket));
-    // A full daemon is still healthy.
-    refusing_server_->GetHealthCheckService()->SetServingStatus("forebay.v1.Forebay", true);
-  }
-  refuse_(socket);
-}
-
 void FrontDoor::Close() {
   if (acceptor_ != nullptr) acceptor_->Stop();
-  if (refusing_server_ != nullptr) refusing_server_->Shutdown(ToGrpcDeadline(Clock::now()));
+  over_limit_->Stop();
+  not_allowed_->Stop();
 }
 
 void FrontDoor::Describe(v1::ConnectionStatus& status) const {
   status.set_open(acceptor_->open());
   status.set_refused(acceptor_->refused());
+  status.set_denied(acceptor_->denied());
 }
 
 }  // namespace forebay::server

@@ -12,7 +12,8 @@
 namespace forebay::server {
 
 // Brings connections to a gRPC server, with the options' TLS, limits and keepalive. Those over
-// max_connections go to a second server, which only tells each call why it is refused.
+// max_connections, and those of users who are not allowed, go to servers of their own, which only
+// answer the health check and tell each other call why it is refused.
 class FrontDoor {
  public:
   // `options` are resolved. Both must outlive it.
@@ -31,20 +32,18 @@ class FrontDoor {
   void Describe(v1::ConnectionStatus& status) const;
 
  private:
-  class Refusals;
+  class RefusingServer;
 
   Acceptor::Receiver Prepare(grpc::ServerBuilder& builder) const;
-  void Refuse(int socket);
 
   const v1::ServerOptions& options_;
   const Access& access_;
   std::string address_;
   // The acceptor owns it.
   int listening_socket_ = -1;
-  std::unique_ptr<Refusals> refusals_;
   // Only the acceptor's thread uses these two, until it stops.
-  std::unique_ptr<grpc::Server> refusing_server_;
-  Acceptor::Receiver refuse_;
+  std::unique_ptr<RefusingServer> over_limit_;
+  std::unique_ptr<RefusingServer> not_allowed_;
   std::unique_ptr<Acceptor> acceptor_;
 };
 

@@ -61,6 +61,11 @@ Listener::~Listener() {
   if (!path_.empty()) unlink(path_.c_str());
 }
 
+Status Listener::LetEveryUserConnect() const {
+  if (path_.empty() || chmod(path_.c_str(), 0666) == 0) return OkStatus();
+  return CannotListen(address_, SocketError());
+}
+
 Status Listener::BindPort() {
   const size_t colon = address_.rfind(':');
   std::string host = address_.substr(0, colon);

@@ -18,6 +18,9 @@ class Listener {
   // Removes a Unix socket. Its lock file stays: were it removed, two daemons could each lock one.
   ~Listener();
 
+  // Lifts the umask from a Unix socket, for a daemon that checks its peers itself.
+  Status LetEveryUserConnect() const;
+
   int socket() const { return socket_.get(); }
   // With the port that was chosen.
   const std::string& address() const { return address_; }

@@ -199,7 +199,7 @@ class TestOnOneNode:
         assert repr(workers) == "Workers(collector='train', backend='ray')"
         workers.wait(PATIENCE)
 
-    def test_ray_restarts_a_killed_worker_and_the_trainer_hears_the_signal(self, client, collector):
+    def test_a_killed_worker_is_restarted_and_the_trainer_hears_the_signal(self, client, collector):
         with recorded_warnings() as warned:
             workers = collector.spawn_workers(1, NATIVE, backend="ray")
             collector.next(PATIENCE)
@@ -208,6 +208,28 @@ class TestOnOneNode:
             await_round(collector, [True])
             client.close()
             assert "SIGKILL" in warned()
+
+    def test_a_clients_key_stays_on_its_node_and_the_workers_own_is_sent(
+        self, daemon_secrets, tmp_path
+    ):
+        cert, key = daemon_secrets["tls_cert"], tmp_path / "client.key"
+        key.write_bytes(daemon_secrets["tls_key"].read_bytes())
+        own = {"tls_client_ca": cert, "tls_client_cert": cert, "tls_client_key": key}
+        # Until it has room, the task cannot start.
+        bundle = ray.util.placement_group([{"CPU": 2}])
+        ray.get(bundle.ready())
+        with forebay.serve(**daemon_secrets, **own) as client, recorded_warnings():
+            without, given = (
+                client.create_collector(name, num_workers=1, frames_per_batch=8) for name in "ab"
+            )
+            without.spawn_workers(1, NATIVE, backend="ray")
+            given.spawn_workers(1, NATIVE, backend="ray", tls_cert=cert, tls_key=key)
+            key.unlink()
+            ray.util.remove_placement_group(bundle)
+            with pytest.raises(forebay.WorkerError, match="tls_key is not sent through Ray"):
+                without.next(PATIENCE)
+            assert given.next(PATIENCE)["collector/mask"].all()
+            client.close()
 
     def test_after_max_restarts_the_trainer_gets_the_workers_own_error(self, client, collector):
         with recorded_warnings():

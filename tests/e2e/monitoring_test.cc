@@ -82,7 +82,7 @@ TEST_F(Monitoring, ARealPrometheusScrapesTheDaemon) {
         "forebay_collector_preemptions_total == 1", "forebay_collector_padded_frames_total == 12",
         "forebay_collector_late_frames_total == 0",
         "forebay_collector_policy_lag_versions_count == 12",
-        "forebay_collector_episode_return_sum / forebay_collector_episode_return_count == 4",
+        "forebay_collector_positive_returns_total / forebay_collector_episodes_total == 4",
         "forebay_collector_workers{state='dead'} == 0", "sum(forebay_collector_workers) == 2",
         R"(forebay_table_frames{table='a "table" \\ 表'} == 12)",
         "forebay_table_bytes{device='cuda:0'} == 12019",

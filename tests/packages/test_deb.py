@@ -33,6 +33,8 @@ def test_the_demo_runs(installed):
 
 def test_the_config_is_right_with_its_comments_and_without(installed):
     config = (installed / CONFIG[1:]).read_text()
+    # Tokens take its place.
+    config = re.sub(r"(?m)^allowed_groups.*", "", config)
     (installed / "tmp/all").mkdir()
     (installed / "tmp/all/forebay.toml").write_text(re.sub(r"(?m)^#(?=\S)", "", config))
     request = "openssl req -x509 -noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=x"
@@ -59,6 +61,9 @@ def test_the_service_is_ready_once_started_and_keeps_frames_through_a_restart(wi
         systemctl start forebay
         ls -l /proc/$(systemctl show --value -p MainPID forebay)/status
         systemctl show -p StatusText forebay
+        runuser -u nobody -- forebay status 2>&1 || true
+        adduser --quiet nobody forebay
+        runuser -u nobody -- forebay status >/dev/null
         forebay work --collector train --env CartPole-v1 & worker=$!
         until forebay status --json | grep -qE '"size": *"[0-9]{{4}}'; do kill -0 $worker; done
         kill $worker; wait $worker
@@ -82,6 +87,7 @@ def test_the_service_is_ready_once_started_and_keeps_frames_through_a_restart(wi
     assert "exit code 0" in log
     assert re.search(r" forebay forebay .*/status", log)
     assert "StatusText=listening on 127.0.0.1:7410" in log
+    assert "allowed_groups" in log
     before, after = re.findall(r'"size": *"(\d+)', log)
     assert before == after
     assert re.search(r"^inactive\n(.*\n)*checkpoint", log, re.MULTILINE)

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import sys
 
 _THREAD_SETTINGS = (
@@ -14,6 +15,9 @@ _THREAD_SETTINGS = (
 
 
 def main() -> None:
+    # Schedulers warn every process of a job with these. An env's programs would inherit SIG_IGN.
+    for warning in signal.SIGUSR1, signal.SIGUSR2:
+        signal.signal(warning, lambda number, frame: None)
     # The parent's own file, which it wrote with Job.write.
     with open(sys.argv[1], "rb") as file:
         sys.path[:], folder, threads = pickle.load(file)

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import forebay
+from daemons import crash
 from support import PATIENCE, ROOT, all_rows, numbers_of, wait_until
 from toys import Constant, Counter
 
@@ -67,7 +68,7 @@ def write_fixture(folder):
     with forebay.serve(state_dir=folder) as client:
         client.create_table("crashed", 8).extend(steps(0, 2))
         client.checkpoint()
-        os.kill(client.pid, signal.SIGKILL)
+        crash(client)
     with warnings.catch_warnings(), suppress(forebay.Unavailable):
         warnings.simplefilter("ignore")
         with forebay.serve(state_dir=folder) as client:
