@@ -211,7 +211,7 @@ void Contents::Clear() {
   for (Slot slot = 0; slot < keys_.slots_used(); ++slot) {
     if (keys_.KeyOf(slot) >= 0) Remove(slot);
   }
-  links_.OnCleared(*schema_);
+  links_.OnCleared();
 }
 
 void Contents::CountDraw(Slot slot) {

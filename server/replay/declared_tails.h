@@ -31,7 +31,7 @@ class DeclaredTails {
     const bool same_session = tail.session == incoming.session;
     const bool continues = columns.hashes != nullptr && tail.next_observation != 0
                                ? columns.hashes[row].current == tail.next_observation
-                               : same_session || incoming.linking == Linking::kById;
+                               : same_session || (incoming.linking == Linking::kById && has_step);
     Placement placement;
     if (is_next && continues) {
       placement = {tail.key, tail.slot};

@@ -154,10 +154,12 @@ void TraceStep(const Batch& rows, const std::vector<int64_t>& real, Incoming& in
 // Fills in all that says how the real rows follow one another.
 void DescribeLinks(const Batch& batch, const Batch& rows, const std::vector<int64_t>& real,
                    const std::string& writer, const WriteContext& context, Incoming& incoming) {
-  incoming.session = MixText(0, context.session);
   incoming.writer = HashOfWriter(writer, context.handle);
   incoming.first_write = context.first_write;
   incoming.hashes = HashObservations(context.uncast != nullptr ? *context.uncast : batch, real);
+  // Where observations can cut a false link, a handle and those that take over its name are one.
+  const bool by_handle = writer.empty() && !incoming.hashes.empty();
+  incoming.session = MixText(0, by_handle ? context.handle : context.session);
   incoming.linking = LinkingOf(batch, incoming, !writer.empty(), context.one_step);
   const Shape& shape = batch.shape();
   const int64_t length = shape.empty() || context.one_step ? 1 : std::max<int64_t>(shape.back(), 1);

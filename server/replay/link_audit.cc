@@ -17,8 +17,7 @@ constexpr char kHowToDeclare[] =
 // A few links are cut by gaps and resets, and a first vector step has none. Past these numbers, the
 // frames do not follow one another at all.
 constexpr int64_t kManyCuts = 4;
-constexpr int64_t kManyLoneEnds = 4;
-constexpr int64_t kManyLoneWrites = 256;
+constexpr int64_t kManyLoneWrites = 64;
 
 LinkAudit::Doubt DoubtOf(const LinkColumns& columns, const LinkAudit::Tally& tally) {
   const Incoming& incoming = columns.incoming;
@@ -77,9 +76,10 @@ void LinkAudit::OnWrite(const LinkColumns& columns, const Tally& tally, int64_t 
     made_ -= made_ / 2;
     cut_ /= 2;
   }
-  if (made_ > 0) return;
+  if (made_ > 0 || columns.incoming.linking != Linking::kByMatch || columns.episode != nullptr)
+    return;
   const int64_t steps = columns.incoming.frames.rows() - tally.ends;
-  lone_writes_ += steps > 0 ? 1 : 0;
+  lone_writes_ += steps > 0 && !columns.incoming.first_write ? 1 : 0;
   lone_steps_ += steps;
   lone_ends_ += tally.ends;
 }
@@ -89,13 +89,11 @@ std::string LinkAudit::Problem() const {
     case Doubt::kRepeatedObservations:
       return fmt::format(
           "observations repeat, so they do not show which frame follows which; clear the table, "
-          "and "
-          "{}",
+          "and {}",
           kHowToDeclare);
     case Doubt::kRepeatedIds:
       return "unfinished episodes have the same id and step, so it is not known which frame "
-             "follows "
-             "which; clear the table, and give each source of frames a writer= of its own";
+             "follows which; clear the table, and give each source of frames a writer= of its own";
     case Doubt::kNothingToLinkBy:
       return fmt::format(
           "nothing shows which frame follows which; write \"next/observation\" with the dtype and "
@@ -103,19 +101,18 @@ std::string LinkAudit::Problem() const {
           kHowToDeclare);
     case Doubt::kUnseenTimeLimits:
       return "nothing shows where an episode met a time limit; write the column "
-             "\"next/truncated\", "
-             "\"next/done\" or \"next/observation\" too";
+             "\"next/truncated\", \"next/done\" or \"next/observation\" too";
     case Doubt::kNone:
       break;
   }
   if (cut_ >= kManyCuts && cut_ > made_) {
-    return "most frames do not follow the frame that was declared to be before them; "
-           "\"observation\" must equal that frame's \"next/observation\", byte for byte. With "
-           "writer= the batch's last axis is time, so write a vector step with add_step, and give "
-           "each vector env a writer= and a handle of its own";
+    return "most frames follow no other. An \"observation\" must equal the step before's "
+           "\"next/observation\", byte for byte. With writer= the batch's last axis is time, so "
+           "write a vector step with add_step, and give each vector env its own writer= or handle. "
+           "Rows that have a \"sample/key\" count as separate draws";
   }
-  const bool many_ends = lone_ends_ >= kManyLoneEnds && lone_steps_ > lone_ends_;
-  if (made_ == 0 && (many_ends || lone_writes_ >= kManyLoneWrites)) {
+  const bool has_ended = lone_ends_ > 0 && lone_steps_ > lone_ends_;
+  if (made_ == 0 && (has_ended || lone_writes_ >= kManyLoneWrites)) {
     return "no frame follows another; write each episode's steps in order, with an \"observation\" "
            "that equals the last step's \"next/observation\", byte for byte";
   }

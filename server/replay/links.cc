@@ -14,6 +14,20 @@ void Links::BeginWrite(const LinkColumns& columns) {
   declared_.CutMasked(incoming);
 }
 
+bool Links::ChangesSource(const LinkColumns& columns, int64_t row) {
+  constexpr size_t kPlaces = 4096;
+  if (open_observations_.empty()) open_observations_.resize(kPlaces);
+  const Incoming& incoming = columns.incoming;
+  const uint64_t current = columns.hashes[row].current ^ incoming.writer;
+  OpenObservation& open = open_observations_[(current >> 1) % kPlaces];
+  const bool changes = open.hash == current && open.source != incoming.source;
+  if (open.hash == current) open = {};
+  const uint64_t next = columns.hashes[row].next ^ incoming.writer;
+  if (!columns.IsDone(row) && !incoming.sampled)
+    open_observations_[(next >> 1) % kPlaces] = {next, incoming.source};
+  return changes;
+}
+
 template <typename Place>
 void Links::AddRows(std::span<const Slot> slots, const LinkColumns& columns, int64_t row,
                     Place place) {
@@ -21,7 +35,9 @@ void Links::AddRows(std::span<const Slot> slots, const LinkColumns& columns, int
   const LinkColumns local = columns;
   LinkAudit::Tally tally = tally_;
   for (const Slot slot : slots) {
-    const Placement placement = place(local, row, keys_.KeyOf(slot), slot);
+    Placement placement = place(local, row, keys_.KeyOf(slot), slot);
+    if (local.hashes != nullptr && local.step == nullptr && ChangesSource(local, row))
+      placement.begins_episode = false;
     const bool follows = placement.slot != kNoSlot && keys_.KeyOf(placement.slot) == placement.key;
     const bool done = local.IsDone(row);
     links_[slot] = {
@@ -50,12 +66,12 @@ void Links::Add(std::span<const Slot> slots, const LinkColumns& columns, int64_t
       return AddRows(slots, columns, first_row,
                      [this](const auto&... frame) { return matcher_.Add(frame...); });
     case Linking::kNone:
-      return AddRows(slots, columns, first_row,
-                     [](const LinkColumns& write, int64_t row, int64_t, Slot) {
-                       const bool first =
-                           write.step != nullptr ? write.step[row] == 0 : !write.incoming.sampled;
-                       return Placement{.begins_episode = first};
-                     });
+      return AddRows(
+          slots, columns, first_row, [](const LinkColumns& write, int64_t row, int64_t, Slot) {
+            return Placement{.begins_episode = write.step != nullptr ? write.step[row] == 0
+                                                                     : !write.incoming.sampled,
+                             .refuted = write.incoming.sampled};
+          });
   }
 }
 
@@ -63,9 +79,9 @@ void Links::EndWrite(const LinkColumns& columns) {
   audit_.OnWrite(columns, tally_, keys_.next_key(), keys_.size());
 }
 
-void Links::OnCleared(const Schema& schema) {
+void Links::OnCleared() {
   audit_ = {};
-  if (!schema.Find(column::kTrajId)) matcher_.ForgetObservations();
+  matcher_.OnCleared();
 }
 
 void Links::Tails::Save(v1::SavedContents& saved) const {

@@ -54,7 +54,7 @@ class Links {
     links_[link.after].before = kNoSlot;
   }
   // Once every frame is removed.
-  void OnCleared(const Schema& schema);
+  void OnCleared();
   // For a vector step whose every env is masked, which is no write.
   void CutMasked(const Incoming& incoming) { declared_.CutMasked(incoming); }
   // These writers' next frames will begin episodes. Returns how many were open.
@@ -77,6 +77,15 @@ class Links {
   Status Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed);
 
  private:
+  // The next/observation of a recent frame that has not been followed, mixed with its writer.
+  struct OpenObservation {
+    uint64_t hash = 0;
+    uint64_t source = 0;
+  };
+
+  // Whether a row goes on with an episode that its caller began in writes of another kind or shape.
+  // The row is not linked then, but neither is it a start.
+  bool ChangesSource(const LinkColumns& columns, int64_t row);
   // `place` gives a Placement for a row, its key and its slot.
   template <typename Place>
   void AddRows(std::span<const Slot> slots, const LinkColumns& columns, int64_t row, Place place);
@@ -87,6 +96,8 @@ class Links {
   DeclaredTails declared_;
   TailMatcher matcher_;
   LinkAudit audit_;
+  // Each is at the place that its hash gives.
+  std::vector<OpenObservation> open_observations_;
   // Of the write under way.
   LinkAudit::Tally tally_;
 };

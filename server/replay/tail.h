@@ -39,7 +39,7 @@ struct Placement {
   int64_t key = -1;
   Slot slot = kNoSlot;
   bool begins_episode = false;
-  // The caller declared a step before it, and the data did not bear that out.
+  // It should have had a step before it, and the data shows none.
   bool refuted = false;
   // The data allows more than one reading.
   bool ambiguous = false;

@@ -22,9 +22,7 @@ Fit FitOf(const Tail& tail, const LinkColumns& columns, int64_t row) {
   const bool compared = columns.hashes != nullptr && tail.next_observation != 0;
   if (compared && columns.hashes[row].current != tail.next_observation) return Fit::kNone;
   if (tail.session == incoming.session && tail.writer == incoming.writer) return Fit::kOwn;
-  const bool handed_over =
-      columns.step != nullptr && (tail.writer == incoming.writer || incoming.first_write);
-  return compared || handed_over ? Fit::kOtherSession : Fit::kNone;
+  return compared || columns.step != nullptr ? Fit::kOtherSession : Fit::kNone;
 }
 
 }  // namespace
@@ -34,7 +32,7 @@ Placement TailMatcher::Add(const LinkColumns& columns, int64_t row, int64_t key,
     is_first_write_ = columns.incoming.first_write || !counts_.has_linked;
     write_has_linked_ = axis_is_time_ = false;
   }
-  const bool by_id = columns.episode != nullptr;
+  const bool by_id = by_id_ = columns.episode != nullptr;
   const bool has_step = columns.step != nullptr;
   const auto step = static_cast<uint64_t>(columns.StepOf(row));
   const uint64_t source = columns.incoming.source;
@@ -43,6 +41,11 @@ Placement TailMatcher::Add(const LinkColumns& columns, int64_t row, int64_t key,
   Placement placement =
       by_id ? MatchId(columns, row, hash, key) : MatchObservation(columns, row, hash, key);
   if (has_step) placement.begins_episode = placement.key < 0 && step == 0;
+  // A sample has the same frame many times, and its draws need not follow one another.
+  if (columns.incoming.sampled) {
+    placement.ambiguous = false;
+    placement.refuted = placement.key < 0 && step > 0;
+  }
   counts_.has_linked |= placement.key >= 0;
   if (placement.key >= 0 && placement.key < counts_.surplus_key && MayHaveGap())
     --counts_.tails_before_surplus;
@@ -84,13 +87,13 @@ Placement TailMatcher::MatchId(const LinkColumns& columns, int64_t row, uint64_t
   }
   if (chosen != nullptr) {
     if (!placement.ambiguous) placement = {chosen->key, chosen->slot};
-    if (best == Fit::kOtherSession) RecentMatch(match) = match;
+    if (best == Fit::kOtherSession) RecordMatch(match, /*adjacent=*/false);
     candidates.erase(chosen);
   } else {
     const auto is_callers = [&](const Tail& tail) { return tail.writer == incoming.writer; };
     const Tail* const own = std::find_if(candidates.begin(), candidates.end(), is_callers);
     placement.refuted = own != candidates.end() && own->slot != kNoSlot;
-    placement.ambiguous = !incoming.sampled && RecentMatch(match) == match;
+    placement.ambiguous = WasMatched(match);
     placement.begins_episode = !incoming.sampled && !incoming.after_crash &&
                                (own == candidates.end() || own->session != incoming.session);
     // With steps, the tail may be of another episode that has the same id, and still be continued.
@@ -104,8 +107,9 @@ Placement TailMatcher::MatchId(const LinkColumns& columns, int64_t row, uint64_t
 Placement TailMatcher::MatchObservation(const LinkColumns& columns, int64_t row, uint64_t hash,
                                         int64_t key) {
   const auto found = tails_.find(hash);
-  if (found == tails_.end() && newest_.key >= 0 && newest_hash_ == hash) {
-    RecentMatch(hash) = hash;
+  const bool fits_newest = newest_.key >= 0 && newest_hash_ == hash;
+  if (found == tails_.end() && fits_newest) {
+    RecordMatch(hash, /*adjacent=*/row > 0);
     const Tail tail = std::exchange(newest_, {});
     return {tail.key, tail.slot};
   }
@@ -114,24 +118,25 @@ Placement TailMatcher::MatchObservation(const LinkColumns& columns, int64_t row,
     const bool lone_reset = OpenTails() == 0 && counts_.resets_due > 0 && columns.StepOf(row) == 0;
     Placement placement =
         columns.step != nullptr ? Placement() : PlaceStart(columns.incoming, row, key);
-    placement.ambiguous = !lone_reset && RecentMatch(hash) == hash;
+    placement.ambiguous = !lone_reset && WasMatched(hash);
     return placement;
   }
-  RecentMatch(hash) = hash;
+  RecordMatch(hash, /*adjacent=*/false);
   Candidates& candidates = found->second;
   count_ -= candidates.size();
-  if (newest_.key >= 0 && newest_hash_ == hash) candidates.push_back(std::exchange(newest_, {}));
-  const Placement placement = candidates.size() == 1
-                                  ? Placement{candidates[0].key, candidates[0].slot}
-                                  : Placement{.ambiguous = true};
+  if (fits_newest) candidates.push_back(std::exchange(newest_, {}));
+  // The oldest come first. Those from before a clear count only where nothing else fits.
+  const Tail taken = candidates.back();
   candidates.pop_back();
+  const bool ambiguous = !candidates.empty() &&
+                         (candidates.back().key >= cleared_below_ || taken.key < cleared_below_);
   // An abandoned episode would otherwise make frames ambiguous for ever.
   candidates.erase(std::remove_if(candidates.begin(), candidates.end(),
                                   [this](const Tail& tail) { return !IsStored(tail); }),
                    candidates.end());
   count_ += candidates.size();
   if (candidates.empty()) tails_.erase(found);
-  return placement;
+  return ambiguous ? Placement{.ambiguous = true} : Placement{taken.key, taken.slot};
 }
 
 // Such a frame is an episode's first, or else comes after steps that were left out. It is a start
@@ -142,21 +147,17 @@ Placement TailMatcher::PlaceStart(const Incoming& incoming, int64_t row, int64_t
   const bool heads_lane = axis_is_time_ && incoming.lanes[row] != incoming.lanes[row - 1];
   if (is_first_write_ && !incoming.after_crash && (!write_has_linked_ || heads_lane))
     return {.begins_episode = true};
+  if (counts_.resets_due > 0) {
+    --counts_.resets_due;
+    return {.begins_episode = !incoming.after_crash};
+  }
   if (counts_.lost_tails > 0 || incoming.after_crash) {
     counts_.lost_tails = std::max<int64_t>(counts_.lost_tails - 1, 0);
     return {};
   }
-  if (counts_.resets_due > 0) {
-    --counts_.resets_due;
-    return {.begins_episode = true};
-  }
   counts_.surplus_key = key;
   counts_.tails_before_surplus = OpenTails();
-  return {.begins_episode = true, .surplus = true};
-}
-
-void TailMatcher::LoseTails(int64_t count) {
-  if (count > 0) counts_.lost_tails += count + std::exchange(counts_.resets_due, 0);
+  return {.begins_episode = true, .refuted = true, .surplus = true};
 }
 
 int64_t TailMatcher::End(const Writers& writers) {
@@ -166,27 +167,29 @@ int64_t TailMatcher::End(const Writers& writers) {
   return ended;
 }
 
-void TailMatcher::ForgetObservations() {
-  LoseTails(OpenTails());
-  tails_.clear();
-  count_ = 0;
-  newest_ = {};
+void TailMatcher::OnCleared() {
+  cleared_below_ = keys_.next_key();
   recent_matches_.clear();
   counts_.tails_before_surplus = 0;
 }
 
 void TailMatcher::Insert(uint64_t hash, const Tail& tail) {
-  tails_[hash].push_back(tail);
+  Candidates& candidates = tails_[hash];
+  candidates.push_back(tail);
+  if (candidates.size() > (by_id_ ? kMaxTailsOfId : kMaxTailsOfObservation)) {
+    candidates.erase(candidates.begin());
+    return;
+  }
   if (++count_ < 2 * kKept) return;
   std::vector<int64_t> keys;
-  LoseTails(EraseTails([&](const Tail& kept) {
+  counts_.lost_tails += EraseTails([&](const Tail& kept) {
     if (IsStored(kept)) keys.push_back(kept.key);
     return !IsStored(kept);
-  }));
+  });
   if (keys.size() <= kKept) return;
   const auto oldest_kept = keys.end() - kKept;
   std::nth_element(keys.begin(), oldest_kept, keys.end());
-  LoseTails(EraseTails([&](const Tail& kept) { return kept.key < *oldest_kept; }));
+  counts_.lost_tails += EraseTails([&](const Tail& kept) { return kept.key < *oldest_kept; });
 }
 
 void TailMatcher::Settle() {
@@ -207,9 +210,15 @@ int64_t TailMatcher::EraseTails(Predicate erases) {
   return static_cast<int64_t>(before - count_);
 }
 
-uint64_t& TailMatcher::RecentMatch(uint64_t hash) {
-  if (recent_matches_.empty()) recent_matches_.resize(kRecentMatches);
-  return recent_matches_[(hash >> 1) % kRecentMatches];
+void TailMatcher::RecordMatch(uint64_t hash, bool adjacent) {
+  if (recent_matches_.empty()) recent_matches_.resize(2 * kRecentMatches);
+  recent_matches_[(hash >> 1) % kRecentMatches + (adjacent ? kRecentMatches : 0)] = hash;
+}
+
+bool TailMatcher::WasMatched(uint64_t hash) const {
+  const size_t place = (hash >> 1) % kRecentMatches;
+  return !recent_matches_.empty() &&
+         (recent_matches_[place] == hash || recent_matches_[place + kRecentMatches] == hash);
 }
 
 TailMatcher::Snapshot TailMatcher::Copy() const {
@@ -243,7 +252,7 @@ void TailMatcher::Restore(const v1::SavedTailMatcher& saved, bool crashed) {
              saved.tails_before_surplus(), saved.has_linked()};
   // Every env may have gone on in what the crash lost, those that were due a reset too.
   if (crashed) counts_.lost_tails += saved.tails_size() + std::exchange(counts_.resets_due, 0);
-  for (const uint64_t hash : saved.recent_matches()) RecentMatch(hash) = hash;
+  for (const uint64_t hash : saved.recent_matches()) RecordMatch(hash, /*adjacent=*/false);
 }
 
 }  // namespace forebay::server

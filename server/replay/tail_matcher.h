@@ -51,8 +51,8 @@ class TailMatcher {
 
   // These writers' next frames will begin episodes. Returns how many were open.
   int64_t End(const Writers& writers);
-  // For a table without ids that has been cleared. Old tails would only make new frames ambiguous.
-  void ForgetObservations();
+  // The tails stay, so that the frames that follow them are not taken for starts.
+  void OnCleared();
 
   Snapshot Copy() const;
   // All but the tails, which come one by one.
@@ -67,8 +67,6 @@ class TailMatcher {
   // For a frame with no id and no tail to follow.
   Placement PlaceStart(const Incoming& incoming, int64_t row, int64_t key);
   int64_t OpenTails() const { return static_cast<int64_t>(count_) + (newest_.key >= 0 ? 1 : 0); }
-  // As many frames as were due, or as have these tails, will follow nothing and not be starts.
-  void LoseTails(int64_t count);
 
   bool IsStored(const Tail& tail) const {
     return tail.slot != kNoSlot && keys_.KeyOf(tail.slot) == tail.key;
@@ -79,21 +77,30 @@ class TailMatcher {
   // Returns how many it erased.
   template <typename Predicate>
   int64_t EraseTails(Predicate erases);
-  uint64_t& RecentMatch(uint64_t hash);
+  void RecordMatch(uint64_t hash, bool adjacent);
+  bool WasMatched(uint64_t hash) const;
 
   // At twice this many tails, all but this many are forgotten, so shuffled frames take bounded
   // memory.
   static constexpr size_t kKept = 131072;
   static constexpr size_t kRecentMatches = 16384;
+  // Beyond these the oldest is dropped, which bounds the work for each frame. Two equal
+  // observations are already ambiguous, while many callers may be at the same id.
+  static constexpr size_t kMaxTailsOfObservation = 4;
+  static constexpr size_t kMaxTailsOfId = 1024;
 
   const Keys& keys_;
   // By the hash that the next step would have.
   absl::flat_hash_map<uint64_t, Candidates> tails_;
   size_t count_ = 0;
+  // Whether the frames have ids. It is the same for every write, and unknown before the first.
+  bool by_id_ = true;
+  int64_t cleared_below_ = 0;
   // The last frame's tail stays out of tails_, since most often the next frame takes it.
   Tail newest_;
   uint64_t newest_hash_ = 0;
-  // The hashes that frames were last linked by, each at the place that its bits give.
+  // The hashes that frames were last linked by, each at the place that its bits give. Links between
+  // a write's adjacent rows have the second half, where a long run of them overwrites no other.
   std::vector<uint64_t> recent_matches_;
 
   Counts counts_;

@@ -152,8 +152,8 @@ TEST_F(StoredEpisodes, ACutOrAGapInTheStepsPartsThem) {
   Table& cut = Make("capacity: 100");
   const Batch flags =
       Must(Batch::FromArrays({2}, {Array::Of(column::kCut, std::array{false, true})}));
-  Extend(cut, Must(Anonymous(Steps(0, 0, {1, 1})).With(flags)));
-  Extend(cut, Anonymous(Steps(0, 3, {1, 1}, Ending::kTerminated)));
+  Extend(cut, Must(Anonymous(Steps(0, 0, {1, 1})).With(flags)), "env");
+  Extend(cut, Anonymous(Steps(0, 3, {1, 1}, Ending::kTerminated)), "env");
   for (Table* table : {&gap, &cut}) {
     EXPECT_THAT(Slices(*table, "slice_len: 2"), ElementsAre(Range(0, 2), Range(3, 2)));
     EXPECT_TRUE(Fails(TrySample(*table, 1, "slice_len: 3"), StatusCode::kDeadlineExceeded,
@@ -170,7 +170,7 @@ TEST_F(StoredEpisodes, ASampleThatIsWrittenBackIsNotMistakenForTime) {
   Extend(of_frames, SampleOf(source, 100));
   for (const char* options : {"slice_len: 2", "episodes: true"}) {
     EXPECT_TRUE(Fails(TrySample(of_frames, 1, options), StatusCode::kFailedPrecondition,
-                      "no frame follows another"));
+                      "count as separate draws"));
   }
   Table& of_slices = Make("capacity: 1000");
   for (int i = 0; i < 2; ++i) Extend(of_slices, SampleOf(source, 50, "slice_len: 2 pad: true"));

@@ -45,6 +45,11 @@ def steps_of(numbers, last=None):
     return {"observation": numbers, "next": following}
 
 
+def flat_steps(numbers, last=None):
+    step = steps_of(numbers, last)
+    return {f"next/{name}": column for name, column in step.pop("next").items()} | step
+
+
 def slices(table, length=2):
     return np.unique(table.sample(500, slice_len=length)["observation"], axis=0).tolist()
 
@@ -195,6 +200,83 @@ def test_an_env_that_joins_late_has_whole_episodes_once_the_others_have_gone_on(
     for piece in [0, 1], [50, 51], [2, 3]:
         table.extend(steps_of(piece) | {"next/done": np.isin(piece, [3, 51])})
     assert episodes(table) == [(0, 1, 2, 3), (50, 51)]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_clear_between_rollouts_makes_no_piece_a_whole_episode(table, axis):
+    envs, length = 4, 10
+    clock = np.arange(3 * length)[:, None] + np.arange(envs)
+    clock += 7000 * np.arange(envs)
+    for rollout in np.split(clock, 3):
+        table.clear()
+        at = np.moveaxis(rollout, 0, axis)
+        ends = at % 7 == 6
+        step = {"observation": at, "next/observation": np.where(ends, -1, at + 1)}
+        table.extend(step | {"next/done": ends}, batch_dims=2)
+    assert {(episode[0] % 7, len(episode)) for episode in episodes(table)} == {(0, 7)}
+    table.clear()
+    table.end_episodes()
+    table.extend({"observation": [90, 91], "next/observation": [91, 92], "next/done": [0, 1]})
+    assert episodes(table) == [(90, 91)]
+
+
+def test_an_episode_that_goes_on_in_another_kind_of_write_has_no_second_start(table):
+    table.extend(steps_of([0, 1]))
+    table.add_step(steps_of([2], last=2))
+    table.extend(steps_of([[10, 11], [20, 21]], last=21), 2, writer="envs")
+    table.extend(steps_of([[12, 13]], last=13), 2, writer="envs")
+    assert episodes(table) == [(20, 21)]
+
+
+def test_a_gap_is_no_start_when_each_step_has_a_new_handle(client):
+    client.create_table("t", 10)
+    for number in 0, 1, 50, 51, 70:
+        client.table("t").add_step(steps_of([number], last=number if number > 50 else None))
+    assert episodes(client.table("t")) == [(70,)]
+
+
+def test_ids_and_steps_link_frames_across_handles_but_ids_alone_not_across_clients(client, table):
+    handles = table, client.table("t")
+    for t in range(LENGTH):
+        ids = {"collector/traj_ids": np.arange(3), "collector/step": np.full(3, t)}
+        handles[t % 2].extend(without(vector_step(t), "next/observation") | ids)
+    assert_three_whole_episodes(table)
+    runs = client.create_table("runs", 10)
+    for numbers in [0, 1], [100, 101]:
+        with forebay.connect(client.address) as run:
+            frames = without(flat_steps(numbers, last=101), "next/observation")
+            run.table("runs").extend(frames | {"collector/traj_ids": [0, 0]}, writer="env")
+    assert episodes(runs) == [(100, 101)]
+
+
+@pytest.mark.parametrize("linked", [0, 2])
+def test_observations_that_do_not_follow_one_another_are_refused(table, linked):
+    numbers = np.arange(90)
+    if linked:
+        table.extend(flat_steps(numbers[:linked]))
+    table.extend(flat_steps(numbers[linked:], last=89) | {"observation": -numbers[linked:] - 1})
+    assert_refused(table, "byte for byte")
+
+
+def test_the_draws_of_a_queue_are_refused_as_runs_until_their_keys_are_dropped(client, table):
+    queue = client.create_table("q", 20, sampler="fifo", max_times_sampled=1)
+    queue.extend(flat_steps(range(8), last=7))
+    draws = queue.sample(8)
+    table.extend(draws)
+    assert_refused(table, "sample/key")
+    table.clear()
+    table.extend(without(draws, "sample/key"))
+    assert episodes(table) == [tuple(range(8))]
+
+
+def test_an_ambiguity_is_seen_across_a_long_write(client):
+    table = client.create_table("t", 300_000)
+    table.extend(flat_steps([10**6]))
+    first = np.r_[0, 10**6 + 1, 10**7 + np.arange(200_000)]
+    step = flat_steps(first, last=0) | {"next/observation": np.r_[1, first[2:], -1]}
+    following = flat_steps([10**6 + 1])
+    table.extend({name: np.r_[column, following[name]] for name, column in step.items()})
+    assert_refused(table, "observations repeat")
 
 
 def test_what_follows_a_clear_in_mid_episode_is_not_whole(table):
