@@ -1,23 +1,25 @@
 #include "client/prefetcher.h"
 
 #include "client/calls.h"
+#include "client/holds.h"
 #include "core/device/cuda.h"
-#include "core/log.h"
+#include "core/random.h"
 #include "core/text.h"
 
 namespace forebay {
 
 Prefetcher::Prefetcher(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
                        std::shared_ptr<ClientLease> lease, std::unique_ptr<ClientStream> stream,
-                       v1::StreamSamplesRequest opening, Device device, bool consumes)
+                       v1::StreamSamplesRequest opening, Device device)
     : channel_(std::move(channel)),
       receiver_(std::move(receiver)),
       opening_(std::move(opening)),
       device_(device),
-      consumes_(consumes),
+      removals_(receiver_->RemovalsFrom(opening_.sample().table())),
       lease_(std::move(lease)),
       stream_(std::move(stream)),
       betas_(opening_.betas().begin(), opening_.betas().end()),
+      removals_seen_(removals_),
       thread_([this] { End(Run()); }) {}
 
 Prefetcher::~Prefetcher() {
@@ -42,32 +44,83 @@ void Prefetcher::AddBeta(double beta) {
 StatusOr<std::optional<Batch>> Prefetcher::Next(const Wait& wait) {
   const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
   do {
+    std::optional<Prefetched> next;
     {
       MutexLock lock(mutex_);
-      const Time check = wait.NextCheck(deadline);
-      while (ready_.empty() && !ended_ && mutex_.Wait(check)) {
-      }
+      next = AwaitBatch(wait.NextCheck(deadline));
       if (close_by_ != kNever) return std::optional<Batch>();
-      if (!ready_.empty()) return Pop();
-      if (ended_)
+      if (!next && ended_)
         return ended_->ok() ? StatusOr<std::optional<Batch>>(std::optional<Batch>()) : *ended_;
+    }
+    if (next) {
+      FOREBAY_ASSIGN(const bool ours, Confirm(*next, wait));
+      if (ours) return std::optional(std::move(next->batch));
     }
     if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");
   } while (Clock::now() < deadline);
   return ExplainTimeout();
 }
 
-std::optional<Batch> Prefetcher::Pop() {
-  Batch batch = std::move(ready_.front());
+std::optional<Prefetcher::Prefetched> Prefetcher::AwaitBatch(Time until) {
+  // A shorter wait is the daemon at work, and reporting it would only break its messages up.
+  constexpr auto kNotableWait = std::chrono::milliseconds(1);
+  // A batch that comes during this call is fresh enough, however quickly the table changes.
+  if (stale_) Discard();
+  std::optional<Time> notable;
+  for (bool timed_out = false;;) {
+    const int64_t removals = removals_;
+    if (std::exchange(removals_seen_, removals) != removals || (stale_ && ready_.empty()))
+      Discard();
+    if (!ready_.empty()) return Pop();
+    if (ended_ || close_by_ != kNever || timed_out) return std::nullopt;
+    if (!notable) notable = std::min(until, Clock::now() + kNotableWait);
+    if (mutex_.Wait(std::min(until, *notable))) continue;
+    timed_out = *notable >= until;
+    if (std::exchange(*notable, kNever) == kNever) continue;
+    waited_ = true;
+    // The daemon serves first those that it knows to have run out.
+    if (consumed_ > reported_ && !std::exchange(urgent_, true)) stream_->Wake();
+  }
+}
+
+Prefetcher::Prefetched Prefetcher::Pop() {
+  Prefetched next = std::move(ready_.front());
   ready_.pop_front();
+  if (!betas_.empty()) {
+    next.beta = betas_.front();
+    betas_.pop_front();
+    --betas_sent_;
+  }
   if (++consumed_ - reported_ == report_every_) stream_->Wake();
   if (draining_ && ready_.empty()) mutex_.Notify();
-  return batch;
+  return next;
+}
+
+void Prefetcher::Discard() {
+  ready_.clear();
+  stale_ = false;
+  ++discards_;
+  betas_sent_ = 0;
+  urgent_ = true;
+  stream_->Wake();
+  if (draining_) mutex_.Notify();
+}
+
+StatusOr<bool> Prefetcher::Confirm(const Prefetched& prefetched, const Wait& wait) {
+  if (!prefetched.hold) return true;
+  StatusOr<bool> held = ConfirmHold(*channel_, opening_.sample().table(), *prefetched.hold, wait);
+  if (held.value_or(false)) return true;
+  // The later batches go back too, so that the frames keep their order.
+  MutexLock lock(mutex_);
+  if (prefetched.beta) betas_.push_front(*prefetched.beta);
+  Discard();
+  return held;
 }
 
 Status Prefetcher::ExplainTimeout() {
   v1::SampleRequest probe = opening_.sample();
   probe.set_probe(true);
+  probe.clear_hold_seconds();
   FOREBAY_TRY(Ask<v1::Batch>(*channel_, "Sample", probe, {0}).status());
   return Error(StatusCode::kDeadlineExceeded, "table {}: timed out waiting for a batch to arrive",
                Quote(probe.table()));
@@ -79,6 +132,7 @@ Status Prefetcher::Run() {
     MutexLock lock(mutex_);
     return close_by_ != kNever;
   }};
+  first_hold_.set_sender(UniqueToken());
   StatusOr<ClientStream*> stream;
   {
     MutexLock lock(mutex_);
@@ -87,12 +141,6 @@ Status Prefetcher::Run() {
   for (Outage outage(*channel_);; stream = Reopen(until_closed)) {
     Status ended = stream.ok() ? Pump(**stream, until_closed) : stream.status();
     if (!absl::IsUnavailable(ended) || channel_->reconnect_timeout() == 0) return ended;
-    if (consumes_ && stream.ok()) {
-      LogWarning(
-          fmt::format("table {}: the connection was lost, and with it the frames of any "
-                      "prefetched batch that was on its way",
-                      Quote(opening_.sample().table())));
-    }
     lease_.reset();
     Drain();
     FOREBAY_TRY(outage.Outlast(ended, until_closed));
@@ -101,6 +149,7 @@ Status Prefetcher::Run() {
 
 void Prefetcher::Drain() {
   MutexLock lock(mutex_);
+  if (holds()) ready_.clear();
   draining_ = true;
   while (!ready_.empty() && close_by_ == kNever) mutex_.Wait();
   draining_ = false;
@@ -110,8 +159,11 @@ StatusOr<ClientStream*> Prefetcher::Reopen(const Wait& until_closed) {
   FOREBAY_ASSIGN(lease_, receiver_->NewLease(until_closed));
   FOREBAY_ASSIGN(std::unique_ptr<ClientStream> stream, channel_->Open("StreamSamples"));
   opened_ = false;
+  // Beyond any number that the lost stream has used.
+  first_hold_.set_number(first_hold_.number() + (int64_t{1} << 40));
   MutexLock lock(mutex_);
-  consumed_ = reported_ = betas_sent_ = 0;
+  consumed_ = reported_ = betas_sent_ = discards_ = 0;
+  stale_ = false;
   stream_.swap(stream);
   return stream_.get();
 }
@@ -133,13 +185,18 @@ Status Prefetcher::Pump(ClientStream& stream, const Wait& until_closed) {
       if (absl::IsCancelled(batches.status())) break;
       FOREBAY_TRY(batches.status());
       MutexLock lock(mutex_);
+      if (response.discards() != discards_) continue;
       report_every_ = std::max<int64_t>(1, response.prefetch() / 2);
-      for (Batch& batch : *batches) ready_.push_back(std::move(batch));
-      const int64_t used = std::min(betas_sent_, std::ssize(*batches));
-      betas_.erase(betas_.begin(), betas_.begin() + used);
-      betas_sent_ -= used;
+      for (Batch& batch : *batches) {
+        ready_.push_back({std::move(batch),
+                          response.has_hold() ? std::optional(response.hold()) : std::nullopt});
+      }
       mutex_.Notify();
     }
+    if (!response.stale()) continue;
+    MutexLock lock(mutex_);
+    stale_ = response.discards() == discards_;
+    mutex_.Notify();
   }
 }
 
@@ -149,17 +206,23 @@ Time Prefetcher::Report(ClientStream& stream) {
   {
     MutexLock lock(mutex_);
     close_by = close_by_;
-    const bool due = close_by != kNever || !opened_ || consumed_ - reported_ >= report_every_;
+    const bool due =
+        close_by != kNever || !opened_ || urgent_ || consumed_ - reported_ >= report_every_;
     if (!due || said_last_ || !stream.CanWrite()) return close_by;
     if (!std::exchange(opened_, true)) {
       request = opening_;
       v1::SampleRequest& sample = *request.mutable_sample();
       if (lease_ != nullptr) *sample.mutable_sharing() = receiver_->SharingFor(*lease_, device_);
+      request.set_can_discard(true);
+      if (holds()) *sample.mutable_id() = first_hold_;
       if (since_) sample.set_end_as_stream_since(*since_);
     }
     request.mutable_betas()->Assign(betas_.begin() + betas_sent_, betas_.end());
     betas_sent_ = std::ssize(betas_);
     request.set_consumed(reported_ = consumed_);
+    request.set_discards(discards_);
+    request.set_waited(std::exchange(waited_, false));
+    urgent_ = false;
     request.set_last(said_last_ = close_by != kNever);
   }
   stream.Write(request);
@@ -169,6 +232,7 @@ Time Prefetcher::Report(ClientStream& stream) {
 void Prefetcher::End(const Status& status) {
   lease_.reset();
   MutexLock lock(mutex_);
+  if (holds()) ready_.clear();
   ended_ = status;
   mutex_.Notify();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -14,13 +15,14 @@
 namespace forebay {
 
 // The client's end of StreamSamples: a thread that receives and casts batches, and tells the daemon
-// how many have been used. It opens another stream when one is lost. Thread-safe. Not for users.
+// how many have been used. It opens another stream when one is lost. Next drops the batches that
+// have gone stale, and confirms each held one before it returns it. Thread-safe. Not for users.
 class Prefetcher {
  public:
-  // `lease` may be null. `consumes` says that the table has max_times_sampled.
+  // `lease` may be null.
   Prefetcher(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
              std::shared_ptr<ClientLease> lease, std::unique_ptr<ClientStream> stream,
-             v1::StreamSamplesRequest opening, Device device, bool consumes);
+             v1::StreamSamplesRequest opening, Device device);
   ~Prefetcher();
 
   // For the next batch that has none. It leaves with the next report.
@@ -29,12 +31,28 @@ class Prefetcher {
   void Close();
 
  private:
-  std::optional<Batch> Pop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  struct Prefetched {
+    Batch batch;
+    // Set under max_times_sampled.
+    std::optional<v1::RequestId> hold;
+    // Set by Pop if the stream has betas.
+    std::optional<double> beta;
+  };
+
+  // Empty if no batch has come by then, or none will.
+  std::optional<Prefetched> AwaitBatch(Time until) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Prefetched Pop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Drops the batches that have come or are on their way, and has the daemon draw them anew.
+  void Discard() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // False if the table has taken the batch's frames back.
+  StatusOr<bool> Confirm(const Prefetched& prefetched, const Wait& wait);
+  bool holds() const { return opening_.sample().hold_seconds() > 0; }
   Status ExplainTimeout();
   Status Run();
   // Until the stream ends.
   Status Pump(ClientStream& stream, const Wait& until_closed);
-  // Waits for the batches that came to be used, so that no more than the depth are ever ahead.
+  // Waits for the batches that came to be used, so that no more than the depth are ever ahead. Held
+  // batches go back to their table with the stream, and are dropped.
   void Drain();
   StatusOr<ClientStream*> Reopen(const Wait& until_closed);
   // Writes what is due. Returns when to stop waiting for the daemon to confirm the close.
@@ -45,18 +63,19 @@ class Prefetcher {
   const std::shared_ptr<Receiver> receiver_;
   const v1::StreamSamplesRequest opening_;
   const Device device_;
-  const bool consumes_;
-  // Only the thread uses these four.
+  const std::atomic<int64_t>& removals_;
+  // Only the thread uses these five.
+  v1::RequestId first_hold_;
   std::optional<int64_t> since_;
   std::shared_ptr<ClientLease> lease_;
   bool opened_ = false;
   bool said_last_ = false;
 
   Mutex mutex_;
-  std::deque<Batch> ready_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Prefetched> ready_ ABSL_GUARDED_BY(mutex_);
   // Only the thread replaces it.
   std::unique_ptr<ClientStream> stream_ ABSL_GUARDED_BY(mutex_);
-  // Of the batches that have not come, and how many of them this stream has been told.
+  // Of the batches that have not been used, and how many of them this stream has been told.
   std::deque<double> betas_ ABSL_GUARDED_BY(mutex_);
   int64_t betas_sent_ ABSL_GUARDED_BY(mutex_) = 0;
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
@@ -65,6 +84,14 @@ class Prefetcher {
   int64_t reported_ ABSL_GUARDED_BY(mutex_) = 0;
   // Half the prefetch depth: few messages, and the daemon refills while the other half is used.
   int64_t report_every_ ABSL_GUARDED_BY(mutex_) = 1;
+  // The next report is due at once.
+  bool urgent_ ABSL_GUARDED_BY(mutex_) = false;
+  // Next has waited since the last report.
+  bool waited_ ABSL_GUARDED_BY(mutex_) = false;
+  // As in v1::StreamSamplesResponse, for this stream.
+  int64_t discards_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stale_ ABSL_GUARDED_BY(mutex_) = false;
+  int64_t removals_seen_ ABSL_GUARDED_BY(mutex_);
   Time close_by_ ABSL_GUARDED_BY(mutex_) = kNever;
   std::optional<Status> ended_ ABSL_GUARDED_BY(mutex_);
   std::thread thread_;

@@ -1,6 +1,7 @@
 #include "client/receiver.h"
 
 #include "client/calls.h"
+#include "client/holds.h"
 #include "core/codec.h"
 #include "core/text.h"
 
@@ -57,8 +58,44 @@ TransportStatus Receiver::status() const {
 }
 
 StatusOr<Batch> Receiver::Sample(v1::SampleRequest& request, Destination to, const Wait& wait) {
+  if (request.hold_seconds() > 0) return SampleWithHold(request, to, wait);
   FOREBAY_ASSIGN(std::optional<Batch> batch, Fetch<v1::Batch>("Sample", request, to, wait));
   return std::move(batch).value();
+}
+
+StatusOr<Batch> Receiver::SampleWithHold(v1::SampleRequest& request, Destination to, Wait wait) {
+  FOREBAY_TRY(CheckNotForked());
+  const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
+  while (true) {
+    StatusOr<std::optional<Batch>> batch = Persist(*channel_, wait, [&](const Wait& rest) {
+      const HeldId id(request);
+      return FetchOnce<v1::Batch>("Sample", request, to, rest);
+    });
+    // The daemon sends these two in place of a sample.
+    if (absl::IsDeadlineExceeded(batch.status()) || absl::IsOutOfRange(batch.status()))
+      return batch.status();
+    const StatusOr<bool> held =
+        batch.ok() ? ConfirmHold(*channel_, request.table(), request.id(), wait) : batch.status();
+    if (held.value_or(false)) return std::move(*batch).value();
+    if (!held.ok()) {
+      const bool busy = absl::IsUnavailable(held.status()) && Clock::now() >= deadline &&
+                        channel_->AwaitConnected(Clock::now());
+      GiveBackHold(*channel_, request.table(), request.id());
+      if (!busy) return held.status();
+      return Error(StatusCode::kDeadlineExceeded,
+                   "table {}: timed out waiting for the sample to arrive; its frames are still in "
+                   "the table",
+                   Quote(request.table()));
+    }
+    // The table took the frames back, perhaps because the sample was slow to come.
+    request.set_hold_seconds(std::min(2 * request.hold_seconds(), 100 * kHoldSeconds));
+    if (wait.timeout) wait.timeout = std::max(0.0, ToSeconds(deadline - Clock::now()));
+  }
+}
+
+std::atomic<int64_t>& Receiver::RemovalsFrom(const std::string& table) {
+  MutexLock lock(mutex_);
+  return removals_[table];
 }
 
 StatusOr<std::optional<Batch>> Receiver::NextBatch(v1::NextBatchRequest& request, Destination to,
@@ -155,7 +192,7 @@ StatusOr<std::vector<Batch>> Receiver::Unpack(const v1::Batch& message, ClientLe
   return std::move(taken.batches);
 }
 
-// Even where the transport was to be "shared", since the frames may have left their table. If it
+// Even where the transport was to be "shared", since the batches have been drawn. If it
 // was a host ring, the daemon then refuses that client's next call.
 StatusOr<std::vector<Batch>> Receiver::ReadUnmapped(const v1::SharedBlock& block,
                                                     const ClientLease& lease, const Status& why,

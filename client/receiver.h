@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -29,12 +31,17 @@ class Receiver {
 
   TransportStatus status() const;
 
-  // The unary calls, which share one lease. A response with no batch gives none.
+  // The unary calls, which share one lease. A response with no batch gives none. A sample that is
+  // to be held is confirmed before it is returned, and given back on a failure.
   StatusOr<Batch> Sample(v1::SampleRequest& request, Destination to, const Wait& wait);
   StatusOr<std::optional<Batch>> NextBatch(v1::NextBatchRequest& request, Destination to,
                                            const Wait& wait);
 
-  // Ends that lease, once the calls that use it have. The next call takes another.
+  // Counts this client's calls that remove frames from the table. Its streams drop what they have
+  // prefetched when the count rises. It lasts as long as the receiver.
+  std::atomic<int64_t>& RemovalsFrom(const std::string& table);
+
+  // Ends the unary calls' lease, once the calls that use it have. The next call takes another.
   void EndCommonLease();
 
   // A stream takes a lease of its own, so that whatever it leaves unread ends with it. Null where
@@ -46,6 +53,7 @@ class Receiver {
                                       const Wait& wait, const Landing& landing = {});
 
  private:
+  StatusOr<Batch> SampleWithHold(v1::SampleRequest& request, Destination to, Wait wait);
   template <typename Response, typename Request>
   StatusOr<std::optional<Batch>> Fetch(const char* method, Request& request, Destination to,
                                        const Wait& wait);
@@ -68,6 +76,7 @@ class Receiver {
   // Once CUDA IPC has failed, it is not asked for again.
   Status no_ipc_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<ClientLease> common_lease_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::atomic<int64_t>> removals_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace forebay

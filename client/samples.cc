@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "client/calls.h"
+#include "client/holds.h"
 #include "client/prefetcher.h"
 #include "client/priority_sender.h"
 #include "client/turn.h"
@@ -22,7 +23,7 @@ class SampleStream::State {
         device_(device),
         beta_schedule_(std::move(beta_schedule)) {}
 
-  Status StartPrefetching(std::optional<int64_t> depth, bool consumes, const Wait& wait) {
+  Status StartPrefetching(std::optional<int64_t> depth, const Wait& wait) {
     v1::StreamSamplesRequest opening;
     *opening.mutable_sample() = request_;
     // Betas are worked out before the daemon could say what depth it chose.
@@ -34,7 +35,7 @@ class SampleStream::State {
         Persist(*channel_, wait, [this](const Wait& rest) { return receiver_->NewLease(rest); }));
     FOREBAY_ASSIGN(std::unique_ptr<ClientStream> stream, channel_->Open("StreamSamples"));
     prefetcher_.emplace(channel_, receiver_, std::move(lease), std::move(stream),
-                        std::move(opening), device_, consumes);
+                        std::move(opening), device_);
     return OkStatus();
   }
 
@@ -108,13 +109,14 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
                    kMaxPrefetch);
   }
   FOREBAY_ASSIGN(const Device device, Device::Parse(options.device.value_or("cpu")));
+  v1::SampleRequest request = SampleRequestFor(std::move(table), batch_size, options.draw);
+  if (consumes) request.set_hold_seconds(kHoldSeconds);
   SampleStream samples;
   samples.state_ = MakeForkSafe<State>(std::move(channel), std::move(receiver), std::move(updates),
-                                       SampleRequestFor(std::move(table), batch_size, options.draw),
-                                       device, options.beta_schedule);
+                                       std::move(request), device, options.beta_schedule);
   FOREBAY_TRY(options.prefetch == 0
                   ? samples.state_->NoteBeginning(options.wait)
-                  : samples.state_->StartPrefetching(options.prefetch, consumes, options.wait));
+                  : samples.state_->StartPrefetching(options.prefetch, options.wait));
   return samples;
 }
 

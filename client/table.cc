@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "client/calls.h"
+#include "client/holds.h"
 #include "client/priority_sender.h"
 #include "client/receiver.h"
 #include "client/write_history.h"
@@ -53,6 +54,16 @@ StatusOr<Response> Table::AskInOrder(const char* method, Request& request, const
   FOREBAY_TRY(Flush(wait));
   request.set_table(name_);
   return Ask<Response>(*channel_, method, request, wait);
+}
+
+template <typename Request>
+StatusOr<int64_t> Table::Remove(const char* method, Request& request, const Wait& wait) const {
+  FOREBAY_TRY(CheckNotForked());
+  const StatusOr<v1::FrameCount> removed = AskInOrder<v1::FrameCount>(method, request, wait);
+  // A call that failed may still have been carried out.
+  ++receiver_->RemovalsFrom(name_);
+  FOREBAY_TRY(removed.status());
+  return removed->count();
 }
 
 StatusOr<v1::TableStatus> Table::GetStatus(const Wait& wait) const {
@@ -141,6 +152,7 @@ StatusOr<int64_t> Table::EndEpisodes(const std::optional<std::string>& writer,
 StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) const {
   FOREBAY_ASSIGN(const Device device, DeviceFor(options.device));
   v1::SampleRequest request = SampleRequestFor(name_, batch_size, options.draw);
+  if (options_.has_max_times_sampled()) request.set_hold_seconds(kHoldSeconds);
   FOREBAY_TRY(Flush(options.wait));
   return receiver_->Sample(request, {device, options.non_blocking}, options.wait);
 }
@@ -180,14 +192,12 @@ Status Table::Flush(const Wait& wait) const { return updates_->Flush(wait); }
 StatusOr<int64_t> Table::Delete(std::span<const int64_t> keys, const Wait& wait) const {
   v1::DeleteFramesRequest request;
   request.mutable_keys()->Add(keys.begin(), keys.end());
-  FOREBAY_ASSIGN(const auto deleted, AskInOrder<v1::FrameCount>("DeleteFrames", request, wait));
-  return deleted.count();
+  return Remove("DeleteFrames", request, wait);
 }
 
 StatusOr<int64_t> Table::Clear(const Wait& wait) const {
   v1::TableName request;
-  FOREBAY_ASSIGN(const auto deleted, AskInOrder<v1::FrameCount>("ClearTable", request, wait));
-  return deleted.count();
+  return Remove("ClearTable", request, wait);
 }
 
 Status Table::SetRateLimit(std::optional<double> samples_per_insert,

@@ -80,7 +80,7 @@ class Table {
   // Waits until all that SendPriorities was given is applied.
   Status Flush(const Wait& wait = {}) const;
 
-  // Both return how many frames they removed.
+  // Both return how many frames they removed. This client's streams drop their prefetched batches.
   StatusOr<int64_t> Delete(std::span<const int64_t> keys, const Wait& wait = {}) const;
   StatusOr<int64_t> Clear(const Wait& wait = {}) const;
 
@@ -103,6 +103,8 @@ class Table {
   StatusOr<Device> DeviceFor(const std::optional<std::string>& named) const;
   template <typename Response, typename Request>
   StatusOr<Response> AskInOrder(const char* method, Request& request, const Wait& wait) const;
+  template <typename Request>
+  StatusOr<int64_t> Remove(const char* method, Request& request, const Wait& wait) const;
 
   std::shared_ptr<Channel> channel_;
   std::shared_ptr<Receiver> receiver_;

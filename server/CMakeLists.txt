@@ -14,6 +14,7 @@ add_library(forebay_server_logic STATIC
   replay/query.cc replay/rate_limiter.cc replay/reader.cc replay/row_snapshot.cc replay/sampler.cc
   replay/selector.cc replay/slot_columns.cc replay/starts.cc replay/storage.cc replay/sum_tree.cc
   replay/table.cc replay/table_saving.cc replay/key_ranges.cc
+  replay/holds.cc replay/prefetch_window.cc replay/waiting_line.cc
   sharing/lease.cc sharing/ring.cc sharing/shipment.cc)
 target_link_libraries(forebay_server_logic
   PUBLIC forebay_core absl::flat_hash_map

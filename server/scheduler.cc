@@ -15,10 +15,7 @@ Signal::~Signal() {
 }
 
 void Signal::Notify() {
-  ++turn_;
-  for (size_t i = 0; i < listeners_.size(); ++i) {
-    listeners_[(turn_ + i) % listeners_.size()]->RunSoon();
-  }
+  for (Task* listener : listeners_) listener->RunSoon();
 }
 
 Task::~Task() {

@@ -38,14 +38,14 @@ class Signal {
   Signal(const Signal&) = delete;
   Signal& operator=(const Signal&) = delete;
 
-  // Schedules every listener. They take turns to be first, so none can starve the others.
+  // Schedules every listener, in the order in which they began to listen. Calls that wait are
+  // therefore first come, first served.
   void Notify();
 
  private:
   friend class Task;
 
   std::vector<Task*> listeners_;
-  size_t turn_ = 0;
 };
 
 // Destroying a task cancels it. Its function must not destroy it.

@@ -52,6 +52,7 @@ add_executable(unit_tests
   server/table_test.cc server/worker_columns_test.cc server/worker_health_test.cc
   server/numbering_test.cc server/rejoin_test.cc server/state_dir_test.cc
   server/config_file_test.cc server/recent_log_test.cc server/table_checkpoint_test.cc
+  server/prefetch_test.cc server/queue_property_test.cc server/shares_test.cc
   worker/backlog_test.cc worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc
   worker/supervisor_test.cc fuzz/fuzz_test.cc)
 target_link_libraries(unit_tests PRIVATE device_tests forebay_cli_text forebay_cuda_sim forebay_worker_logic fuzz_targets)
@@ -79,7 +80,7 @@ add_executable(e2e_tests
   e2e/monitoring_test.cc e2e/replay_test.cc e2e/stragglers_test.cc e2e/tables_test.cc
   e2e/checkpoints_test.cc e2e/reconnect_test.cc faults/audit.cc faults/fault_test.cc
   e2e/access_support.cc e2e/access_test.cc e2e/limits_test.cc e2e/reporting_test.cc
-  e2e/sockets_test.cc e2e/tls_test.cc
+  e2e/queues_test.cc e2e/sockets_test.cc e2e/tls_test.cc
   "${PROJECT_SOURCE_DIR}/server/metrics/families.cc")
 target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cli_text forebay_cuda_sim prometheus-cpp::core)
 target_compile_definitions(e2e_tests PRIVATE

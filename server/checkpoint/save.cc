@@ -42,6 +42,7 @@ class Snapshot {
       FOREBAY_TRY(table->closed());
       const int index = saved.tables_size();
       v1::SavedTable& entry = *saved.add_tables();
+      table->holds().ReturnAll();
       table->Save(entry);
       Contents* const contents = table->contents();
       if (contents == nullptr) continue;

@@ -15,7 +15,24 @@ constexpr double kBytesAheadPerWorker = 8 << 20;
 // policy.
 constexpr double kBytesAheadInAll = 64 << 20;
 
+// How many frames a worker or a collector makes up for after a late start or a pause. The others
+// wait meanwhile, so it must be a small part of any table.
+int64_t MaxLagIn(const std::vector<std::shared_ptr<Table>>& tables) {
+  int64_t frames = 4096;
+  for (const auto& table : tables) frames = std::min(frames, table->options().capacity() / 10);
+  return frames;
+}
+
 }  // namespace
+
+AsyncTableMode::AsyncTableMode(CollectorState& state)
+    : state_(state), max_lag_(MaxLagIn(state.tables)), held_(state.tables.size()) {
+  for (const auto& table : state.tables)
+    places_
+        .emplace_back(
+            table->writer_line(), [this] { return TablesAdmit(); }, max_lag_)
+        .StartBehind();
+}
 
 Status AsyncTableMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
   for (const auto& table : state_.tables) {
@@ -42,28 +59,59 @@ bool AsyncTableMode::TablesAdmit() const {
           std::any_of(tables.begin(), tables.end(), std::mem_fn(&Table::StarvesASampler)));
 }
 
-Status AsyncTableMode::Store() {
-  std::deque<Worker>& workers = state_.roster.workers();
-  bool held = false;
-  for (size_t seen = 0; seen < workers.size() && !state_.finished(); ++seen) {
-    Worker& worker = workers[turn_ % workers.size()];
-    while (!worker.queue.empty() && !state_.finished()) {
-      held = !TablesAdmit();
-      if (held) break;
-      int64_t steps = worker.queue.oldest_chunk_steps();
-      for (const auto& table : state_.tables) {
-        if (table->has_remover()) continue;
-        steps = std::min(steps, table->options().capacity() / worker.queue.layout().envs);
-      }
-      if (state_.options.has_total_frames()) {
-        const int64_t frames_left = state_.options.total_frames() - state_.ledger.frames();
-        steps = std::min(steps, CeilDivide(frames_left, worker.queue.layout().envs));
-      }
-      FOREBAY_TRY(state_.Deliver(worker, steps).status());
-    }
-    if (held) break;
-    turn_ = worker.index + 1;
+void AsyncTableMode::Stop() {
+  places_[line_].Leave();
+  for (auto& waiter : held_) waiter.reset();
+}
+
+bool AsyncTableMode::AskForTurn() {
+  const auto& tables = state_.tables;
+  const bool admitted = TablesAdmit();
+  if (!admitted && tables[line_]->AdmitsWrite()) {
+    places_[line_].Leave();
+    line_ = std::find_if_not(tables.begin(), tables.end(), std::mem_fn(&Table::AdmitsWrite)) -
+            tables.begin();
   }
+  return places_[line_].Ask(admitted);
+}
+
+Worker* AsyncTableMode::NextWorker() {
+  std::deque<Worker>& workers = state_.roster.workers();
+  stored_.resize(workers.size());
+  Worker* next = nullptr;
+  for (Worker& worker : workers) {
+    if (worker.queue.empty()) continue;
+    int64_t& stored = stored_[worker.index];
+    stored = std::max(stored, front_ - max_lag_);
+    if (next == nullptr || stored < stored_[next->index]) next = &worker;
+  }
+  return next;
+}
+
+int64_t AsyncTableMode::StepsToStore(const Worker& worker) const {
+  const int64_t envs = worker.queue.layout().envs;
+  int64_t steps = worker.queue.oldest_chunk_steps();
+  for (const auto& table : state_.tables) {
+    if (!table->has_remover()) steps = std::min(steps, table->options().capacity() / envs);
+  }
+  if (state_.options.has_total_frames()) {
+    steps =
+        std::min(steps, CeilDivide(state_.options.total_frames() - state_.ledger.frames(), envs));
+  }
+  return steps;
+}
+
+Status AsyncTableMode::Store() {
+  bool held = false;
+  while (Worker* const worker = state_.finished() ? nullptr : NextWorker()) {
+    held = !AskForTurn();
+    if (held) break;
+    FOREBAY_ASSIGN(const Batch frames, state_.Deliver(*worker, StepsToStore(*worker)));
+    front_ = std::max(front_, stored_[worker->index]);
+    stored_[worker->index] += frames.rows();
+    places_[line_].CountServed(frames.rows());
+  }
+  if (!held) places_[line_].Leave();
   for (size_t i = 0; i < held_.size(); ++i) {
     if (!held || state_.tables[i]->AdmitsWrite()) {
       held_[i].reset();

@@ -1,17 +1,20 @@
 #pragma once
 
+#include <deque>
+
 #include "server/collector/mode.h"
 
 namespace forebay::server {
 
 // Stores frames as they arrive. A worker's credit is renewed only as its frames are stored, so a
-// table that makes writers wait stops the workers.
+// table that makes writers wait stops the workers. The workers that wait get even shares of frames.
 class AsyncTableMode final : public Mode {
  public:
-  explicit AsyncTableMode(CollectorState& state) : state_(state), held_(state.tables.size()) {}
+  explicit AsyncTableMode(CollectorState& state);
 
   Status CheckWorker(EnvLayout layout, int64_t row_bytes) const override;
   Status Advance() override;
+  void Stop() override;
   // It makes no batches, and the collector does not ask.
   StatusOr<std::optional<Batch>> TakeBatch() override { return std::optional<Batch>(); }
   std::string Holdup() const override { return {}; }
@@ -23,13 +26,25 @@ class AsyncTableMode final : public Mode {
 
  private:
   bool TablesAdmit() const;
+  bool AskForTurn();
+  // The one that has had the fewest frames stored, of those that have any waiting. Null if none
+  // has.
+  Worker* NextWorker();
+  int64_t StepsToStore(const Worker& worker) const;
   Status Store();
   double FramesAheadPerWorker() const;
   void Grant();
 
   CollectorState& state_;
-  // Where the next search for frames begins, so that workers take turns under a rate limit.
-  size_t turn_ = 0;
+  const int64_t max_lag_;
+  // By worker: the frames stored, raised where need be to within max_lag_ of front_.
+  std::vector<int64_t> stored_;
+  // The highest of those with which a worker has had its turn.
+  int64_t front_ = 0;
+  // By table. The collector stands only in the line of the table that held it last, since two
+  // collectors that each came first at one table would wait for each other.
+  std::deque<WaitingLine::Place> places_;
+  size_t line_ = 0;
   // By table: set while it holds frames back.
   std::vector<std::optional<WaitCounter::Waiter>> held_;
 };

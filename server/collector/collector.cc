@@ -64,6 +64,7 @@ Collector::~Collector() { Close(); }
 void Collector::Close() {
   if (!closed_.ok()) return;
   broken_ = closed_ = Named(absl::NotFoundError("it was deleted"));
+  mode_->Stop();
   for (Worker& worker : state_.roster.workers()) {
     if (worker.connected()) state_.roster.Leave(worker);
   }
@@ -75,6 +76,7 @@ void Collector::Close() {
 void Collector::Abandon(const Status& error) {
   broken_ = Within(state_.label + " lost frames and has stopped", error);
   LogWarning(MessageOf(broken_));
+  mode_->Stop();
   for (Worker& worker : state_.roster.workers()) {
     if (worker.connected()) state_.roster.Refuse(worker, error);
   }

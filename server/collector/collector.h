@@ -61,7 +61,10 @@ class Collector final : public Feeder {
   Status Named(const Status& status) const { return Within(state_.label, status); }
 
   // The daemon is stopping, so workers are about to be cut off: that must end no round.
-  void Suspend() { suspended_ = true; }
+  void Suspend() {
+    suspended_ = true;
+    mode_->Stop();
+  }
   Status Save(v1::SavedCollector& saved, Attachments& attachments) const;
   // For a new collector whose tables are restored.
   Status Restore(const v1::SavedCollector& saved, const Restoring& restoring, MemoryBudget& budget);

@@ -86,6 +86,8 @@ class Mode {
   // Called after every event, and at deadline().
   virtual Status Advance() = 0;
   virtual Time deadline() const { return kNever; }
+  // Advance will not be called again, so the mode must not keep a table's other writers waiting.
+  virtual void Stop() {}
 
   // A trainer asks. Empty if it must wait.
   virtual StatusOr<std::optional<Batch>> TakeBatch() = 0;

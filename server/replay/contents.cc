@@ -31,6 +31,7 @@ Contents::Contents(const v1::TableOptions& options, SchemaPtr schema, int64_t fi
       links_(slots_, keys_, arena_),
       priorities_(arena_.Take<double>(UsesPriorities(options) ? slots_ : 0)),
       draws_left_by_slot_(arena_.Take<int32_t>(options.has_max_times_sampled() ? slots_ : 0)),
+      pending_draws_by_slot_(arena_.Take<int32_t>(std::ssize(draws_left_by_slot_))),
       facts_{options, slots_, keys_, priorities_},
       sampler_(MakeSelector(options.sampler(), facts_, Arrival::kInKeyOrder, arena_)),
       remover_(MakeSelector(options.remover(), facts_, Arrival::kInKeyOrder, arena_)) {}
@@ -64,8 +65,8 @@ Status Contents::Allocate(Device device) {
   FOREBAY_ASSIGN(storage_, AllocateStorage(std::move(plain), slots_, device));
   for (const auto& ring : rings_) FOREBAY_TRY(ring->Allocate(device));
   device_bytes_ = static_cast<int64_t>(bytes);
-  // CUDA loads a kernel at its first launch, which takes memory. That must not fail a sample that
-  // has consumed its frames.
+  // CUDA loads a kernel at its first launch, which takes memory. That must not fail a write whose
+  // frames are already counted.
   const GatherColumn nothing = {
       .source_dtype = DType::kUint8, .target_dtype = DType::kUint8, .elements = 0};
   return device.is_cuda() ? stream_->Gather({&nothing, 1}, {&kZeroRow, 1}) : OkStatus();
@@ -161,11 +162,15 @@ void Contents::Remove(Slot slot) {
 }
 
 void Contents::Release(std::span<const Slot> slots) {
-  sampler_->Remove(slots);
+  if (draws_left_by_slot_.empty()) sampler_->Remove(slots);
   for (const Slot slot : slots) {
     for (const auto& starts : starts_) starts->OnLeaving(slot);
     for (const auto& ring : rings_) ring->Remove(slot);
-    if (!draws_left_by_slot_.empty()) draws_left_ -= draws_left_by_slot_[slot];
+    if (!draws_left_by_slot_.empty()) {
+      if (InSampler(slot)) sampler_->Remove({&slot, 1});
+      draws_left_ -= draws_left_by_slot_[slot];
+      pending_draws_by_slot_[slot] = 0;
+    }
     links_.Remove(slot);
     keys_.Remove(slot);
   }
@@ -181,12 +186,14 @@ int64_t Contents::UpdatePriorities(std::span<const int64_t> keys,
     if (slots[i] != kNoSlot) SetPriority(slots[i], priorities[i]);
   }
   std::erase(slots, kNoSlot);
-  sampler_->OnPriorityChanged(slots);
+  const int64_t stored = std::ssize(slots);
   if (remover_ != nullptr) remover_->OnPriorityChanged(slots);
+  std::erase_if(slots, [this](Slot slot) { return !InSampler(slot); });
+  sampler_->OnPriorityChanged(slots);
   for (const auto& starts : starts_) {
     for (const Slot slot : slots) starts->OnPriorityChanged(slot);
   }
-  return std::ssize(slots);
+  return stored;
 }
 
 int64_t Contents::Delete(std::span<const int64_t> keys) {
@@ -214,13 +221,41 @@ void Contents::Clear() {
   links_.OnCleared();
 }
 
-void Contents::CountDraw(Slot slot) {
+PendingDraw Contents::BeginDraw(Slot slot) {
   arena_.watch().Before(slot);
   --draws_left_;
-  if (--draws_left_by_slot_[slot] > 0) return;
-  Remove(slot);
-  ++consumed_;
-  full_of_images_ = false;
+  ++pending_draws_by_slot_[slot];
+  if (--draws_left_by_slot_[slot] == 0) sampler_->Remove({&slot, 1});
+  return {slot, keys_.KeyOf(slot)};
+}
+
+void Contents::ConfirmDraws(std::span<const PendingDraw> draws) {
+  for (const auto [slot, key] : draws) {
+    if (keys_.KeyOf(slot) != key || --pending_draws_by_slot_[slot] > 0 || InSampler(slot)) continue;
+    Remove(slot);
+    ++consumed_;
+    full_of_images_ = false;
+  }
+}
+
+void Contents::ReturnDraws(std::span<const PendingDraw> draws) {
+  std::vector<Slot> revived;
+  for (const auto [slot, key] : draws) {
+    if (keys_.KeyOf(slot) != key) continue;
+    arena_.watch().Before(slot);
+    ++draws_left_;
+    --pending_draws_by_slot_[slot];
+    if (draws_left_by_slot_[slot]++ == 0) revived.push_back(slot);
+  }
+  sampler_->PutBack(revived, keys_);
+}
+
+bool Contents::HasPendingDraws(std::span<const int64_t> keys) const {
+  return !pending_draws_by_slot_.empty() &&
+         std::any_of(keys.begin(), keys.end(), [this](int64_t key) {
+           const Slot slot = keys_.Find(key);
+           return slot != kNoSlot && pending_draws_by_slot_[slot] > 0;
+         });
 }
 
 StatusOr<Starts*> Contents::StartsFor(int64_t length) {

@@ -13,6 +13,12 @@ namespace forebay::server {
 
 class ContentsSnapshot;
 
+// One draw of a frame under max_times_sampled. The key shows whether the frame is still there.
+struct PendingDraw {
+  Slot slot;
+  int64_t key;
+};
+
 // A table's frames and all that is known of them, from the moment that its schema is. It keeps
 // keys, links, selectors and indexes in step as frames come and go. All device work goes down one
 // stream, which orders every read after the writes before it. Not thread-safe.
@@ -34,8 +40,9 @@ class Contents {
 
   // The next frame gets this key, which is above those of all earlier frames.
   void SkipToKey(int64_t key) { keys_.SkipTo(key); }
-  // Each frame is added, and then the remover may take any, that one included. The frames are
-  // pinned if the table is on a GPU. An error is the device's, and leaves the contents unusable.
+  // Each frame is added, and then the remover may take any, that one included. The frames
+  // should be pinned if the table is on a GPU. An error is the device's, and leaves the contents
+  // unusable.
   Status Write(const Incoming& incoming, Random& random);
 
   // As in Links.
@@ -47,9 +54,14 @@ class Contents {
   int64_t Delete(std::span<const int64_t> keys);
   void Clear();
 
-  // Under max_times_sampled: counts a draw, which may make the frame leave. Its data can be read
-  // until the next write.
-  void CountDraw(Slot slot);
+  // Under max_times_sampled, each draw is begun, and later confirmed or returned. A frame with no
+  // draw left is out of the sampler, and leaves once all of its draws are confirmed. A checkpoint
+  // cannot begin while any is pending.
+  PendingDraw BeginDraw(Slot slot);
+  void ConfirmDraws(std::span<const PendingDraw> draws);
+  void ReturnDraws(std::span<const PendingDraw> draws);
+  bool HasPendingDraws(std::span<const int64_t> keys) const;
+  std::span<const int32_t> draws_left_by_slot() const { return draws_left_by_slot_; }
   int64_t draws_left() const { return draws_left_; }
 
   // Builds the index unless it is among the few used last. It lasts until the next call, Delete or
@@ -80,6 +92,9 @@ class Contents {
   Status Add(const LinkColumns& columns, int64_t first_row, std::span<Slot> slots);
   void SetPriority(Slot slot, double priority);
   void EvictDownTo(int64_t size, Random& random);
+  bool InSampler(Slot slot) const {
+    return draws_left_by_slot_.empty() || draws_left_by_slot_[slot] > 0;
+  }
   void Remove(Slot slot);
   // The part of removing that is left once the remover has let go.
   void Release(std::span<const Slot> slots);
@@ -96,6 +111,7 @@ class Contents {
   // Each is empty unless the options need it.
   std::span<double> priorities_;
   std::span<int32_t> draws_left_by_slot_;
+  std::span<int32_t> pending_draws_by_slot_;
   const FrameFacts facts_;
   const std::unique_ptr<Selector> sampler_;
   // Null if a full table makes writers wait.

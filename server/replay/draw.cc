@@ -39,15 +39,16 @@ class Drawing {
     return OkStatus();
   }
 
-  // Each draw may change what the next can be. Memory comes first, so that no frame is lost for
-  // want of it.
+  // Each draw may change what the next can be.
   Status DrawAndConsume(Selector& selector, Random& random) {
     FOREBAY_TRY(Allocate(query_.length()));
+    draws_.reserve(plan_.size());
     for (int64_t draw = 0; draw < std::ssize(starts_); ++draw) {
       Pick(selector, random, draw, 1);
       Plan(draw, 1);
       for (int64_t row = draw * length_; row < (draw + 1) * length_; ++row) {
-        if (plan_[row] != kZeroRow) contents_.CountDraw(static_cast<Slot>(plan_[row]));
+        if (plan_[row] != kZeroRow)
+          draws_.push_back(contents_.BeginDraw(static_cast<Slot>(plan_[row])));
       }
     }
     return OkStatus();
@@ -61,13 +62,15 @@ class Drawing {
     for (int64_t batch = 0; query_.has_weights && batch < std::ssize(betas); ++batch) {
       Weigh(batch * query_.batch_size, betas[batch]);
     }
-    FOREBAY_ASSIGN(std::vector<Batch> batches, reader_.Read(plan_, last_steps_, room_.value()));
+    StatusOr<std::vector<Batch>> read = reader_.Read(plan_, last_steps_, room_.value());
+    if (!read.ok()) contents_.ReturnDraws(draws_);
+    FOREBAY_ASSIGN(std::vector<Batch> batches, std::move(read));
     std::vector<Sample> samples;
     samples.reserve(batches.size());
     const int64_t rows = query_.batch_size * length_;
     for (auto plan = plan_.begin(); Batch & batch : batches) {
       const int64_t padding = query_.has_mask() ? std::count(plan, plan + rows, kZeroRow) : 0;
-      samples.push_back({std::move(batch), rows - padding});
+      samples.push_back({std::move(batch), rows - padding, std::exchange(draws_, {})});
       plan += rows;
     }
     return samples;
@@ -122,12 +125,14 @@ class Drawing {
     for (int64_t i = first; i < first + count; ++i) keys_[i] = contents_.keys().KeyOf(starts_[i]);
     const int64_t row = first * length_;
     const std::span plan = std::span(plan_).subspan(row, count * length_);
-    PlanSlices(contents_.links(), std::span(starts_).subspan(first, count), query_.burn_in, plan);
+    PlanSlices(contents_.links(), std::span(starts_).subspan(first, count), query_.burn_in, plan,
+               contents_.draws_left_by_slot());
     if (query_.n_step == 0) return;
     PlanReturns(
         contents_.links(), plan, query_.n_step, query_.gamma,
         {returns_.last_steps + row, returns_.reward != nullptr ? returns_.reward + row : nullptr,
-         returns_.steps + row, returns_.discount + row});
+         returns_.steps + row, returns_.discount + row},
+        contents_.draws_left_by_slot());
   }
 
   void Weigh(int64_t first, double beta) {
@@ -158,6 +163,7 @@ class Drawing {
   std::vector<int64_t> plan_;
   std::vector<int64_t> last_steps_;
   Returns returns_ = {};
+  std::vector<PendingDraw> draws_;
 };
 
 }  // namespace

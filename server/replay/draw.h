@@ -12,6 +12,8 @@ struct Sample {
   Batch batch;
   // Without the padding.
   int64_t frames = 0;
+  // Under max_times_sampled. The caller must confirm or return them.
+  std::vector<PendingDraw> draws;
 };
 
 // Draws one sample for each beta, with one gather for all of them. The table must have the data,

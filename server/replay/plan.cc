@@ -9,13 +9,21 @@ namespace forebay::server {
 
 static_assert(kNoSlot == kZeroRow, "a missing link goes into a plan as padding");
 
+namespace {
+
+Slot UnlessSpent(Slot slot, std::span<const int32_t> draws_left) {
+  return draws_left.empty() || slot == kNoSlot || draws_left[slot] > 0 ? slot : kNoSlot;
+}
+
+}  // namespace
+
 void PlanSlices(const Links& links, std::span<const Slot> starts, int64_t burn_in,
-                std::span<int64_t> plan) {
+                std::span<int64_t> plan, std::span<const int32_t> draws_left) {
   const int64_t length = std::ssize(plan) / std::ssize(starts);
   const auto follow = [&](int64_t from, int64_t to, Slot Link::*way) {
     for (int64_t first = 0; first < std::ssize(plan); first += length) {
       const auto slot = static_cast<Slot>(plan[first + from]);
-      plan[first + to] = slot == kNoSlot ? kNoSlot : links[slot].*way;
+      plan[first + to] = slot == kNoSlot ? kNoSlot : UnlessSpent(links[slot].*way, draws_left);
     }
   };
   for (size_t i = 0; i < starts.size(); ++i) plan[i * length + burn_in] = starts[i];
@@ -34,7 +42,7 @@ int64_t LongestRun(const Links& links, std::span<const Slot> starts, int64_t eno
 }
 
 void PlanReturns(const Links& links, std::span<const int64_t> plan, int64_t n_step, double gamma,
-                 const Returns& returns) {
+                 const Returns& returns, std::span<const int32_t> draws_left) {
   struct Walk {
     size_t row;
     Slot slot;
@@ -59,7 +67,7 @@ void PlanReturns(const Links& links, std::span<const int64_t> plan, int64_t n_st
     for (Walk walk : going) {
       const Link& link = links[walk.slot];
       walk.sum += discount * link.reward;
-      if (steps == n_step || link.after == kNoSlot) {
+      if (steps == n_step || UnlessSpent(link.after, draws_left) == kNoSlot) {
         finish(walk, steps, link.terminated ? 0 : discount * gamma);
       } else {
         going[kept++] = {walk.row, link.after, walk.sum};

@@ -99,7 +99,9 @@ StatusOr<Reader::Room> Reader::Allocate(const Shape& shape, int64_t count,
       room.place = {device};
     } else {
       FOREBAY_ASSIGN(room.on_device, AllocateBuffer(bytes, {device}));
-      FOREBAY_ASSIGN(room.pinned, AllocateBuffer(bytes, {.pinned = true}));
+      // CUDA copies to pageable memory too, only more slowly.
+      const StatusOr<Buffer> pinned = AllocateBuffer(bytes, {.pinned = true});
+      FOREBAY_ASSIGN(room.pinned, pinned.ok() ? pinned : AllocateBuffer(bytes, {}));
     }
   }
   if (room.block == nullptr) {

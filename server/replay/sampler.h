@@ -7,7 +7,8 @@
 
 namespace forebay::server {
 
-// One caller's place at a table, for single samples and streams alike. Not thread-safe.
+// One caller's place at a table, for single samples and streams alike. Where a rate limit or
+// max_times_sampled makes samplers compete, they take turns. Not thread-safe.
 class Sampler {
  public:
   static StatusOr<std::unique_ptr<Sampler>> Open(std::shared_ptr<Table> table, int64_t batch_size,
@@ -19,14 +20,21 @@ class Sampler {
   Table& table() const { return *table_; }
   const Query& query() const { return query_; }
 
-  // Whether a batch may be drawn now. If not, the caller counts as waiting.
-  StatusOr<bool> Admitted();
-  // It waits, and the collectors that have fed the table since deleted_feeders() was `since` have
-  // finished or been deleted. If there was none, the table is left to writers, who may yet come.
-  bool Exhausted(int64_t since) const {
-    const bool was_fed = !table_->feeders().empty() || table_->deleted_feeders() > since;
-    return waiter_ && was_fed && table_->FeedersFinished();
-  }
+  // Under max_times_sampled, has its samples held until they are confirmed: the first under `id`,
+  // and the others under the numbers that follow.
+  Status HoldSamples(Holds::Id id, double seconds);
+  // The id of the next sample, if it is to be held.
+  const std::optional<Holds::Id>& next_hold() const { return next_hold_; }
+
+  // Whether a batch may be drawn now. If not, the caller counts as waiting, and must ask again or
+  // call StopWaiting when the table has changed. A caller that is `prefetching` still has a batch
+  // to use, and gives way to those that have none.
+  StatusOr<bool> Admitted(bool prefetching = false);
+  void StopWaiting();
+  // It waits for frames, and the collectors that have fed the table since deleted_feeders() was
+  // `since` have finished or been deleted. If there was none, the table is left to writers, who
+  // may yet come.
+  bool Exhausted(int64_t since) const;
 
   // The rest need it to have been admitted.
 
@@ -34,23 +42,38 @@ class Sampler {
   int64_t batch_bytes() const {
     return query_.batch_size * query_.length() * reader_->schema()->row_bytes();
   }
-  // One sample for each of the first betas: at least one, and more as far as they are admitted.
-  StatusOr<std::vector<Sample>> Draw(std::span<const double> betas, Shipment* shipment = nullptr) {
-    return table_->Draw(query_, betas, *reader_, shipment);
-  }
+  // One sample for each of the first betas: at least one, and more as far as they are admitted and
+  // no other sampler is in line.
+  StatusOr<std::vector<Sample>> Draw(std::span<const double> betas, Shipment* shipment = nullptr);
 
  private:
-  Sampler(std::shared_ptr<Table> table, Query query)
-      : table_(std::move(table)), query_(std::move(query)) {}
+  Sampler(std::shared_ptr<Table> table, Query query);
 
   Status Prepare(Contents& contents);
-  void StopWaiting();
+  Status ReturnAbandonedHolds();
+  bool TableAdmits() const { return table_->AdmitsSample(query_, prefetching_); }
+  bool gathering() const { return table_->scheduler().now() < gathering_until_; }
+  void GatherIfOvertaken();
+  void EndGatheringIfDue();
 
   const std::shared_ptr<Table> table_;
   const Query query_;
   // Null until the table has a schema.
   std::unique_ptr<Reader> reader_;
   std::optional<WaitCounter::Waiter> waiter_;
+  WaitingLine::Place place_;
+  bool prefetching_ = false;
+
+  std::optional<Holds::Id> next_hold_;
+  Duration hold_time_{};
+  bool has_drawn_ = false;
+
+  // Smaller samples could keep a queue from ever filling a large one. Once they have taken as many
+  // frames as it needs, it holds them back for as long as frames keep coming.
+  int64_t sampled_before_ = 0;
+  int64_t inserted_seen_ = 0;
+  Time gathering_until_;
+  Task end_gathering_;
 };
 
 }  // namespace forebay::server

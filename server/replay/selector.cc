@@ -107,6 +107,27 @@ class ListPicker {
     (newer == kNoSlot ? newest_ : nodes_[newer].older) = older;
   }
 
+  // Merges from the end that is picked, which is where the slots were.
+  void PutBack(std::span<Slot> slots, const Keys& keys) {
+    const auto sooner = [&](Slot a, Slot b) {
+      return picks_oldest_ ? keys.KeyOf(a) < keys.KeyOf(b) : keys.KeyOf(a) > keys.KeyOf(b);
+    };
+    std::sort(slots.begin(), slots.end(), sooner);
+    Slot passed = kNoSlot;
+    Slot ahead = picks_oldest_ ? oldest_ : newest_;
+    for (const Slot slot : slots) {
+      while (ahead != kNoSlot && sooner(ahead, slot)) {
+        passed = ahead;
+        ahead = picks_oldest_ ? nodes_[ahead].newer : nodes_[ahead].older;
+      }
+      const Node node = picks_oldest_ ? Node{passed, ahead} : Node{ahead, passed};
+      nodes_[slot] = node;
+      (node.older == kNoSlot ? oldest_ : nodes_[node.older].newer) = slot;
+      (node.newer == kNoSlot ? newest_ : nodes_[node.newer].older) = slot;
+      passed = slot;
+    }
+  }
+
   void Pick(Random& /*random*/, std::span<Slot> picks) {
     std::fill(picks.begin(), picks.end(), picks_oldest_ ? oldest_ : newest_);
   }
@@ -209,6 +230,14 @@ class SelectorOf final : public Selector {
 
   void Remove(std::span<const Slot> slots) override {
     for (const Slot slot : slots) picker_.Remove(slot);
+  }
+
+  void PutBack(std::span<Slot> slots, [[maybe_unused]] const Keys& keys) override {
+    if constexpr (requires { picker_.PutBack(slots, keys); }) {
+      picker_.PutBack(slots, keys);
+    } else {
+      Insert(slots);
+    }
   }
 
   void OnPriorityChanged([[maybe_unused]] std::span<const Slot> slots) override {

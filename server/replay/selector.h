@@ -19,6 +19,8 @@ class Selector {
 
   virtual void Insert(std::span<const Slot> slots) = 0;
   virtual void Remove(std::span<const Slot> slots) = 0;
+  // Inserts slots that were removed, and so are not the newest. It may reorder `slots`.
+  virtual void PutBack(std::span<Slot> slots, const Keys& keys) = 0;
   virtual void OnPriorityChanged(std::span<const Slot> slots) = 0;
 
   // One batch of picks, which removes nothing. It must hold a slot.

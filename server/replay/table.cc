@@ -37,7 +37,8 @@ Table::Table(std::string name, v1::TableOptions options, Scheduler& scheduler, M
       limiter_(options_.min_size(), RateLimitOf(options_)),
       random_(MixSeed(options_.has_seed() ? options_.seed() : FreshSeed(), {})),
       samplers_(scheduler),
-      writers_(scheduler) {
+      writers_(scheduler),
+      scheduler_(scheduler) {
   if (key_floor > 0) key_ranges_.SkipLost(numbering.lost_keys());
 }
 
@@ -137,9 +138,8 @@ StatusOr<int64_t> Table::Write(Incoming incoming) {
     FOREBAY_ASSIGN(incoming.priorities, PrioritiesIn(incoming.frames));
   }
   if (DeviceAfter(incoming.origin).is_cuda()) {
-    StatusOr<Batch> pinned = incoming.frames.PinMemory();
-    if (!pinned.ok()) return Named(NothingWritten(pinned.status()));
-    incoming.frames = *std::move(pinned);
+    // CUDA copies from pageable memory too, only more slowly. The next write tries to pin again.
+    incoming.frames = incoming.frames.PinMemory().value_or(incoming.frames);
   }
   FOREBAY_TRY(Reserve(incoming.frames.shared_schema(), incoming.origin));
   const int64_t first_key = key_ranges_.next();
@@ -171,11 +171,13 @@ StatusOr<int64_t> Table::UpdatePriorities(std::span<const int64_t> keys,
 
 int64_t Table::Delete(std::span<const int64_t> keys) {
   changed_.Notify();
+  if (!holds_.empty() && contents_->HasPendingDraws(keys)) holds_.ReturnAll();
   return contents_ == nullptr ? 0 : contents_->Delete(keys);
 }
 
 int64_t Table::Clear() {
   const int64_t held = size();
+  holds_.ReturnAll();
   if (contents_ != nullptr) contents_->Clear();
   changed_.Notify();
   return held;
@@ -194,9 +196,12 @@ bool Table::HasDataFor(const Query& query) const {
   return !options_.has_max_times_sampled() || contents_->draws_left() >= query.draws_needed();
 }
 
-bool Table::AdmitsSample(const Query& query) const {
+bool Table::AdmitsSample(const Query& query, bool prefetching) const {
+  if (!HasDataFor(query)) return false;
   // With no room, the writes that the rate limit would wait for cannot come.
-  return HasDataFor(query) && (!HasRoom() || limiter_.AdmittedSamples(SizeForMinimum(), 1, 1) == 1);
+  if (!rate_limit() || !HasRoom()) return true;
+  const double unused = prefetching ? 0 : static_cast<double>(prefetched_);
+  return limiter_.Balance() + unused >= -rate_limit()->tolerance;
 }
 
 StatusOr<std::vector<Sample>> Table::Draw(const Query& query, std::span<const double> betas,
@@ -228,8 +233,9 @@ void Table::AddWaiting(const Query& query) {
 }
 
 bool Table::StarvesASampler() const {
-  return std::any_of(waiting_.begin(), waiting_.end(),
-                     [this](const Query* query) { return !AdmitsSample(*query); });
+  return std::any_of(waiting_.begin(), waiting_.end(), [this](const Query* query) {
+    return !AdmitsSample(*query, /*prefetching=*/true);
+  });
 }
 
 void Table::Refund(int64_t frames) {
@@ -243,6 +249,8 @@ std::string Table::SampleHoldup(const Query& query) const {
     return fmt::format("waiting for min_size: it holds {} of {} frames", size(),
                        options_.min_size());
   }
+  if (AdmitsSample(query, /*prefetching=*/false))
+    return "waiting for its turn: another sampler has waited longer";
   if (HasDataFor(query)) {
     return fmt::format(
         "on samples_per_insert: sampling is {:.0f} frames ahead of writing, and the "
@@ -277,6 +285,10 @@ Status Table::WriteTimeout() const {
     return Named(NothingWritten(absl::DeadlineExceededError(
         "timed out waiting for a checkpoint to save the frames that writes would overwrite "
         "(checkpoint_buffer)")));
+  }
+  if (AdmitsWrite()) {
+    return Named(NothingWritten(absl::DeadlineExceededError(
+        "timed out waiting for its turn: another writer has waited longer")));
   }
   const std::string limit =
       HasRoom() ? fmt::format(

@@ -10,9 +10,11 @@
 #include "server/memory_budget.h"
 #include "server/replay/collector_ids.h"
 #include "server/replay/draw.h"
+#include "server/replay/holds.h"
 #include "server/replay/key_ranges.h"
 #include "server/replay/rate_limiter.h"
 #include "server/replay/wait_counter.h"
+#include "server/replay/waiting_line.h"
 #include "server/scheduler.h"
 
 namespace forebay::server {
@@ -47,13 +49,18 @@ class Table {
   int64_t size() const { return contents_ == nullptr ? 0 : contents_->keys().size(); }
   // Null until it has a schema.
   Contents* contents() const { return contents_.get(); }
-  // With no remover it takes no write larger than its capacity, and none while it is full.
-  // Frames drawn so far.
+  // Frames written and drawn so far.
+  int64_t inserted() const { return limiter_.inserted(); }
   int64_t sampled() const { return sampled_; }
+  // With no remover it takes no write larger than its capacity, and none while it is full.
   bool has_remover() const { return options_.remover() != "none"; }
   Signal& changed() { return changed_; }
   WaitCounter& samplers() { return samplers_; }
   WaitCounter& writers() { return writers_; }
+  WaitingLine& sampler_line() { return sampler_line_; }
+  WaitingLine& writer_line() { return writer_line_; }
+  Holds& holds() { return holds_; }
+  Scheduler& scheduler() const { return scheduler_; }
 
   // The way in. Whoever writes does it first, to a host batch of any shape.
   StatusOr<Batch> CastIn(const Batch& batch) const;
@@ -90,7 +97,8 @@ class Table {
   int64_t Clear();
 
   // For Sampler. A query that draws from an index of starts is admitted only while there is one.
-  bool AdmitsSample(const Query& query) const;
+  // Batches that streams have drawn ahead count against the rate limit only for `prefetching`.
+  bool AdmitsSample(const Query& query, bool prefetching) const;
   StatusOr<std::vector<Sample>> Draw(const Query& query, std::span<const double> betas,
                                      const Reader& reader, Shipment* shipment);
   void AddWaiting(const Query& query);
@@ -98,6 +106,8 @@ class Table {
   // Whether a sampler waits for something that only writes can bring.
   bool StarvesASampler() const;
   void Refund(int64_t frames);
+  // Frames that a stream has drawn ahead. Negative once they are used or dropped.
+  void CountPrefetched(int64_t frames) { prefetched_ += frames; }
 
   // Name the limit that holds a waiting caller.
   Status SampleTimeout(const Query& query) const;
@@ -155,6 +165,7 @@ class Table {
   Random random_;
   int64_t sampled_ = 0;
   int64_t refunded_ = 0;
+  int64_t prefetched_ = 0;
   int64_t priority_updates_ = 0;
   int64_t stale_priority_updates_ = 0;
   bool warned_of_images_ = false;
@@ -169,6 +180,10 @@ class Table {
   Signal changed_;
   WaitCounter samplers_;
   WaitCounter writers_;
+  WaitingLine sampler_line_{changed_};
+  WaitingLine writer_line_{changed_};
+  Scheduler& scheduler_;
+  Holds holds_{*this, scheduler_};
 };
 
 // Adds that to an error.

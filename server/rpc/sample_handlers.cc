@@ -2,6 +2,7 @@
 
 #include "core/codec.h"
 #include "server/checks.h"
+#include "server/replay/prefetch_window.h"
 #include "server/replay/sampler.h"
 #include "server/rpc/handlers.h"
 
@@ -10,7 +11,13 @@ namespace {
 
 StatusOr<std::unique_ptr<Sampler>> OpenSampler(Catalog& catalog, const v1::SampleRequest& request) {
   FOREBAY_ASSIGN(std::shared_ptr<Table> table, catalog.FindTable(request.table()));
-  return Sampler::Open(std::move(table), request.batch_size(), request.options());
+  FOREBAY_ASSIGN(std::unique_ptr<Sampler> sampler,
+                 Sampler::Open(table, request.batch_size(), request.options()));
+  if (request.hold_seconds() != 0) {
+    FOREBAY_TRY(table->Named(sampler->HoldSamples({request.id().sender(), request.id().number()},
+                                                  request.hold_seconds())));
+  }
+  return sampler;
 }
 
 std::vector<Batch> TakeBatches(std::vector<Sample> samples) {
@@ -53,10 +60,10 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
     return true;
   }
 
-  // Frames that leave their table would be lost with the answer. One that stays on its GPU goes
-  // without that safety, which would take it through the host.
+  // Without a hold, frames that leave their table would be lost with the answer. One that stays on
+  // its GPU goes without that safety, which would take it through the host.
   bool MustKeep(const Batch& sample) const {
-    return sampler_->table().options().has_max_times_sampled() &&
+    return sampler_->table().options().has_max_times_sampled() && !sampler_->next_hold() &&
            !request()->id().sender().empty() && !sample.device().is_cuda();
   }
 
@@ -79,15 +86,16 @@ class StreamSamplesHandler final : public Handler {
       : call_(call), catalog_(catalog), task_(catalog.scheduler(), [this] { Check(Pump()); }) {}
 
   ~StreamSamplesHandler() override {
-    if (!refundable_) return;
-    for (const int64_t frames : unused_) sampler_->table().Refund(frames);
+    if (window_ && (refundable_ || sampler_->next_hold())) TakeBackUnused();
   }
 
   void OnRequest(std::shared_ptr<const Message> message) override {
     const auto& request = static_cast<const v1::StreamSamplesRequest&>(*message);
     if (sampler_ == nullptr) Check(Open(request));
-    for (; consumed_ < request.consumed() && !unused_.empty(); ++consumed_) unused_.pop_front();
-    if (request.last()) call_.Finish(OkStatus());
+    if (call_.finished()) return;
+    window_->Report(request.consumed(), request.waited());
+    if (request.last()) return call_.Finish(OkStatus());
+    Check(sampler_->table().Named(Discard(request.discards())));
     if (!call_.finished()) Check(sampler_->table().Named(AddBetas(request)));
     task_.RunSoon();
   }
@@ -104,17 +112,21 @@ class StreamSamplesHandler final : public Handler {
   Status Open(const v1::StreamSamplesRequest& request) {
     FOREBAY_ASSIGN(sampler_, OpenSampler(catalog_, request.sample()));
     Table& table = sampler_->table();
+    std::optional<int64_t> depth;
     if (request.has_prefetch()) {
       FOREBAY_TRY(table.Named(InRange("prefetch", request.prefetch(), 1, kMaxPrefetch)));
-      prefetch_ = request.prefetch();
-    } else if (table.options().has_max_times_sampled()) {
+      depth = request.prefetch();
+    } else if (loses_unused()) {
       return table.Named(
           Invalid("it has max_times_sampled, so frames that are prefetched and never used are "
-                  "lost; give prefetch, or ask for one sample at a time"));
-    } else if (UsesPriorities(table.options().sampler()) || sampler_->query().episodes) {
+                  "lost; give hold_seconds or prefetch, or ask for one sample at a time"));
+    } else if (sampler_->next_hold() || UsesPriorities(table.options().sampler()) ||
+               sampler_->query().episodes) {
       // A batch drawn early misses updates, and an episode's size is not known beforehand.
-      prefetch_ = 2;
+      depth = PrefetchWindow::kLeastDepth;
     }
+    window_.emplace(table, catalog_.scheduler(), depth);
+    can_discard_ = request.can_discard();
     sharing_ = request.sample().sharing();
     deleted_feeders_ = request.sample().has_end_as_stream_since()
                            ? request.sample().end_as_stream_since()
@@ -133,35 +145,83 @@ class StreamSamplesHandler final : public Handler {
     return OkStatus();
   }
 
+  bool loses_unused() const {
+    return sampler_->table().options().has_max_times_sampled() && !sampler_->next_hold();
+  }
+
+  void TakeBackUnused() {
+    const int64_t frames = window_->Forget();
+    if (const std::optional<Holds::Id>& hold = sampler_->next_hold()) {
+      sampler_->table().holds().ReturnAllOf(hold->first);
+    } else if (frames > 0) {
+      sampler_->table().Refund(frames);
+    }
+  }
+
+  Status Discard(int64_t discards) {
+    if (discards <= discards_) return OkStatus();
+    if (loses_unused()) {
+      return Invalid("it has max_times_sampled, so discarding batches needs hold_seconds");
+    }
+    discards_ = discards;
+    said_stale_ = false;
+    betas_.clear();
+    TakeBackUnused();
+    return OkStatus();
+  }
+
+  std::unique_ptr<v1::StreamSamplesResponse> NewResponse() const {
+    auto response = std::make_unique<v1::StreamSamplesResponse>();
+    response->set_prefetch(window_->depth());
+    response->set_since(deleted_feeders_);
+    response->set_discards(discards_);
+    return response;
+  }
+
   Status Pump() {
-    if (call_.finished() || !call_.CanSend() || (has_betas_ && betas_.empty()) ||
-        (prefetch_ > 0 && std::ssize(unused_) >= prefetch_)) {
+    if (call_.finished()) return OkStatus();
+    // Nothing is drawn anew until the trainer asks, or a table that turns over quickly would keep
+    // the daemon drawing for a trainer that is busy.
+    if (can_discard_ && !said_stale_ && call_.CanSend() && window_->stale()) {
+      said_stale_ = true;
+      std::unique_ptr<v1::StreamSamplesResponse> notice = NewResponse();
+      notice->set_stale(true);
+      call_.Send(std::move(notice));
+    }
+    if (said_stale_ || !call_.CanSend() || (has_betas_ && betas_.empty()) || window_->full()) {
+      sampler_->StopWaiting();
       return OkStatus();
     }
-    FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted());
-    if (sampler_->Exhausted(deleted_feeders_)) End(OkStatus());
-    if (!admitted) return OkStatus();
+    FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted(/*prefetching=*/!window_->empty()));
+    if (admitted) return SendBatches();
+    window_->NoteHeldBack();
+    if (sampler_->Exhausted(deleted_feeders_) && (window_->empty() || !can_discard_))
+      End(OkStatus());
+    return OkStatus();
+  }
+
+  Status SendBatches() {
     const int64_t batch_bytes = sampler_->batch_bytes();
-    if (prefetch_ == 0) {
-      prefetch_ = std::clamp<int64_t>(kDefaultPrefetchBytes / batch_bytes, 2, kMaxDefaultPrefetch);
-    }
+    const int64_t limit = std::clamp<int64_t>(kDefaultPrefetchBytes / batch_bytes,
+                                              PrefetchWindow::kLeastDepth, kMaxDefaultPrefetch);
     const int64_t fit = std::clamp<int64_t>(kMessageBytes / batch_bytes, 1, kMaxBatchesPerMessage);
-    // Few at first: the first comes sooner, and one that is kept holds no large block with it.
-    const int64_t sent = consumed_ + std::ssize(unused_);
-    const int64_t wanted = std::min({fit, prefetch_ - std::ssize(unused_), sent + 1});
+    const int64_t wanted = std::min(fit, window_->Open(limit));
     std::vector<double> betas(wanted, sampler_->query().beta);
     if (has_betas_)
       betas.assign(betas_.begin(), betas_.begin() + std::min(wanted, std::ssize(betas_)));
     // A block stays whole until its last batch is used, so it may reach beyond the depth.
     Loans loans;
-    Shipment shipment(catalog_.leases(), sharing_, loans, prefetch_ + std::min(fit, prefetch_));
+    const int64_t depth = window_->MaxDepth(limit);
+    Shipment shipment(catalog_.leases(), sharing_, loans, depth + std::min(fit, depth));
+    std::unique_ptr<v1::StreamSamplesResponse> response = NewResponse();
+    if (const std::optional<Holds::Id>& hold = sampler_->next_hold()) {
+      response->mutable_hold()->set_sender(hold->first);
+      response->mutable_hold()->set_number(hold->second);
+    }
     // One gather for all of them: on a GPU, each launch can cost the trainer a time slice.
     FOREBAY_ASSIGN(std::vector<Sample> samples, sampler_->Draw(betas, &shipment));
-    auto response = std::make_unique<v1::StreamSamplesResponse>();
-    response->set_prefetch(prefetch_);
-    response->set_since(deleted_feeders_);
     for (const Sample& sample : samples) {
-      unused_.push_back(sample.frames);
+      window_->Add(sample.frames);
       if (has_betas_) betas_.pop_front();
     }
     shipment.Send(TakeBatches(std::move(samples)),
@@ -184,11 +244,11 @@ class StreamSamplesHandler final : public Handler {
   Catalog& catalog_;
   std::unique_ptr<Sampler> sampler_;
   v1::Sharing sharing_;
-  // 0 until the size of a batch is known.
-  int64_t prefetch_ = 0;
-  int64_t consumed_ = 0;
-  // The frames of each batch that was sent after those.
-  std::deque<int64_t> unused_;
+  // Set once the stream is open.
+  std::optional<PrefetchWindow> window_;
+  bool can_discard_ = false;
+  int64_t discards_ = 0;
+  bool said_stale_ = false;
   // When the stream began.
   int64_t deleted_feeders_ = 0;
   bool has_betas_ = false;
@@ -201,6 +261,17 @@ class StreamSamplesHandler final : public Handler {
 
 void AddSampleHandlers(Catalog& catalog, Handlers& handlers) {
   AddHandler<SampleHandler>(handlers, "Sample", catalog);
+  AddOnce<v1::ConfirmSampleRequest, v1::ConfirmSampleResponse>(
+      handlers, "ConfirmSample", catalog.receipts(),
+      [&catalog](const auto& request, auto& response) -> Status {
+        FOREBAY_ASSIGN(const auto table, catalog.FindTable(request.table()));
+        const Holds::Id id = {request.hold().sender(), request.hold().number()};
+        // A table that keeps its frames holds nothing, and has nothing to take back.
+        response.set_held(
+            !table->options().has_max_times_sampled() ||
+            (request.give_back() ? table->holds().Return(id) : table->holds().Confirm(id)));
+        return OkStatus();
+      });
   AddHandler<StreamSamplesHandler>(handlers, "StreamSamples", catalog);
 }
 

@@ -53,6 +53,7 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
     if (const Status decoded = Decode(); !decoded.ok())
       return table_->Named(NothingWritten(decoded));
     FOREBAY_TRY(table_->CheckWrite(incoming_));
+    place_.emplace(table_->writer_line(), [this] { return table_->AdmitsWrite(); });
     return &table_->changed();
   }
 
@@ -81,7 +82,7 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
     FOREBAY_ASSIGN(const bool repeated, catalog().receipts().Repeat(request()->id(), response));
     if (repeated) return true;
     FOREBAY_TRY(table_->closed());
-    if (!table_->AdmitsWrite()) {
+    if (!place_->Ask(table_->AdmitsWrite())) {
       if (!waiter_) waiter_.emplace(table_->writers());
       return false;
     }
@@ -99,6 +100,7 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
   std::shared_ptr<Table> table_;
   Incoming incoming_;
   std::optional<WaitCounter::Waiter> waiter_;
+  std::optional<WaitingLine::Place> place_;
 };
 
 Status SetRateLimit(Table& table, const v1::SetRateLimitRequest& request) {

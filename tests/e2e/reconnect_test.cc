@@ -49,7 +49,7 @@ TEST_P(Reconnect, AQueuesSampleWhoseAnswerIsLostIsGivenAgain) {
   Must(table.Extend(NumberedRows(0, {6})));
   EXPECT_THAT(Integers(Must(table.Sample(2)), "id"), ElementsAre(0, 1));
   const Batch again =
-      WithoutItsAnswer([&] { return table.Sample(2); }, [&] { return Seen().size() == 2; });
+      WithoutItsAnswer([&] { return table.Sample(2); }, [&] { return Seen().sampled() == 4; });
   EXPECT_THAT(Integers(again, "id"), ElementsAre(2, 3));
   EXPECT_THAT(Integers(Must(table.Sample(2)), "id"), ElementsAre(4, 5));
 }

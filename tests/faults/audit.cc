@@ -105,24 +105,36 @@ void AuditWorkerFrames(const Table& table, int64_t crashes, Tally& tally) {
 // A crash takes a queue back to its checkpoint, and then its keys leap.
 void AuditQueue(const std::vector<Lines>& writers, const std::vector<Lines>& takers,
                 int64_t crashes, Tally& tally) {
+  // A killed taker, and each before it, may have had a sample that it did not print. Those rows are
+  // gone if it had confirmed them, and otherwise come later, out of their order.
+  constexpr int64_t kMostUnprinted = 8;
+  std::set<int64_t> unordered;
   std::map<int64_t, int64_t> ids = Acknowledged(writers);
+  std::map<int64_t, int64_t> times;
   int64_t rewinds = 0;
   std::optional<int64_t> last;
   for (const Lines& lines : takers) {
-    // A killed taker may have had a sample that it did not print, and so may each before it.
+    for (int64_t i = 1; i <= kMostUnprinted && !lines.empty(); ++i) {
+      unordered.insert(lines[0].at(0) - i);
+      if (last) unordered.insert(*last + i);
+    }
     bool first = true;
     for (const Ints& line : lines) {
       for (const int i : {0, 2}) {
         const int64_t key = line.at(i);
         ASSERT_EQ(ids.emplace(key, line.at(i + 1)).first->second, line[i + 1])
             << "a key was given twice";
+        ASSERT_LE(++times[key], 1 + crashes) << "a queue's row came again: " << key;
+        ++tally["rows taken from the queue"];
+        if (unordered.contains(key)) continue;
         if (last && key <= *last) ++rewinds;
-        if (last && !first && key > *last + 1) {
-          ASSERT_GT(EraOf(key), EraOf(*last)) << "a queue's row was lost: " << *last + 1;
+        int64_t next = last.value_or(key) + 1;
+        while (unordered.contains(next)) ++next;
+        if (last && !first && key > next) {
+          ASSERT_GT(EraOf(key), EraOf(*last)) << "a queue's row was lost: " << next;
         }
         last = key;
         first = false;
-        ++tally["rows taken from the queue"];
       }
     }
   }
