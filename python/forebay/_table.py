@@ -17,7 +17,7 @@ from forebay._checks import device_name, quote, seconds, text, whole
 from forebay._columns import KnownDTypes, flatten, pack, path
 from forebay._priorities import key_array, priority_array
 from forebay._samples import BetaSchedule, Samples
-from forebay._transforms import cast_on_the_way_in
+from forebay._transforms import cast_columns
 from forebay.errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Table:
         self._client = client
         self._table = table
         self._dtypes: KnownDTypes = {}
+        self._cast_one_way: set[str] = set()
 
     @property
     def name(self) -> str:
@@ -297,6 +298,9 @@ class Table:
         self, columns: Mapping[Any, Any], dims: int, priorities: Any, dtypes: KnownDTypes
     ) -> tuple[_core.Batch, NDArray[Any]]:
         try:
+            # The daemon turns a sample back into what was stored.
+            if self._cast_one_way and "sample/key" in flatten(columns):
+                dtypes = {**dtypes, **dict.fromkeys(self._cast_one_way)}
             batch = pack(columns, dims, dtypes)
             if priorities is None:
                 return batch, _NO_PRIORITIES
@@ -308,7 +312,9 @@ class Table:
     def _ask_for_dtypes(self, timeout: float | None) -> KnownDTypes:
         status = self.status(timeout)
         stored = {column["name"]: dtype_named(column["dtype"]) for column in status["columns"]}
-        dtypes = stored | dict.fromkeys(cast_on_the_way_in(status["options"]["transforms"]))
+        transforms = status["options"]["transforms"]
+        dtypes = stored | dict.fromkeys(cast_columns(transforms, with_orig_dtype=True))
+        self._cast_one_way = cast_columns(transforms, with_orig_dtype=False)
         self._dtypes = dtypes if stored else {}
         return dtypes
 

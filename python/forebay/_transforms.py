@@ -72,10 +72,12 @@ class DTypeCast:
 Transform: TypeAlias = DeviceCast | DTypeCast
 
 
-def cast_on_the_way_in(transforms: Iterable[Mapping[str, Any]]) -> set[str]:
-    """The columns, given the transforms as a table's status has them."""
+def cast_columns(transforms: Iterable[Mapping[str, Any]], with_orig_dtype: bool) -> set[str]:
+    """The columns of such casts, given the transforms as a table's status has them."""
     casts = (transform["dtype_cast"] for transform in transforms)
-    columns = {cast["column"] for cast in casts if cast and cast["orig_dtype"]}
+    columns = {
+        cast["column"] for cast in casts if cast and bool(cast["orig_dtype"]) == with_orig_dtype
+    }
     return columns | {f"next/{column}" for column in columns}
 
 

@@ -60,7 +60,7 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
   Status Decode() {
     FOREBAY_ASSIGN(Batch batch, DecodeBatch(request()->batch(), request()));
     FOREBAY_ASSIGN(batch, ImageUnpacker().Unpack(batch, 1, request()->images()));
-    FOREBAY_ASSIGN(const Batch cast, table_->casts().Inward(batch));
+    FOREBAY_ASSIGN(const Batch cast, table_->CastInFromCaller(batch));
     const WriteContext context = {.handle = request()->handle(),
                                   .session = request()->session(),
                                   .first_write = request()->first_write(),

@@ -28,6 +28,36 @@ def test_a_sample_can_be_written_back_and_add_is_as_extend(client):
     assert len(table) == 0
 
 
+QUEUE = {"sampler": "fifo", "max_times_sampled": 1}
+
+
+@pytest.mark.parametrize("column", ["x", "next/reward"])
+@pytest.mark.parametrize("stored", [np.float32, np.float64, np.uint8])
+def test_a_sample_that_is_written_back_is_scaled_once(client, column, stored):
+    table = client.create_table(
+        "t", 9, **QUEUE, transforms=[DTypeCast(column, "float32", scale=0.5)]
+    )
+    table.add({column: stored(8)})
+    for _ in range(3):
+        sample = table.sample(1)
+        assert sample[column].item() == 4
+        table.extend(dict(sample))
+    table.add({column: 8})
+    assert table.sample(2)[column].ravel().tolist() == [4, 4]
+
+
+def test_another_tables_sample_is_plain_data_and_cannot_be_mixed_with_the_tables_own(client):
+    plain = client.create_table("plain", 9)
+    plain.extend({"x": [8.0]})
+    table = client.create_table("t", 9, **QUEUE, transforms=[DTypeCast("x", "float64", scale=0.5)])
+    table.extend({"x": np.float32([2])})
+    own, other = table.sample(1), plain.sample(1)
+    table.extend(other)
+    assert table.sample(1)["x"].tolist() == [4]
+    with pytest.raises(forebay.InvalidArgument, match="write them apart"):
+        table.extend({name: np.concatenate([own[name], other[name]]) for name in own})
+
+
 def test_a_narrowing_cast_never_wraps(client):
     table = client.create_table("t", 9, transforms=[DTypeCast("x", "int32")])
     table.extend({"x": [2**31 - 1]})
