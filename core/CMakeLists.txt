@@ -1,7 +1,8 @@
 add_library(forebay_core STATIC
   batch.cc batch_ops.cc batch_transfer.cc codec.cc image_codec.cc images.cc landing.cc loans.cc
   log.cc option_names.cc option_values.cc quantities.cc random.cc schema.cc subprocess.cc text.cc
-  device/device.cc device/fences.cc device/gather.cc device/memory.cc device/stream.cc
+  device/device.cc device/fences.cc device/gather.cc device/interleave.cc
+  device/memory.cc device/stream.cc
   net/address.cc net/connection.cc net/secrets.cc
   shared/ring_format.cc shared/shared_memory.cc)
 target_link_libraries(forebay_core

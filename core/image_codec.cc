@@ -8,7 +8,7 @@
 namespace forebay {
 namespace {
 
-// Packs all but the column's description.
+// Packs all but the column's description. `frames` and `carried` are planar.
 void PackColumn(const Batch& frames, const ImageLayout& layout, int64_t lanes,
                 const std::vector<std::byte>& carried, v1::PackedImages& packed) {
   const int64_t bytes = layout.image.bytes();
@@ -54,11 +54,18 @@ StatusOr<Batch> AllocateStacks(const v1::PackedImages& packed, const Batch& imag
       !images.Has(packed.column().name()) || images.schema().row_bytes() == 0) {
     return Invalid("they must be one column of that name, in a batch of one axis");
   }
-  std::vector<Column> columns(packed.has_twin() ? 2 : 1, images.schema()[0]);
-  if (packed.has_twin()) columns[1].name.insert(0, "next/");
-  for (Column& column : columns) {
-    if (stack > 1) column.shape.insert(column.shape.begin(), stack);
+  Column stacks = images.schema()[0];
+  const int64_t axis = packed.axis();
+  if (axis < 0 || axis > std::ssize(stacks.shape) - (packed.concatenated() ? 1 : 0)) {
+    return Invalid("there is no axis {} for images of {}", axis, stacks.TypeText());
   }
+  if (packed.concatenated()) {
+    stacks.shape[axis] *= stack;
+  } else if (stack > 1) {
+    stacks.shape.insert(stacks.shape.begin() + axis, stack);
+  }
+  std::vector<Column> columns(packed.has_twin() ? 2 : 1, stacks);
+  if (packed.has_twin()) columns[1].name.insert(0, "next/");
   const int64_t sources = rest.rows() * stack * std::ssize(columns);
   if (packed.sources_size() != sources) {
     return Invalid("there are {} sources, not {}", packed.sources_size(), sources);
@@ -73,13 +80,16 @@ StatusOr<Batch> UnpackColumn(const v1::PackedImages& packed, const Batch& rest, 
                              Batch& carried) {
   FOREBAY_ASSIGN(const Batch images, DecodeBatch(packed.images(), nullptr));
   FOREBAY_ASSIGN(Batch stacks, AllocateStacks(packed, images, rest));
-  FOREBAY_ASSIGN(
-      const ImageLayout layout,
-      ImageLayout::Find(stacks.schema(), packed.column().name(), packed.column().stack()));
+  const ImageLayout layout =
+      ImageLayout::Along(stacks.schema(), stacks.schema().Find(packed.column().name()).value(),
+                         packed.column().stack(), packed.axis());
   const Column& newest = stacks.schema()[layout.twin.value_or(layout.column)];
   const bool has_old = carried.schema().size() == 1 && carried.schema()[0] == newest;
   const int64_t old_count = has_old ? carried.rows() * layout.stack : 0;
   const int64_t bytes = layout.image.bytes();
+  FOREBAY_ASSIGN(const Batch old, has_old ? layout.Planar(carried) : Batch());
+  // Interleaved stacks are put together here first.
+  std::vector<std::byte> planar(layout.interleaved() && stacks.rows() > 0 ? newest.bytes() : 0);
   auto next_source = packed.sources().begin();
   for (int64_t row = 0; row < stacks.rows(); ++row) {
     for (int64_t i = 0; i < layout.per_row(); ++i) {
@@ -87,11 +97,15 @@ StatusOr<Batch> UnpackColumn(const v1::PackedImages& packed, const Batch& rest, 
       if (source < -old_count || source >= images.rows()) {
         return Invalid("there is no source {}", source);
       }
-      std::copy_n(
-          source < 0 ? carried.data(0) + (-1 - source) * bytes : images.data(0) + source * bytes,
-          bytes,
+      std::byte* const stack =
           stacks.data(i < layout.stack ? layout.column : layout.twin.value_or(0)) +
-              (row * layout.stack + i % layout.stack) * bytes);
+          row * layout.stack * bytes;
+      std::copy_n(
+          source < 0 ? old.data(0) + (-1 - source) * bytes : images.data(0) + source * bytes, bytes,
+          (planar.empty() ? stack : planar.data()) + i % layout.stack * bytes);
+      if (!planar.empty() && (i + 1) % layout.stack == 0) {
+        Interleave(layout.interleaving, planar.data(), stack);
+      }
     }
   }
   const int64_t kept = std::min(lanes, stacks.rows());
@@ -117,12 +131,17 @@ Batch ImagePacker::Pack(const Batch& frames, int64_t lanes, PackedImageList& pac
     const StatusOr<ImageLayout> layout =
         ImageLayout::Find(rest.schema(), columns_[i].name(), columns_[i].stack());
     if (!layout.ok()) continue;
+    const StatusOr<Batch> planar = layout->Planar(rest);
+    // With no memory for that, the column travels whole, and both ends remember what they did.
+    if (!planar.ok()) continue;
     v1::PackedImages& message = *packed.Add();
     *message.mutable_column() = columns_[i];
     message.set_has_twin(layout->twin.has_value());
-    PackColumn(rest, *layout, lanes, carried_[i], message);
+    message.set_axis(static_cast<int32_t>(layout->axis));
+    message.set_concatenated(layout->concatenated);
+    PackColumn(*planar, *layout, lanes, carried_[i], message);
     const size_t newest = layout->twin.value_or(layout->column);
-    const std::byte* const end = rest.data(newest) + rest.bytes(newest);
+    const std::byte* const end = planar->data(newest) + planar->bytes(newest);
     carried_[i].assign(end - lanes * rest.schema()[newest].bytes(), end);
     rest = rest.Select([&](const Column& c) { return !layout->Covers(c); });
   }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/batch.h"
+#include "core/device/interleave.h"
 
 // Finds the repeated images in stacked observations, for the wire and for tables alike.
 namespace forebay {
@@ -19,21 +20,32 @@ struct Image {
 
 // Where a column's images, and its twin's, are in a schema.
 struct ImageLayout {
-  // Fails unless the column's first axis is `stack` long, or `stack` is 1.
+  // Fails unless the column's shape shows which axis holds the images, or `stack` is 1.
   static StatusOr<ImageLayout> Find(const Schema& schema, const std::string& name, int64_t stack);
+  // For a column that is not empty, and an axis whose length is a multiple of `stack`.
+  static ImageLayout Along(const Schema& schema, size_t column, int64_t stack, size_t axis);
 
   int64_t per_row() const { return twin ? 2 * stack : stack; }
   bool Covers(const Column& other) const {
     return other.name == image.name || (twin && other.name == "next/" + image.name);
   }
-  // Points `images`, of which there are per_row(), at a host batch's row.
-  void Locate(const Batch& batch, int64_t row, std::span<Image> images) const;
+  // Whether an image's bytes lie apart in its stack, as in a channel-last one.
+  bool interleaved() const { return interleaving.pieces > 1; }
+  // A host batch of the same columns in which each image's bytes are together. Only interleaved
+  // stacks are copied, into memory of that `place`.
+  StatusOr<Batch> Planar(const Batch& on_host, Place place = {}) const;
+  // Points `images`, of which there are per_row(), at a row of a batch from Planar.
+  void Locate(const Batch& planar, int64_t row, std::span<Image> images) const;
 
   // One image, under the column's name.
   Column image;
   int64_t stack = 1;
   size_t column = 0;
   std::optional<size_t> twin;
+  size_t axis = 0;
+  // Whether an image has that axis too.
+  bool concatenated = false;
+  Interleaving interleaving;
 };
 
 // The id of an image that equals row[index], from earlier in `row` or from `before`, which is

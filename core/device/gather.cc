@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/device/convert.h"
+#include "core/device/interleave.h"
 
 namespace forebay {
 namespace {
@@ -121,11 +122,37 @@ RowMover MoverFor(const GatherColumn& column, size_t rows) {
   }
 }
 
+// Gathers a few stacks at a time into memory that stays in the cache, and interleaves them from
+// there.
+void GatherInterleaved(const GatherColumn& column, const int64_t* plan, size_t rows) {
+  constexpr size_t kValuesAtATime = 1 << 18;
+  const size_t stack = column.stack;
+  const size_t at_a_time = std::min(rows, (kValuesAtATime / (stack * column.elements) + 1) * stack);
+  const int64_t size = SizeOf(column.target_dtype);
+  const size_t row_bytes = column.elements * size;
+  const Interleaving how = {column.stack, column.elements / column.piece_elements,
+                            column.piece_elements * size};
+  std::vector<std::byte> images(at_a_time * row_bytes);
+  GatherColumn planar = column;
+  planar.target = images.data();
+  planar.group_rows = planar.stack = 0;
+  for (size_t first = 0; first < rows; first += at_a_time) {
+    const size_t count = std::min(at_a_time, rows - first);
+    MoverFor(planar, count)(planar, plan + first, count);
+    for (size_t row = 0; row < count; row += stack) {
+      Interleave(how, &images[row * row_bytes], column.TargetOf(static_cast<int64_t>(first + row)));
+    }
+  }
+}
+
 }  // namespace
 
 void GatherOnHost(const GatherColumn* columns, size_t column_count, const int64_t* plan,
                   size_t rows) {
-  for (size_t i = 0; i < column_count; ++i) MoverFor(columns[i], rows)(columns[i], plan, rows);
+  for (size_t i = 0; i < column_count; ++i) {
+    const GatherColumn& column = columns[i];
+    (column.stack > 0 ? GatherInterleaved : MoverFor(column, rows))(column, plan, rows);
+  }
 }
 
 }  // namespace forebay

@@ -35,6 +35,15 @@ struct GatherColumn {
            (row - group * group_rows) * elements * SizeOf(target_dtype);
   }
 
+  // Where one value of a row goes.
+  FOREBAY_HOST_DEVICE std::byte* TargetOf(int64_t row, int64_t element) const {
+    if (stack == 0) return TargetOf(row) + element * SizeOf(target_dtype);
+    const int64_t image = row % stack;
+    const int64_t piece = element / piece_elements * stack + image;
+    return TargetOf(row - image) +
+           (piece * piece_elements + element % piece_elements) * SizeOf(target_dtype);
+  }
+
   const std::byte* source;
   std::byte* target;
   DType source_dtype;
@@ -49,6 +58,11 @@ struct GatherColumn {
   // gather fills several batches.
   int64_t group_rows = 0;
   int64_t group_bytes = 0;
+  // If not 0, each `stack` rows of the plan are interleaved in the target, `piece_elements` values
+  // of each in turn, as the images of a channel-last stack are. The plan and its groups hold whole
+  // stacks. Not for a scatter.
+  int64_t stack = 0;
+  int64_t piece_elements = 0;
 };
 
 void GatherOnHost(const GatherColumn* columns, size_t column_count, const int64_t* plan,

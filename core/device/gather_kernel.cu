@@ -17,9 +17,13 @@ __host__ __device__ int64_t WordBytes(const GatherColumn& column) {
   return static_cast<int64_t>(bits & (~bits + 1));
 }
 
-// A thread moves one unit at a time: a word of a copy, or an element of a cast.
+__host__ __device__ bool MovesElements(const GatherColumn& column) {
+  return column.casts() || column.stack > 0;
+}
+
+// A thread moves one unit at a time: a word of a plain copy, or else an element.
 __host__ __device__ int64_t UnitsPerRow(const GatherColumn& column) {
-  if (column.casts()) return column.elements;
+  if (MovesElements(column)) return column.elements;
   return column.elements * SizeOf(column.source_dtype) / WordBytes(column);
 }
 
@@ -52,15 +56,21 @@ __device__ void CopyWords(const GatherColumn& in_memory, const int64_t* plan, in
   });
 }
 
-__device__ void CastElements(const GatherColumn& column, const int64_t* plan, int64_t rows) {
+__device__ void MoveElements(const GatherColumn& column, const int64_t* plan, int64_t rows) {
   const int64_t from_size = SizeOf(column.source_dtype);
   const int64_t to_size = SizeOf(column.target_dtype);
   ForEachUnit(rows, column.elements, [&](int64_t row, int64_t element) {
-    std::byte* const to = column.TargetOf(row) + element * to_size;
+    std::byte* const to = column.TargetOf(row, element);
     if (plan[row] == kZeroRow) {
       memset(to, 0, to_size);
+      return;
+    }
+    const std::byte* const from =
+        column.source + (plan[row] * column.elements + element) * from_size;
+    if (column.casts()) {
+      CastValue(column, from, to);
     } else {
-      CastValue(column, column.source + (plan[row] * column.elements + element) * from_size, to);
+      memcpy(to, from, to_size);
     }
   });
 }
@@ -68,7 +78,7 @@ __device__ void CastElements(const GatherColumn& column, const int64_t* plan, in
 // blockIdx.y picks the column.
 __global__ void GatherKernel(const GatherColumn* columns, const int64_t* plan, int64_t rows) {
   const GatherColumn& column = columns[blockIdx.y];
-  if (column.casts()) return CastElements(column, plan, rows);
+  if (MovesElements(column)) return MoveElements(column, plan, rows);
   switch (WordBytes(column)) {
     case 16:
       return CopyWords<uint4>(column, plan, rows);

@@ -226,8 +226,8 @@ class Client:
             samples_per_insert: Keeps the frames sampled near this multiple of those written.
             tolerance: How far either side may run ahead of that, in sampled frames.
             max_times_sampled: A frame leaves once it has been drawn this often.
-            frame_stack: The observation's first axis holds this many of the last images (1:
-                unstacked), and each distinct one is sent and stored once.
+            frame_stack: The observation holds this many of the last images (1: unstacked), with
+                channels first or last, and each distinct one is sent and stored once.
             transforms: Casts, applied in order to samples and in reverse to writes.
             frame_columns: The columns that `frame_stack` is for, if not "observation".
             frame_capacity: Images held for each of them; by default 5% more than `capacity`.

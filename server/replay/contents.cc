@@ -104,7 +104,7 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
       if (slot != kZeroRow && links_[slot].after == kNoSlot) starts->OnGrown(slot);
     }
   }
-  for (const auto& ring : rings_) ring->EndWrite();
+  for (const auto& ring : rings_) status.Update(ring->EndWrite(*stream_));
   if (snapshot_ != nullptr) snapshot_->BeforeFrames(plan);
   status.Update(StoreRows(frames.Select([this](const Column& c) { return !IsImage(c); }), plan,
                           storage_, *stream_));

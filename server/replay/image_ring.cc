@@ -53,9 +53,14 @@ ImageRing::Newest ImageRing::TakeStackBefore(Slot slot, std::span<const Image> i
   return found != by_last_image_.end() && found->first == hash ? Take(found->second) : Newest();
 }
 
+Status ImageRing::BeginWrite(const Batch& frames) {
+  FOREBAY_ASSIGN(planar_, layout_.Planar(frames, {.pinned = ring_.device().is_cuda()}));
+  return OkStatus();
+}
+
 Status ImageRing::Add(Slot slot, const Incoming& incoming, int64_t row, Stream& stream) {
   std::vector<Image> images(layout_.per_row());
-  layout_.Locate(incoming.frames, row, images);
+  layout_.Locate(planar_, row, images);
   // Ids say all that there is to know, which spares collectors' frames the hashing.
   const bool by_content = incoming.linking != Linking::kById;
   Newest before = TakeStackBefore(slot, images, by_content);
@@ -89,7 +94,7 @@ Status ImageRing::Add(Slot slot, const Incoming& incoming, int64_t row, Stream& 
   return status;
 }
 
-void ImageRing::EndWrite() {
+Status ImageRing::EndWrite(Stream& stream) {
   const int64_t bytes = layout_.image.bytes();
   const int64_t limit =
       std::clamp<int64_t>(kMaxNewestBytes / (bytes * layout_.stack), 1, kMaxNewestCount);
@@ -103,6 +108,10 @@ void ImageRing::EndWrite() {
       next = std::copy_n(std::exchange(image.data, next), bytes, next);
     }
   }
+  Batch written = std::exchange(planar_, Batch());
+  // Frames that needed no copy are the write's own, which its caller holds.
+  return layout_.interleaved() ? stream.Hold(std::make_shared<Batch>(std::move(written)))
+                               : OkStatus();
 }
 
 void ImageRing::Remove(Slot slot) {
@@ -150,6 +159,10 @@ Status ImageRing::Gather(std::span<const int64_t> plan, bool twin, GatherColumn 
   stacks.source = ring_.data(0);
   stacks.elements /= layout_.stack;
   stacks.group_rows *= layout_.stack;
+  if (layout_.interleaved()) {
+    stacks.stack = layout_.stack;
+    stacks.piece_elements = stacks.elements / layout_.interleaving.pieces;
+  }
   return stream.Gather({&stacks, 1}, places);
 }
 

@@ -25,10 +25,13 @@ class ImageRing {
   }
   Status Allocate(Device device);
 
-  // Stores the new images of a frame that has its key and links. The write's frames stay alive
-  // until EndWrite and until the stream has done its work.
+  // Takes the frames of the next write. It comes before any change to the table, since interleaved
+  // stacks need memory for a planar copy.
+  Status BeginWrite(const Batch& frames);
+  // Stores the new images of one of those frames, which has its key and links.
   Status Add(Slot slot, const Incoming& incoming, int64_t row, Stream& stream);
-  void EndWrite();
+  // The stream keeps the frames until it has copied them.
+  Status EndWrite(Stream& stream);
   void Remove(Slot slot);
 
   // A frame that has lost an image, and must be removed. kNoSlot if there is none.
@@ -75,6 +78,8 @@ class ImageRing {
   const Keys& keys_;
   const Links& links_;
   Batch ring_;
+  // The frames of the write that is under way.
+  Batch planar_;
   int64_t stored_ = 0;
   // By slot, layout_.per_row() of them.
   std::span<int32_t> places_;

@@ -142,6 +142,11 @@ StatusOr<int64_t> Table::Write(Incoming incoming) {
     incoming.frames = incoming.frames.PinMemory().value_or(incoming.frames);
   }
   FOREBAY_TRY(Reserve(incoming.frames.shared_schema(), incoming.origin));
+  for (const auto& ring : contents_->rings()) {
+    if (const Status begun = ring->BeginWrite(incoming.frames); !begun.ok()) {
+      return Named(NothingWritten(begun));
+    }
+  }
   const int64_t first_key = key_ranges_.next();
   key_ranges_.Spend(incoming.frames.rows());
   contents_->SkipToKey(first_key);

@@ -176,6 +176,31 @@ TEST_P(OnDevice, CastSamplesDrawnTogetherAreTheHostsDrawnSingly) {
   }
 }
 
+// With frame_stack 3, the last axis of a [4, 3] observation holds the images.
+TEST_P(OnDevice, ChannelLastStacksDrawnTogetherAreAPlainTablesDrawnSingly) {
+  for (const std::string cast :
+       {"", "transforms {dtype_cast {column: 'observation' dtype: 'float32' scale: 0.5}}"}) {
+    const auto plain = MakeTable("plain " + cast, Device(), cast);
+    const auto packed =
+        MakeTable("packed " + cast, device, "frame_stack: 3 frame_capacity: 900 " + cast);
+    StackedEnvs envs(StackedEnvs::Kind::kPadsWithNoise, 2, 4, 9);
+    for (int write = 0; write < 3; ++write) {
+      const Batch frames = envs.Step(10);
+      server::Extend(*plain, frames);
+      server::Extend(*packed, frames);
+    }
+    for (const char* draw : {"", "n_step: 3 gamma: 0.9", "slice_len: 3 pad: true"}) {
+      const auto sampler = server::OpenSampler(*packed, 7, draw);
+      ASSERT_TRUE(Must(sampler->Admitted()));
+      for (const server::Sample& sample : Must(sampler->Draw(std::vector(5, 0.4)))) {
+        EXPECT_TRUE(Fingerprint(server::Without(sample.batch, {column::kKey})) ==
+                    Fingerprint(server::Without(server::SampleOf(*plain, 7, draw), {column::kKey})))
+            << cast << draw;
+      }
+    }
+  }
+}
+
 // The host looks these up in a table, once there are enough of them.
 TEST_P(OnDevice, EveryNarrowValueIsScaledAsItWouldBeAlone) {
   std::vector<uint16_t> values(3 << 16);

@@ -33,6 +33,33 @@ TEST(ImageCodec, IsLosslessAndSendsEachImageOnceAcrossMessages) {
   }
 }
 
+TEST(ImageLayouts, TheShapeShowsWhichAxisHoldsTheImages) {
+  const auto image_of = [](const Shape& shape) -> StatusOr<Shape> {
+    const SchemaPtr schema = Must(Schema::Create({{"x", DType::kUint8, shape}}));
+    FOREBAY_ASSIGN(const ImageLayout layout, ImageLayout::Find(*schema, "x", 4));
+    return layout.image.shape;
+  };
+  for (const auto& [stacks, image] :
+       std::vector<std::pair<Shape, Shape>>{{{4}, {}},
+                                            {{4, 84, 84}, {84, 84}},
+                                            {{4, 84, 4}, {84, 4}},
+                                            {{84, 84, 4}, {84, 84}},
+                                            {{84, 84, 3, 4}, {84, 84, 3}},
+                                            {{3, 4, 84, 84}, {3, 84, 84}},
+                                            {{84, 84, 12}, {84, 84, 3}},
+                                            {{12, 84, 84}, {3, 84, 84}},
+                                            {{8, 8, 12}, {8, 8, 3}},
+                                            {{120, 160, 12}, {120, 160, 3}},
+                                            {{12, 120, 160}, {3, 120, 160}},
+                                            {{68}, {17}}}) {
+    EXPECT_EQ(Must(image_of(stacks)), image);
+  }
+  for (const Shape& shape : std::vector<Shape>{
+           {}, {17}, {84, 84}, {64, 64, 3}, {3, 64, 64}, {12, 12, 12}, {2, 4, 4, 2}, {4, 0}}) {
+    EXPECT_TRUE(IsInvalid(image_of(shape), "does not show where the images are"));
+  }
+}
+
 TEST(ImageCodec, LeavesAColumnThatIsNoStackAsItIs) {
   const Batch frames = StackedEnvs(kStackKinds[0], 1, 3, 10).Step(2);
   PackedImageList packed;
@@ -52,6 +79,14 @@ TEST(ImageCodec, RefusesMalformedMessages) {
   EXPECT_TRUE(IsInvalid(unpack([](auto& p) { p.set_sources(0, -1); }), "no source -1"));
   EXPECT_TRUE(IsInvalid(unpack([](auto& p) { p.add_sources(0); }), "17 sources, not 16"));
   EXPECT_TRUE(IsInvalid(unpack([](auto& p) { p.mutable_column()->set_stack(0); }), "stack is 0"));
+  for (const int axis : {-1, 2}) {
+    EXPECT_TRUE(IsInvalid(unpack([axis](auto& p) { p.set_axis(axis); }), "there is no axis"));
+  }
+  EXPECT_TRUE(IsInvalid(unpack([](auto& p) {
+                          p.set_axis(1);
+                          p.set_concatenated(true);
+                        }),
+                        "there is no axis 1"));
   EXPECT_TRUE(IsInvalid(unpack([](auto& p) { p.mutable_column()->set_name("x"); }),
                         "one column of that name"));
   EXPECT_TRUE(

@@ -128,7 +128,7 @@ TEST_F(FrameStack, AMillionAtariFramesAreRefusedByAGibibyteThatHoldsAHundredThou
 TEST_F(FrameStack, NamesTheColumnThatIsNoStack) {
   const Batch frames = StackedEnvs(kStackKinds[0], 1, 2, 5).Step(1).Rows(0, 1);
   EXPECT_TRUE(IsInvalid(Make("capacity: 9 frame_stack: 4").Write({frames}),
-                        "column \"observation\" is uint16[2,3]; its first axis"));
+                        "column \"observation\" is uint16[2,3], which does not show"));
   EXPECT_TRUE(IsInvalid(Make("capacity: 9 frame_stack: 2 frame_columns: 'pixels'").Write({frames}),
                         "for the column \"pixels\", but there are only"));
 }
