@@ -145,7 +145,7 @@ def test_a_frozen_trainer_blocks_nobody_and_a_dead_one_leaves_nothing(client):
 
 def test_a_batch_kept_from_a_closed_stream_keeps_little_else(client):
     table = filled(client)
-    with table.samples(10) as samples:
+    with table.samples(10, prefetch=500) as samples:
         kept = next(samples)
         wait_until(lambda: client.transport_status()["batches"]["shared_memory"] > 400)
     address = kept["x"].ctypes.data
