@@ -59,6 +59,15 @@ StatusOr<int64_t> Collector::Frames(const Wait& wait) const {
   return status.frames();
 }
 
+Status Collector::Configure(const v1::CollectorOptions& options,
+                            const std::vector<std::string>& fields, const Wait& wait) const {
+  v1::ConfigureCollectorRequest request;
+  request.set_collector(name());
+  *request.mutable_options() = options;
+  request.mutable_fields()->Assign(fields.begin(), fields.end());
+  return Ask<v1::CollectorStatus>(*state_->channel, "ConfigureCollector", request, wait).status();
+}
+
 StatusOr<std::optional<Batch>> Collector::Next(const NextOptions& options) const {
   FOREBAY_TRY(CheckNotForked());
   State& state = *state_;

@@ -36,6 +36,11 @@ class Collector {
   // Real frames so far.
   StatusOr<int64_t> Frames(const Wait& wait = {}) const;
 
+  // Changes total_frames, stall_timeout, preemptive_threshold or preemption_grace, in the way of
+  // Table::Configure.
+  Status Configure(const v1::CollectorOptions& options, const std::vector<std::string>& fields = {},
+                   const Wait& wait = {}) const;
+
   // Empty once total_frames are delivered. A call that fails loses no batch. A failed worker is a
   // kWorkerError if none is left, or under on_worker_failure "raise".
   StatusOr<std::optional<Batch>> Next(const NextOptions& options = {}) const;

@@ -200,6 +200,14 @@ StatusOr<int64_t> Table::Clear(const Wait& wait) const {
   return Remove("ClearTable", request, wait);
 }
 
+Status Table::Configure(const v1::TableOptions& options, const std::vector<std::string>& fields,
+                        const Wait& wait) const {
+  v1::ConfigureTableRequest request;
+  *request.mutable_options() = options;
+  request.mutable_fields()->Assign(fields.begin(), fields.end());
+  return AskInOrder<v1::TableStatus>("ConfigureTable", request, wait).status();
+}
+
 Status Table::SetRateLimit(std::optional<double> samples_per_insert,
                            std::optional<double> tolerance, const Wait& wait) const {
   v1::SetRateLimitRequest request;

@@ -84,6 +84,12 @@ class Table {
   StatusOr<int64_t> Delete(std::span<const int64_t> keys, const Wait& wait = {}) const;
   StatusOr<int64_t> Clear(const Wait& wait = {}) const;
 
+  // Changes those of capacity, frame_capacity, alpha, eps, min_size, samples_per_insert and
+  // tolerance that are set in `options`, all or none. If there are `fields`, it changes those
+  // instead, and one that is unset goes back to its default. With a new capacity, the newest frames
+  // stay.
+  Status Configure(const v1::TableOptions& options, const std::vector<std::string>& fields = {},
+                   const Wait& wait = {}) const;
   // With no rate, lifts the limit.
   Status SetRateLimit(std::optional<double> samples_per_insert,
                       std::optional<double> tolerance = std::nullopt, const Wait& wait = {}) const;

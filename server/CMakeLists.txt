@@ -15,6 +15,8 @@ add_library(forebay_server_logic STATIC
   replay/selector.cc replay/slot_columns.cc replay/starts.cc replay/storage.cc replay/sum_tree.cc
   replay/table.cc replay/table_saving.cc replay/key_ranges.cc
   replay/holds.cc replay/prefetch_window.cc replay/waiting_line.cc
+  catalog_declaring.cc option_changes.cc collector/collector_configuring.cc
+  replay/contents_copying.cc replay/table_configuring.cc
   sharing/lease.cc sharing/ring.cc sharing/shipment.cc)
 target_link_libraries(forebay_server_logic
   PUBLIC forebay_core absl::flat_hash_map
@@ -26,7 +28,7 @@ add_library(forebay_server_calls STATIC
   checkpoint/checkpointer.cc checkpoint/file.cc checkpoint/manifest.cc checkpoint/records.cc
   checkpoint/restore.cc checkpoint/save.cc checkpoint/state_dir.cc
   rpc/collector_handlers.cc rpc/lease_handlers.cc rpc/sample_handlers.cc rpc/server_handlers.cc
-  rpc/table_handlers.cc rpc/worker_handlers.cc rpc/peer_user.cc)
+  rpc/table_handlers.cc rpc/worker_handlers.cc rpc/configure_handlers.cc rpc/peer_user.cc)
 target_link_libraries(forebay_server_calls PUBLIC forebay_server_logic PRIVATE absl::time)
 target_include_directories(forebay_server_calls SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 

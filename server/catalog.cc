@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "core/version.h"
+#include "server/option_changes.h"
 #include "server/options.h"
 
 namespace forebay::server {
@@ -84,6 +85,7 @@ Status Catalog::DeleteTable(const std::string& name) {
   }
   table->Close();
   tables_.erase(name);
+  declared_.mutable_tables()->erase(name);
   ++deletions_;
   return OkStatus();
 }
@@ -92,6 +94,7 @@ Status Catalog::DeleteCollector(const std::string& name) {
   FOREBAY_ASSIGN(const std::shared_ptr<Collector> collector, FindCollector(name));
   collector->Close();
   collectors_.erase(name);
+  declared_.mutable_collectors()->erase(name);
   ++deletions_;
   return OkStatus();
 }
@@ -100,6 +103,7 @@ void Catalog::Clear() {
   collectors_.clear();
   tables_.clear();
   receipts_ = {};
+  declared_.Clear();
 }
 
 // Every change moves one of the counters in a status.

@@ -49,6 +49,12 @@ class Catalog {
   StatusOr<std::shared_ptr<Collector>> CreateCollector(const std::string& name,
                                                        const v1::CollectorOptions& options);
 
+  // At the start, after any restore: creates the config file's tables and collectors, or gives
+  // those that exist what was edited in the file since the checkpoint's daemon read it.
+  Status Declare(const v1::ServerOptions& options);
+  // As in SavedCatalog.
+  v1::ServerOptions& declared() { return declared_; }
+
   StatusOr<std::shared_ptr<Table>> FindTable(const std::string& name) const;
   StatusOr<std::shared_ptr<Collector>> FindCollector(const std::string& name) const;
 
@@ -72,6 +78,7 @@ class Catalog {
   std::string metrics_url_;
   ByName<Table> tables_;
   ByName<Collector> collectors_;
+  v1::ServerOptions declared_;
   int64_t deletions_ = 0;
 };
 

@@ -13,16 +13,6 @@
 namespace forebay::server {
 namespace {
 
-Status Declare(const v1::ServerOptions& options, Catalog& catalog) {
-  for (const auto& table : options.tables()) {
-    FOREBAY_TRY(catalog.CreateTable(table.first, table.second).status());
-  }
-  for (const auto& collector : options.collectors()) {
-    FOREBAY_TRY(catalog.CreateCollector(collector.first, collector.second).status());
-  }
-  return OkStatus();
-}
-
 Catalog::Limits LimitsOf(const v1::ServerOptions& options) {
   return {options.memory_limit(), options.shared_memory_limit(),
           static_cast<size_t>(options.max_tables()), static_cast<size_t>(options.max_collectors())};
@@ -31,7 +21,7 @@ Catalog::Limits LimitsOf(const v1::ServerOptions& options) {
 Status CheckResolved(const v1::ServerOptions& options) {
   Scheduler scheduler;
   Catalog catalog(scheduler, LimitsOf(options));
-  FOREBAY_TRY(Declare(options, catalog));
+  FOREBAY_TRY(catalog.Declare(options));
   if (options.has_restore_device()) {
     FOREBAY_TRY(Within("restore_device", Device::Parse(options.restore_device()).status()));
   }
@@ -87,18 +77,9 @@ class RunningDaemon final : public Daemon {
 
  private:
   Status FillCatalog() {
-    if (!options_.has_state_dir()) return Declare(options_, catalog_);
+    if (!options_.has_state_dir()) return catalog_.Declare(options_);
     FOREBAY_ASSIGN(checkpointer_, Checkpointer::Open(options_, catalog_));
-    const Status declared = Declare(options_, catalog_);
-    if (absl::IsAlreadyExists(declared)) {
-      // The advice after it is for callers of a running daemon.
-      const std::string difference = MessageOf(declared);
-      return Error(declared.code(),
-                   "the configuration differs from the checkpoint: {}. Change it back; or start "
-                   "without that section, and delete the old one from a client",
-                   difference.substr(0, difference.rfind(';')));
-    }
-    FOREBAY_TRY(declared);
+    FOREBAY_TRY(catalog_.Declare(options_));
     return checkpointer_->BeginRun();
   }
 

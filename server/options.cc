@@ -9,7 +9,6 @@
 #include "core/images.h"
 #include "core/priorities.h"
 #include "core/text.h"
-#include "google/protobuf/text_format.h"
 #include "server/casts.h"
 #include "server/checks.h"
 #include "server/memory_budget.h"
@@ -152,25 +151,6 @@ Status ResolveState(v1::ServerOptions& options) {
              : OkStatus();
 }
 
-std::string FieldText(const google::protobuf::Message& message,
-                      const google::protobuf::FieldDescriptor* field) {
-  const google::protobuf::Reflection& reflection = *message.GetReflection();
-  if (field->has_presence() && !reflection.HasField(message, field)) return "unset";
-  const auto element = [&](int index) {
-    std::string text;
-    google::protobuf::TextFormat::Printer printer;
-    printer.SetSingleLineMode(true);
-    printer.PrintFieldValueToString(message, field, index, &text);
-    return text.substr(0, text.find_last_not_of(' ') + 1);
-  };
-  if (!field->is_repeated()) return element(-1);
-  std::string list;
-  for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
-    list += (i == 0 ? "" : ", ") + element(i);
-  }
-  return fmt::format("[{}]", list);
-}
-
 }  // namespace
 
 StatusOr<v1::TableOptions> Resolve(v1::TableOptions options) {
@@ -252,21 +232,6 @@ StatusOr<v1::ServerOptions> Resolve(v1::ServerOptions options) {
   FOREBAY_TRY(InRange("shared_memory_limit", options.shared_memory_limit(), 0, 1e18));
   FOREBAY_TRY(InRange("io_threads", options.io_threads(), 1, 64));
   return options;
-}
-
-Status ExpectSameOptions(const google::protobuf::Message& existing,
-                         const google::protobuf::Message& wanted) {
-  const google::protobuf::Descriptor& type = *existing.GetDescriptor();
-  for (int i = 0; i < type.field_count(); ++i) {
-    const std::string had = FieldText(existing, type.field(i));
-    const std::string asked = FieldText(wanted, type.field(i));
-    if (had != asked) {
-      return Error(StatusCode::kAlreadyExists,
-                   "it exists with {} {}, not {}; delete it or choose another name",
-                   std::string(type.field(i)->name()), had, asked);
-    }
-  }
-  return OkStatus();
 }
 
 }  // namespace forebay::server

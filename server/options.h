@@ -11,8 +11,4 @@ StatusOr<v1::CollectorOptions> Resolve(v1::CollectorOptions options);
 // Its tables and collectors are resolved when they are created.
 StatusOr<v1::ServerOptions> Resolve(v1::ServerOptions options);
 
-// Fails with kAlreadyExists and the first difference between two resolved messages.
-Status ExpectSameOptions(const google::protobuf::Message& existing,
-                         const google::protobuf::Message& wanted);
-
 }  // namespace forebay::server

@@ -11,6 +11,10 @@ namespace {
 constexpr int64_t kMessageBytes = 512 << 10;
 constexpr int64_t kMessagesInRing = 3;
 
+Duration GatherTimeOf(double seconds) {
+  return FromSeconds(std::max(0.001, std::min(seconds, 1.0)));
+}
+
 void AddNote(const StepNote& note, int64_t first_frame, v1::Chunk& chunk) {
   chunk.add_policy_versions(note.policy_version);
   for (const int64_t env : note.resetting) chunk.add_resets(first_frame + env);
@@ -125,7 +129,7 @@ void Exchange::OnWelcome(const v1::Welcome& welcome) {
   step_unwanted_ = stepping_;
   session_start_ = sent_ = finished_;
   welcome_ = welcome;
-  gather_time_ = FromSeconds(std::max(0.001, std::min(welcome.gather_seconds(), 1.0)));
+  gather_time_ = GatherTimeOf(welcome.gather_seconds());
   mutex_.Notify();
 }
 
@@ -155,6 +159,7 @@ Status Exchange::OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time 
   step_limit_ = session_start_ + orders->step_limit();
   random_limit_ = session_start_ + orders->random_limit();
   stop_ = orders->stop();
+  if (orders->has_gather_seconds()) gather_time_ = GatherTimeOf(orders->gather_seconds());
   evaluation_ = orders->evaluation();
   mutex_.Notify();
   return OkStatus();

@@ -130,6 +130,7 @@ void BindCollector(nb::module_& module) {
   nb::class_<Self>(module, "Collector")
       .def_prop_ro("name", [](const Self& self) { return self.handle.name(); })
       .def("status", StatusOf<Collector>)
+      .def("configure", Configure<Collector, CollectorOptions>)
       .def("frames", WithTimeout<Collector>(&Collector::Frames))
       .def("next",
            [](const Self& self, const std::optional<std::string>& device, bool non_blocking,

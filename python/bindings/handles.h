@@ -108,4 +108,14 @@ Options OptionsOf(const std::string& owner, const nb::dict& given) {
   return options;
 }
 
+// For a table or a collector. An option that is None goes back to its default.
+template <typename Handle, typename Options>
+void Configure(const Bound<Handle>& self, const nb::dict& given, Timeout timeout) {
+  const char* const kind = std::is_same_v<Handle, Table> ? "table " : "collector ";
+  const auto options = OptionsOf<Options>(kind + Quote(self.handle.name()), given);
+  std::vector<std::string> fields;
+  for (const nb::handle name : given.keys()) fields.emplace_back(nb::str(name).c_str());
+  self.Ask(timeout, [&](const Wait& wait) { return self.handle.Configure(options, fields, wait); });
+}
+
 }  // namespace forebay::python

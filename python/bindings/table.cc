@@ -110,6 +110,7 @@ void BindTable(nb::module_& module) {
                  timeout, [&](const Wait& wait) { return self.handle.Delete(SpanOf(keys), wait); });
            })
       .def("clear", WithTimeout<Table>(&Table::Clear))
+      .def("configure", Configure<Table, TableOptions>)
       .def("set_rate_limit", WithTimeout<Table, Rate, Rate>(&Table::SetRateLimit));
 }
 

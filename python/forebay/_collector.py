@@ -70,6 +70,14 @@ class Collector(Iterator[Batch]):
         """Its counts, options and workers: the fields of `CollectorStatus` in the wire API."""
         return self._collector.status(seconds(timeout))
 
+    def configure(self, *, timeout: float | None = None, **options: Any) -> None:
+        """Changes options, all or none. `None` gives one its default.
+
+        These can change: `total_frames`, `stall_timeout`, `preemptive_threshold` and
+        `preemption_grace`. A round that is under way ends as it would have.
+        """
+        self._collector.configure(options, seconds(timeout))
+
     def next(
         self, timeout: float | None = None, *, device: object = None, non_blocking: bool = False
     ) -> Batch:
@@ -198,7 +206,7 @@ class Collector(Iterator[Batch]):
         if status["finished"] and status["options"]["mode"] == "async":
             _warn(
                 f"collector {quote(self.name)} already has its total_frames, perhaps from a "
-                "checkpoint, so these workers will collect nothing"
+                "checkpoint, so these workers will collect nothing; configure can raise it"
             )
         connection = self._client._worker_connection.with_token(token, token_file)
         workers = start_workers(

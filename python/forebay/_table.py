@@ -246,6 +246,15 @@ class Table:
         """Removes every frame, and returns how many. The columns stay."""
         return self._table.clear(seconds(timeout))
 
+    def configure(self, *, timeout: float | None = None, **options: Any) -> None:
+        """Changes options, all or none. `None` gives one its default, which lifts a rate limit.
+
+        These can change: `capacity`, `frame_capacity`, `alpha`, `eps`, `min_size`,
+        `samples_per_insert` and `tolerance`. With a new capacity the newest frames stay, with their
+        keys, links and priorities, and calls wait while they are copied.
+        """
+        self._table.configure(options, seconds(timeout))
+
     def set_rate_limit(
         self,
         samples_per_insert: float | None,

@@ -26,7 +26,7 @@ class NotFound(Error, LookupError):
 
 
 class AlreadyExists(InvalidArgument):
-    """The name is taken, with other options."""
+    """The name is taken, with other options. `configure` changes some of them."""
 
 
 class ResourceExhausted(Error):

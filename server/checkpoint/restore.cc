@@ -76,6 +76,7 @@ class Restore {
       FOREBAY_TRY(collector->Named(collector->Restore(kept, restoring_, catalog_.budget())));
     }
     FOREBAY_TRY(catalog_.receipts().Restore(saved, attachments_));
+    catalog_.declared() = saved.declared();
     return saved.time();
   }
 

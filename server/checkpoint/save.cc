@@ -33,6 +33,7 @@ class Snapshot {
 
   Status Take(Catalog& catalog, v1::SavedCatalog& saved, Attachments& attachments) {
     catalog.numbering().Save(*saved.mutable_reservations());
+    *saved.mutable_declared() = catalog.declared();
     catalog.receipts().Save(saved, attachments);
     for (const auto& [name, collector] : catalog.collectors()) {
       FOREBAY_TRY(collector->Save(*saved.add_collectors(), attachments));

@@ -25,7 +25,7 @@ class Collector final : public Feeder {
 
   // Workers. A worker that breaks the protocol is dismissed, and nothing of that message is kept.
   StatusOr<Worker*> Join(const v1::Hello& hello, WorkerLink& link);
-  // For its Welcome.
+  // For its Welcome, and the second for its Orders too.
   std::vector<v1::ImageColumn> ImageColumns() const;
   double GatherSeconds() const;
   void OnReady(Worker& worker, const v1::Ready& ready);
@@ -49,6 +49,9 @@ class Collector final : public Feeder {
   // Null tensors keep the last ones.
   StatusOr<int64_t> Publish(std::shared_ptr<const Batch> tensors,
                             const std::map<std::string, double>& params);
+
+  // Takes the named options from `wanted`, all or none.
+  Status Configure(const v1::CollectorOptions& wanted, const OptionNames& names);
 
   const v1::CollectorOptions& options() const { return state_.options; }
   // It does the way in. The way out is left to whoever sends a batch.
@@ -76,6 +79,7 @@ class Collector final : public Feeder {
   const std::string& name() const override { return name_; }
   bool finished() const override { return state_.finished(); }
   bool can_wait() const override { return sync_ == nullptr; }
+  int64_t LargestStep() const override;
   Status Breakdown() const override;
   Status TakeErrorForSampler() override;
 

@@ -221,6 +221,19 @@ void Contents::Clear() {
   links_.OnCleared();
 }
 
+void Contents::Reweigh() {
+  starts_.clear();
+  for (Selector* const selector : {sampler_.get(), remover_.get()}) {
+    if (selector == nullptr || selector->masses() == nullptr) continue;
+    selector->OnOptionsChanged();
+    for (Slot slot = 0; slot < keys_.slots_used(); ++slot) {
+      if (keys_.KeyOf(slot) >= 0 && (selector == remover_.get() || InSampler(slot))) {
+        selector->OnPriorityChanged({&slot, 1});
+      }
+    }
+  }
+}
+
 PendingDraw Contents::BeginDraw(Slot slot) {
   arena_.watch().Before(slot);
   --draws_left_;

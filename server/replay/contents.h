@@ -53,6 +53,8 @@ class Contents {
   int64_t UpdatePriorities(std::span<const int64_t> keys, std::span<const double> priorities);
   int64_t Delete(std::span<const int64_t> keys);
   void Clear();
+  // Works every frame's mass out again, after a change of alpha or eps.
+  void Reweigh();
 
   // Under max_times_sampled, each draw is begun, and later confirmed or returned. A frame with no
   // draw left is out of the sampler, and leaves once all of its draws are confirmed. A checkpoint
@@ -76,6 +78,8 @@ class Contents {
 
   // A checkpoint has no room for more of the frames that writes would overwrite.
   bool holds_writes() const;
+  // A checkpoint is reading the contents, so they must not be replaced.
+  bool pinned() const { return snapshot_ != nullptr; }
 
  private:
   friend class ContentsRestorer;

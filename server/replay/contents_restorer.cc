@@ -111,9 +111,13 @@ Status ContentsRestorer::RestoreSelectors(const std::vector<Slot>& stored) {
 }
 
 Status ContentsRestorer::Finish(const Restoring& restoring) {
-  Contents& contents = *contents_;
-  FOREBAY_TRY(contents.stream().Synchronize());
+  FOREBAY_TRY(contents_->stream().Synchronize());
   FOREBAY_TRY(CheckFilled());
+  return Rebuild(restoring);
+}
+
+Status ContentsRestorer::Rebuild(const Restoring& restoring) {
+  Contents& contents = *contents_;
   FOREBAY_ASSIGN(
       const std::vector<Slot> stored,
       contents.keys_.Restore(*saved_, restoring.Next(Numbering::kKey, saved_->next_key())));

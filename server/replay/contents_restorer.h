@@ -4,11 +4,16 @@
 
 namespace forebay::server {
 
-// Fills new contents from a checkpoint. After an error they must be thrown away.
+// Fills new contents from a checkpoint, or from others. After an error they must be thrown away.
 class ContentsRestorer {
  public:
   // Both outlive it.
   static StatusOr<ContentsRestorer> Begin(Contents& contents, const v1::SavedContents& saved);
+
+  // Copies as many of the newest frames as `to` has room for, with their keys, links and
+  // priorities. The two differ only in their capacities, and no checkpoint is reading `from`, which
+  // stays as it is.
+  static Status CopyNewest(Contents& from, Contents& to);
 
   // `values` are the piece's, decoded.
   Status Add(const v1::SavedPiece& piece, Batch values);
@@ -25,6 +30,8 @@ class ContentsRestorer {
       : contents_(&contents), saved_(&saved) {}
 
   Status CheckFilled() const;
+  // Builds all that follows from the arrays, once those are filled.
+  Status Rebuild(const Restoring& restoring);
   Status RestoreSelectors(const std::vector<Slot>& stored);
 
   Contents* contents_;

@@ -29,7 +29,8 @@ Status CheckDrawOptions(const v1::DrawOptions& options) {
                                  : OkStatus();
 }
 
-// Refuses what would wait for ever.
+}  // namespace
+
 Status CheckServable(const Query& query, const v1::TableOptions& table) {
   if (query.starts() > table.capacity()) {
     return Invalid("slice_len is {} but capacity is {}", query.slice_len, table.capacity());
@@ -54,8 +55,6 @@ Status CheckServable(const Query& query, const v1::TableOptions& table) {
   }
   return OkStatus();
 }
-
-}  // namespace
 
 Status CheckBeta(double beta) { return InRange("beta", beta, 0, 100); }
 

@@ -39,4 +39,7 @@ struct Query {
 
 Status CheckBeta(double beta);
 
+// Refuses a query that would wait for ever on a table with these options.
+Status CheckServable(const Query& query, const v1::TableOptions& table);
+
 }  // namespace forebay::server

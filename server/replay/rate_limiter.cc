@@ -8,12 +8,14 @@
 
 namespace forebay::server {
 
-void RateLimiter::SetLimit(std::optional<RateLimit> limit) {
-  const double before = limit_ ? Balance() : 0;
+void RateLimiter::SetLimit(std::optional<RateLimit> limit, int64_t min_size) {
+  const double before = limit_ && inserted_ >= min_size_ ? Balance() : 0;
   limit_ = limit;
-  offset_ = 0;
+  min_size_ = min_size;
+  // While min_size is yet to be reached, the balance is due to be 0 there.
+  offset_ = static_cast<double>(sampled_);
   if (limit && inserted_ >= min_size_) {
-    offset_ = std::clamp(before, -limit->tolerance, limit->tolerance) - Balance();
+    offset_ += std::clamp(before, -limit->tolerance, limit->tolerance) - Balance();
   }
 }
 

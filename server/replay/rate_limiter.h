@@ -8,6 +8,8 @@
 namespace forebay::server {
 
 struct RateLimit {
+  bool operator==(const RateLimit&) const = default;
+
   double samples_per_insert = 1;
   double tolerance = 0;
 };
@@ -24,7 +26,7 @@ class RateLimiter {
   const std::optional<RateLimit>& limit() const { return limit_; }
   // A new limit governs what follows: the balance carries over, cut to the new tolerance.
   // Applying a new rate to all past inserts would block one side for as long as the run has lasted.
-  void SetLimit(std::optional<RateLimit> limit);
+  void SetLimit(std::optional<RateLimit> limit, int64_t min_size);
 
   // `size` is the table's.
   bool AdmitsWrite(int64_t size) const;
@@ -43,7 +45,7 @@ class RateLimiter {
   Status Restore(const v1::SavedRateLimiter& saved);
 
  private:
-  const int64_t min_size_;
+  int64_t min_size_;
   std::optional<RateLimit> limit_;
   int64_t inserted_ = 0;
   int64_t sampled_ = 0;

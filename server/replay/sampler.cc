@@ -44,6 +44,9 @@ StatusOr<bool> Sampler::Admitted(bool prefetching) {
   prefetching_ = prefetching;
   FOREBAY_TRY(table_->closed());
   FOREBAY_TRY(table_->TakeFeederError());
+  // The table's capacity may have changed since the last call.
+  FOREBAY_TRY(table_->Named(CheckServable(query_, table_->options())));
+  if (std::exchange(resizes_, table_->resizes()) != table_->resizes()) reader_.reset();
   if (Contents* const contents = table_->contents()) FOREBAY_TRY(table_->Named(Prepare(*contents)));
   FOREBAY_TRY(table_->Named(ReturnAbandonedHolds()));
   const bool admitted = TableAdmits();

@@ -60,6 +60,8 @@ class Sampler {
   const Query query_;
   // Null until the table has a schema.
   std::unique_ptr<Reader> reader_;
+  // Table::resizes() when reader_ was made.
+  int64_t resizes_ = 0;
   std::optional<WaitCounter::Waiter> waiter_;
   WaitingLine::Place place_;
   bool prefetching_ = false;

@@ -186,6 +186,7 @@ class PrioritizedPicker {
   void Insert(Slot slot) { tree_.Set(slot, MassOf(facts_.priorities[slot])); }
   void Remove(Slot slot) { tree_.Set(slot, 0); }
   void OnPriorityChanged(Slot slot) { Insert(slot); }
+  void OnOptionsChanged() { last_priority_ = -1; }
 
   void Pick(Random& random, std::span<Slot> picks) {
     const double total = tree_.Total();
@@ -244,6 +245,10 @@ class SelectorOf final : public Selector {
     if constexpr (requires { picker_.OnPriorityChanged(0); }) {
       for (const Slot slot : slots) picker_.OnPriorityChanged(slot);
     }
+  }
+
+  void OnOptionsChanged() override {
+    if constexpr (requires { picker_.OnOptionsChanged(); }) picker_.OnOptionsChanged();
   }
 
   void Pick(Random& random, std::span<Slot> picks) override { picker_.Pick(random, picks); }

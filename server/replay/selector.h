@@ -23,6 +23,9 @@ class Selector {
   virtual void PutBack(std::span<Slot> slots, const Keys& keys) = 0;
   virtual void OnPriorityChanged(std::span<const Slot> slots) = 0;
 
+  // alpha or eps has changed. OnPriorityChanged must follow, for every slot.
+  virtual void OnOptionsChanged() = 0;
+
   // One batch of picks, which removes nothing. It must hold a slot.
   virtual void Pick(Random& random, std::span<Slot> picks) = 0;
   // Picks and removes one slot after another. It must hold enough.

@@ -305,7 +305,7 @@ Status Table::WriteTimeout() const {
   return Named(NothingWritten(Error(StatusCode::kDeadlineExceeded, "timed out {}", limit)));
 }
 
-Status Table::SetRateLimit(std::optional<RateLimit> limit) {
+Status Table::CheckRateLimit(const std::optional<RateLimit>& limit) const {
   for (const Feeder* feeder : feeders_) {
     if (limit && !feeder->can_wait()) {
       return Named(Error(StatusCode::kFailedPrecondition,
@@ -313,7 +313,12 @@ Status Table::SetRateLimit(std::optional<RateLimit> limit) {
                          Quote(feeder->name())));
     }
   }
-  limiter_.SetLimit(limit);
+  return OkStatus();
+}
+
+Status Table::SetRateLimit(std::optional<RateLimit> limit) {
+  FOREBAY_TRY(CheckRateLimit(limit));
+  limiter_.SetLimit(limit, options_.min_size());
   changed_.Notify();
   return OkStatus();
 }

@@ -8,6 +8,7 @@
 #include "core/random.h"
 #include "forebay/v1/status.pb.h"
 #include "server/memory_budget.h"
+#include "server/option_changes.h"
 #include "server/replay/collector_ids.h"
 #include "server/replay/draw.h"
 #include "server/replay/holds.h"
@@ -27,6 +28,8 @@ class Feeder {
   virtual bool finished() const = 0;
   // Whether it can hold frames back while a table is rate-limited.
   virtual bool can_wait() const = 0;
+  // The most envs that one of its workers has, whose steps are written whole.
+  virtual int64_t LargestStep() const = 0;
   // Why it has no worker left, if that is a failure.
   virtual Status Breakdown() const = 0;
   // A failure that the next sampler must hear of. Each is given once.
@@ -114,6 +117,10 @@ class Table {
   Status WriteTimeout() const;
 
   Status SetRateLimit(std::optional<RateLimit> limit);
+  // Takes the named options from `wanted`, all or none. False if it must wait for a checkpoint. A
+  // new capacity replaces contents(), so whoever refers to those watches resizes().
+  StatusOr<bool> Configure(const v1::TableOptions& wanted, const OptionNames& names);
+  int64_t resizes() const { return resizes_; }
 
   void AddFeeder(Feeder& feeder) { feeders_.push_back(&feeder); }
   void RemoveFeeder(Feeder& feeder);
@@ -145,6 +152,10 @@ class Table {
   Status ReserveForWorkers(const SchemaPtr& schema, const std::string& origin);
   Status Reserve(const SchemaPtr& schema, Device origin);
   Status CheckSchema(const Schema& schema) const;
+  Status CheckRateLimit(const std::optional<RateLimit>& limit) const;
+  Status CheckCapacity(int64_t capacity) const;
+  // Replaces the contents with ones that fit the options.
+  Status Resize();
   // Its size, or min_size if it can hold no more.
   int64_t SizeForMinimum() const;
   bool HasDataFor(const Query& query) const;
@@ -152,7 +163,7 @@ class Table {
   void WarnOnce(bool& warned, std::string_view message) const;
 
   const std::string name_;
-  const v1::TableOptions options_;
+  v1::TableOptions options_;
   // Empty for "auto".
   const std::optional<Device> device_;
   const Casts casts_;
@@ -163,6 +174,7 @@ class Table {
   std::unique_ptr<Contents> contents_;
   RateLimiter limiter_;
   Random random_;
+  int64_t resizes_ = 0;
   int64_t sampled_ = 0;
   int64_t refunded_ = 0;
   int64_t prefetched_ = 0;

@@ -15,6 +15,7 @@ Handlers AllHandlers(Catalog& catalog, Checkpointer* checkpointer,
 void AddTableHandlers(Catalog& catalog, Handlers& handlers);
 void AddSampleHandlers(Catalog& catalog, Handlers& handlers);
 void AddCollectorHandlers(Catalog& catalog, Handlers& handlers);
+void AddConfigureHandlers(Catalog& catalog, Handlers& handlers);
 void AddLeaseHandlers(Catalog& catalog, Handlers& handlers);
 void AddWorkerHandlers(Catalog& catalog, Handlers& handlers);
 

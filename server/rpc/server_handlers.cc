@@ -51,6 +51,7 @@ Handlers AllHandlers(Catalog& catalog, Checkpointer* checkpointer,
   AddTableHandlers(catalog, handlers);
   AddSampleHandlers(catalog, handlers);
   AddCollectorHandlers(catalog, handlers);
+  AddConfigureHandlers(catalog, handlers);
   AddLeaseHandlers(catalog, handlers);
   AddWorkerHandlers(catalog, handlers);
   return handlers;

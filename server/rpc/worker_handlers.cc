@@ -65,6 +65,7 @@ class WorkHandler final : public Handler, public WorkerLink {
     Loans loans;
     EncodeOrders(worker_->session.orders, sent_weights_, *response->mutable_orders(), loans);
     response->mutable_orders()->set_steps_received(worker_->session.steps_received);
+    response->mutable_orders()->set_gather_seconds(collector_->GatherSeconds());
     sent_weights_ = worker_->session.orders.weights;
     orders_changed_ = false;
     call_.Send(std::move(response), std::move(loans));

@@ -168,20 +168,20 @@ TEST(Checkpoints, AGpuTableIsRefusedWithoutAGpuUntilItIsToldWhereToGo) {
   EXPECT_TRUE(AreNumberedRows(Must(table.Sample(100))));
 }
 
-TEST(Checkpoints, AConfigurationThatDiffersFromTheCheckpointIsRefused) {
+TEST(Checkpoints, AConfigurationThatDiffersInWhatCannotChangeIsRefused) {
   const auto declare = [](int capacity) {
     return fmt::format("tables {{key: 'replay' value {{capacity: {}}}}}", capacity);
   };
   Restartable daemon(declare(10));
   Must(Must(daemon.Connect().GetTable("replay")).Extend(NumberedRows(0, {3})));
   daemon.End(SIGTERM);
-  EXPECT_TRUE(Fails(daemon.Start(declare(20)), StatusCode::kAlreadyExists,
-                    "capacity 10, not 20. Change it back"));
+  EXPECT_TRUE(Fails(daemon.Start("tables {key: 'replay' value {capacity: 10 seed: 1}}"),
+                    StatusCode::kAlreadyExists, "seed unset, not 1; configure cannot change"));
   for (const char* typo :
        {"tables {key: 'replay' value {capacity: 10 device: 'gpu'}}", "restore_device: 'gpu'"}) {
     EXPECT_TRUE(IsInvalid(daemon.Start(typo), "\"gpu\""));
   }
-  Must(daemon.Start(declare(10)));
+  Must(daemon.Start(declare(20)));
   EXPECT_THAT(
       NumbersOfKeys(Must(Must(daemon.Connect().GetTable("replay")).Extend(NumberedRows(3, {1})))),
       ElementsAre(3));

@@ -1,4 +1,5 @@
 #include "server/config_file.h"
+#include "server/option_changes.h"
 #include "server/options.h"
 #include "tests/support/table_rig.h"
 

@@ -64,7 +64,10 @@ TEST(RateLimiter, NeverHoldsBothSidesWhateverTheSizesAndChanges) {
   Random random(5);
   RateLimiter limiter(50, RateLimit{0.3, 0});
   for (int64_t i = 0, size = 0; i < 10'000; ++i) {
-    if (i % 500 == 499) limiter.SetLimit(RateLimit{random.Uniform(0.01, 50), random.Uniform(0, 5)});
+    if (i % 500 == 499) {
+      limiter.SetLimit(RateLimit{random.Uniform(0.01, 50), random.Uniform(0, 5)},
+                       1 + random.Below(2 * size));
+    }
     const int64_t frames = 1 + random.Below(200);
     const bool may_sample = limiter.AdmittedSamples(size, frames, 1) == 1;
     ASSERT_TRUE(may_sample || limiter.AdmitsWrite(size));
@@ -80,11 +83,15 @@ TEST(RateLimiter, NeverHoldsBothSidesWhateverTheSizesAndChanges) {
 TEST(RateLimiter, ANewLimitOwesNothingForThePast) {
   RateLimiter limiter(1, std::nullopt);
   limiter.CountInserted(1'000'000);
-  limiter.SetLimit(RateLimit{4, 10});
+  limiter.SetLimit(RateLimit{4, 10}, 1);
   EXPECT_TRUE(limiter.AdmitsWrite(1'000'000));
   limiter.CountInserted(2);
-  limiter.SetLimit(RateLimit{100, 10});
+  limiter.SetLimit(RateLimit{100, 10}, 1);
   EXPECT_DOUBLE_EQ(limiter.Balance(), 8);
+  limiter.CountSampled(500);
+  limiter.SetLimit(RateLimit{100, 10}, 1'000'003);
+  limiter.CountInserted(1);
+  EXPECT_DOUBLE_EQ(limiter.Balance(), 0);
 }
 
 TEST(Ingest, DropsPaddingAndTheColumnsThatDescribeABatch) {

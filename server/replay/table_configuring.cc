@@ -1,0 +1,99 @@
+// Changes to the options of a table that exists.
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "server/replay/contents_restorer.h"
+#include "server/replay/table.h"
+
+namespace forebay::server {
+namespace {
+
+bool NamesRateLimit(const OptionNames& names) {
+  return std::any_of(names.begin(), names.end(), [](const std::string& name) {
+    return name == "samples_per_insert" || name == "tolerance";
+  });
+}
+
+v1::TableOptions WithRateLimit(v1::TableOptions options, const std::optional<RateLimit>& limit) {
+  options.clear_samples_per_insert();
+  options.clear_tolerance();
+  if (limit) {
+    options.set_samples_per_insert(limit->samples_per_insert);
+    options.set_tolerance(limit->tolerance);
+  }
+  return options;
+}
+
+}  // namespace
+
+StatusOr<bool> Table::Configure(const v1::TableOptions& wanted, const OptionNames& names) {
+  FOREBAY_TRY(closed_);
+  // A limit from SetRateLimit is not among the options. It stays unless the change names it.
+  const bool sets_limit = NamesRateLimit(names) || rate_limit() == RateLimitOf(options_);
+  const StatusOr<v1::TableOptions> next =
+      WithChanges(sets_limit ? WithRateLimit(options_, rate_limit()) : options_, wanted, names);
+  FOREBAY_TRY(Named(next.status()));
+  const std::optional<RateLimit> limit = sets_limit ? RateLimitOf(*next) : rate_limit();
+  FOREBAY_TRY(CheckRateLimit(limit));
+
+  const bool resizes =
+      contents_ != nullptr && (next->capacity() != options_.capacity() ||
+                               next->frame_capacity() != options_.frame_capacity());
+  const bool reweighs = next->alpha() != options_.alpha() || next->eps() != options_.eps();
+  if (next->capacity() != options_.capacity()) FOREBAY_TRY(Named(CheckCapacity(next->capacity())));
+  if (resizes && contents_->pinned()) return false;
+  // Held samples name slots of the old contents. Their clients draw again.
+  if (resizes) holds().ReturnAll();
+
+  // Contents read the options by reference, so the new ones must be in place first.
+  v1::TableOptions before = std::exchange(options_, *next);
+  if (const Status resized = resizes ? Resize() : OkStatus(); !resized.ok()) {
+    options_ = std::move(before);
+    return Named(Error(resized.code(),
+                       "{}. A new capacity needs memory beside the old one's; "
+                       "nothing was changed",
+                       MessageOf(resized)));
+  }
+  if (reweighs && contents_ != nullptr) contents_->Reweigh();
+  if (limit != rate_limit() || options_.min_size() != before.min_size()) {
+    limiter_.SetLimit(limit, options_.min_size());
+  }
+  changed_.Notify();
+  return true;
+}
+
+Status Table::CheckCapacity(int64_t capacity) const {
+  if (has_remover()) return OkStatus();
+  if (size() > capacity) {
+    return Error(StatusCode::kFailedPrecondition,
+                 "it holds {} frames and has no remover, so a capacity of {} would drop frames "
+                 "that nobody has taken; sample or delete some first",
+                 size(), capacity);
+  }
+  for (const Feeder* feeder : feeders_) {
+    if (feeder->LargestStep() <= capacity) continue;
+    return Error(StatusCode::kFailedPrecondition,
+                 "collector {} has a worker with {} envs, whose steps cannot go into a capacity of "
+                 "{} with no remover",
+                 Quote(feeder->name()), feeder->LargestStep(), capacity);
+  }
+  return OkStatus();
+}
+
+Status Table::Resize() {
+  FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create(contents_->schema().columns()));
+  FOREBAY_ASSIGN(std::unique_ptr<Contents> resized,
+                 Contents::Create(options_, std::move(schema), contents_->storage().device(),
+                                  key_ranges_.next(), budget_));
+  FOREBAY_TRY(ContentsRestorer::CopyNewest(*contents_, *resized));
+  LogInfo(fmt::format("table {}: its capacity is now {}, and it keeps {} of its {} frames",
+                      Quote(name_), options_.capacity(), resized->keys().size(), size()));
+  contents_ = std::move(resized);
+  warned_of_images_ = false;
+  ++resizes_;
+  return OkStatus();
+}
+
+}  // namespace forebay::server
