@@ -81,7 +81,7 @@ add_executable(e2e_tests
   e2e/monitoring_test.cc e2e/replay_test.cc e2e/stragglers_test.cc e2e/tables_test.cc
   e2e/checkpoints_test.cc e2e/reconnect_test.cc faults/audit.cc faults/fault_test.cc
   e2e/access_support.cc e2e/access_test.cc e2e/limits_test.cc e2e/reporting_test.cc
-  e2e/queues_test.cc e2e/sockets_test.cc e2e/tls_test.cc
+  e2e/queues_test.cc e2e/peer_user_test.cc e2e/sockets_test.cc e2e/tls_test.cc
   "${PROJECT_SOURCE_DIR}/server/metrics/families.cc")
 target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cli_text forebay_cuda_sim prometheus-cpp::core)
 target_compile_definitions(e2e_tests PRIVATE
