@@ -66,7 +66,7 @@ StatusOr<RecordReader> RecordReader::Open(const File& file, int64_t offset, int6
   if (!header.starts_with(kMagic) || reader.checksum_ != NumberAt<uint64_t>(header, kSummed)) {
     return absl::DataLossError("its header is not one of Forebay's");
   }
-  if (const auto version = NumberAt<uint32_t>(header, kMagic.size()); version != kFormatVersion) {
+  if (const auto version = NumberAt<uint32_t>(header, kMagic.size()); version > kFormatVersion) {
     return Error(StatusCode::kFailedPrecondition,
                  "it has format {}, and this Forebay reads up to format {}; use a later release",
                  version, kFormatVersion);

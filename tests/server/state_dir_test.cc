@@ -183,10 +183,10 @@ TEST_F(StateDirTest, ADamagedManifestIsNamedAndMended) {
 TEST_F(StateDirTest, WhatIsNotDamageIsNoReasonToUseTheOlder) {
   EXPECT_TRUE(Fails(FolderUser(100).Start(temp.Path("")), StatusCode::kResourceExhausted,
                     "cannot restore " + temp.Path(kNewest)));
-  // The header of format 2.
-  temp.Write(kNewest, std::string("FOREBAY\n\2\0\0\0\x47\x25\x10\x50\xc6\xc5\x71\xed", 20));
+  // The header of format 3.
+  temp.Write(kNewest, std::string("FOREBAY\n\3\0\0\0\x11\x59\x0e\xbb\xb7\x81\xec\xdb", 20));
   EXPECT_TRUE(
-      Fails(FolderUser().Start(temp.Path("")), StatusCode::kFailedPrecondition, "it has format 2"));
+      Fails(FolderUser().Start(temp.Path("")), StatusCode::kFailedPrecondition, "it has format 3"));
 }
 
 TEST(StateDirs, ACrashBeforeTheFirstCheckpointIsSaidAndItsKeysAreNotUsedAgain) {

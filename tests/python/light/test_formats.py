@@ -1,7 +1,7 @@
 """Every state directory in tests/fixtures/ must open, whole, in every later version.
 
 For a new format, add one and change none of the old:
-    cd tests/python && ../../.venv/bin/python -m light.test_formats ../fixtures/format-2
+    cd tests/python && ../../.venv/bin/python -m light.test_formats ../fixtures/format-3
 """
 
 import os
@@ -63,6 +63,42 @@ def fill_tables(client):
     client.create_table("empty", 4)
 
 
+def vector_step(t):
+    observation = np.array([t, 100 + t])
+    return {
+        "observation": observation,
+        "next/observation": observation + 1,
+        "next/done": [t == 3] * 2,
+    }
+
+
+def fill_format_2_tables(client):
+    stepped, matched = client.create_table("stepped", 8), client.create_table("matched", 8)
+    ambiguous = client.create_table("ambiguous", 8)
+    for t in range(2):
+        stepped.add_step(vector_step(t), writer="envs")
+        matched.extend(vector_step(t))
+        ambiguous.extend(
+            {name: np.zeros(2, int) for name in ["observation", "next/done"]}
+            | {"next/observation": [0, 1]}
+        )
+    matched.configure(capacity=10)
+
+
+def check_format_2_tables(client):
+    for t in range(2, 4):
+        client.table("stepped").add_step(vector_step(t), writer="envs")
+        client.table("matched").extend(vector_step(t))
+    for name in "stepped", "matched":
+        episodes = np.unique(client.table(name).sample_episodes(99)["observation"], axis=0)
+        assert episodes.tolist() == [[0, 1, 2, 3], [100, 101, 102, 103]]
+    assert client.table("matched").status()["options"]["capacity"] == 10
+    with pytest.raises(forebay.FailedPrecondition, match="observations repeat"):
+        client.table("ambiguous").sample(1, slice_len=2)
+    with pytest.raises(forebay.InvalidArgument, match="key"):
+        client.table("stepped").delete(client.table("matched").sample(1)["sample/key"])
+
+
 def write_fixture(folder):
     """A crash and then a clean stop, with workers that are still connected."""
     with forebay.serve(state_dir=folder) as client:
@@ -74,6 +110,7 @@ def write_fixture(folder):
         with forebay.serve(state_dir=folder) as client:
             client.table("crashed").extend(steps(2, 2))
             fill_tables(client)
+            fill_format_2_tables(client)
             rounds = client.create_collector("rounds", num_workers=1, frames_per_batch=4)
             rounds.publish({"action": np.int64([2])}, {"offset": 1})
             rounds.spawn_workers(1, env=Counter, policy=Constant, max_restarts=0)
@@ -154,6 +191,8 @@ def test_a_state_directory_opens_whole(name, tmp_path):
         assert not client.status()["checkpoints"]["restore_warnings"]
         check_tables(client)
         check_collectors(client)
+        if name != "format-1":
+            check_format_2_tables(client)
 
 
 def test_the_format_that_is_written_has_a_fixture(tmp_path):
