@@ -201,8 +201,9 @@ TEST(Reconnecting, AWritersEpisodeThatACrashCutIntoIsNeitherLinkedNorWhole) {
   const Client client = daemon.Connect();
   const Table table = Must(client.CreateTable("replay", Proto<TableOptions>("capacity: 99")));
   const auto write = [&](const Ints& ids, const std::vector<uint8_t>& done) {
-    Must(table.Extend(Must(Batch::FromArrays(
-        {std::ssize(ids)}, {Array::Of("id", ids), Array::Of(column::kDone, done)}))));
+    Must(table.Extend(Must(Batch::FromArrays({std::ssize(ids)}, {Array::Of("id", ids),
+                                                                 Array::Of(column::kDone, done)})),
+                      {.writer = "env"}));
   };
   write({0, 1}, {0, 1});
   Must(client.Checkpoint());

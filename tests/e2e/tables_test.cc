@@ -59,7 +59,7 @@ TEST(Tables, SurviveMalformedRequests) {
 TEST(Tables, KeepTheNewestRowsOfAnOversizedWrite) {
   Cluster cluster;
   const Table table = cluster.AddTable("capacity: 5 seed: 1");
-  EXPECT_EQ(Must(table.Extend(NumberedRows(0, {13}))), Range(0, 13));
+  EXPECT_EQ(NumbersOfKeys(Must(table.Extend(NumberedRows(0, {13})))), Range(0, 13));
   const Ints ids = Integers(Must(table.Sample(200)), "id");
   EXPECT_THAT(std::set(ids.begin(), ids.end()), ElementsAre(8, 9, 10, 11, 12));
 }

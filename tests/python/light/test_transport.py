@@ -97,10 +97,11 @@ def test_a_client_with_no_descriptor_for_a_ring_loses_no_frame(client):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
-def test_another_user_cannot_map_and_gets_the_same_by_grpc(client):
+def test_another_user_cannot_map_and_gets_the_same_by_grpc():
     # That user may be unable to read the packages, so nothing may be imported late.
     code = "\n    import os, sys, forebay\n    os.setuid(65534)\n    sys.meta_path.clear()"
-    shown, forced = run_script(code + SAMPLE_AND_TELL, client.address).splitlines()
+    with forebay.serve(allowed_users=["nobody"]) as client:
+        shown, forced = run_script(code + SAMPLE_AND_TELL, client.address).splitlines()
     assert shown.startswith("grpc the daemon runs as another user")
     assert forced.startswith('the transport cannot be "shared": the daemon runs as another user')
 
