@@ -83,6 +83,9 @@ def test_warm_up_replaces_the_outputs_that_describe_the_policys_action(client):
         "sample_log_prob": np.float16([[-7]]),
         "log_probs": [[-7.0, -7.0]],
         "head": {"log_prob": [-7.0], "raw_action": [3]},
+        "log_pi": [-7.0],
+        "prev_action": [2],
+        "last_log_prob": [-7.0],
         "chosen_action_value": [[5.0]],
         "action_value": [[5.0] * 4],
     }
@@ -94,12 +97,23 @@ def test_warm_up_replaces_the_outputs_that_describe_the_policys_action(client):
         "action_log_prob": [-np.log(4), -7],
         "sample_log_prob": [-np.log(4), -7],
         "log_probs": [np.nan, np.nan, -7, -7],
-        "head/log_prob": [np.nan, -7],
+        "head/log_prob": [-np.log(4), -7],
+        "log_pi": [-np.log(4), -7],
+        "prev_action": [2, 2],
+        "last_log_prob": [-7, -7],
         "head/raw_action": [-1, 3],
         "chosen_action_value": [np.nan, 5],
         "action_value": [5] * 8,
     }.items():
         np.testing.assert_allclose(batch[name].ravel(), expected, 1e-3, err_msg=name)
+
+
+def test_warm_up_gives_the_whole_actions_log_prob_to_none_of_its_parts(client):
+    outputs = {"action": [3], "move_log_prob": [-7.0], "log_prob_aim": [-7.0], "log_probs": [-7.0]}
+    options = {"init_random_frames": 1}
+    batch = collect(client, 1, 1, options, env=Counter, policy=lambda: lambda o: outputs)
+    assert np.isnan([batch["move_log_prob"], batch["log_prob_aim"]]).all()
+    assert batch["log_probs"].item() == pytest.approx(-np.log(4))
 
 
 def test_the_log_prob_of_a_warm_up_action_allows_for_bounds_and_masks(client):
