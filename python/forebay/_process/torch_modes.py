@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -70,8 +71,10 @@ def _watch_train_calls(make: Callable[[], Any]) -> tuple[Any, dict[int, Any]]:
 
 
 def _called_by_a_constructor() -> bool:
-    """Many a constructor ends with `self.train()`, which says nothing about acting."""
-    frame = sys._getframe(1)
-    while frame.f_code.co_name == "train" and frame.f_back is not None:
+    """Many a constructor, or a helper of one, calls `train()`, which says nothing about acting."""
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not _watch_train_calls.__code__:
+        if frame.f_code.co_name == "__init__":
+            return True
         frame = frame.f_back
-    return frame.f_code.co_name == "__init__"
+    return False

@@ -190,6 +190,17 @@ class OwnDropout(nn.Module):
         return nn.functional.dropout(x, 0.5, self.training)
 
 
+class MeasuresItself(nn.Dropout):
+    def __init__(self):
+        super().__init__()
+        self.size = self.measure()
+
+    def measure(self):
+        size = self.eval()(torch.zeros(2)).numel()
+        self.train()
+        return size
+
+
 @pytest.mark.parametrize("options", [{}, {"use_exploration_type": False}])
 def test_torchrls_noisy_linear_adds_its_noise(options):
     layer = NoisyLinear(2, 2, **options)
@@ -209,6 +220,8 @@ def test_torchrls_noisy_linear_adds_its_noise(options):
         (lambda: nn.Sequential(OwnDropout().train()), True),
         (lambda: nn.DataParallel(nn.Dropout()).train(), True),
         (lambda: nn.Dropout().train().eval(), False),
+        (MeasuresItself, False),
+        (lambda: MeasuresItself().train(), True),
         (lambda: nn.BatchNorm1d(2, eps=1e-12).train(), False),
     ],
 )
