@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _DLPACK_CUDA = 2
+# Counts of steps within one episode. To check that they fit 32 bits is not worth a copy from a GPU.
+_STEP_COUNTS = ("collector/step", "next/steps")
 
 
 class DeviceArray:
@@ -173,9 +175,12 @@ class Batch(Mapping[str, Any]):
 
         def view(name: str) -> Any:
             array = self[name]
-            narrowed = _narrowed_for_jax(array, name)
             if isinstance(array, DeviceArray):
+                if name not in _STEP_COUNTS:
+                    # Raises if a value does not fit.
+                    _narrowed_for_jax(array, name)
                 return jax.numpy.copy(jax.dlpack.from_dlpack(array))
+            narrowed = _narrowed_for_jax(array, name)
             return jax.device_put(array if narrowed is None else narrowed)
 
         arrays = {name: self[name] if name == "sample/key" else view(name) for name in self}

@@ -39,3 +39,24 @@ def test_64_bit_columns_whose_values_fit_are_narrowed():
     arrays = forebay.Batch({"whole": [2**31 - 1, -(2**31)], "real": [0.5, -np.inf]}).jax()
     assert arrays["whole"].tolist() == [2**31 - 1, -(2**31)]
     assert arrays["real"].tolist() == [0.5, -np.inf]
+
+
+def test_step_counts_on_a_device_are_not_copied_to_the_host(monkeypatch):
+    copied = []
+
+    class OnDevice(forebay._batch.DeviceArray):
+        """Host memory that stands in for a GPU's."""
+
+        def __init__(self, batch, name):
+            self.name, self.dtype, self.values = name, "int64", np.arange(2)
+            self.__dlpack__ = self.values.__dlpack__
+            self.__dlpack_device__ = self.values.__dlpack_device__
+
+        def __array__(self, dtype=None, copy=None):
+            copied.append(self.name)
+            return self.values
+
+    batch = forebay.Batch(dict.fromkeys(["collector/step", "next/steps", "x"], np.arange(2)))
+    monkeypatch.setattr(forebay.Batch, "__getitem__", lambda self, name: OnDevice(self, name))
+    assert [array.tolist() for array in batch.jax().values()] == [[0, 1]] * 3
+    assert copied == ["x"]
