@@ -136,12 +136,10 @@ class PythonEnv final : public Env {
 
   StatusOr<std::optional<InfoMask>> Mask() override {
     std::optional<InfoMask> mask;
-    if (!may_have_mask_) return mask;
     FOREBAY_TRY(InPython([&] {
       const nb::object buffers = adapter_->attr("action_mask")();
       if (!buffers.is_none()) mask = {nb::cast<Batch>(buffers.attr("batch")), mask_required_};
     }));
-    may_have_mask_ = mask || mask_required_;
     return mask;
   }
 
@@ -159,8 +157,6 @@ class PythonEnv final : public Env {
   Scores scores_;
   bool abandoned_ = false;
   bool mask_required_ = false;
-  // False once an env has shown that it gives none, which saves a call into Python at each step.
-  bool may_have_mask_ = true;
 };
 
 class PythonPolicy final : public Policy {

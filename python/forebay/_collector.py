@@ -170,7 +170,7 @@ class Collector(Iterator[Batch]):
             info_keys: Keys of each step's `info` to store as "next/info/KEY". A dict gives each
                 a fill value for the steps that lack it, which also sets its dtype.
             max_restarts: Of a worker, in a row. Ten seconds of good work start the count anew.
-            autoreset: When a vector env that declares no mode resets an env that has ended.
+            autoreset: When an env that declares no mode resets after an episode has ended.
             final_observation: The key of `info` that has it, if the env resets in the same step.
                 "auto" finds the usual keys, and `None` says that the env gives none.
             env_config: Text for a plugin.

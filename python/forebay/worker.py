@@ -48,7 +48,7 @@ def _parse_flags() -> argparse.Namespace:
     add("--hidden", type=_sizes, help="the MLP's layer sizes before weights are published (64,64)")
     add("--policy-device", default="cpu", help="where a torch policy runs (%(default)s)")
     add("--info-keys", type=_info_keys, default={}, help="keys of info to store: KEY,KEY=FILL,...")
-    add("--autoreset", choices=get_args(Autoreset), help="for a vector env that declares no mode")
+    add("--autoreset", choices=get_args(Autoreset), help="for an env that declares no mode")
     add("--final-observation", default=AUTO, help="its key in info, or none (%(default)s)")
     add("--num-threads", type=int, default=1, help="math threads in each process (%(default)s)")
     add("--max-restarts", type=int, default=3, help="of a process, in a row (%(default)s)")

@@ -33,6 +33,22 @@ class Counter(gym.Env):
         return self.show(self.count), 1, *ending, {"count": int(self.count[0])}
 
 
+class ResetsItself(Counter):
+    """Its last step returns the next episode's first count, and the final one under `key`."""
+
+    def __init__(self, key="final_obs"):
+        super().__init__(reuses_buffer=False)
+        self.key = key
+
+    def step(self, action):
+        count, *outcome, info = super().step(action)
+        return (
+            (self.reset()[0], *outcome, {self.key: count})
+            if outcome[1]
+            else (count, *outcome, info)
+        )
+
+
 class Troubled(Counter):
     """On its `at`th step it raises, gets SIGKILL or never returns. It observes its seed too."""
 

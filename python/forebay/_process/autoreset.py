@@ -19,7 +19,7 @@ from gymnasium.wrappers import vector as wrappers
 
 from forebay._checks import quote
 from forebay._process import ale, batched, pools, vector_infos
-from forebay._process.env_kinds import comes_from
+from forebay._process.env_kinds import comes_from, layers_of
 from forebay._process.env_options import EnvOptions
 from forebay._process.final_steps import guard_final_steps
 from forebay._process.seeding import seed_spaces
@@ -41,6 +41,8 @@ class Prepared:
     mode: Mode
     # For its first reset.
     seed: int | list[int] | None
+    # Where its info may have a final observation, in order of preference.
+    final_keys: tuple[str, ...]
     # Set for a wrapped env in the same-step mode.
     tap: WrapperTap | None = None
     # In the same-step mode, the RecordEpisodeStatistics among its wrappers.
@@ -70,9 +72,13 @@ def prepare(
     env: Any, seed_of: Callable[[int], int], is_seeded: bool, options: EnvOptions
 ) -> Prepared:
     """`is_seeded` says whether the function that made the env was given a seed."""
+    # A key that the user named may be that of the envs within, which no wrapper has changed. The
+    # library's own key then has the observation as it left the wrappers.
+    final_keys = options.final_keys
     if comes_from(env, "stable_baselines3"):
-        env = batched.StableBaselines(env, seed_of(0))
-    *chain, original = _layers_of(env)
+        env = batched.StableBaselines(env, seed_of(0), options)
+        final_keys = final_keys and ("terminal_observation", *final_keys)
+    *chain, original = layers_of(env)
     base: Any = original if isinstance(original, VectorEnv) else batched.DuckTyped(original)
     stated = _stated_mode(chain, base, options, type(original).__name__)
     mode = _mode_of(chain, base, stated)
@@ -80,11 +86,12 @@ def prepare(
     seed: int | list[int] | None = seed_of(0)
     if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
         seed = [seed_of(index) for index in range(base.num_envs)]
+        final_keys = final_keys and (*final_keys, "final_obs")
         vars(base)["_add_info"] = functools.partial(vector_infos.merge, base.num_envs)
     if isinstance(base, SyncVectorEnv):
         for index, single in enumerate(base.envs):
             seed_spaces(single, seed_of(index))
-            guard_final_steps(single, mode is Mode.SAME_STEP)
+            guard_final_steps(single, mode is Mode.SAME_STEP, options)
     if comes_from(base, "envpool"):
         seed = None
         base = pools.WholePool(base if is_seeded else pools.with_seed(base, seed_of(0)))
@@ -95,7 +102,7 @@ def prepare(
         if mode is Mode.ON_REQUEST and ale.ends_episodes_within_games(base):
             base = ale.GoesOnAfterLostLives(base)
     if not chain:
-        return Prepared(base, mode, seed)
+        return Prepared(base, mode, seed, final_keys)
     tap, counters = None, []
     if mode is Mode.SAME_STEP:
         suspects = [
@@ -103,10 +110,10 @@ def prepare(
             for wrapper in chain
             if _is_users(wrapper, "step") or isinstance(wrapper, VectorObservationWrapper)
         ]
-        base = tap = WrapperTap(base, options.final_keys, suspects)
+        base = tap = WrapperTap(base, final_keys, suspects)
         counters = [w for w in chain if isinstance(w, wrappers.RecordEpisodeStatistics)]
     chain[-1].env = _KeepOptions(base)
-    return Prepared(env, mode, seed, tap, tuple(counters))
+    return Prepared(env, mode, seed, final_keys, tap, tuple(counters))
 
 
 def _stated_mode(chain: list[Any], base: Any, options: EnvOptions, name: str) -> AutoresetMode:
@@ -179,12 +186,6 @@ def _mode_of(chain: list[Any], base: Any, stated: AutoresetMode) -> Mode:
 def _is_users(wrapper: Any, method: str) -> bool:
     module = getattr(getattr(type(wrapper), method, None), "__module__", "gymnasium.")
     return not str(module).startswith("gymnasium.")
-
-
-def _layers_of(env: Any) -> list[Any]:
-    """The wrappers from the outside in, and then the env."""
-    is_wrapper = getattr(env, "unwrapped", env) is not env and hasattr(env, "env")
-    return [env, *_layers_of(env.env)] if is_wrapper else [env]
 
 
 class _KeepOptions(VectorWrapper):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from forebay._process.env_options import EnvOptions
 from forebay._process.envs import unpack
 from forebay._process.final_steps import guard_final_steps
 from forebay._process.layouts import leaves
@@ -76,7 +77,7 @@ class StableBaselines(VectorEnv[Any, Any, Any]):
 
     autoreset_mode = AutoresetMode.SAME_STEP
 
-    def __init__(self, env: Any, seed: int) -> None:
+    def __init__(self, env: Any, seed: int, options: EnvOptions) -> None:
         self._env = env
         self.num_envs = env.num_envs
         self.single_observation_space = env.observation_space
@@ -85,7 +86,7 @@ class StableBaselines(VectorEnv[Any, Any, Any]):
         self._base = env.unwrapped
         for index, single in enumerate(vars(self._base).get("envs", ())):
             seed_spaces(single, seed + index)
-            guard_final_steps(single, is_same_step=True)
+            guard_final_steps(single, is_same_step=True, options=options)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         if seed is not None:

@@ -27,6 +27,13 @@ def cast_exactly(array: Array, dtype: DType) -> Array | None:
     return cast if (cast == array).all() else None
 
 
+def are_equal(first: Array, second: Array) -> bool:
+    """NaN equals NaN. Allowing for that is many times slower, so it comes second."""
+    return np.array_equal(first, second) or (
+        first.dtype.kind == "f" and np.array_equal(first, second, equal_nan=True)
+    )
+
+
 class Buffers:
     """An array for each column, with a leading env axis."""
 

@@ -11,10 +11,17 @@ def comes_from(env: object, package: str) -> bool:
     return any(base.__module__.partition(".")[0] == package for base in type(env).__mro__)
 
 
+def layers_of(env: Any) -> list[Any]:
+    """The wrappers from the outside in, and then the env."""
+    is_wrapper = getattr(env, "unwrapped", env) is not env and hasattr(env, "env")
+    return [env, *layers_of(env.env)] if is_wrapper else [env]
+
+
 def is_batched(env: Any) -> bool:
     """Raises for what is neither one env nor a batch of them."""
     kind = type(env).__name__
-    if hasattr(env, "possible_agents"):
+    # PettingZoo's API has a method there, which takes an agent.
+    if hasattr(env, "possible_agents") and callable(getattr(env, "observation_space", None)):
         raise InvalidArgument(
             f"the env function returned a {kind}, which is a PettingZoo env of several agents; "
             "wrap it as a Gymnasium env"

@@ -1,9 +1,8 @@
 """Gymnasium envs, as the worker loop steps them."""
 
 import abc
-import contextlib
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,12 @@ import numpy as np
 from forebay._arrays import Array, to_numpy
 from forebay._process.buffers import Buffers
 from forebay._process.env_options import AUTO, EnvOptions
-from forebay._process.final_steps import reveal_final_observations
-from forebay._process.infos import MASK, InfoColumns, InfoMasks, score_in
+from forebay._process.final_steps import (
+    check_final_step,
+    hide_own_resets,
+    reveal_final_observations,
+)
+from forebay._process.infos import MASK, InfoColumns, InfoMasks, may_hold_mask, score_in
 from forebay._process.layouts import build
 from forebay._process.seeding import seed_spaces
 from forebay._process.spaces import action_bounds, buffers_for, dtypes_of
@@ -44,14 +47,14 @@ class EnvAdapter(abc.ABC):
         self.mask_is_required = MASK in options.info_keys
         self._options = options
         self._info_columns = InfoColumns(options.info_keys, envs)
-        self._masks = InfoMasks(self.mask_is_required)
+        self._masks = InfoMasks(self.mask_is_required, self.actions.names, self.action_bounds)
 
     @property
     def infos(self) -> Buffers | None:
         return self._info_columns.buffers
 
-    def action_mask(self) -> Buffers | None:
-        return self._masks.read(self._latest_infos())
+    @abc.abstractmethod
+    def action_mask(self) -> Buffers | None: ...
 
     @abc.abstractmethod
     def reset(self, which: list[int], abandon: bool) -> None: ...
@@ -62,18 +65,9 @@ class EnvAdapter(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
-    @abc.abstractmethod
-    def _latest_infos(self) -> list[Any]:
-        """For each env, the info that came with its latest observation, or at least its mask."""
-
     def _action_for_env(self, column: str) -> Array:
         """A copy, which an env may keep or change, in the dtype that its space checks for."""
         return self.actions.arrays[column].astype(self._action_dtypes[column])
-
-    def _final_observation_in(self, info: Any) -> Any:
-        """`info` is one env's own. None if it has none."""
-        found = map(info.get, self._options.final_keys) if isinstance(info, Mapping) else ()
-        return next((final for final in found if final is not None), None)
 
 
 def unpack(result: Any, call: str, size: int) -> Any:
@@ -92,15 +86,6 @@ def _scalar(value: Any, what: str) -> Any:
     return array.item()
 
 
-def _has_observation_wrapper(env: Any) -> bool:
-    """Whether a wrapper may have changed the observation, and not its copy in the info."""
-    while getattr(env, "unwrapped", env) is not env:
-        if type(env).__module__ != "gymnasium.wrappers.common":
-            return True
-        env = env.env
-    return False
-
-
 class SingleEnvs(EnvAdapter):
     """Envs that are stepped one after another."""
 
@@ -112,15 +97,20 @@ class SingleEnvs(EnvAdapter):
         self.lacks_final_observations = options.final_observation is None
         self._envs = envs
         self._infos: list[Any] = [None] * len(envs)
-        # Whether the final observation is in the info, by the user's word.
-        self._is_same_step = options.autoreset == "same_step" or options.final_observation != AUTO
+        is_same_step = options.autoreset == "same_step" or (
+            options.autoreset is None and options.final_observation != AUTO
+        )
+        # The keys that put an observation in doubt, while nobody has said how the env resets.
+        self._doubtful_keys = () if is_same_step or options.autoreset else options.final_keys
         self._observe = self.observations.writer("the env's observation")
         # Only the first reset is seeded, and the later ones go on from it.
         self._seeds = {index: seed_of(index) for index in range(len(envs))}
         for index, env in enumerate(envs):
             seed_spaces(env, seed_of(index))
-            if not self.lacks_final_observations and reveal_final_observations(env):
-                self._is_same_step = False
+            if self.lacks_final_observations or reveal_final_observations(env):
+                self._doubtful_keys = ()
+            elif is_same_step:
+                hide_own_resets(env, options, is_required=True)
 
     def reset(self, which: list[int], abandon: bool) -> None:
         for index in which:
@@ -151,7 +141,7 @@ class SingleEnvs(EnvAdapter):
             if info_keys:
                 self._info_columns.record(index, info)
             if terminated or truncated:
-                self._restore_final_observation(index, info)
+                check_final_step(observation, info, self._doubtful_keys, in_vector=False)
                 if (score := score_in(info)) is not None:
                     scores[index] = score
         return scores
@@ -161,22 +151,8 @@ class SingleEnvs(EnvAdapter):
             if hasattr(env, "close"):
                 env.close()
 
-    def _latest_infos(self) -> list[Any]:
-        return self._infos
-
-    def _restore_final_observation(self, index: int, info: Any) -> None:
-        """For an env that has reset itself already."""
-        if self.lacks_final_observations:
-            return
-        final, env = self._final_observation_in(info), self._envs[index]
-        if self._is_same_step:
-            if final is None:
-                raise self._options.no_final_observation(info if isinstance(info, Mapping) else {})
-            self.observations.put(index, final, "the env's final observation")
-        elif final is not None and not _has_observation_wrapper(env):
-            # The user did not ask for the key, so a value that is no observation is passed over.
-            with contextlib.suppress(InvalidArgument):
-                self.observations.put(index, final, "the env's final observation")
+    def action_mask(self) -> Buffers | None:
+        return self._masks.read(self._infos) if may_hold_mask(self._infos) else None
 
     def _split_actions(self) -> Any:
         layout = self.actions.layout

@@ -1,7 +1,7 @@
 """What a worker takes from one env's `info`. Only a key in `info_keys` can cause an error."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,31 +109,64 @@ def _exactly(array: Array, dtype: DType, name: str) -> Array:
     )
 
 
+def may_hold_mask(info: Any) -> bool:
+    """A quick look at a vector env's info, or at a list of single envs' infos."""
+    for own in info if isinstance(info, list | tuple) else (info,):
+        if (type(own) is dict or isinstance(own, Mapping)) and MASK in own:
+            return True
+    return False
+
+
 class InfoMasks:
     """The "action_mask" of each env's latest info, for random actions."""
 
-    def __init__(self, is_required: bool) -> None:
+    def __init__(
+        self,
+        is_required: bool,
+        actions: Sequence[str],
+        bounds: Sequence[tuple[Sequence[float], Sequence[float]]],
+    ) -> None:
+        """`actions` names the action's columns, and `bounds` has the low and high of each."""
         self._is_required = is_required
         self._buffers: Buffers | None = None
+        # By the name of its mask, the size of each part whose elements have two choices.
+        self._binary_sizes = {
+            MASK + name.removeprefix("action"): len(low)
+            for name, (low, high) in zip(actions, bounds, strict=True)
+            if all(top - bottom == 1 for bottom, top in zip(low, high, strict=True))
+        }
+        # By column, the value that allows any action.
+        self._free: dict[str, int] = {}
 
     def read(self, infos: list[Any]) -> Buffers | None:
-        """None until an env has had a mask. An env without one gets zeros, which allow anything."""
-        for env, info in enumerate(infos):
-            for array in self._buffers.arrays.values() if self._buffers else ():
-                array[env] = 0
-            if isinstance(info, Mapping) and info.get(MASK) is not None:
-                try:
-                    self._put(env, info[MASK], len(infos))
-                except Error:
-                    if self._is_required:
-                        raise
+        """None until an env has had a mask. An env without one may take any action."""
+        unmasked = [env for env, info in enumerate(infos) if not self._take(env, info, len(infos))]
+        if unmasked and self._buffers is not None:
+            for name, array in self._buffers.arrays.items():
+                array[unmasked] = self._free.get(name, 1)
         return self._buffers
+
+    def _take(self, env: int, info: Any, envs: int) -> bool:
+        if not isinstance(info, Mapping) or info.get(MASK) is None:
+            return False
+        try:
+            self._put(env, info[MASK], envs)
+        except Error:
+            if self._is_required:
+                raise
+            return False
+        return True
 
     def _put(self, env: int, mask: Any, envs: int) -> None:
         parts = flatten({MASK: mask}, lambda name: True)
         arrays = {name: to_numpy(part, name).astype(np.float32) for name, part in parts.items()}
         if self._buffers is None:
             self._buffers = Buffers.like(envs, arrays.items(), env_axes=0)
+            for part, size in self._binary_sizes.items():
+                names = [name for name in arrays if f"{name}/".startswith(f"{part}/")]
+                # Gymnasium's form, with one value for each element, in which 0 and 1 force it.
+                if sum(arrays[name].size for name in names) == size:
+                    self._free.update(dict.fromkeys(names, 2))
         if arrays.keys() != self._buffers.arrays.keys():
             raise InvalidArgument(f"the parts of the env's {quote(MASK)} change from step to step")
         for name, array in arrays.items():

@@ -55,7 +55,7 @@ class Host:
             return call_factory(self._env_source, context.worker_index, context.seed_of(index))
 
         inherit_ids(self._job.env_specs)
-        guard_envs_in_subprocesses(self._job.env_specs, context.seed)
+        guard_envs_in_subprocesses(self._job.env_specs, context.seed, self._job.env_options)
         first = make(0)
         if is_batched(first):
             # Only here, since it needs Gymnasium.

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from forebay._process.env_options import EnvOptions
 from forebay._process.final_steps import guard_final_steps
 from forebay._process.imports import when_imported
 from forebay._process.registry import inherit_ids
@@ -24,25 +25,35 @@ _FUNCTIONS = {
 }
 
 
-def guard_envs_in_subprocesses(specs: dict[str, bytes], seed: int) -> None:
+def guard_envs_in_subprocesses(specs: dict[str, bytes], seed: int, options: EnvOptions) -> None:
     """`specs` is as for `inherit_ids`, and `seed` is the worker's."""
     # A branch apart from those that `seed_libraries` gives to forked processes.
     seeds = np.random.SeedSequence([seed, 1])
     for name in _FUNCTIONS:
-        when_imported(name, functools.partial(_replace, specs, seeds))
+        when_imported(name, functools.partial(_replace, specs, options, seeds))
 
 
 def _replace(
-    specs: dict[str, bytes], seeds: np.random.SeedSequence, module: types.ModuleType
+    specs: dict[str, bytes],
+    options: EnvOptions,
+    seeds: np.random.SeedSequence,
+    module: types.ModuleType,
 ) -> None:
-    setattr(module, _FUNCTIONS[module.__name__], _Body(module.__name__, specs, seeds))
+    setattr(module, _FUNCTIONS[module.__name__], _Body(module.__name__, specs, options, seeds))
 
 
 class _Body:
-    def __init__(self, module: str, specs: dict[str, bytes], seeds: np.random.SeedSequence) -> None:
+    def __init__(
+        self,
+        module: str,
+        specs: dict[str, bytes],
+        options: EnvOptions,
+        seeds: np.random.SeedSequence,
+    ) -> None:
         self._seeds = seeds
         self._module = module
         self._specs = specs
+        self._options = options
         # Under this name, so that its signature can still be inspected.
         self.__wrapped__: Callable[..., None] = getattr(
             importlib.import_module(module), _FUNCTIONS[module]
@@ -54,31 +65,38 @@ class _Body:
 
             index, make, pipe, *rest = arguments
             is_same_step = any(argument is AutoresetMode.SAME_STEP for argument in rest)
-            self.__wrapped__(index, lambda: _prepared(make(), is_same_step), _Pipe(pipe), *rest)
+            self.__wrapped__(
+                index, lambda: _prepared(make(), is_same_step, self._options), _Pipe(pipe), *rest
+            )
         else:
             pipe, parents_pipe, holder = arguments
             make = holder.var
-            holder.var = lambda: _prepared(make(), is_same_step=True)
+            holder.var = lambda: _prepared(make(), is_same_step=True, options=self._options)
             self.__wrapped__(_Pipe(pipe), parents_pipe, holder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Called once for each process that is not forked."""
-        return _body_in_new_process, (self._module, self._specs, *self._seeds.spawn(1))
+        return _body_in_new_process, (
+            self._module,
+            self._specs,
+            self._options,
+            *self._seeds.spawn(1),
+        )
 
 
 def _body_in_new_process(
-    module: str, specs: dict[str, bytes], seeds: np.random.SeedSequence
+    module: str, specs: dict[str, bytes], options: EnvOptions, seeds: np.random.SeedSequence
 ) -> _Body:
     """A process that was not forked has the library's own function, and no ids or seeds."""
     inherit_ids(specs)
     seed_libraries(int(seeds.generate_state(1)[0]))
-    return _Body(module, specs, seeds)
+    return _Body(module, specs, options, seeds)
 
 
-def _prepared(env: Any, is_same_step: bool) -> Any:
+def _prepared(env: Any, is_same_step: bool, options: EnvOptions) -> Any:
     # NumPy's global generator has this process's own seed by now.
     seed_spaces(env, int(np.random.randint(2**31)))
-    return guard_final_steps(env, is_same_step)
+    return guard_final_steps(env, is_same_step, options)
 
 
 class _Pipe:

@@ -10,7 +10,8 @@ from forebay._process import autoreset
 from forebay._process.buffers import ALL, Buffers
 from forebay._process.env_options import EnvOptions
 from forebay._process.envs import EnvAdapter, unpack
-from forebay._process.infos import MASK, score_in
+from forebay._process.final_steps import final_key_in
+from forebay._process.infos import MASK, may_hold_mask, score_in
 from forebay._process.layouts import build
 from forebay._process.vector_infos import pick
 from forebay.errors import InvalidArgument
@@ -29,6 +30,7 @@ class VectorEnv(EnvAdapter):
         """`is_seeded` says whether the function that made the env was given a seed."""
         prepared = autoreset.prepare(env, seed_of, is_seeded, options)
         self._env, self._seed, self._tap = prepared.env, prepared.seed, prepared.tap
+        self._final_keys = prepared.final_keys
         self._restart_counters = prepared.restart_counters
         envs = int(self._env.num_envs)
         spaces = self._env.single_observation_space, self._env.single_action_space
@@ -43,6 +45,7 @@ class VectorEnv(EnvAdapter):
         )
         # By env, the vector env's info that came with its latest observation.
         self._infos: list[Any] = [None] * envs
+        self._may_hold_mask = False
 
     def reset(self, which: list[int], abandon: bool) -> None:
         if self._is_same_step and not abandon:
@@ -57,6 +60,7 @@ class VectorEnv(EnvAdapter):
             self.observations.put(ALL, observations, _OBSERVATION)
             for index in which:
                 self._infos[index] = info
+            self._may_hold_mask |= may_hold_mask(info)
         self._seed, self._ended = None, []
 
     def step(self) -> dict[int, float]:
@@ -69,6 +73,7 @@ class VectorEnv(EnvAdapter):
                 raise InvalidArgument(f"the vector env gave {array.size} of {name}, not one an env")
             target[:] = array.reshape(-1)
         self._infos = [info] * self.outcome.envs
+        self._may_hold_mask = may_hold_mask(info)
 
         _, terminated, truncated = self.outcome.arrays.values()
         resetting = self._ended if self.resets_on_next_step else []
@@ -90,18 +95,21 @@ class VectorEnv(EnvAdapter):
     def close(self) -> None:
         self._env.close()
 
-    def _latest_infos(self) -> list[Any]:
-        return [pick(info, i, self.outcome.envs, [MASK]) for i, info in enumerate(self._infos)]
+    def action_mask(self) -> Buffers | None:
+        if not self._may_hold_mask:
+            return None
+        envs = self.outcome.envs
+        return self._masks.read([pick(info, i, envs, [MASK]) for i, info in enumerate(self._infos)])
 
     def _restore_final_observations(self, info: Any) -> None:
-        keys = self._options.final_keys
+        keys = self._final_keys
         for index in self._ended:
             own = pick(info, index, self.outcome.envs, keys)
-            final = self._final_observation_in(own)
-            if final is None:
-                final = self._final_observation_in(self._step_info(info, index, keys))
-            if final is None:
+            if final_key_in(own, keys) is None:
+                own = self._step_info(info, index, keys)
+            if (key := final_key_in(own, keys)) is None:
                 raise self._options.no_final_observation(pick(info, index, self.outcome.envs))
+            final = own[key]
             if self._tap is not None:
                 self._tap.check_final(index, final)
             self.observations.put(index, final, "the vector env's final observation")

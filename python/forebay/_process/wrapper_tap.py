@@ -6,9 +6,14 @@ import numpy as np
 from gymnasium.vector import VectorWrapper
 
 from forebay._arrays import to_numpy
+from forebay._process.buffers import are_equal
 from forebay._process.layouts import layout_of_value, leaves
 from forebay._process.vector_infos import pick
 from forebay.errors import InvalidArgument
+
+# Only a copy shows a change in place, and copying can take far longer than a step. One is made on
+# each step that ends an episode and, since clipping may leave those alone, once in this many steps.
+_COPY_PERIOD = 32
 
 
 class WrapperTap(VectorWrapper[Any, Any, Any, Any, Any]):
@@ -26,7 +31,10 @@ class WrapperTap(VectorWrapper[Any, Any, Any, Any, Any]):
         self._final_keys = final_keys
         self._suspects = suspects if final_keys else []
         self._changes_observations = False
-        self._observations: list[Any] = []
+        self._steps = 0
+        # The env's own latest observations, and on some steps copies of their parts.
+        self._observations: Any = None
+        self._copies: list[Any] | None = None
         # By env, its final observation's parts and copies of them.
         self._finals: dict[int, list[tuple[Any, Any]]] = {}
 
@@ -34,10 +42,13 @@ class WrapperTap(VectorWrapper[Any, Any, Any, Any, Any]):
         result = observations, _, terminated, truncated, info = self.env.step(actions)
         self.keys = set(info if isinstance(info, dict) else (key for own in info for key in own))
         if self._suspects:
-            if not self._changes_observations:
-                self._observations = list(map(_copy, _parts(observations)))
+            ended = np.flatnonzero(_array(terminated) + _array(truncated)).tolist()
+            self._observations, self._copies = observations, None
+            if not self._changes_observations and (ended or self._steps % _COPY_PERIOD == 0):
+                self._copies = list(map(_copy, _parts(observations)))
+            self._steps += 1
             self._finals = {}
-            for env in np.flatnonzero(_copy(terminated) + _copy(truncated)).tolist():
+            for env in ended:
                 own = pick(info, env, self.num_envs, self._final_keys)
                 final = next((own[key] for key in self._final_keys if key in own), ())
                 self._finals[env] = [(part, _copy(part)) for part in _parts(final)]
@@ -45,8 +56,14 @@ class WrapperTap(VectorWrapper[Any, Any, Any, Any, Any]):
 
     def compare(self, observations: Any) -> None:
         """`observations` are the latest step's, as they left the wrappers."""
-        if self._suspects and not self._changes_observations:
-            self._changes_observations = not _equal(_parts(observations), self._observations)
+        if not self._suspects or self._changes_observations:
+            return
+        if self._copies is not None:
+            self._changes_observations = not _equal(_parts(observations), self._copies)
+        elif observations is not self._observations:
+            self._changes_observations = not _equal(
+                _parts(observations), _parts(self._observations)
+            )
 
     def check_final(self, env: int, final: Any) -> None:
         """`final` is the env's final observation, as it left the wrappers."""
@@ -68,18 +85,22 @@ def _parts(value: Any) -> list[Any]:
     return [part for _, part in leaves(layout_of_value(value, ""), value, "an observation")]
 
 
-def _copy(part: Any) -> Any:
+def _array(part: Any) -> Any:
     """A wrapper may drop a part that no column could hold, such as text."""
     try:
-        return to_numpy(part, "observation").copy()
+        return to_numpy(part, "observation")
     except InvalidArgument:
         return np.zeros(0)
 
 
-def _equal(parts: list[Any], copies: list[Any]) -> bool:
-    return len(parts) == len(copies) and all(
-        np.array_equal(_copy(part), copy, equal_nan=True)
-        for part, copy in zip(parts, copies, strict=True)
+def _copy(part: Any) -> Any:
+    return _array(part).copy()
+
+
+def _equal(parts: list[Any], others: list[Any]) -> bool:
+    return len(parts) == len(others) and all(
+        part is other or are_equal(_array(part), _array(other))
+        for part, other in zip(parts, others, strict=True)
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import forebay
 from support import PATIENCE, all_rows, collect, failure_of
-from toys import Counter
+from toys import Counter, ResetsItself
 
 
 def fire():
@@ -166,3 +166,13 @@ def test_a_vec_env_of_stable_baselines_works_with_its_wrappers(client, kind, mon
     assert np.flatnonzero(batch["next/terminated"]).tolist() == [2]
     assert np.flatnonzero(batch["next/truncated"]).tolist() == [5, 7]
     assert sorted(episode["env_return"] for episode in collector.episodes()) == [2, 2, 3]
+
+
+def test_an_env_that_resets_itself_within_a_vec_env_of_stable_baselines(client):
+    def env():
+        from stable_baselines3.common import vec_env
+
+        return vec_env.VecFrameStack(vec_env.DummyVecEnv([ResetsItself]), 2)
+
+    batch = collect(client, 4, env=env, final_observation="final_obs")
+    assert batch["next/observation"][0, 0].tolist() == [[0, 1], [1, 2], [2, 3], [0, 1]]

@@ -107,3 +107,29 @@ def test_a_mask_that_was_asked_for_and_cannot_be_read_stops_only_random_actions(
     options = {"env": fixed_mask(spaces.Discrete(3), mask), "info_keys": ["action_mask"]}
     assert (collect(client, 4, policy=always_one, **options)["action"] == 1).all()
     assert message in failure_of(client, **options)
+
+
+@pytest.mark.parametrize("mode", [None, AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.parametrize(
+    ("space", "mask", "legal", "choices"),
+    [
+        (spaces.Discrete(3), [0, 0, 1], 2, {0, 1, 2}),
+        (spaces.MultiBinary(2), [1, 1], 1, {0, 1}),
+        (spaces.MultiBinary(2), [[0, 1], [0, 1]], 1, {0, 1}),
+    ],
+)
+def test_a_mask_binds_only_the_steps_that_have_one(client, space, mask, legal, choices, mode):
+    class Sometimes(Counter):
+        action_space = space
+
+        def step(self, action):
+            count, *outcome, _ = super().step(action)
+            return count, *outcome, {"action_mask": mask} if count == 2 else {}
+
+    singles = [Sometimes, lambda: Sometimes(4)]
+    made = iter(singles)
+    env = (lambda: SyncVectorEnv(singles, autoreset_mode=mode)) if mode else lambda: next(made)()
+    batch = collect(client, 240, env=env, num_envs=2, seed=0)
+    for count in range(4):
+        actions = batch["action"][batch["observation"][..., 0] == count]
+        assert set(actions.flat) == ({legal} if count == 2 else choices)

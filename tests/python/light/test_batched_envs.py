@@ -1,4 +1,4 @@
-"""Batched envs that are not Gymnasium's, and envs that reset themselves."""
+"""Batched envs that are not Gymnasium's."""
 
 import gymnasium as gym
 import numpy as np
@@ -83,7 +83,11 @@ def test_the_usual_keys_and_a_declared_mode_need_no_option(client, key):
             {"autoreset": "same_step"},
             'the mode of SyncVectorEnv is "next_step"',
         ),
-        (batch_of_counters(possible_agents=["a"]), {}, "a PettingZoo env"),
+        (
+            batch_of_counters(possible_agents=["a"], observation_space=lambda self, agent: None),
+            {},
+            "a PettingZoo env",
+        ),
         (lambda: (Counter(), {}), {}, "a tuple has no reset, step"),
     ],
 )
@@ -110,18 +114,9 @@ def test_without_final_observations_no_reset_observation_is_stored_as_one(client
     assert {episode["length"] for episode in episodes} == expected.keys()
 
 
-@pytest.mark.parametrize(
-    ("key", "options"), [("final_observation", {}), ("last", {"final_observation": "last"})]
-)
-def test_a_single_env_that_resets_itself_gives_its_final_observation(client, key, options):
-    class ResetsItself(Counter):
-        def step(self, action):
-            count, *outcome, _ = super().step(action)
-            info = {key: count.copy()}
-            return self.reset()[0] if outcome[1] else count, *outcome, info
-
-    batch = collect(client, 4, env=lambda: gym.wrappers.TimeLimit(ResetsItself(), 9), **options)
-    assert batch["next/observation"].ravel().tolist() == [1, 2, 3, 1]
+def test_a_gymnasium_env_may_have_possible_agents(client):
+    env = type("Team", (Counter,), {"possible_agents": ["a", "b"]})
+    assert collect(client, 3, env=env)["next/observation"].ravel().tolist() == [1, 2, 3]
 
 
 def test_stacked_images_are_stored_rightly_without_final_observations(client):

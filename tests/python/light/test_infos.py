@@ -99,7 +99,7 @@ def test_a_value_that_was_not_asked_for_never_ends_a_worker(client, kind):
     def infos():
         odd = [0, None, 1, np.nan, 2**80, "text", np.zeros(2), np.zeros(3), {"a": 1}, 2.5]
         odd += [[[1], [2, 3]], {"r": "best"}, {"r": [1, 2]}, threading.Lock(), (1, "a"), 1j]
-        names = "x", "_x", "episode", "action_mask", "final_observation", 7
+        names = "x", "_x", "episode", "action_mask", 7
         return [{"asked": 1, **dict.fromkeys(names, value)} for value in odd]
 
     batch = collect(client, 2 * 48, **informed(kind, infos), info_keys=["asked"])
