@@ -162,7 +162,23 @@ void Stage::Send(const Step& step) {
   call->handler().OnRequest(std::move(request));
 }
 
+// Keys begin at a random point, so a script gives its frames' numbers in their place.
+template <typename Request>
+void FillInKeys(const server::Catalog& catalog, Message& message) {
+  auto* const request = dynamic_cast<Request*>(&message);
+  if (request == nullptr) return;
+  const auto table = catalog.FindTable(request->table());
+  v1::SavedTable saved;
+  if (table.ok()) (*table)->Save(saved);
+  if (saved.keys().bounds().empty()) return;
+  for (int64_t& key : *request->mutable_keys()) {
+    if (key >= 0 && key <= INT32_MAX) key += saved.keys().bounds(0);
+  }
+}
+
 void Stage::FillInNames(Message& request) {
+  FillInKeys<v1::UpdatePrioritiesRequest>(catalog_, request);
+  FillInKeys<v1::DeleteFramesRequest>(catalog_, request);
   ForEachMessage(request, [&](Message& part) {
     if (auto* const sharing = dynamic_cast<v1::Sharing*>(&part)) {
       if (sharing->lease() == "?") sharing->set_lease(lease_);

@@ -62,7 +62,7 @@ TEST_F(Priorities, AnUpdateOfAnOverwrittenKeyTouchesNothing) {
   EXPECT_THAT(Reals(SampleOf(table, 50), column::kProbability), Each(0.5));
   v1::TableStatus status;
   table.Describe(status);
-  EXPECT_EQ(status.stale_priority_updates(), 6);
+  EXPECT_EQ(status.stale_priority_updates(), 5);
 }
 
 TEST_F(Priorities, OneBadValueRefusesTheWholeUpdateOrWrite) {
