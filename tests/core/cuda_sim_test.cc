@@ -200,15 +200,15 @@ TEST(CudaBackEnd, AQueueLosesNoFrameWhicheverAllocationIsTheFirstToFail) {
   int64_t next = 0;
   // Each of another size, which the pools do not have.
   int64_t size = 300;
-  for (const auto& [call, error] :
-       {std::pair("cudaMalloc", "of cuda:0 memory: the GPU is out of memory, with"),
-        std::pair("cudaHostAlloc", "of pinned memory")}) {
+  for (const std::string call : {"cudaMalloc", "cudaHostAlloc"}) {
     for (int succeeding = 0; succeeding < 3; ++succeeding, size *= 2) {
       cuda_sim::Inject(fmt::format("{} {} {}", call, int{cudaErrorMemoryAllocation}, succeeding));
       const StatusOr<Batch> sample = server::TrySample(*table, size);
       cuda_sim::Inject("");
-      if (succeeding == 0) {
-        EXPECT_TRUE(Fails(sample, StatusCode::kResourceExhausted, error));
+      // Without pinned memory, a sample is copied through pageable memory.
+      if (succeeding == 0 && call == "cudaMalloc") {
+        EXPECT_TRUE(Fails(sample, StatusCode::kResourceExhausted,
+                          "of cuda:0 memory: the GPU is out of memory, with"));
       } else {
         EXPECT_EQ(Integers(Must(sample), "id"), Range(next, size));
         next += size;
