@@ -167,7 +167,9 @@ Status Client::DeleteTable(const std::string& name, const Wait& wait) const {
   FOREBAY_TRY(CheckName("table", name));
   v1::TableName request;
   request.set_table(name);
-  return Ask<v1::Empty>(*channel_, "DeleteTable", request, wait).status();
+  FOREBAY_TRY(Ask<v1::Empty>(*channel_, "DeleteTable", request, wait).status());
+  receiver_->confirmer().Forget(name);
+  return OkStatus();
 }
 
 Status Client::DeleteCollector(const std::string& name, const Wait& wait) const {

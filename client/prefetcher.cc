@@ -2,6 +2,7 @@
 
 #include "client/calls.h"
 #include "client/holds.h"
+#include "core/columns.h"
 #include "core/device/cuda.h"
 #include "core/random.h"
 #include "core/text.h"
@@ -19,7 +20,7 @@ Prefetcher::Prefetcher(std::shared_ptr<Channel> channel, std::shared_ptr<Receive
       lease_(std::move(lease)),
       stream_(std::move(stream)),
       betas_(opening_.betas().begin(), opening_.betas().end()),
-      removals_seen_(removals_),
+      removals_seen_(removals_.count()),
       thread_([this] { End(Run()); }) {}
 
 Prefetcher::~Prefetcher() {
@@ -43,6 +44,10 @@ void Prefetcher::AddBeta(double beta) {
 
 StatusOr<std::optional<Batch>> Prefetcher::Next(const Wait& wait) {
   const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
+  if (holds()) {
+    FOREBAY_ASSIGN(std::optional<Batch> kept, TakeKept(wait));
+    if (kept) return kept;
+  }
   do {
     std::optional<Prefetched> next;
     {
@@ -53,8 +58,9 @@ StatusOr<std::optional<Batch>> Prefetcher::Next(const Wait& wait) {
         return ended_->ok() ? StatusOr<std::optional<Batch>>(std::optional<Batch>()) : *ended_;
     }
     if (next) {
-      FOREBAY_ASSIGN(const bool ours, Confirm(*next, wait));
-      if (ours) return std::optional(std::move(next->batch));
+      if (!next->hold) return std::optional(std::move(next->batch));
+      FOREBAY_ASSIGN(std::optional<Batch> ours, Confirm(*std::move(next), RestOf(wait, deadline)));
+      if (ours) return ours;
     }
     if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");
   } while (Clock::now() < deadline);
@@ -68,9 +74,7 @@ std::optional<Prefetcher::Prefetched> Prefetcher::AwaitBatch(Time until) {
   if (stale_) Discard();
   std::optional<Time> notable;
   for (bool timed_out = false;;) {
-    const int64_t removals = removals_;
-    if (std::exchange(removals_seen_, removals) != removals || (stale_ && ready_.empty()))
-      Discard();
+    if (ready_.empty() ? stale_ : Outdated(ready_.front().batch)) Discard();
     if (!ready_.empty()) return Pop();
     if (ended_ || close_by_ != kNever || timed_out) return std::nullopt;
     if (!notable) notable = std::min(until, Clock::now() + kNotableWait);
@@ -81,6 +85,18 @@ std::optional<Prefetcher::Prefetched> Prefetcher::AwaitBatch(Time until) {
     // The daemon serves first those that it knows to have run out.
     if (consumed_ > reported_ && !std::exchange(urgent_, true)) stream_->Wake();
   }
+}
+
+bool Prefetcher::Outdated(const Batch& batch) {
+  // Nothing says which batch is the first since a removal, so one discard ends the checks.
+  constexpr int64_t kMaxChecks = 4096;
+  if (removals_.count() == removals_seen_) return false;
+  // Such batches draw on more frames than their keys name.
+  const v1::DrawOptions& options = opening_.sample().options();
+  if (options.has_n_step() || options.has_slice_len() || options.episodes()) return true;
+  const StatusOr<std::span<const int64_t>> keys = batch.Values<int64_t>(column::kKey);
+  return !keys.ok() || ++batches_checked_ > kMaxChecks ||
+         removals_.MayInclude(removals_seen_, *keys);
 }
 
 Prefetcher::Prefetched Prefetcher::Pop() {
@@ -99,6 +115,8 @@ Prefetcher::Prefetched Prefetcher::Pop() {
 void Prefetcher::Discard() {
   ready_.clear();
   stale_ = false;
+  removals_seen_ = removals_.count();
+  batches_checked_ = 0;
   ++discards_;
   betas_sent_ = 0;
   urgent_ = true;
@@ -106,15 +124,33 @@ void Prefetcher::Discard() {
   if (draining_) mutex_.Notify();
 }
 
-StatusOr<bool> Prefetcher::Confirm(const Prefetched& prefetched, const Wait& wait) {
-  if (!prefetched.hold) return true;
-  StatusOr<bool> held = ConfirmHold(*channel_, opening_.sample().table(), *prefetched.hold, wait);
-  if (held.value_or(false)) return true;
+StatusOr<std::optional<Batch>> Prefetcher::Confirm(Prefetched prefetched, const Wait& wait) {
+  StatusOr<std::optional<Batch>> ours =
+      receiver_->confirmer().Confirm(opening_.sample(), prefetched.hold.value(),
+                                     std::move(prefetched.batch), /*non_blocking=*/false, wait);
+  if (ours.ok() && ours->has_value()) return ours;
   // The later batches go back too, so that the frames keep their order.
   MutexLock lock(mutex_);
   if (prefetched.beta) betas_.push_front(*prefetched.beta);
   Discard();
-  return held;
+  return ours;
+}
+
+StatusOr<std::optional<Batch>> Prefetcher::TakeKept(const Wait& wait) {
+  {
+    MutexLock lock(mutex_);
+    if (close_by_ != kNever) return std::optional<Batch>();
+  }
+  FOREBAY_ASSIGN(
+      std::optional<Batch> kept,
+      receiver_->confirmer().TakeKept(opening_.sample(), device_, /*non_blocking=*/false, wait));
+  MutexLock lock(mutex_);
+  if (kept && !betas_.empty()) {
+    // The first prefetched batch was drawn with the beta that this one uses up.
+    betas_.pop_front();
+    Discard();
+  }
+  return kept;
 }
 
 Status Prefetcher::ExplainTimeout() {

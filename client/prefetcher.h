@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -44,8 +43,12 @@ class Prefetcher {
   Prefetched Pop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Drops the batches that have come or are on their way, and has the daemon draw them anew.
   void Discard() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // False if the table has taken the batch's frames back.
-  StatusOr<bool> Confirm(const Prefetched& prefetched, const Wait& wait);
+  // Whether this client may have removed one of its frames since it was drawn.
+  bool Outdated(const Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Empty if the table has taken the batch's frames back.
+  StatusOr<std::optional<Batch>> Confirm(Prefetched prefetched, const Wait& wait);
+  // The batch whose confirmation an earlier call gave up on, if any.
+  StatusOr<std::optional<Batch>> TakeKept(const Wait& wait);
   bool holds() const { return opening_.sample().hold_seconds() > 0; }
   Status ExplainTimeout();
   Status Run();
@@ -63,7 +66,7 @@ class Prefetcher {
   const std::shared_ptr<Receiver> receiver_;
   const v1::StreamSamplesRequest opening_;
   const Device device_;
-  const std::atomic<int64_t>& removals_;
+  const Removals& removals_;
   // Only the thread uses these five.
   v1::RequestId first_hold_;
   std::optional<int64_t> since_;
@@ -91,7 +94,9 @@ class Prefetcher {
   // As in v1::StreamSamplesResponse, for this stream.
   int64_t discards_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stale_ ABSL_GUARDED_BY(mutex_) = false;
+  // Every unused batch was drawn after this many of the removals.
   int64_t removals_seen_ ABSL_GUARDED_BY(mutex_);
+  int64_t batches_checked_ ABSL_GUARDED_BY(mutex_) = 0;
   Time close_by_ ABSL_GUARDED_BY(mutex_) = kNever;
   std::optional<Status> ended_ ABSL_GUARDED_BY(mutex_);
   std::thread thread_;

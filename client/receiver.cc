@@ -1,7 +1,6 @@
 #include "client/receiver.h"
 
 #include "client/calls.h"
-#include "client/holds.h"
 #include "core/codec.h"
 #include "core/text.h"
 
@@ -63,37 +62,44 @@ StatusOr<Batch> Receiver::Sample(v1::SampleRequest& request, Destination to, con
   return std::move(batch).value();
 }
 
-StatusOr<Batch> Receiver::SampleWithHold(v1::SampleRequest& request, Destination to, Wait wait) {
+StatusOr<Batch> Receiver::SampleWithHold(v1::SampleRequest& request, Destination to,
+                                         const Wait& whole) {
   FOREBAY_TRY(CheckNotForked());
-  const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
-  while (true) {
-    StatusOr<std::optional<Batch>> batch = Persist(*channel_, wait, [&](const Wait& rest) {
-      const HeldId id(request);
-      return FetchOnce<v1::Batch>("Sample", request, to, rest);
-    });
+  const Time deadline = DeadlineAfter(Clock::now(), whole.timeout);
+  bool interrupted = false;
+  const Wait wait = Latched(whole, interrupted);
+  FOREBAY_ASSIGN(std::optional<Batch> ours,
+                 confirmer_.TakeKept(request, to.device, to.non_blocking, wait));
+  while (!ours) {
+    StatusOr<std::optional<Batch>> batch =
+        Persist(*channel_, RestOf(wait, deadline), [&](const Wait& rest) {
+          const HeldId id(request);
+          return FetchOnce<v1::Batch>("Sample", request, to, rest);
+        });
     // The daemon sends these two in place of a sample.
     if (absl::IsDeadlineExceeded(batch.status()) || absl::IsOutOfRange(batch.status()))
       return batch.status();
-    const StatusOr<bool> held =
-        batch.ok() ? ConfirmHold(*channel_, request.table(), request.id(), wait) : batch.status();
-    if (held.value_or(false)) return std::move(*batch).value();
-    if (!held.ok()) {
-      const bool busy = absl::IsUnavailable(held.status()) && Clock::now() >= deadline &&
+    // The answer can beat the cancellation.
+    if (interrupted) batch = absl::CancelledError("interrupted");
+    if (!batch.ok()) {
+      const bool busy = absl::IsUnavailable(batch.status()) && Clock::now() >= deadline &&
                         channel_->AwaitConnected(Clock::now());
       GiveBackHold(*channel_, request.table(), request.id());
-      if (!busy) return held.status();
+      if (!busy) return batch.status();
       return Error(StatusCode::kDeadlineExceeded,
                    "table {}: timed out waiting for the sample to arrive; its frames are still in "
                    "the table",
                    Quote(request.table()));
     }
-    // The table took the frames back, perhaps because the sample was slow to come.
+    FOREBAY_ASSIGN(ours, confirmer_.Confirm(request, request.id(), std::move(*batch).value(),
+                                            to.non_blocking, RestOf(wait, deadline)));
+    // If the table took the frames back, the sample may have been slow to come.
     request.set_hold_seconds(std::min(2 * request.hold_seconds(), 100 * kHoldSeconds));
-    if (wait.timeout) wait.timeout = std::max(0.0, ToSeconds(deadline - Clock::now()));
   }
+  return *std::move(ours);
 }
 
-std::atomic<int64_t>& Receiver::RemovalsFrom(const std::string& table) {
+Removals& Receiver::RemovalsFrom(const std::string& table) {
   MutexLock lock(mutex_);
   return removals_[table];
 }

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "client/client_lease.h"
+#include "client/holds.h"
+#include "client/removals.h"
 #include "client/transport.h"
 #include "core/landing.h"
 #include "forebay/v1/service.pb.h"
@@ -32,14 +33,14 @@ class Receiver {
   TransportStatus status() const;
 
   // The unary calls, which share one lease. A response with no batch gives none. A sample that is
-  // to be held is confirmed before it is returned, and given back on a failure.
+  // to be held is confirmed before it is returned, and given back if it fails to arrive.
   StatusOr<Batch> Sample(v1::SampleRequest& request, Destination to, const Wait& wait);
   StatusOr<std::optional<Batch>> NextBatch(v1::NextBatchRequest& request, Destination to,
                                            const Wait& wait);
 
-  // Counts this client's calls that remove frames from the table. Its streams drop what they have
-  // prefetched when the count rises. It lasts as long as the receiver.
-  std::atomic<int64_t>& RemovalsFrom(const std::string& table);
+  // Both last as long as the receiver.
+  Removals& RemovalsFrom(const std::string& table);
+  Confirmer& confirmer() { return confirmer_; }
 
   // Ends the unary calls' lease, once the calls that use it have. The next call takes another.
   void EndCommonLease();
@@ -53,7 +54,7 @@ class Receiver {
                                       const Wait& wait, const Landing& landing = {});
 
  private:
-  StatusOr<Batch> SampleWithHold(v1::SampleRequest& request, Destination to, Wait wait);
+  StatusOr<Batch> SampleWithHold(v1::SampleRequest& request, Destination to, const Wait& whole);
   template <typename Response, typename Request>
   StatusOr<std::optional<Batch>> Fetch(const char* method, Request& request, Destination to,
                                        const Wait& wait);
@@ -70,13 +71,14 @@ class Receiver {
   const TransportChoice choice_;
   // Why there is only gRPC, if so.
   const Status unshared_;
+  Confirmer confirmer_{channel_};
 
   mutable Mutex mutex_;
   TransportStatus status_ ABSL_GUARDED_BY(mutex_);
   // Once CUDA IPC has failed, it is not asked for again.
   Status no_ipc_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<ClientLease> common_lease_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, std::atomic<int64_t>> removals_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Removals> removals_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace forebay

@@ -14,6 +14,13 @@
 #include "core/text.h"
 
 namespace forebay {
+namespace {
+
+bool SamplesInPasses(const v1::TableOptions& options) {
+  return options.sampler() == "without_replacement";
+}
+
+}  // namespace
 
 Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
              std::shared_ptr<HandleNames> handle_names, const v1::TableStatus& status)
@@ -61,7 +68,18 @@ StatusOr<int64_t> Table::Remove(const char* method, Request& request, const Wait
   FOREBAY_TRY(CheckNotForked());
   const StatusOr<v1::FrameCount> removed = AskInOrder<v1::FrameCount>(method, request, wait);
   // A call that failed may still have been carried out.
-  ++receiver_->RemovalsFrom(name_);
+  if constexpr (requires { request.keys(); }) {
+    // A queue takes deleted frames back from streams itself. A batch that is dropped in the middle
+    // of a pass may be too late to rejoin it.
+    if ((!removed.ok() || removed->count() > 0) && !options_.has_max_times_sampled() &&
+        !SamplesInPasses(options_)) {
+      receiver_->RemovalsFrom(name_).NoteDelete(
+          std::span(request.keys().data(), request.keys().size()));
+    }
+  } else {
+    receiver_->RemovalsFrom(name_).NoteClear();
+    if (removed.ok()) receiver_->confirmer().Forget(name_);
+  }
   FOREBAY_TRY(removed.status());
   return removed->count();
 }
@@ -163,7 +181,8 @@ StatusOr<Batch> Table::SampleEpisodes(int64_t count, SampleOptions options) cons
 }
 
 StatusOr<SampleStream> Table::Samples(int64_t batch_size, SamplesOptions options) const {
-  if (options_.has_max_times_sampled()) options.prefetch = options.prefetch.value_or(0);
+  if (options_.has_max_times_sampled() || SamplesInPasses(options_))
+    options.prefetch = options.prefetch.value_or(0);
   FOREBAY_ASSIGN(const Device device, DeviceFor(options.device));
   options.device = device.Name();
   return SampleStream::Open(channel_, receiver_, updates_, name_, batch_size, options,

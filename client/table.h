@@ -80,7 +80,7 @@ class Table {
   // Waits until all that SendPriorities was given is applied.
   Status Flush(const Wait& wait = {}) const;
 
-  // Both return how many frames they removed. This client's streams drop their prefetched batches.
+  // Both return how many frames they removed. For prefetched batches, see SamplesOptions.
   StatusOr<int64_t> Delete(std::span<const int64_t> keys, const Wait& wait = {}) const;
   StatusOr<int64_t> Clear(const Wait& wait = {}) const;
 

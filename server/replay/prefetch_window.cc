@@ -22,12 +22,12 @@ PrefetchWindow::PrefetchWindow(Table& table, const Scheduler& clock,
 
 bool PrefetchWindow::stale() const {
   if (unused_.empty() || table_.options().has_max_times_sampled()) return false;
-  const Unused& oldest = unused_.front();
-  const int64_t arrived = table_.inserted() - oldest.inserted;
-  const int64_t departed = oldest.size + arrived - table_.size();
-  // Dropping a batch takes its frames out of the pass, which new frames alone do not justify.
+  // A dropped batch may be too late to rejoin its pass, so the whole table must have left since.
   const bool in_passes = table_.options().sampler() == "without_replacement";
-  return 4 * (in_passes ? departed : std::max(arrived, departed)) >= oldest.size;
+  const Unused& drawn = in_passes ? unused_.back() : unused_.front();
+  const int64_t arrived = table_.inserted() - drawn.inserted;
+  const int64_t departed = drawn.size + arrived - table_.size();
+  return (in_passes ? departed : 4 * std::max(arrived, departed)) >= drawn.size;
 }
 
 int64_t PrefetchWindow::Open(int64_t limit) {

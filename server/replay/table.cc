@@ -13,6 +13,17 @@ namespace {
 constexpr char kUnusedPriorities[] =
     "priorities were given, but neither its sampler nor its remover uses them";
 
+// Under max_times_sampled, the frames that wait only for a confirmation to leave.
+int64_t CountHeldFrames(const Contents& contents, int64_t max_times_sampled) {
+  const Keys& keys = contents.keys();
+  if (max_times_sampled == 1) return keys.size() - contents.draws_left();
+  int64_t held = 0;
+  for (Slot slot = 0; slot < keys.slots_used(); ++slot) {
+    if (keys.KeyOf(slot) >= 0 && contents.draws_left_by_slot()[slot] == 0) ++held;
+  }
+  return held;
+}
+
 }  // namespace
 
 Status NothingWritten(const Status& status) {
@@ -295,13 +306,21 @@ Status Table::WriteTimeout() const {
     return Named(NothingWritten(absl::DeadlineExceededError(
         "timed out waiting for its turn: another writer has waited longer")));
   }
-  const std::string limit =
+  std::string limit =
       HasRoom() ? fmt::format(
                       "on samples_per_insert: sampling is {:.0f} frames behind writing, and "
                       "the tolerance is {}",
                       limiter_.Balance(), rate_limit()->tolerance)
                 : fmt::format("waiting for room: it holds {} of {} frames, and has no remover",
                               size(), options_.capacity());
+  const int64_t held =
+      HasRoom() || holds_.empty() ? 0 : CountHeldFrames(*contents_, options_.max_times_sampled());
+  if (held > 0) {
+    limit += fmt::format(
+        "; {} of them are held for samples that no trainer has taken yet, so lower prefetch or "
+        "raise capacity",
+        held);
+  }
   return Named(NothingWritten(Error(StatusCode::kDeadlineExceeded, "timed out {}", limit)));
 }
 

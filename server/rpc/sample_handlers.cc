@@ -1,6 +1,7 @@
 #include <deque>
 
 #include "core/codec.h"
+#include "core/columns.h"
 #include "server/checks.h"
 #include "server/replay/prefetch_window.h"
 #include "server/replay/sampler.h"
@@ -48,7 +49,10 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
       return sampler_->table().Named(
           absl::OutOfRangeError("every collector that feeds it has finished"));
     }
-    if (!admitted || request()->probe()) return admitted;
+    // A probe draws nothing and so needs no turn, for which it might wait behind its own stream.
+    if (request()->probe())
+      return sampler_->table().AdmitsSample(sampler_->query(), /*prefetching=*/false);
+    if (!admitted) return false;
     FOREBAY_ASSIGN(auto samples, sampler_->Draw({&sampler_->query().beta, 1}, &shipment));
     if (MustKeep(samples[0].batch)) {
       // The trainer may write to a ring. Without memory for a copy, the sample still goes out.
@@ -94,6 +98,8 @@ class StreamSamplesHandler final : public Handler {
     if (sampler_ == nullptr) Check(Open(request));
     if (call_.finished()) return;
     window_->Report(request.consumed(), request.waited());
+    for (; consumed_ < request.consumed() && !drawn_keys_.empty(); ++consumed_)
+      drawn_keys_.pop_front();
     if (request.last()) return call_.Finish(OkStatus());
     Check(sampler_->table().Named(Discard(request.discards())));
     if (!call_.finished()) Check(sampler_->table().Named(AddBetas(request)));
@@ -155,7 +161,40 @@ class StreamSamplesHandler final : public Handler {
       sampler_->table().holds().ReturnAllOf(hold->first);
     } else if (frames > 0) {
       sampler_->table().Refund(frames);
+      if (in_passes() && !sampler_->query().starts()) RejoinPass();
     }
+    drawn_keys_.clear();
+  }
+
+  // With max_times_sampled, returning a hold does what RejoinPass does.
+  bool in_passes() const {
+    const v1::TableOptions& options = sampler_->table().options();
+    return options.sampler() == "without_replacement" && !options.has_max_times_sampled();
+  }
+
+  void NoteKeys(const Batch& batch) {
+    const auto keys = batch.Values<int64_t>(column::kKey).value_or(std::span<const int64_t>());
+    drawn_keys_.emplace_back(keys.begin(), keys.end());
+  }
+
+  // The unused batches' frames join the pass under way, as new frames do.
+  void RejoinPass() {
+    Contents& contents = *sampler_->table().contents();
+    for (const std::vector<int64_t>& keys : drawn_keys_) {
+      for (const int64_t key : keys) {
+        const Slot slot = contents.keys().Find(key);
+        if (slot == kNoSlot) continue;
+        contents.sampler().Remove({&slot, 1});
+        contents.sampler().Insert({&slot, 1});
+      }
+    }
+  }
+
+  // For slices and episodes, where a key does not show whether its frame still starts one.
+  Status RestartPass(int64_t length) {
+    FOREBAY_ASSIGN(Starts* const starts, sampler_->table().contents()->StartsFor(length));
+    *starts->selector().unpicked() = 0;
+    return OkStatus();
   }
 
   Status Discard(int64_t discards) {
@@ -166,8 +205,10 @@ class StreamSamplesHandler final : public Handler {
     discards_ = discards;
     said_stale_ = false;
     betas_.clear();
+    const bool drawn = !window_->empty();
     TakeBackUnused();
-    return OkStatus();
+    const std::optional<int64_t> length = sampler_->query().starts();
+    return drawn && in_passes() && length ? RestartPass(*length) : OkStatus();
   }
 
   std::unique_ptr<v1::StreamSamplesResponse> NewResponse() const {
@@ -222,6 +263,7 @@ class StreamSamplesHandler final : public Handler {
     FOREBAY_ASSIGN(std::vector<Sample> samples, sampler_->Draw(betas, &shipment));
     for (const Sample& sample : samples) {
       window_->Add(sample.frames);
+      if (in_passes() && !sampler_->query().starts()) NoteKeys(sample.batch);
       if (has_betas_) betas_.pop_front();
     }
     shipment.Send(TakeBatches(std::move(samples)),
@@ -253,6 +295,9 @@ class StreamSamplesHandler final : public Handler {
   int64_t deleted_feeders_ = 0;
   bool has_betas_ = false;
   std::deque<double> betas_;
+  // Of each unused batch, if its frames can rejoin a pass, and how many batches came before them.
+  std::deque<std::vector<int64_t>> drawn_keys_;
+  int64_t consumed_ = 0;
   bool refundable_ = true;
   Task task_;
 };

@@ -30,6 +30,26 @@ TEST(Queues, ASampleThatComesTooLateIsATimeoutAndItsRowsStay) {
   EXPECT_EQ(IdsOf(Must(direct.Sample(40, {.wait = kPatient}))), Range(0, 40));
 }
 
+TEST(Queues, ASampleThatIsInterruptedAsItIsConfirmedComesFirstInTheNextCall) {
+  Restartable daemon;
+  const Table queue = FilledQueue(daemon.Connect());
+  const auto interrupt = [&] {
+    const int64_t size = Must(queue.Size());
+    const Wait until_confirmed = {.interrupted = [&] { return Must(queue.Size()) < size; }};
+    EXPECT_TRUE(absl::IsCancelled(queue.Sample(2, {.wait = until_confirmed}).status()));
+  };
+  interrupt();
+  EXPECT_EQ(IdsOf(Must(queue.Sample(2, {.wait = kPatient}))), Range(0, 2));
+  interrupt();
+  EXPECT_EQ(IdsOf(Must(queue.Sample(3, {.wait = kPatient}))), Range(4, 3));
+  EXPECT_EQ(IdsOf(Must(Must(queue.Samples(2, {.prefetch = 2})).Next(kPatient)).value()),
+            Range(2, 2));
+  interrupt();
+  Must(queue.Clear());
+  Must(queue.Extend(NumberedRows(100, {2})));
+  EXPECT_EQ(IdsOf(Must(queue.Sample(2, {.wait = kPatient}))), Range(100, 2));
+}
+
 TEST(Queues, ATrainerWhoseGpuIsFullLosesNoRow) {
   for (const char* device : {"device: 'cpu'", "device: 'cuda'"}) {
     const Cluster cluster(FOREBAY_SIM_PROGRAM);

@@ -77,6 +77,30 @@ TEST_F(Prefetching, NewFramesAloneTakeNoneOutOfAPass) {
   EXPECT_THAT(ids, ::testing::UnorderedElementsAreArray(Range(0, 32)));
 }
 
+TEST_F(Prefetching, NeitherDoesTheDeletionOfMuchOfTheTable) {
+  Open("capacity: 100 sampler: 'without_replacement'", 32, "prefetch: 4");
+  Ints ids = NextIds();
+  Ints keys;
+  for (Slot slot = 0; slot < 16; ++slot) keys.push_back(table->contents()->keys().KeyOf(slot));
+  table->Delete(keys);
+  rig.scheduler.RunDue();
+  for (int i = 0; i < 3; ++i) {
+    for (const int64_t id : NextIds()) ids.push_back(id);
+  }
+  EXPECT_THAT(ids, ::testing::UnorderedElementsAreArray(Range(0, 32)));
+}
+
+TEST_F(Prefetching, AProbeDoesNotWaitBehindItsOwnStream) {
+  Open("capacity: 100 sampler: 'fifo' max_times_sampled: 1", 1, "prefetch: 2");
+  // The stream is in line, and has yet to hear of these frames.
+  Extend(*table, NumberedRows(1, {7}));
+  const FakeCall<v1::Batch> probe(
+      rig.catalog, "Sample",
+      Proto<v1::SampleRequest>("table: 't' batch_size: 8 probe: true timeout: 0"));
+  EXPECT_EQ(probe.status(), OkStatus());
+  EXPECT_EQ(NextIds(), Range(0, 8));
+}
+
 TEST_F(Prefetching, AQueuesBatchesAreNeverStale) {
   Open("capacity: 1000 sampler: 'fifo' max_times_sampled: 1", 16, "prefetch: 2");
   Write(500);

@@ -60,6 +60,61 @@ def test_batches_that_are_drawn_anew_keep_their_betas(client):
     with table.samples(64, beta=lambda number: number / 10, prefetch=4) as samples:
         for number in range(20):
             if number % 3 == 1:
-                table.delete([])
+                table.clear()
+                table.extend({"x": [0, 1]}, priorities=[1, 2])
             weights = samples.next(PATIENCE)["sample/weight"]
             assert np.isclose(weights.min(), 2 ** (-number / 10))
+        assert table.status()["refunded"] >= 7 * 64
+
+
+def test_a_delete_drops_batches_only_if_one_has_a_deleted_frame(client):
+    table = client.create_table("t", 100, sampler="fifo")
+    keys = table.extend({"x": range(100)})
+    with table.samples(4, prefetch=4, timeout=PATIENCE) as samples:
+        for unrelated in ([], keys[-1:], keys[-2:]):
+            next(samples)
+            table.delete(unrelated)
+        assert all(next(samples)["x"][0] == 0 for _ in range(10))
+        assert table.status()["refunded"] == 0
+        table.delete(keys[:1])
+        assert next(samples)["x"][0] == 1
+
+
+def read_pass(samples, batches):
+    return sorted(int(x) for _ in range(batches) for x in next(samples)["x"].ravel())
+
+
+@pytest.mark.parametrize("prefetch", [None, 3, 25])
+@pytest.mark.parametrize("draw", [{}, {"slice_len": 1}])
+def test_each_pass_after_a_clear_has_every_frame_once(client, prefetch, draw):
+    table = client.create_table("t", 100, sampler="without_replacement", seed=0)
+    with table.samples(10, prefetch=prefetch, timeout=PATIENCE, **draw) as samples:
+        for first in range(0, 400, 100):
+            table.clear()
+            table.extend({"x": range(first, first + 100), "next/done": [False] * 100})
+            if prefetch:
+                wait_until(lambda: table.status()["sampled"] > 0)
+            assert read_pass(samples, 10) == list(range(first, first + 100))
+
+
+@pytest.mark.parametrize("prefetch", [None, 3, 25])
+def test_deleting_the_used_frames_leaves_the_pass_whole(client, prefetch):
+    table = client.create_table("t", 100, sampler="without_replacement", seed=0)
+    table.extend({"x": range(100)})
+    seen = []
+    with table.samples(10, prefetch=prefetch, timeout=PATIENCE) as samples:
+        for _ in range(10):
+            batch = next(samples)
+            seen += batch["x"].tolist()
+            table.delete(batch["sample/key"])
+    assert sorted(seen) == list(range(100))
+
+
+def test_a_closed_streams_unused_frames_rejoin_the_pass(client):
+    table = client.create_table("t", 100, sampler="without_replacement", seed=0)
+    table.extend({"x": range(100)})
+    with table.samples(10, prefetch=4, timeout=PATIENCE) as samples:
+        seen = read_pass(samples, 2)
+        wait_until(lambda: table.status()["sampled"] == 60)
+    wait_until(lambda: table.status()["refunded"] == 40)
+    assert sorted(seen + table.sample(80)["x"].tolist()) == list(range(100))

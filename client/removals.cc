@@ -1,0 +1,34 @@
+#include "client/removals.h"
+
+namespace forebay {
+
+void Removals::NoteDelete(std::span<const int64_t> keys) {
+  constexpr size_t kMaxKeys = 4096;
+  MutexLock lock(mutex_);
+  const int64_t call = ++count_;
+  if (call_by_key_.size() + keys.size() > kMaxKeys) return ForgetKeys();
+  for (const int64_t key : keys) call_by_key_[key] = call;
+}
+
+void Removals::NoteClear() {
+  MutexLock lock(mutex_);
+  ++count_;
+  ForgetKeys();
+}
+
+void Removals::ForgetKeys() {
+  forgotten_ = count_;
+  call_by_key_.clear();
+}
+
+bool Removals::MayInclude(int64_t since, std::span<const int64_t> keys) const {
+  MutexLock lock(mutex_);
+  if (forgotten_ > since) return true;
+  for (const int64_t key : keys) {
+    const auto found = call_by_key_.find(key);
+    if (found != call_by_key_.end() && found->second > since) return true;
+  }
+  return false;
+}
+
+}  // namespace forebay
