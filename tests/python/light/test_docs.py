@@ -16,6 +16,7 @@ from support import ROOT, python_blocks, run_script
         "docs/devices.md",
         "docs/same-host.md",
         "docs/checkpoints.md",
+        "docs/changing-options.md",
     ],
 )
 def test_the_python_on_a_page_runs_from_top_to_bottom(page, tmp_path):
