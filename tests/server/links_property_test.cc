@@ -10,7 +10,7 @@ namespace {
 
 enum class Style { kNothingSaid, kVectorSteps, kWriterPerEnv, kIdsAndSteps };
 
-struct Scenario {
+struct Loop {
   Style style;
   // A grid world of three cells, in place of observations that are all different.
   bool repeats = false;
@@ -22,17 +22,17 @@ struct Scenario {
 // Envs, their true steps, and a caller that writes those in random ways.
 class SplitWrites {
  public:
-  SplitWrites(Table& table, Scenario scenario, uint64_t seed)
-      : table_(table), scenario_(scenario), random_(seed), envs_(2 + random_.Below(3)) {
+  SplitWrites(Table& table, Loop loop, uint64_t seed)
+      : table_(table), loop_(loop), random_(seed), envs_(2 + random_.Below(3)) {
     for (Env& env : envs_) env.observation = AnyObservation();
   }
 
   void Write() {
     const int64_t count = std::ssize(envs_);
-    if (scenario_.style == Style::kVectorSteps) return WriteVectorStep();
+    if (loop_.style == Style::kVectorSteps) return WriteVectorStep();
     // A caller's first write is at its envs' first steps, as in any real loop.
     Ints some = Range(0, count);
-    if (scenario_.style == Style::kWriterPerEnv) {
+    if (loop_.style == Style::kWriterPerEnv) {
       some = {random_.Below(count)};
     } else if (!steps_.empty()) {
       std::erase_if(some, [this](int64_t) { return random_.Below(3) == 0; });
@@ -45,9 +45,9 @@ class SplitWrites {
       rows.push_back(NextWritten(some[time_first ? i % lanes : i / length]));
     if (rows.empty()) return;
     Shape shape = time_first ? Shape{length, lanes} : Shape{lanes, length};
-    if (scenario_.style == Style::kWriterPerEnv || random_.Below(3) == 0) shape = {lanes * length};
+    if (loop_.style == Style::kWriterPerEnv || random_.Below(3) == 0) shape = {lanes * length};
     const std::string handle = std::to_string(random_.Below(3));
-    const bool named = scenario_.style == Style::kWriterPerEnv;
+    const bool named = loop_.style == Style::kWriterPerEnv;
     Store(BatchOf(rows).Reshaped(shape), named ? std::to_string(some[0]) : "",
           {.handle = handle, .session = named ? "" : std::string_view(handle)});
   }
@@ -91,7 +91,7 @@ class SplitWrites {
       if (step.written && step.step == 0 && steps_.at(run.back()).done) whole.insert(run);
     }
     // After a gap only a step column shows where episodes begin, so others may be left out.
-    if (scenario_.gaps && scenario_.style != Style::kIdsAndSteps) {
+    if (loop_.gaps && loop_.style != Style::kIdsAndSteps) {
       EXPECT_THAT(drawn, ::testing::IsSubsetOf(whole));
     } else {
       EXPECT_EQ(drawn, whole);
@@ -115,7 +115,7 @@ class SplitWrites {
     return sample.status().code() == StatusCode::kFailedPrecondition;
   }
 
-  int64_t AnyObservation() { return scenario_.repeats ? random_.Below(3) : ++observations_; }
+  int64_t AnyObservation() { return loop_.repeats ? random_.Below(3) : ++observations_; }
 
   // Steps an env, and returns the step's number. Numbers count from 1, and are the rewards too.
   int64_t TakeStep(int64_t index) {
@@ -124,7 +124,7 @@ class SplitWrites {
     Step& step = steps_[number] = {env.observation, AnyObservation(), 10 * env.episode + index,
                                    env.step, random_.Below(6) == 0};
     // Only a step column could show that an episode's first step is missing.
-    step.written = !scenario_.gaps || step.step == 0 || random_.Below(12) > 0;
+    step.written = !loop_.gaps || step.step == 0 || random_.Below(12) > 0;
     if (env.last != 0) steps_[env.last].next = number;
     env = step.done ? Env{AnyObservation(), env.episode + 1}
                     : Env{step.next_observation, env.episode, env.step + 1, number};
@@ -161,8 +161,8 @@ class SplitWrites {
     };
     add(column::kObservation, &Step::observation);
     add(column::kDone, &Step::done);
-    if (scenario_.has_next_observation) add(column::kNextObservation, &Step::next_observation);
-    if (scenario_.style == Style::kIdsAndSteps) {
+    if (loop_.has_next_observation) add(column::kNextObservation, &Step::next_observation);
+    if (loop_.style == Style::kIdsAndSteps) {
       add(column::kTrajId, &Step::id);
       add(column::kStep, &Step::step);
     }
@@ -182,7 +182,7 @@ class SplitWrites {
   }
 
   Table& table_;
-  const Scenario scenario_;
+  const Loop loop_;
   Random random_;
   std::vector<Env> envs_;
   std::map<int64_t, Step> steps_;
@@ -192,11 +192,11 @@ class SplitWrites {
 class LinkProperty : public TableTest {
  protected:
   // Returns how many of the seeds had their samples served.
-  int Served(Scenario scenario) {
+  int Served(Loop loop) {
     int served = 0;
     for (int seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
       SCOPED_TRACE(seed);
-      SplitWrites writes(Make("capacity: 1000"), scenario, seed);
+      SplitWrites writes(Make("capacity: 1000"), loop, seed);
       for (int write = 1; write <= 40; ++write) {
         writes.Write();
         if (write % 10 == 0) writes.CheckReturns();
@@ -205,7 +205,7 @@ class LinkProperty : public TableTest {
       EXPECT_EQ(writes.CheckSlices(), returns);
       // With nothing said, a gap looks like an env that joins.
       const bool episodes = writes.CheckEpisodes();
-      if (!scenario.gaps || scenario.style != Style::kNothingSaid) {
+      if (!loop.gaps || loop.style != Style::kNothingSaid) {
         EXPECT_EQ(episodes, returns);
       }
       served += returns ? 1 : 0;
