@@ -118,9 +118,8 @@ Status ContentsRestorer::Finish(const Restoring& restoring) {
 
 Status ContentsRestorer::Rebuild(const Restoring& restoring) {
   Contents& contents = *contents_;
-  FOREBAY_ASSIGN(
-      const std::vector<Slot> stored,
-      contents.keys_.Restore(*saved_, restoring.Next(Numbering::kKey, saved_->next_key())));
+  FOREBAY_ASSIGN(const std::vector<Slot> stored,
+                 contents.keys_.Restore(*saved_, saved_->next_key()));
   FOREBAY_TRY(
       Sound(contents.remover_ == nullptr || std::ssize(stored) <= contents.options_.capacity(),
             "the number of frames"));

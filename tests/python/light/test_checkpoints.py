@@ -151,3 +151,17 @@ def test_check_judges_a_config_and_touches_nothing(tmp_path):
     assert refused.returncode != 0
     assert "line 2" in refused.stderr
     assert '"capacity"' in refused.stderr
+
+
+@pytest.mark.filterwarnings("ignore::forebay.CheckpointWarning")
+def test_a_table_that_is_not_written_after_a_crash_is_saved_whole(tmp_path):
+    with forebay.serve(state_dir=tmp_path) as client:
+        client.create_table("t", 10).extend({"x": [1, 2]})
+        client.checkpoint()
+        crash(client)
+    with forebay.serve(state_dir=tmp_path) as client:
+        client.create_table("other", 10).extend({"x": [3]})
+    with forebay.serve(state_dir=tmp_path) as client:
+        assert not client.status()["checkpoints"]["restore_warnings"]
+        assert all_rows(client.table("t"))["x"].tolist() == [1, 2]
+        assert len(client.table("other")) == 1
