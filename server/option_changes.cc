@@ -168,9 +168,11 @@ Status ExpectSameOptions(const ProtoMessage& existing, const ProtoMessage& wante
   FOREBAY_TRY(ExpectSameFixedOptions(existing, wanted));
   const OptionNames names = DifferingOptions(existing, wanted, /*changeable=*/true);
   if (names.empty()) return OkStatus();
-  return Error(StatusCode::kAlreadyExists,
-               "{}; get it by its name alone, and call configure on it to change {}",
-               DifferenceText(existing, wanted, names[0]), fmt::join(names, ", "));
+  return Error(
+      StatusCode::kAlreadyExists,
+      "{}; get it with client.table(name) or client.collector(name), and call configure on it "
+      "to change {}",
+      DifferenceText(existing, wanted, names[0]), fmt::join(names, ", "));
 }
 
 }  // namespace forebay::server

@@ -108,7 +108,13 @@ class Table:
         Each vector env needs a handle or a `writer` of its own.
         """
         send = functools.partial(self._table.add_step, _mask_array(mask))
-        keys = self._write(send, step, own_batch_dims(step) or 1, priorities, writer, timeout)
+        try:
+            keys = self._write(send, step, own_batch_dims(step) or 1, priorities, writer, timeout)
+        except InvalidArgument as error:
+            if "batch_dims" not in str(error):
+                raise
+            advice = "Each column of a step needs a row for each env; for a single env, use add"
+            raise InvalidArgument(f"{error}. {advice}") from None
         return np.frombuffer(keys, np.int64)
 
     def end_episodes(self, writer: str | None = None, timeout: float | None = None) -> int:

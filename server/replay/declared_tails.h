@@ -29,18 +29,21 @@ class DeclaredTails {
     const bool is_next =
         tail.key >= 0 && (!has_step || (step > tail.step && step - 1 == tail.step));
     const bool same_session = tail.session == incoming.session;
+    const bool declared = same_session || (incoming.linking == Linking::kById && has_step);
     const bool continues = columns.hashes != nullptr && tail.next_observation != 0
-                               ? columns.hashes[row].current == tail.next_observation
-                               : same_session || (incoming.linking == Linking::kById && has_step);
+                               ? columns.hashes[row].current == (tail.next_observation | 1)
+                               : declared;
     Placement placement;
     if (is_next && continues) {
-      placement = {tail.key, tail.slot};
+      const bool by_chance = !declared && (tail.next_observation & 1) == 0;
+      placement = {tail.key, by_chance ? kNoSlot : tail.slot};
     } else {
       placement.begins_episode =
           has_step ? step == 0 : !incoming.sampled && (tail.key < 0 || !same_session);
       placement.refuted = is_next && tail.slot != kNoSlot;
     }
     tail = columns.TailOf(row, columns.IsDone(row) ? -1 : key, slot);
+    if (columns.hashes != nullptr && Revisits(columns.hashes[row])) --tail.next_observation;
     return placement;
   }
 
@@ -61,6 +64,9 @@ class DeclaredTails {
     if (recent.first != id) Recall(id, recent);
     return recent.second;
   }
+  // Notes a frame's observation, and says whether a recent frame began at its next/observation. A
+  // new session's env may then begin there too, so being there shows nothing.
+  bool Revisits(const ObservationHashes& hashes);
   // Puts the episode's tail, or none, in place of another recent one.
   void Recall(EpisodeId id, Entry& recent);
 
@@ -74,6 +80,8 @@ class DeclaredTails {
   std::array<Entry, 1024> recent_;
   absl::flat_hash_map<EpisodeId, Tail> tails_;
   size_t forget_at_ = kAlwaysKept;
+  // Hashes of recent observations, each at the place that its bits give.
+  std::vector<uint64_t> visited_;
 };
 
 }  // namespace forebay::server

@@ -14,17 +14,20 @@ void Links::BeginWrite(const LinkColumns& columns) {
   declared_.CutMasked(incoming);
 }
 
-bool Links::ChangesSource(const LinkColumns& columns, int64_t row) {
+OpenObservation& Links::PlaceOf(uint64_t hash) {
   constexpr size_t kPlaces = 4096;
   if (open_observations_.empty()) open_observations_.resize(kPlaces);
+  return open_observations_[(hash >> 1) % kPlaces];
+}
+
+bool Links::ChangesSource(const LinkColumns& columns, int64_t row) {
   const Incoming& incoming = columns.incoming;
   const uint64_t current = columns.hashes[row].current ^ incoming.writer;
-  OpenObservation& open = open_observations_[(current >> 1) % kPlaces];
+  OpenObservation& open = PlaceOf(current);
   const bool changes = open.hash == current && open.source != incoming.source;
   if (open.hash == current) open = {};
   const uint64_t next = columns.hashes[row].next ^ incoming.writer;
-  if (!columns.IsDone(row) && !incoming.sampled)
-    open_observations_[(next >> 1) % kPlaces] = {next, incoming.source};
+  if (!columns.IsDone(row) && !incoming.sampled) PlaceOf(next) = {next, incoming.source};
   return changes;
 }
 
@@ -81,6 +84,7 @@ void Links::EndWrite(const LinkColumns& columns) {
 
 void Links::OnCleared() {
   audit_ = {};
+  open_observations_.clear();
   matcher_.OnCleared();
 }
 
@@ -93,6 +97,11 @@ void Links::Tails::Save(v1::SavedContents& saved) const {
   }
   matcher.Save(*saved.mutable_matcher());
   audit.Save(*saved.mutable_audit());
+  for (const OpenObservation& open : open_observations) {
+    if (open.hash == 0) continue;
+    saved.add_open_observations(open.hash);
+    saved.add_open_observations(open.source);
+  }
 }
 
 Status Links::Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed) {
@@ -125,6 +134,8 @@ Status Links::Restore(const v1::SavedContents& saved, std::span<const Slot> stor
     matcher_.RestoreTail(kept.source(), tail);
   }
   matcher_.Restore(saved.matcher(), crashed);
+  const auto& open = saved.open_observations();
+  for (int i = 0; i + 1 < open.size(); i += 2) PlaceOf(open[i]) = {open[i], open[i + 1]};
   return audit_.Restore(saved.audit(), [&](int64_t key) {
     return std::count_if(stored.begin(), stored.end(),
                          [&](Slot slot) { return keys_.KeyOf(slot) < key; });

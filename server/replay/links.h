@@ -20,6 +20,12 @@ struct Link {
   bool terminated;
 };
 
+// The next/observation of a recent frame that has not been followed, mixed with its writer.
+struct OpenObservation {
+  uint64_t hash = 0;
+  uint64_t source = 0;
+};
+
 // Joins each frame to the step before it, as it is written. A link is never guessed: the caller has
 // declared it (DeclaredTails), or the data shows it (TailMatcher). Where neither holds, LinkAudit
 // refuses the samples that need links.
@@ -59,6 +65,7 @@ class Links {
   void CutMasked(const Incoming& incoming) { declared_.CutMasked(incoming); }
   // These writers' next frames will begin episodes. Returns how many were open.
   int64_t EndEpisodes(const Writers& writers) {
+    open_observations_.clear();
     return declared_.End(writers) + matcher_.End(writers);
   }
 
@@ -71,18 +78,16 @@ class Links {
     std::vector<DeclaredTails::Entry> declared;
     TailMatcher::Snapshot matcher;
     LinkAudit audit;
+    std::vector<OpenObservation> open_observations;
   };
-  Tails CopyTails() const { return {declared_.Copy(), matcher_.Copy(), audit_}; }
+  Tails CopyTails() const {
+    return {declared_.Copy(), matcher_.Copy(), audit_, open_observations_};
+  }
   // Once the keys are restored and by_slot() is filled. After a crash every tail is cut.
   Status Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed);
 
  private:
-  // The next/observation of a recent frame that has not been followed, mixed with its writer.
-  struct OpenObservation {
-    uint64_t hash = 0;
-    uint64_t source = 0;
-  };
-
+  OpenObservation& PlaceOf(uint64_t hash);
   // Whether a row goes on with an episode that its caller began in writes of another kind or shape.
   // The row is not linked then, but neither is it a start.
   bool ChangesSource(const LinkColumns& columns, int64_t row);

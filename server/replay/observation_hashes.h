@@ -9,7 +9,7 @@
 namespace forebay::server {
 
 // Hashes of the bytes of one frame's observation and next/observation. They stand in for the bytes,
-// which may be cast or on a GPU by the time that the next step comes. Neither is 0.
+// which may be cast or on a GPU by the time that the next step comes. Both are odd.
 struct ObservationHashes {
   uint64_t current;
   uint64_t next;

@@ -23,7 +23,8 @@ struct Tail {
   int64_t step = 0;
   // kNoSlot after a cut.
   Slot slot = kNoSlot;
-  // A hash, or 0 if the frame's observations were not compared.
+  // A hash, or 0 if the frame's observations were not compared. DeclaredTails clears its lowest bit
+  // if envs have been at that observation before.
   uint64_t next_observation = 0;
   // As in Incoming.
   uint64_t session = 0;

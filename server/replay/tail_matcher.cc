@@ -106,6 +106,7 @@ Placement TailMatcher::MatchId(const LinkColumns& columns, int64_t row, uint64_t
 
 Placement TailMatcher::MatchObservation(const LinkColumns& columns, int64_t row, uint64_t hash,
                                         int64_t key) {
+  if (row == 0 && columns.incoming.first_write) Settle();
   const auto found = tails_.find(hash);
   const bool fits_newest = newest_.key >= 0 && newest_hash_ == hash;
   if (found == tails_.end() && fits_newest) {
@@ -121,6 +122,7 @@ Placement TailMatcher::MatchObservation(const LinkColumns& columns, int64_t row,
     placement.ambiguous = !lone_reset && WasMatched(hash);
     return placement;
   }
+  const bool repeated = WasMatched(hash);
   RecordMatch(hash, /*adjacent=*/false);
   Candidates& candidates = found->second;
   count_ -= candidates.size();
@@ -128,15 +130,19 @@ Placement TailMatcher::MatchObservation(const LinkColumns& columns, int64_t row,
   // The oldest come first. Those from before a clear count only where nothing else fits.
   const Tail taken = candidates.back();
   candidates.pop_back();
-  const bool ambiguous = !candidates.empty() &&
-                         (candidates.back().key >= cleared_below_ || taken.key < cleared_below_);
+  const bool ambiguous = !candidates.empty() && (candidates.back().key >= counts_.cleared_below ||
+                                                 taken.key < counts_.cleared_below);
   // An abandoned episode would otherwise make frames ambiguous for ever.
   candidates.erase(std::remove_if(candidates.begin(), candidates.end(),
                                   [this](const Tail& tail) { return !IsStored(tail); }),
                    candidates.end());
   count_ += candidates.size();
   if (candidates.empty()) tails_.erase(found);
-  return ambiguous ? Placement{.ambiguous = true} : Placement{taken.key, taken.slot};
+  if (ambiguous) return {.ambiguous = true};
+  // A new caller's env may well begin where another's has stopped, if envs have been there before.
+  const Incoming& incoming = columns.incoming;
+  const bool by_chance = repeated && incoming.first_write && taken.writer != incoming.writer;
+  return {taken.key, by_chance ? kNoSlot : taken.slot};
 }
 
 // Such a frame is an episode's first, or else comes after steps that were left out. It is a start
@@ -168,7 +174,7 @@ int64_t TailMatcher::End(const Writers& writers) {
 }
 
 void TailMatcher::OnCleared() {
-  cleared_below_ = keys_.next_key();
+  counts_.cleared_below = keys_.next_key();
   recent_matches_.clear();
   counts_.tails_before_surplus = 0;
 }
@@ -244,12 +250,13 @@ void TailMatcher::Snapshot::Save(v1::SavedTailMatcher& saved) const {
   saved.set_lost_tails(counts.lost_tails);
   saved.set_surplus_key(counts.surplus_key);
   saved.set_tails_before_surplus(counts.tails_before_surplus);
+  saved.set_cleared_below(counts.cleared_below);
   saved.set_has_linked(counts.has_linked);
 }
 
 void TailMatcher::Restore(const v1::SavedTailMatcher& saved, bool crashed) {
-  counts_ = {saved.resets_due(), saved.lost_tails(), saved.surplus_key(),
-             saved.tails_before_surplus(), saved.has_linked()};
+  counts_ = {saved.resets_due(),           saved.lost_tails(),    saved.surplus_key(),
+             saved.tails_before_surplus(), saved.cleared_below(), saved.has_linked()};
   // Every env may have gone on in what the crash lost, those that were due a reset too.
   if (crashed) counts_.lost_tails += saved.tails_size() + std::exchange(counts_.resets_due, 0);
   for (const uint64_t hash : saved.recent_matches()) RecordMatch(hash, /*adjacent=*/false);

@@ -29,6 +29,7 @@ class TailMatcher {
     int64_t lost_tails = 0;
     int64_t surplus_key = 0;
     int64_t tails_before_surplus = 0;
+    int64_t cleared_below = 0;
     bool has_linked = false;
   };
 
@@ -95,7 +96,6 @@ class TailMatcher {
   size_t count_ = 0;
   // Whether the frames have ids. It is the same for every write, and unknown before the first.
   bool by_id_ = true;
-  int64_t cleared_below_ = 0;
   // The last frame's tail stays out of tails_, since most often the next frame takes it.
   Tail newest_;
   uint64_t newest_hash_ = 0;

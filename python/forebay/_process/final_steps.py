@@ -86,6 +86,8 @@ def hide_own_resets(env: Any, options: EnvOptions, is_required: bool) -> None:
     # None of Gymnasium's own wrappers resets in the same step.
     layers = [w for w in wrappers if not type(w).__module__.startswith("gymnasium.")] + [base]
     substitute = _Substitute(options, is_required)
+    base.step = functools.partial(substitute.base_step, base.step)
+    base.reset = functools.partial(substitute.base_reset, base.reset)
     for layer in layers:
         layer.step = functools.partial(substitute.step, layer.step)
     layers[0].step = functools.partial(substitute.outermost_step, layers[0].step)
@@ -98,6 +100,17 @@ class _Substitute:
         self._options = options
         self._is_required = is_required
         self._is_done = False
+        # False when only a wrapper, such as a time limit, has ended the episode and reset nothing.
+        self._may_have_reset = False
+
+    def base_step(self, step: Callable[[Any], Any], action: Any) -> Any:
+        result = step(action)
+        self._may_have_reset |= _ends_episode(result)
+        return result
+
+    def base_reset(self, reset: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        self._may_have_reset = True
+        return reset(*arguments, **options)
 
     def step(self, step: Callable[[Any], Any], action: Any) -> Any:
         result = step(action)
@@ -110,9 +123,10 @@ class _Substitute:
         return copy.deepcopy(result[4][key]), *result[1:]
 
     def outermost_step(self, step: Callable[[Any], Any], action: Any) -> Any:
-        self._is_done = False
+        self._is_done = self._may_have_reset = False
         result = step(action)
-        if self._is_required and not self._is_done and _ends_episode(result):
+        is_lost = self._may_have_reset and not self._is_done and _ends_episode(result)
+        if self._is_required and is_lost:
             info = result[4]
             raise self._options.no_final_observation(info if isinstance(info, Mapping) else {})
         return result

@@ -122,3 +122,12 @@ def test_a_wrapper_that_changes_only_some_observations_is_refused_too(client, in
         return Replaces(SyncVectorEnv([Counter], autoreset_mode=AutoresetMode.SAME_STEP))
 
     assert "Replaces changes the vector env's observations" in refusal(client, env=env)
+
+
+def test_a_time_limit_under_a_wrapper_of_ones_own_needs_no_final_key(client):
+    def env():
+        return Doubles(TimeLimit(ResetsItself(), 2))
+
+    batch = collect(client, 4, env=env, autoreset="same_step")
+    assert batch["next/observation"].reshape(4, -1)[:, 0].tolist() == [2, 4, 2, 4]
+    assert batch["next/truncated"].reshape(-1).tolist() == [False, True] * 2

@@ -228,6 +228,45 @@ def test_an_episode_that_goes_on_in_another_kind_of_write_has_no_second_start(ta
     assert episodes(table) == [(20, 21)]
 
 
+def test_a_new_capacity_keeps_what_is_known_of_open_episodes(client, table):
+    table.add_step(steps_of([0]))
+    table.configure(capacity=200)
+    table.extend(steps_of([1, 2], last=2))
+    table.extend(steps_of([10, 11], last=11))
+    assert episodes(table) == [(10, 11)]
+    cleared = client.create_table("cleared", 100)
+    cleared.extend(steps_of(range(3)))
+    cleared.clear()
+    cleared.configure(capacity=200)
+    cleared.extend(steps_of(range(6), last=5))
+    assert slices(cleared, 6) == [list(range(6))]
+
+
+@pytest.mark.parametrize("writer", [None, "env"])
+def test_a_new_run_that_begins_on_the_square_where_the_last_stopped_is_not_joined(tmp_path, writer):
+    for run, squares in enumerate([[0, 1, 0, 1, 0], [0, 2, 3]]):
+        with forebay.serve(state_dir=tmp_path) as client:
+            table = client.create_table("t", 100)
+            for square, following in itertools.pairwise(squares):
+                step = {"observation": square, "next/observation": following, "run": run}
+                table.add(step | {"next/done": following == 3}, writer=writer)
+            assert (np.diff(table.sample(500, slice_len=2)["run"]) == 0).all()
+
+
+def test_the_advice_for_a_grid_world_gives_whole_episodes(table):
+    table.extend(vector_step(0, cells=2))
+    table.extend(vector_step(1, cells=2))
+    table.clear()
+    for t in range(LENGTH):
+        table.add_step(vector_step(t, cells=2))
+    assert_three_whole_episodes(table)
+
+
+def test_a_single_envs_step_is_sent_to_add(table):
+    with pytest.raises(forebay.InvalidArgument, match="for a single env, use add"):
+        table.add_step(rows(vector_step(0), 0))
+
+
 def test_a_gap_is_no_start_when_each_step_has_a_new_handle(client):
     client.create_table("t", 10)
     for number in 0, 1, 50, 51, 70:
