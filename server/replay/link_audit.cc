@@ -39,7 +39,7 @@ LinkAudit::Doubt DoubtOf(const LinkColumns& columns, const LinkAudit::Tally& tal
 // A column that other libraries' users would take for the end of an episode.
 const Column* MisnamedFlag(const Schema& schema) {
   for (const Column& c : schema.columns()) {
-    const std::string_view leaf = std::string_view(c.name).substr(c.name.rfind('/') + 1);
+    const std::string leaf = c.name.substr(c.name.rfind('/') + 1);
     for (const char* name : {"done", "dones", "terminal", "terminals", "terminated", "terminateds",
                              "termination", "terminations", "is_terminal"}) {
       if (leaf == name && c.elements() == 1) return &c;

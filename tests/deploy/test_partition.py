@@ -48,6 +48,11 @@ class Trainer:
         return self.collector.publish({"0.weight": self.values}, params={"epsilon": 0.1})
 
 
+def is_held_up(trainer):
+    is_full = len(trainer.queue) >= 2048
+    return is_full and all(w["state"] == "idle" for w in trainer.collector.status()["workers"])
+
+
 def await_loss(run_there, peer, idle=0):
     """Until that host has dropped its connections to the peer, but for those that carry no call."""
     listing = "ss", "--tcp", "--no-header", "state", "established", "dst", peer
@@ -116,6 +121,8 @@ def test_training_goes_on_after_partitions_with_no_frame_lost_or_doubled(
         assert trainer.column("next/reward")[-512:].mean() > 0.8
         assert trainer.versions == list(range(1, len(trainer.versions) + 1))
 
+        # A step that is under way at a stop is not sent, so the full queue must first hold them.
+        wait_until(lambda: is_held_up(trainer))
         assert workers.stop(working) == 0
         while waiting := len(trainer.queue):
             trainer.batches.append(trainer.queue.sample(min(waiting, 128), timeout=PATIENCE))

@@ -49,7 +49,7 @@ class SplitWrites {
     const std::string handle = std::to_string(random_.Below(3));
     const bool named = loop_.style == Style::kWriterPerEnv;
     Store(BatchOf(rows).Reshaped(shape), named ? std::to_string(some[0]) : "",
-          {.handle = handle, .session = named ? "" : std::string_view(handle)});
+          {.handle = handle, .session = named ? "" : handle.c_str()});
   }
 
   // Each returns false if the sample is refused.
