@@ -45,7 +45,6 @@ add_executable(unit_tests
   core/memory_test.cc core/subprocess_test.cc core/text_test.cc core/wire_test.cc
   server/async_collector_test.cc server/casts_test.cc server/collector_property_test.cc
   server/episodes_test.cc server/links_property_test.cc
-  server/links_property_test.cc
   server/frame_stack_test.cc server/options_test.cc
   server/priorities_test.cc server/selectors_test.cc server/sharing_test.cc
   server/sync_collector_test.cc server/table_property_test.cc

@@ -40,13 +40,6 @@ std::vector<DeclaredTails::Entry> DeclaredTails::Copy() const {
   return entries;
 }
 
-bool DeclaredTails::Revisits(const ObservationHashes& hashes) {
-  constexpr size_t kPlaces = 4096;
-  if (visited_.empty()) visited_.resize(kPlaces);
-  visited_[(hashes.current >> 1) % kPlaces] = hashes.current;
-  return visited_[(hashes.next >> 1) % kPlaces] == hashes.next;
-}
-
 void DeclaredTails::Recall(EpisodeId id, Entry& recent) {
   auto& [recent_id, tail] = recent;
   if (tail.key >= 0) tails_.emplace(recent_id, tail);

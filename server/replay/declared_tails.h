@@ -29,21 +29,18 @@ class DeclaredTails {
     const bool is_next =
         tail.key >= 0 && (!has_step || (step > tail.step && step - 1 == tail.step));
     const bool same_session = tail.session == incoming.session;
-    const bool declared = same_session || (incoming.linking == Linking::kById && has_step);
     const bool continues = columns.hashes != nullptr && tail.next_observation != 0
-                               ? columns.hashes[row].current == (tail.next_observation | 1)
-                               : declared;
+                               ? columns.hashes[row].current == tail.next_observation
+                               : same_session || (incoming.linking == Linking::kById && has_step);
     Placement placement;
     if (is_next && continues) {
-      const bool by_chance = !declared && (tail.next_observation & 1) == 0;
-      placement = {tail.key, by_chance ? kNoSlot : tail.slot};
+      placement = {.key = tail.key, .slot = tail.slot, .changes_hands = !same_session};
     } else {
       placement.begins_episode =
           has_step ? step == 0 : !incoming.sampled && (tail.key < 0 || !same_session);
       placement.refuted = is_next && tail.slot != kNoSlot;
     }
     tail = columns.TailOf(row, columns.IsDone(row) ? -1 : key, slot);
-    if (columns.hashes != nullptr && Revisits(columns.hashes[row])) --tail.next_observation;
     return placement;
   }
 
@@ -64,9 +61,6 @@ class DeclaredTails {
     if (recent.first != id) Recall(id, recent);
     return recent.second;
   }
-  // Notes a frame's observation, and says whether a recent frame began at its next/observation. A
-  // new session's env may then begin there too, so being there shows nothing.
-  bool Revisits(const ObservationHashes& hashes);
   // Puts the episode's tail, or none, in place of another recent one.
   void Recall(EpisodeId id, Entry& recent);
 
@@ -80,8 +74,6 @@ class DeclaredTails {
   std::array<Entry, 1024> recent_;
   absl::flat_hash_map<EpisodeId, Tail> tails_;
   size_t forget_at_ = kAlwaysKept;
-  // Hashes of recent observations, each at the place that its bits give.
-  std::vector<uint64_t> visited_;
 };
 
 }  // namespace forebay::server

@@ -11,8 +11,7 @@ namespace {
 
 constexpr char kHowToDeclare[] =
     "write each vector step with add_step, give each env a writer= of its own (the batch's last "
-    "axis "
-    "is then time), or add the columns \"collector/traj_ids\" and \"collector/step\"";
+    "axis is then time), or add the columns \"collector/traj_ids\" and \"collector/step\"";
 
 // A few links are cut by gaps and resets, and a first vector step has none. Past these numbers, the
 // frames do not follow one another at all.
@@ -109,6 +108,7 @@ std::string LinkAudit::Problem() const {
     return "most frames follow no other. An \"observation\" must equal the step before's "
            "\"next/observation\", byte for byte. With writer= the batch's last axis is time, so "
            "write a vector step with add_step, and give each vector env its own writer= or handle. "
+           "Where observations repeat, an env's steps must come through one handle. "
            "Rows that have a \"sample/key\" count as separate draws";
   }
   const bool has_ended = lone_ends_ > 0 && lone_steps_ > lone_ends_;

@@ -27,8 +27,16 @@ bool Links::ChangesSource(const LinkColumns& columns, int64_t row) {
   const bool changes = open.hash == current && open.source != incoming.source;
   if (open.hash == current) open = {};
   const uint64_t next = columns.hashes[row].next ^ incoming.writer;
-  if (!columns.IsDone(row) && !incoming.sampled) PlaceOf(next) = {next, incoming.source};
+  if (!columns.IsDone(row) && !incoming.sampled)
+    PlaceOf(next) = {next, incoming.source, incoming.writer};
   return changes;
+}
+
+void Links::CheckByObservation(const LinkColumns& columns, int64_t row, Placement& placement) {
+  const uint64_t observation = columns.hashes[row].current;
+  if (placement.changes_hands && seen_.Contains(observation)) placement = {.refuted = true};
+  if (ChangesSource(columns, row)) placement.begins_episode = false;
+  seen_.Add(observation, placement.begins_episode);
 }
 
 template <typename Place>
@@ -39,8 +47,7 @@ void Links::AddRows(std::span<const Slot> slots, const LinkColumns& columns, int
   LinkAudit::Tally tally = tally_;
   for (const Slot slot : slots) {
     Placement placement = place(local, row, keys_.KeyOf(slot), slot);
-    if (local.hashes != nullptr && local.step == nullptr && ChangesSource(local, row))
-      placement.begins_episode = false;
+    if (local.hashes != nullptr && local.step == nullptr) CheckByObservation(local, row, placement);
     const bool follows = placement.slot != kNoSlot && keys_.KeyOf(placement.slot) == placement.key;
     const bool done = local.IsDone(row);
     links_[slot] = {
@@ -84,8 +91,14 @@ void Links::EndWrite(const LinkColumns& columns) {
 
 void Links::OnCleared() {
   audit_ = {};
-  open_observations_.clear();
   matcher_.OnCleared();
+}
+
+int64_t Links::EndEpisodes(const Writers& writers) {
+  for (OpenObservation& open : open_observations_) {
+    if (writers.contains(open.writer)) open = {};
+  }
+  return declared_.End(writers) + matcher_.End(writers);
 }
 
 void Links::Tails::Save(v1::SavedContents& saved) const {
@@ -101,7 +114,11 @@ void Links::Tails::Save(v1::SavedContents& saved) const {
     if (open.hash == 0) continue;
     saved.add_open_observations(open.hash);
     saved.add_open_observations(open.source);
+    saved.add_open_observations(open.writer);
   }
+  seen.ForEach([&saved](uint64_t hash, bool begins_episode) {
+    begins_episode ? saved.add_seen_starts(hash) : saved.add_seen_observations(hash);
+  });
 }
 
 Status Links::Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed) {
@@ -135,7 +152,10 @@ Status Links::Restore(const v1::SavedContents& saved, std::span<const Slot> stor
   }
   matcher_.Restore(saved.matcher(), crashed);
   const auto& open = saved.open_observations();
-  for (int i = 0; i + 1 < open.size(); i += 2) PlaceOf(open[i]) = {open[i], open[i + 1]};
+  for (int i = 0; i + 2 < open.size(); i += 3)
+    PlaceOf(open[i]) = {open[i], open[i + 1], open[i + 2]};
+  for (const uint64_t hash : saved.seen_starts()) seen_.Add(hash, /*begins_episode=*/true);
+  for (const uint64_t hash : saved.seen_observations()) seen_.Add(hash, /*begins_episode=*/false);
   return audit_.Restore(saved.audit(), [&](int64_t key) {
     return std::count_if(stored.begin(), stored.end(),
                          [&](Slot slot) { return keys_.KeyOf(slot) < key; });

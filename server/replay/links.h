@@ -4,6 +4,7 @@
 
 #include "server/replay/declared_tails.h"
 #include "server/replay/link_audit.h"
+#include "server/replay/seen_observations.h"
 #include "server/replay/tail_matcher.h"
 
 namespace forebay::server {
@@ -24,6 +25,7 @@ struct Link {
 struct OpenObservation {
   uint64_t hash = 0;
   uint64_t source = 0;
+  uint64_t writer = 0;
 };
 
 // Joins each frame to the step before it, as it is written. A link is never guessed: the caller has
@@ -64,10 +66,7 @@ class Links {
   // For a vector step whose every env is masked, which is no write.
   void CutMasked(const Incoming& incoming) { declared_.CutMasked(incoming); }
   // These writers' next frames will begin episodes. Returns how many were open.
-  int64_t EndEpisodes(const Writers& writers) {
-    open_observations_.clear();
-    return declared_.End(writers) + matcher_.End(writers);
-  }
+  int64_t EndEpisodes(const Writers& writers);
 
   // For checkpoints, which leave `after` out.
   std::span<Link> by_slot() const { return links_; }
@@ -79,9 +78,10 @@ class Links {
     TailMatcher::Snapshot matcher;
     LinkAudit audit;
     std::vector<OpenObservation> open_observations;
+    SeenObservations seen;
   };
   Tails CopyTails() const {
-    return {declared_.Copy(), matcher_.Copy(), audit_, open_observations_};
+    return {declared_.Copy(), matcher_.Copy(), audit_, open_observations_, seen_};
   }
   // Once the keys are restored and by_slot() is filled. After a crash every tail is cut.
   Status Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed);
@@ -91,6 +91,9 @@ class Links {
   // Whether a row goes on with an episode that its caller began in writes of another kind or shape.
   // The row is not linked then, but neither is it a start.
   bool ChangesSource(const LinkColumns& columns, int64_t row);
+  // For frames with observations and no step numbers: takes back what the observations leave in
+  // doubt, be it the link or the start.
+  void CheckByObservation(const LinkColumns& columns, int64_t row, Placement& placement);
   // `place` gives a Placement for a row, its key and its slot.
   template <typename Place>
   void AddRows(std::span<const Slot> slots, const LinkColumns& columns, int64_t row, Place place);
@@ -103,6 +106,7 @@ class Links {
   LinkAudit audit_;
   // Each is at the place that its hash gives.
   std::vector<OpenObservation> open_observations_;
+  SeenObservations seen_;
   // Of the write under way.
   LinkAudit::Tally tally_;
 };

@@ -23,8 +23,7 @@ struct Tail {
   int64_t step = 0;
   // kNoSlot after a cut.
   Slot slot = kNoSlot;
-  // A hash, or 0 if the frame's observations were not compared. DeclaredTails clears its lowest bit
-  // if envs have been at that observation before.
+  // A hash, or 0 if the frame's observations were not compared.
   uint64_t next_observation = 0;
   // As in Incoming.
   uint64_t session = 0;
@@ -40,6 +39,8 @@ struct Placement {
   int64_t key = -1;
   Slot slot = kNoSlot;
   bool begins_episode = false;
+  // Another client or handle wrote the step before.
+  bool changes_hands = false;
   // It should have had a step before it, and the data shows none.
   bool refuted = false;
   // The data allows more than one reading.

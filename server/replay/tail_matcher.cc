@@ -25,6 +25,10 @@ Fit FitOf(const Tail& tail, const LinkColumns& columns, int64_t row) {
   return compared || columns.step != nullptr ? Fit::kOtherSession : Fit::kNone;
 }
 
+Placement Following(const Tail& tail, const Incoming& incoming) {
+  return {.key = tail.key, .slot = tail.slot, .changes_hands = tail.writer != incoming.writer};
+}
+
 }  // namespace
 
 Placement TailMatcher::Add(const LinkColumns& columns, int64_t row, int64_t key, Slot slot) {
@@ -67,8 +71,7 @@ Placement TailMatcher::MatchId(const LinkColumns& columns, int64_t row, uint64_t
                                int64_t key) {
   if (row > 0 && newest_.key == key - 1 && newest_hash_ == hash &&
       FitOf(newest_, columns, row) == Fit::kOwn) {
-    const Tail tail = std::exchange(newest_, {});
-    return {tail.key, tail.slot};
+    return Following(std::exchange(newest_, {}), columns.incoming);
   }
   Settle();
   const Incoming& incoming = columns.incoming;
@@ -86,7 +89,7 @@ Placement TailMatcher::MatchId(const LinkColumns& columns, int64_t row, uint64_t
     chosen = &tail;
   }
   if (chosen != nullptr) {
-    if (!placement.ambiguous) placement = {chosen->key, chosen->slot};
+    if (!placement.ambiguous) placement = Following(*chosen, incoming);
     if (best == Fit::kOtherSession) RecordMatch(match, /*adjacent=*/false);
     candidates.erase(chosen);
   } else {
@@ -106,13 +109,11 @@ Placement TailMatcher::MatchId(const LinkColumns& columns, int64_t row, uint64_t
 
 Placement TailMatcher::MatchObservation(const LinkColumns& columns, int64_t row, uint64_t hash,
                                         int64_t key) {
-  if (row == 0 && columns.incoming.first_write) Settle();
   const auto found = tails_.find(hash);
   const bool fits_newest = newest_.key >= 0 && newest_hash_ == hash;
   if (found == tails_.end() && fits_newest) {
     RecordMatch(hash, /*adjacent=*/row > 0);
-    const Tail tail = std::exchange(newest_, {});
-    return {tail.key, tail.slot};
+    return Following(std::exchange(newest_, {}), columns.incoming);
   }
   if (found == tails_.end()) {
     // A lone env may well begin an episode where it has been before.
@@ -122,7 +123,6 @@ Placement TailMatcher::MatchObservation(const LinkColumns& columns, int64_t row,
     placement.ambiguous = !lone_reset && WasMatched(hash);
     return placement;
   }
-  const bool repeated = WasMatched(hash);
   RecordMatch(hash, /*adjacent=*/false);
   Candidates& candidates = found->second;
   count_ -= candidates.size();
@@ -139,10 +139,7 @@ Placement TailMatcher::MatchObservation(const LinkColumns& columns, int64_t row,
   count_ += candidates.size();
   if (candidates.empty()) tails_.erase(found);
   if (ambiguous) return {.ambiguous = true};
-  // A new caller's env may well begin where another's has stopped, if envs have been there before.
-  const Incoming& incoming = columns.incoming;
-  const bool by_chance = repeated && incoming.first_write && taken.writer != incoming.writer;
-  return {taken.key, by_chance ? kNoSlot : taken.slot};
+  return Following(taken, columns.incoming);
 }
 
 // Such a frame is an episode's first, or else comes after steps that were left out. It is a start

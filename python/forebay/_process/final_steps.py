@@ -85,9 +85,11 @@ def hide_own_resets(env: Any, options: EnvOptions, is_required: bool) -> None:
     *wrappers, base = layers_of(env)
     # None of Gymnasium's own wrappers resets in the same step.
     layers = [w for w in wrappers if not type(w).__module__.startswith("gymnasium.")] + [base]
-    substitute = _Substitute(options, is_required)
-    base.step = functools.partial(substitute.base_step, base.step)
+    substitute = _Substitute(options, is_required, env, base)
     base.reset = functools.partial(substitute.base_reset, base.reset)
+    for wrapper in wrappers:
+        if wrapper not in layers:
+            wrapper.step = functools.partial(substitute.gymnasium_step, wrapper.step)
     for layer in layers:
         layer.step = functools.partial(substitute.step, layer.step)
     layers[0].step = functools.partial(substitute.outermost_step, layers[0].step)
@@ -96,26 +98,33 @@ def hide_own_resets(env: Any, options: EnvOptions, is_required: bool) -> None:
 class _Substitute:
     """Shared by an env's layers, of which the innermost that has the key is the one that resets."""
 
-    def __init__(self, options: EnvOptions, is_required: bool) -> None:
+    def __init__(self, options: EnvOptions, is_required: bool, env: Any, base: Any) -> None:
+        self._env = env
+        self._base = base
         self._options = options
         self._is_required = is_required
         self._is_done = False
-        # False when only a wrapper, such as a time limit, has ended the episode and reset nothing.
-        self._may_have_reset = False
+        # In the step under way: a layer has ended the episode; the first to do so was one of
+        # Gymnasium's, such as its time limit, and the env has not been reset since.
+        self._has_ended = False
+        self._needs_no_key = False
 
-    def base_step(self, step: Callable[[Any], Any], action: Any) -> Any:
+    def gymnasium_step(self, step: Callable[[Any], Any], action: Any) -> Any:
         result = step(action)
-        self._may_have_reset |= _ends_episode(result)
+        if not self._has_ended and _ends_episode(result):
+            self._has_ended = self._needs_no_key = True
         return result
 
-    def base_reset(self, reset: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        self._may_have_reset = True
-        return reset(*arguments, **options)
+    # Gymnasium's env checker warns unless the keywords are named `kwargs`.
+    def base_reset(self, reset: Callable[..., Any], *arguments: Any, **kwargs: Any) -> Any:
+        self._needs_no_key = False
+        return reset(*arguments, **kwargs)
 
     def step(self, step: Callable[[Any], Any], action: Any) -> Any:
         result = step(action)
         if self._is_done or not _ends_episode(result):
             return result
+        self._has_ended = True
         if (key := final_key_in(result[4], self._options.final_keys)) is None:
             return result
         self._is_done = True
@@ -123,13 +132,15 @@ class _Substitute:
         return copy.deepcopy(result[4][key]), *result[1:]
 
     def outermost_step(self, step: Callable[[Any], Any], action: Any) -> Any:
-        self._is_done = self._may_have_reset = False
+        self._is_done = self._has_ended = self._needs_no_key = False
         result = step(action)
-        is_lost = self._may_have_reset and not self._is_done and _ends_episode(result)
-        if self._is_required and is_lost:
-            info = result[4]
-            raise self._options.no_final_observation(info if isinstance(info, Mapping) else {})
-        return result
+        if self._is_done or not self._is_required or not _ends_episode(result):
+            return result
+        # A wrapper may also reset by making a new env.
+        if self._needs_no_key and layers_of(self._env)[-1] is self._base:
+            return result
+        info = result[4]
+        raise self._options.no_final_observation(info if isinstance(info, Mapping) else {})
 
 
 def _ends_episode(result: Any) -> bool:

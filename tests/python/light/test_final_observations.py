@@ -1,12 +1,13 @@
 """Envs that put a final observation in their own info, alone and within vector envs."""
 
 import functools
+import warnings
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from gymnasium.wrappers import TimeLimit, TransformObservation, TransformReward
+from gymnasium.wrappers import PassiveEnvChecker, TimeLimit, TransformObservation, TransformReward
 
 import forebay
 from support import PATIENCE, collect, recorded_warnings
@@ -131,3 +132,44 @@ def test_a_time_limit_under_a_wrapper_of_ones_own_needs_no_final_key(client):
     batch = collect(client, 4, env=env, autoreset="same_step")
     assert batch["next/observation"].reshape(4, -1)[:, 0].tolist() == [2, 4, 2, 4]
     assert batch["next/truncated"].reshape(-1).tolist() == [False, True] * 2
+
+
+class Rebuilds(gym.Wrapper):
+    """It resets itself by making a new env, and gives no final observation."""
+
+    def __init__(self, make):
+        super().__init__(make())
+        self.make = make
+
+    def step(self, action):
+        count, *outcome, info = self.env.step(action)
+        if any(outcome[1:]):
+            self.env = self.make()
+            count, _ = self.env.reset()
+        return count, *outcome, info
+
+
+class RebuiltAtEachReset(gym.Wrapper):
+    def reset(self, **options):
+        self.env = ResetsItself("last")
+        return self.env.reset(**options)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        lambda: RebuiltAtEachReset(ResetsItself("last")),
+        lambda: Rebuilds(Counter),
+        lambda: Rebuilds(lambda: TimeLimit(Counter(length=100), 3)),
+    ],
+)
+def test_a_final_observation_that_is_lost_to_a_new_env_is_refused(client, env):
+    assert "final_observation" in refusal(client, env=env, autoreset="same_step")
+
+
+def test_gymnasiums_checker_sees_that_reset_takes_a_seed(client):
+    def env():
+        warnings.filterwarnings("error", ".*reset.*seed")
+        return PassiveEnvChecker(ResetsItself())
+
+    assert following(client, env, autoreset="same_step") == [1, 2, 3, 1]

@@ -242,21 +242,82 @@ def test_a_new_capacity_keeps_what_is_known_of_open_episodes(client, table):
     assert slices(cleared, 6) == [list(range(6))]
 
 
-@pytest.mark.parametrize("writer", [None, "env"])
-def test_a_new_run_that_begins_on_the_square_where_the_last_stopped_is_not_joined(tmp_path, writer):
-    for run, squares in enumerate([[0, 1, 0, 1, 0], [0, 2, 3]]):
+@pytest.mark.parametrize(
+    "between", [lambda table: table.end_episodes("nobody"), forebay.Table.clear]
+)
+def test_ending_other_episodes_or_clearing_makes_no_start(table, between):
+    table.add_step(steps_of([0]))
+    between(table)
+    table.extend(steps_of([1, 2], last=2))
+    table.extend(steps_of([10, 11], last=11))
+    assert episodes(table) == [(10, 11)]
+
+
+def walk(table, squares, run, writer=None, **columns):
+    for square, following in itertools.pairwise(squares):
+        step = {"observation": square, "next/observation": following, "run": run}
+        table.add(step | {"next/done": following == 3} | columns, writer=writer)
+
+
+def assert_runs_apart(table):
+    assert (np.diff(table.sample(2000, slice_len=2)["run"]) == 0).all()
+
+
+EACH_DECLARATION = pytest.mark.parametrize(
+    "declared", [{}, {"writer": "env"}, {"collector/traj_ids": 0}], ids=["nothing", "writer", "ids"]
+)
+
+
+@EACH_DECLARATION
+@pytest.mark.parametrize("first", [[0, 1, 0], [0, 1, 0, 1, 0], [0, 0]])
+def test_a_new_run_on_the_square_where_the_last_stopped_is_not_joined(tmp_path, declared, first):
+    for run, squares in enumerate([first, [0, 2, 3]]):
         with forebay.serve(state_dir=tmp_path) as client:
             table = client.create_table("t", 100)
-            for square, following in itertools.pairwise(squares):
-                step = {"observation": square, "next/observation": following, "run": run}
-                table.add(step | {"next/done": following == 3}, writer=writer)
-            assert (np.diff(table.sample(500, slice_len=2)["run"]) == 0).all()
+            walk(table, squares, run, **declared)
+            if run == 1:
+                assert_runs_apart(table)
+
+
+def test_nor_is_a_new_runs_later_episode(client, table):
+    walk(table, [0, 1, 0, 1, 0], 0)
+    with forebay.connect(client.address) as other:
+        walk(other.table("t"), [2, 3], 1)
+        walk(other.table("t"), [0, 4, 3], 1)
+    assert_runs_apart(table)
+
+
+@EACH_DECLARATION
+def test_a_start_is_remembered_through_a_long_episode_and_a_new_capacity(client, declared):
+    table = client.create_table("t", 100)
+    squares = np.array([0, *range(10, 100_000)])
+    steps = {"observation": squares, "next/observation": np.roll(squares, -1)}
+    constant = {"run": 0, "next/done": False} | without(declared, "writer")
+    steps |= {name: np.full(len(squares), value) for name, value in constant.items()}
+    table.extend(rows(steps, slice(-1)), writer=declared.get("writer"))
+    table.configure(capacity=50)
+    table.extend(rows(steps, slice(-1, None)), writer=declared.get("writer"))
+    with forebay.connect(client.address) as other:
+        walk(other.table("t"), [0, 2, 3], 1, **declared)
+    assert_runs_apart(table)
+
+
+@pytest.mark.parametrize("dropped", [[], ["next/observation"]])
+def test_ids_and_steps_carry_vector_steps_over_to_a_new_client(client, table, dropped):
+    for times in range(5), range(5, LENGTH):
+        with forebay.connect(client.address) as other:
+            for t in times:
+                labels = {"collector/traj_ids": np.arange(3), "collector/step": np.full(3, t)}
+                step = without(vector_step(t, cells=2), *dropped) | labels
+                other.table("t").add_step(step, writer="envs")
+    assert_three_whole_episodes(table)
 
 
 def test_the_advice_for_a_grid_world_gives_whole_episodes(table):
     table.extend(vector_step(0, cells=2))
     table.extend(vector_step(1, cells=2))
     table.clear()
+    table.end_episodes()
     for t in range(LENGTH):
         table.add_step(vector_step(t, cells=2))
     assert_three_whole_episodes(table)
