@@ -30,22 +30,22 @@ class HeldId {
 
 template <typename Response, typename Request>
 StatusOr<Response> AskOnce(Channel& channel, const char* method, Request& request, const Wait& wait,
-                           const Loans& loans = {}) {
+                           const ZeroCopyWriter& zero_copy = {}) {
   if constexpr (requires { request.set_timeout(0.0); }) {
     if (wait.timeout) request.set_timeout(*wait.timeout);
   }
   Response response;
-  FOREBAY_TRY(channel.Call(method, request, response, wait, loans));
+  FOREBAY_TRY(channel.Call(method, request, response, wait, zero_copy));
   return response;
 }
 
 // The same, across lost connections.
 template <typename Response, typename Request>
 StatusOr<Response> Ask(Channel& channel, const char* method, Request& request, const Wait& wait,
-                       const Loans& loans = {}) {
+                       const ZeroCopyWriter& zero_copy = {}) {
   const HeldId id(request);
   return Persist(channel, wait, [&](const Wait& rest) {
-    return AskOnce<Response>(channel, method, request, rest, loans);
+    return AskOnce<Response>(channel, method, request, rest, zero_copy);
   });
 }
 

@@ -205,8 +205,8 @@ StatusOr<ClientStream*> Prefetcher::Reopen(const Wait& until_closed) {
 }
 
 Status Prefetcher::Pump(ClientStream& stream, const Wait& until_closed) {
-  Landing landing;
-  stream.LandIn(landing);
+  AlignedParser parser;
+  stream.ParseWith(parser);
   for (v1::StreamSamplesResponse response;;) {
     const Time close_by = Report(stream);
     if (Clock::now() >= close_by) return OkStatus();
@@ -216,7 +216,7 @@ Status Prefetcher::Pump(ClientStream& stream, const Wait& until_closed) {
     since_ = response.since();
     for (const v1::Batch& message : response.batches()) {
       StatusOr<std::vector<Batch>> batches =
-          receiver_->Unpack(message, lease_.get(), {device_}, until_closed, landing);
+          receiver_->Unpack(message, lease_.get(), {device_}, until_closed, parser);
       // The daemon has yet to hear of the close.
       if (absl::IsCancelled(batches.status())) break;
       FOREBAY_TRY(batches.status());

@@ -21,9 +21,10 @@ const v1::Batch* BatchIn(const v1::NextBatchResponse& response) {
   return response.has_batch() ? &response.batch() : nullptr;
 }
 
-StatusOr<Batch> UnpackData(const v1::Batch& message, Destination to, const Landing& landing = {}) {
-  if (!to.device.is_cuda()) return landing.Decode(message, to.device);
-  FOREBAY_ASSIGN(const Batch view, landing.View(message));
+StatusOr<Batch> UnpackData(const v1::Batch& message, Destination to,
+                           const AlignedParser& parser = {}) {
+  if (!to.device.is_cuda()) return parser.Decode(message, to.device);
+  FOREBAY_ASSIGN(const Batch view, parser.View(message));
   return CopyReceived(view, to.device, to.non_blocking);
 }
 
@@ -176,10 +177,10 @@ v1::Sharing Receiver::SharingFor(const ClientLease& lease, Device device) const 
 
 StatusOr<std::vector<Batch>> Receiver::Unpack(const v1::Batch& message, ClientLease* lease,
                                               Destination to, const Wait& wait,
-                                              const Landing& landing) {
+                                              const AlignedParser& parser) {
   const v1::SharingResult& result = message.sharing();
   if (lease == nullptr || !result.has_block()) {
-    FOREBAY_ASSIGN(Batch batch, UnpackData(message, to, landing));
+    FOREBAY_ASSIGN(Batch batch, UnpackData(message, to, parser));
     Count(Transport::kGrpc, 1, lease == nullptr ? MessageOf(unshared_) : result.reason());
     return std::vector{std::move(batch)};
   }

@@ -9,7 +9,7 @@
 #include "client/holds.h"
 #include "client/removals.h"
 #include "client/transport.h"
-#include "core/landing.h"
+#include "core/aligned_parser.h"
 #include "forebay/v1/service.pb.h"
 
 namespace forebay {
@@ -51,7 +51,7 @@ class Receiver {
   v1::Sharing SharingFor(const ClientLease& lease, Device device) const;
   // The batches that a message has, or stands for.
   StatusOr<std::vector<Batch>> Unpack(const v1::Batch& message, ClientLease* lease, Destination to,
-                                      const Wait& wait, const Landing& landing = {});
+                                      const Wait& wait, const AlignedParser& parser = {});
 
  private:
   StatusOr<Batch> SampleWithHold(v1::SampleRequest& request, Destination to, const Wait& whole);

@@ -108,11 +108,11 @@ StatusOr<v1::ExtendResponse> Table::Write(const Batch& batch, const WriteOptions
   FOREBAY_ASSIGN(const Batch sent, ImagePacker(ImageColumnsOf(options_))
                                        .Pack(frames, 1, *request.mutable_images())
                                        .CopyOnHost({}));
-  Loans loans;
-  loans.Encode(sent, *request.mutable_batch());
+  ZeroCopyWriter zero_copy;
+  zero_copy.Encode(sent, *request.mutable_batch());
   FOREBAY_TRY(Flush(options.wait));
   FOREBAY_ASSIGN(auto response,
-                 Ask<v1::ExtendResponse>(*channel_, "Extend", request, options.wait, loans));
+                 Ask<v1::ExtendResponse>(*channel_, "Extend", request, options.wait, zero_copy));
   history_->Record(request, response);
   return response;
 }

@@ -1,5 +1,5 @@
 add_library(forebay_core STATIC
-  batch.cc batch_ops.cc batch_transfer.cc codec.cc image_codec.cc images.cc landing.cc loans.cc
+  batch.cc batch_ops.cc batch_transfer.cc codec.cc image_codec.cc images.cc aligned_parser.cc zero_copy_writer.cc
   log.cc option_names.cc option_values.cc quantities.cc random.cc schema.cc subprocess.cc text.cc
   device/device.cc device/fences.cc device/gather.cc device/interleave.cc
   device/memory.cc device/stream.cc

@@ -83,7 +83,7 @@ StatusOr<Batch> UnpackColumn(const v1::PackedImages& packed, const Batch& rest, 
   const ImageLayout layout =
       ImageLayout::Along(stacks.schema(), stacks.schema().Find(packed.column().name()).value(),
                          packed.column().stack(), packed.axis());
-  const Column& newest = stacks.schema()[layout.twin.value_or(layout.column)];
+  const Column& newest = stacks.schema()[layout.next_column.value_or(layout.column)];
   const bool has_old = carried.schema().size() == 1 && carried.schema()[0] == newest;
   const int64_t old_count = has_old ? carried.rows() * layout.stack : 0;
   const int64_t bytes = layout.image.bytes();
@@ -98,7 +98,7 @@ StatusOr<Batch> UnpackColumn(const v1::PackedImages& packed, const Batch& rest, 
         return Invalid("there is no source {}", source);
       }
       std::byte* const stack =
-          stacks.data(i < layout.stack ? layout.column : layout.twin.value_or(0)) +
+          stacks.data(i < layout.stack ? layout.column : layout.next_column.value_or(0)) +
           row * layout.stack * bytes;
       std::copy_n(
           source < 0 ? old.data(0) + (-1 - source) * bytes : images.data(0) + source * bytes, bytes,
@@ -136,11 +136,11 @@ Batch ImagePacker::Pack(const Batch& frames, int64_t lanes, PackedImageList& pac
     if (!planar.ok()) continue;
     v1::PackedImages& message = *packed.Add();
     *message.mutable_column() = columns_[i];
-    message.set_has_twin(layout->twin.has_value());
+    message.set_has_twin(layout->next_column.has_value());
     message.set_axis(static_cast<int32_t>(layout->axis));
     message.set_concatenated(layout->concatenated);
     PackColumn(*planar, *layout, lanes, carried_[i], message);
-    const size_t newest = layout->twin.value_or(layout->column);
+    const size_t newest = layout->next_column.value_or(layout->column);
     const std::byte* const end = planar->data(newest) + planar->bytes(newest);
     carried_[i].assign(end - lanes * rest.schema()[newest].bytes(), end);
     rest = rest.Select([&](const Column& c) { return !layout->Covers(c); });

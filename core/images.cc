@@ -59,7 +59,8 @@ StatusOr<ImageLayout> ImageLayout::Find(const Schema& schema, const std::string&
 ImageLayout ImageLayout::Along(const Schema& schema, size_t column, int64_t stack, size_t axis) {
   const Column& stacks = schema[column];
   ImageLayout layout = {stacks, stack, column, schema.Find("next/" + stacks.name)};
-  if (layout.twin && schema[*layout.twin].TypeText() != stacks.TypeText()) layout.twin.reset();
+  if (layout.next_column && schema[*layout.next_column].TypeText() != stacks.TypeText())
+    layout.next_column.reset();
   if (stack == 1) return layout;
   Shape& shape = layout.image.shape;
   const auto stacked = shape.begin() + static_cast<int64_t>(axis);
@@ -90,7 +91,7 @@ void ImageLayout::Locate(const Batch& planar, int64_t row, std::span<Image> imag
   for (int64_t i = 0; i < stack; ++i) {
     const int64_t offset = (row * stack + i) * bytes;
     images[i].data = planar.data(column) + offset;
-    if (twin) images[stack + i].data = planar.data(*twin) + offset;
+    if (next_column) images[stack + i].data = planar.data(*next_column) + offset;
   }
 }
 
@@ -101,9 +102,9 @@ std::optional<int64_t> FindEqualImage(const ImageLayout& layout, std::span<const
     return std::memcmp(other.data, row[index].data, bytes) == 0;
   };
   // A step begins with the stack that the last one ended with, and moves it along by one.
-  const bool in_twin = index >= layout.stack;
-  const std::span<const Image> earlier = in_twin ? row.first(layout.stack) : before;
-  const int64_t usual = index % layout.stack + (in_twin || !layout.twin ? 1 : 0);
+  const bool in_next = index >= layout.stack;
+  const std::span<const Image> earlier = in_next ? row.first(layout.stack) : before;
+  const int64_t usual = index % layout.stack + (in_next || !layout.next_column ? 1 : 0);
   if (usual < std::ssize(earlier) && equal(earlier[usual])) return earlier[usual].id;
   for (const std::span<const Image> images : {row.first(index), before}) {
     const auto found = std::find_if(images.rbegin(), images.rend(), equal);

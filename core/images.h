@@ -18,16 +18,16 @@ struct Image {
   int64_t id = 0;
 };
 
-// Where a column's images, and its twin's, are in a schema.
+// Where a column's images, and those of its next/ column, are in a schema.
 struct ImageLayout {
   // Fails unless the column's shape shows which axis holds the images, or `stack` is 1.
   static StatusOr<ImageLayout> Find(const Schema& schema, const std::string& name, int64_t stack);
   // For a column that is not empty, and an axis whose length is a multiple of `stack`.
   static ImageLayout Along(const Schema& schema, size_t column, int64_t stack, size_t axis);
 
-  int64_t per_row() const { return twin ? 2 * stack : stack; }
+  int64_t per_row() const { return next_column ? 2 * stack : stack; }
   bool Covers(const Column& other) const {
-    return other.name == image.name || (twin && other.name == "next/" + image.name);
+    return other.name == image.name || (next_column && other.name == "next/" + image.name);
   }
   // Whether an image's bytes lie apart in its stack, as in a channel-last one.
   bool interleaved() const { return interleaving.pieces > 1; }
@@ -41,7 +41,7 @@ struct ImageLayout {
   Column image;
   int64_t stack = 1;
   size_t column = 0;
-  std::optional<size_t> twin;
+  std::optional<size_t> next_column;
   size_t axis = 0;
   // Whether an image has that axis too.
   bool concatenated = false;

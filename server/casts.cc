@@ -15,7 +15,7 @@ namespace forebay::server {
 namespace {
 
 constexpr int kMaxTransforms = 1024;
-constexpr std::string_view kTwinPrefix = "next/";
+constexpr std::string_view kNextPrefix = "next/";
 
 Status CheckDTypeName(const char* key, const std::string& name) {
   std::vector<std::string> names;
@@ -33,7 +33,7 @@ Status ResolveCast(v1::DTypeCast& cast, std::map<std::string, int>& casts_of) {
   if (!cast.has_scale()) cast.set_scale(1);
   if (!std::isnormal(cast.scale()))
     return Invalid("scale is {}; it must be finite, and not 0 or next to it", cast.scale());
-  for (const std::string& name : {cast.column(), std::string(kTwinPrefix) + cast.column()}) {
+  for (const std::string& name : {cast.column(), std::string(kNextPrefix) + cast.column()}) {
     const Column* const fixed = column::Fixed(name);
     if (fixed != nullptr && cast.has_orig_dtype() && cast.orig_dtype() != NameOf(fixed->dtype)) {
       return Invalid("orig_dtype is {}, but {} is always stored as {}", cast.orig_dtype(),
@@ -216,7 +216,7 @@ Casts::Casts(const TransformList& transforms) {
 
 bool Casts::Cast::Meets(std::string_view name) const {
   return name == column ||
-         (name.starts_with(kTwinPrefix) && name.substr(kTwinPrefix.size()) == column);
+         (name.starts_with(kNextPrefix) && name.substr(kNextPrefix.size()) == column);
 }
 
 Status Casts::CheckColumns(const Schema& schema,

@@ -48,10 +48,10 @@ StatusOr<std::shared_ptr<Table>> Catalog::CreateTable(const std::string& name,
                                                       const v1::TableOptions& options) {
   return CreateIn(tables_, limits_.tables, "table", name, options,
                   [&](const v1::TableOptions& resolved) -> StatusOr<std::shared_ptr<Table>> {
-                    FOREBAY_ASSIGN(const Numbering::Marks floors,
-                                   numbering_.FloorsFor("table", name));
-                    return std::make_shared<Table>(name, resolved, scheduler_, budget_, numbering_,
-                                                   floors[Numbering::kKey]);
+                    FOREBAY_ASSIGN(const IdAllocator::Marks floors,
+                                   id_allocator_.FloorsFor("table", name));
+                    return std::make_shared<Table>(name, resolved, scheduler_, budget_,
+                                                   id_allocator_, floors[IdAllocator::kKey]);
                   });
 }
 
@@ -64,7 +64,7 @@ StatusOr<std::shared_ptr<Collector>> Catalog::CreateCollector(const std::string&
         for (const std::string& table : resolved.tables()) {
           FOREBAY_ASSIGN(tables.emplace_back(), FindTable(table));
         }
-        return Collector::Create(name, resolved, std::move(tables), scheduler_, numbering_);
+        return Collector::Create(name, resolved, std::move(tables), scheduler_, id_allocator_);
       });
 }
 
@@ -102,7 +102,7 @@ Status Catalog::DeleteCollector(const std::string& name) {
 void Catalog::Clear() {
   collectors_.clear();
   tables_.clear();
-  receipts_ = {};
+  dedup_cache_ = {};
   declared_.Clear();
 }
 

@@ -6,8 +6,8 @@
 
 #include "server/collector/collector.h"
 #include "server/memory_budget.h"
-#include "server/receipts.h"
 #include "server/replay/table.h"
+#include "server/request_dedup_cache.h"
 #include "server/scheduler.h"
 #include "server/sharing/lease.h"
 
@@ -36,8 +36,8 @@ class Catalog {
 
   Scheduler& scheduler() { return scheduler_; }
   MemoryBudget& budget() { return budget_; }
-  Numbering& numbering() { return numbering_; }
-  Receipts& receipts() { return receipts_; }
+  IdAllocator& id_allocator() { return id_allocator_; }
+  RequestDedupCache& dedup_cache() { return dedup_cache_; }
   Leases& leases() { return leases_; }
   const ByName<Table>& tables() const { return tables_; }
   const ByName<Collector>& collectors() const { return collectors_; }
@@ -72,8 +72,8 @@ class Catalog {
   Scheduler& scheduler_;
   const Limits limits_;
   MemoryBudget budget_;
-  Numbering numbering_;
-  Receipts receipts_;
+  IdAllocator id_allocator_;
+  RequestDedupCache dedup_cache_;
   Leases leases_;
   std::string metrics_url_;
   ByName<Table> tables_;

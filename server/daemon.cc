@@ -44,7 +44,7 @@ class RunningDaemon final : public Daemon {
     FOREBAY_ASSIGN(exporter_, Exporter::Start(options_.metrics(), options_.max_worker_labels()));
     catalog_.set_metrics_url(exporter_->url());
     FOREBAY_TRY(FillCatalog());
-    history_ = catalog_.numbering().History();
+    history_ = catalog_.id_allocator().History();
     CounterBaseline baseline(catalog_);
     FOREBAY_ASSIGN(
         transport_,

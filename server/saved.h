@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/batch.h"
-#include "server/numbering.h"
+#include "server/id_allocator.h"
 
 // What tables and collectors need to save and restore themselves. Only sources include
 // checkpoint.pb.h.
@@ -57,13 +57,13 @@ class Attachments {
 
 struct Restoring {
   // Where a counter that was saved at `next` goes on.
-  int64_t Next(Numbering::Kind kind, int64_t next) const {
+  int64_t Next(IdAllocator::Kind kind, int64_t next) const {
     return crash ? std::max(next, (*crash)[kind]) : next;
   }
 
   const Attachments& attachments;
   // The floors, if the daemon may have gone on after the checkpoint.
-  std::optional<Numbering::Marks> crash;
+  std::optional<IdAllocator::Marks> crash;
 };
 
 }  // namespace forebay::server

@@ -49,11 +49,11 @@ add_executable(unit_tests
   server/priorities_test.cc server/selectors_test.cc server/sharing_test.cc
   server/sync_collector_test.cc server/table_property_test.cc
   server/table_test.cc server/worker_columns_test.cc server/worker_health_test.cc
-  server/numbering_test.cc server/rejoin_test.cc server/state_dir_test.cc
+  server/id_allocator_test.cc server/rejoin_test.cc server/state_dir_test.cc
   server/configure_test.cc
   server/config_file_test.cc server/recent_log_test.cc server/table_checkpoint_test.cc
   server/prefetch_test.cc server/queue_property_test.cc server/shares_test.cc
-  worker/backlog_test.cc worker/env_test.cc worker/exchange_test.cc worker/policy_test.cc
+  worker/backlog_test.cc worker/env_test.cc worker/step_outbox_test.cc worker/policy_test.cc
   worker/supervisor_test.cc fuzz/fuzz_test.cc)
 target_link_libraries(unit_tests PRIVATE device_tests forebay_cli_text forebay_cuda_sim forebay_worker_logic fuzz_targets)
 

@@ -11,7 +11,7 @@ endif()
 
 # All but the connection to the daemon.
 add_library(forebay_worker_logic STATIC
-  action_mask.cc actions.cc backlog.cc evaluate.cc exchange.cc step_delay.cc stepper.cc supervisor.cc
+  action_mask.cc actions.cc backlog.cc evaluate.cc step_outbox.cc step_delay.cc stepper.cc supervisor.cc
   warm_up.cc envs/plugin.cc envs/registry.cc policies/heads.cc policies/mlp.cc policies/network.cc)
 target_link_libraries(forebay_worker_logic PUBLIC forebay_core PRIVATE ${CMAKE_DL_LIBS})
 # Fused multiply-adds would make the envs' dynamics differ from Gymnasium's on some processors.

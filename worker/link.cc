@@ -15,17 +15,17 @@ constexpr Duration kGoodbyeWait = std::chrono::seconds(2);
 
 class DaemonLink {
  public:
-  DaemonLink(Channel& channel, v1::Hello hello, Exchange& exchange)
+  DaemonLink(Channel& channel, v1::Hello hello, StepOutbox& outbox)
       : channel_(channel),
         reconnects_(channel.reconnect_timeout() > 0),
         hello_(std::move(hello)),
-        exchange_(exchange) {}
+        outbox_(outbox) {}
 
   Status Run() {
     for (Outage outage(channel_);;) {
       Status ended = RunStream();
       if (ended.ok() || GivenUp()) return ended;
-      exchange_.OnConnectionLost();
+      outbox_.OnConnectionLost();
       if (reconnects_ && welcomed_ && absl::IsUnavailable(ended)) {
         LogWarning(
             fmt::format("worker {}: {}; reconnecting", hello_.rejoin().index(), MessageOf(ended)));
@@ -37,15 +37,15 @@ class DaemonLink {
 
  private:
   bool GivenUp() {
-    if (give_up_ == kNever && exchange_.failure()) give_up_ = Clock::now() + kGoodbyeWait;
+    if (give_up_ == kNever && outbox_.failure()) give_up_ = Clock::now() + kGoodbyeWait;
     return Clock::now() >= give_up_;
   }
 
   Status RunStream() {
     welcomed_ = said_hello_ = false;
     FOREBAY_ASSIGN(const std::unique_ptr<ClientStream> stream, channel_.Open("Work"));
-    exchange_.SetWakeLink([&stream] { stream->Wake(); });
-    const absl::Cleanup forget = [this] { exchange_.SetWakeLink(nullptr); };
+    outbox_.SetWakeLink([&stream] { stream->Wake(); });
+    const absl::Cleanup forget = [this] { outbox_.SetWakeLink(nullptr); };
     for (v1::WorkResponse incoming; !GivenUp();) {
       const Time ask_again = stream->CanWrite() ? WriteNext(*stream) : kNever;
       const ClientStream::Event event = stream->Poll(incoming, std::min(ask_again, give_up_));
@@ -71,7 +71,7 @@ class DaemonLink {
     } else if (const v1::WorkRequest* const again = backlog_.NextToResend()) {
       stream.Write(*again);
     } else if (std::optional<v1::WorkRequest> message =
-                   exchange_.TakeMessage(Clock::now(), ask_again)) {
+                   outbox_.TakeMessage(Clock::now(), ask_again)) {
       stream.Write(*message);
       if (reconnects_) backlog_.Add(*std::move(message));
     }
@@ -82,7 +82,7 @@ class DaemonLink {
     v1::Rejoin& rejoin = *hello_.mutable_rejoin();
     if (rejoin.session().empty() || rejoin.session() != welcome.session()) {
       backlog_.Restart();
-      exchange_.OnWelcome(welcome);
+      outbox_.OnWelcome(welcome);
     } else if (!backlog_.Rewind(welcome.steps_received())) {
       // As from a state directory that was copied back. The next Hello asks for a new session.
       rejoin.clear_session();
@@ -99,13 +99,13 @@ class DaemonLink {
     if (orders->has_weights())
       hello_.mutable_rejoin()->set_policy_version(orders->weights().version());
     if (orders->weights().has_tensors()) hello_.mutable_rejoin()->set_has_tensors(true);
-    return exchange_.OnOrders(orders, Clock::now());
+    return outbox_.OnOrders(orders, Clock::now());
   }
 
   Channel& channel_;
   const bool reconnects_;
   v1::Hello hello_;
-  Exchange& exchange_;
+  StepOutbox& outbox_;
   Backlog backlog_;
   Time give_up_ = kNever;
   // Both are of the stream that is open.
@@ -127,9 +127,9 @@ StatusOr<std::shared_ptr<Channel>> ConnectThroughOutage(const std::string& serve
   }
 }
 
-Status RunLink(Channel& channel, v1::Hello hello, Exchange& exchange) {
-  const absl::Cleanup close = [&exchange] { exchange.Close(""); };
-  return DaemonLink(channel, std::move(hello), exchange).Run();
+Status RunLink(Channel& channel, v1::Hello hello, StepOutbox& outbox) {
+  const absl::Cleanup close = [&outbox] { outbox.Close(""); };
+  return DaemonLink(channel, std::move(hello), outbox).Run();
 }
 
 }  // namespace forebay

@@ -44,7 +44,7 @@ v1::Ready ReadyFrom(const Stepper& stepper) {
 Status Worker::Run() {
   FOREBAY_TRY(CheckName("collector", options_.collector));
   if (!options_.env) return Invalid("a worker needs an env");
-  const Wait wait = {options_.connect_timeout, [this] { return exchange_.failure().has_value(); }};
+  const Wait wait = {options_.connect_timeout, [this] { return outbox_.failure().has_value(); }};
   const auto connected = options_.identity.empty()
                              ? Channel::Connect(options_.server, wait, options_.connection)
                              : ConnectThroughOutage(options_.server, wait, options_.connection);
@@ -54,11 +54,11 @@ Status Worker::Run() {
   Status link_status;
   std::promise<void> stepping_ended;
   std::thread link([&, ended = stepping_ended.get_future()] {
-    link_status = RunLink(*channel, HelloFrom(options_), exchange_);
+    link_status = RunLink(*channel, HelloFrom(options_), outbox_);
     if (link_status.code() == kWorkerError) link_status.SetPayload(kDisplaced, {});
     if (options_.on_stuck &&
         ended.wait_for(std::chrono::seconds(3)) == std::future_status::timeout) {
-      const std::string failure = exchange_.failure().value_or("");
+      const std::string failure = outbox_.failure().value_or("");
       options_.on_stuck(failure.empty() ? link_status : Status(kWorkerError, failure));
     }
   });
@@ -71,7 +71,7 @@ Status Worker::Run() {
     stepped = absl::UnknownError(error.what());
   }
   const std::string failure = stepped.ok() ? "" : Printable(MessageOf(stepped), "\n");
-  exchange_.Close(stepped.ok() || !failure.empty() ? failure : "an error with no message");
+  outbox_.Close(stepped.ok() || !failure.empty() ? failure : "an error with no message");
   // Only now, so that an env that hangs or crashes as it closes does not hide why it failed.
   stepper.reset();
   stepping_ended.set_value();
@@ -81,31 +81,30 @@ Status Worker::Run() {
 
 Status Worker::Step(std::unique_ptr<Stepper>& stepper) {
   // The env is made only now, since its seeds depend on the index.
-  const std::optional<v1::Welcome> welcome = exchange_.AwaitWelcome();
+  const std::optional<v1::Welcome> welcome = outbox_.AwaitWelcome();
   if (!welcome) return OkStatus();
   FOREBAY_ASSIGN(stepper, Stepper::Create({options_.env, options_.policy, options_.num_envs,
                                            options_.seed.value_or(FreshSeed()), welcome->index(),
                                            welcome->incarnation()}));
-  exchange_.SayReady(ReadyFrom(*stepper));
+  outbox_.SayReady(ReadyFrom(*stepper));
 
   std::optional<Batch> ring;
-  while (const std::optional<Exchange::Job> job = exchange_.AwaitJob()) {
+  while (const std::optional<StepOutbox::Job> job = outbox_.AwaitJob()) {
     if (job->abandon_episodes) stepper->AbandonEpisodes();
     if (job->weights != nullptr) FOREBAY_TRY(stepper->Load(*job->weights));
     if (job->evaluation) {
       const int64_t id = job->evaluation->id();
       FOREBAY_ASSIGN(
           std::optional<v1::EvaluationReport> report,
-          Evaluate(*stepper, *job->evaluation, [&] { return exchange_.ContinueEvaluation(id); }));
-      if (report) exchange_.FinishEvaluation(*std::move(report));
+          Evaluate(*stepper, *job->evaluation, [&] { return outbox_.ContinueEvaluation(id); }));
+      if (report) outbox_.FinishEvaluation(*std::move(report));
     } else {
       FOREBAY_ASSIGN(StepNote note, stepper->Advance(job->at_random));
       if (!ring) {
-        FOREBAY_ASSIGN(ring,
-                       exchange_.MakeRing(stepper->frames()->shared_schema(), stepper->envs()));
+        FOREBAY_ASSIGN(ring, outbox_.MakeRing(stepper->frames()->shared_schema(), stepper->envs()));
       }
       stepper->Record(*ring, job->row);
-      exchange_.FinishStep(std::move(note));
+      outbox_.FinishStep(std::move(note));
     }
   }
   return OkStatus();

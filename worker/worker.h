@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/net/connection.h"
-#include "worker/exchange.h"
+#include "worker/step_outbox.h"
 #include "worker/stepper.h"
 
 namespace forebay {
@@ -43,13 +43,13 @@ class Worker {
   Status Run();
 
   // From any thread: sends the finished steps and leaves. Run returns after the step in progress.
-  void Leave() { exchange_.Close(""); }
+  void Leave() { outbox_.Close(""); }
 
  private:
   Status Step(std::unique_ptr<Stepper>& stepper);
 
   const WorkerOptions options_;
-  Exchange exchange_;
+  StepOutbox outbox_;
 };
 
 }  // namespace forebay

@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "core/landing.h"
+#include "core/aligned_parser.h"
 #include "core/mutex.h"
 #include "core/net/dial.h"
 #include "core/net/grpc_support.h"
@@ -100,7 +100,7 @@ class GrpcStream final : public ClientStream {
     return Event::kOther;
   }
 
-  void LandIn(Landing& landing) override { landing_ = &landing; }
+  void ParseWith(AlignedParser& parser) override { parser_ = &parser; }
 
   bool CanWrite() const override { return writable_; }
 
@@ -125,15 +125,15 @@ class GrpcStream final : public ClientStream {
 
  private:
   Status ParseInto(Message& incoming) {
-    if (landing_ == nullptr) return Parse(bytes_, incoming) ? OkStatus() : Unparsable();
+    if (parser_ == nullptr) return Parse(bytes_, incoming) ? OkStatus() : Unparsable();
     grpc::ByteBuffer bytes;
     bytes.Swap(&bytes_);
     grpc::ProtoBufferReader reader(&bytes);
-    return landing_->Parse(reader, static_cast<int>(bytes.Length()), incoming);
+    return parser_->Parse(reader, static_cast<int>(bytes.Length()), incoming);
   }
 
   const std::shared_ptr<Caller> caller_;
-  Landing* landing_ = nullptr;
+  AlignedParser* parser_ = nullptr;
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
@@ -161,7 +161,7 @@ class GrpcChannel final : public Channel {
         reconnect_timeout_(reconnect_timeout) {}
 
   Status Call(const std::string& method, const Message& request, Message& response,
-              const Wait& wait, const Loans& loans) override {
+              const Wait& wait, const ZeroCopyWriter& zero_copy) override {
     FOREBAY_TRY(CheckNotForked());
     const Time deadline = DeadlineAfter(Clock::now(), wait.PlusAnswerTime().timeout);
     grpc::CompletionQueue queue;
@@ -170,7 +170,7 @@ class GrpcChannel final : public Channel {
     grpc::ByteBuffer answer;
     grpc::Status status;
     const auto call =
-        stub_.PrepareUnaryCall(&context, MethodPath(method), Serialize(request, loans), &queue);
+        stub_.PrepareUnaryCall(&context, MethodPath(method), Serialize(request, zero_copy), &queue);
     call->StartCall();
     call->Finish(&answer, &status, &status);
 

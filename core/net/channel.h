@@ -3,17 +3,17 @@
 #include <memory>
 #include <string>
 
-#include "core/loans.h"
 #include "core/net/connection.h"
 #include "core/net/wait.h"
 #include "core/status.h"
+#include "core/zero_copy_writer.h"
 
 namespace forebay {
 
 // The payload that marks a failure to connect in which nobody refused: the daemon may be paused.
 inline constexpr char kNoAnswer[] = "forebay/no-answer";
 
-class Landing;
+class AlignedParser;
 
 // One streaming call, driven by a single thread that calls Poll. Destroying it cancels the call.
 class ClientStream {
@@ -31,8 +31,8 @@ class ClientStream {
   // Blocks for the next event. On kMessage, `incoming` holds it.
   virtual Event Poll(google::protobuf::Message& incoming, Time deadline) = 0;
 
-  // From now on, incoming messages are parsed by `landing`, which must outlast the last Poll.
-  virtual void LandIn(Landing& landing) = 0;
+  // From now on, incoming messages are parsed by `parser`, which must outlast the last Poll.
+  virtual void ParseWith(AlignedParser& parser) = 0;
 
   // One write is in flight at a time. Write and CloseWrites need CanWrite.
   virtual bool CanWrite() const = 0;
@@ -59,10 +59,10 @@ class Channel {
   // two seconds more, the call fails with kUnavailable.
   virtual Status Call(const std::string& method, const google::protobuf::Message& request,
                       google::protobuf::Message& response, const Wait& wait,
-                      const Loans& loans) = 0;
+                      const ZeroCopyWriter& zero_copy) = 0;
   Status Call(const std::string& method, const google::protobuf::Message& request,
               google::protobuf::Message& response, const Wait& wait) {
-    return Call(method, request, response, wait, Loans());
+    return Call(method, request, response, wait, ZeroCopyWriter());
   }
 
   virtual StatusOr<std::unique_ptr<ClientStream>> Open(const std::string& method) = 0;

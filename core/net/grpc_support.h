@@ -8,8 +8,8 @@
 
 #include "absl/synchronization/mutex.h"
 #include "core/clock.h"
-#include "core/loans.h"
 #include "core/status.h"
+#include "core/zero_copy_writer.h"
 #include "google/protobuf/message.h"
 
 // What the client's and the server's transports share. Slow to compile: include it nowhere else.
@@ -30,13 +30,14 @@ inline grpc::ByteBuffer Serialize(const google::protobuf::Message& message) {
   return {&slice, 1};
 }
 
-inline grpc::ByteBuffer Serialize(const google::protobuf::Message& message, const Loans& loans) {
-  if (loans.empty()) return Serialize(message);
-  const Loans::Spliced spliced = loans.Splice(message);
+inline grpc::ByteBuffer Serialize(const google::protobuf::Message& message,
+                                  const ZeroCopyWriter& zero_copy) {
+  if (zero_copy.empty()) return Serialize(message);
+  const ZeroCopyWriter::Spliced spliced = zero_copy.Splice(message);
   const grpc::Slice around(spliced.around);
   std::vector<grpc::Slice> slices;
   size_t done = 0;
-  for (const Loans::Insert& insert : spliced.inserts) {
+  for (const ZeroCopyWriter::Insert& insert : spliced.inserts) {
     slices.push_back(around.sub(std::exchange(done, insert.offset), insert.offset));
     slices.emplace_back(
         insert.data.get(), insert.size, [](void* held) { delete static_cast<Buffer*>(held); },

@@ -57,12 +57,13 @@ class Restore {
     if (options_.number && saved.number() != *options_.number) {
       return Error(StatusCode::kDataLoss, "it is a copy of checkpoint {}", saved.number());
     }
-    Numbering& numbering = catalog_.numbering();
+    IdAllocator& id_allocator = catalog_.id_allocator();
     FOREBAY_TRY(options_.reservations != nullptr
-                    ? numbering.Resume(*options_.reservations, options_.crashed)
-                    : numbering.Resume(saved.reservations(), true, kBlocksBeyondCheckpoint));
-    numbering.NoteCheckpoint(saved.reservations());
-    if (options_.crashed || options_.reservations == nullptr) restoring_.crash = numbering.floors();
+                    ? id_allocator.Resume(*options_.reservations, options_.crashed)
+                    : id_allocator.Resume(saved.reservations(), true, kBlocksBeyondCheckpoint));
+    id_allocator.NoteCheckpoint(saved.reservations());
+    if (options_.crashed || options_.reservations == nullptr)
+      restoring_.crash = id_allocator.floors();
 
     for (const v1::SavedTable& table : saved.tables()) FOREBAY_TRY(BeginTable(table));
     FOREBAY_TRY(ReadPieces());
@@ -75,7 +76,7 @@ class Restore {
       FOREBAY_ASSIGN(const auto collector, catalog_.CreateCollector(kept.name(), kept.options()));
       FOREBAY_TRY(collector->Named(collector->Restore(kept, restoring_, catalog_.budget())));
     }
-    FOREBAY_TRY(catalog_.receipts().Restore(saved, attachments_));
+    FOREBAY_TRY(catalog_.dedup_cache().Restore(saved, attachments_));
     catalog_.declared() = saved.declared();
     return saved.time();
   }

@@ -32,9 +32,9 @@ class Snapshot {
   Snapshot& operator=(const Snapshot&) = delete;
 
   Status Take(Catalog& catalog, v1::SavedCatalog& saved, Attachments& attachments) {
-    catalog.numbering().Save(*saved.mutable_reservations());
+    catalog.id_allocator().Save(*saved.mutable_reservations());
     *saved.mutable_declared() = catalog.declared();
-    catalog.receipts().Save(saved, attachments);
+    catalog.dedup_cache().Save(saved, attachments);
     for (const auto& [name, collector] : catalog.collectors()) {
       FOREBAY_TRY(collector->Save(*saved.add_collectors(), attachments));
     }

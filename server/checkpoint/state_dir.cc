@@ -124,7 +124,7 @@ Status StateDir::Restore(const v1::ServerOptions& options, Catalog& catalog,
                     Printable(path_)),
         status);
     return Within(Printable(manifest_.path()),
-                  catalog.numbering().Resume(found.manifest->reservations(), /*crashed=*/true));
+                  catalog.id_allocator().Resume(found.manifest->reservations(), /*crashed=*/true));
   }
   // The lock file has a line once a daemon has served from the folder.
   lost_nothing_ = lock_bytes == 0 && found.fault == "is missing";
@@ -186,13 +186,14 @@ Status StateDir::BeginRun(Catalog& catalog) {
   for (const std::string& path : leftovers_) unlink(path.c_str());
   const int64_t restored = numbers_.empty() ? 0 : *numbers_.rbegin();
   // The manifest goes on naming a damaged checkpoint, and each start warns, until there is a newer.
-  FOREBAY_TRY(catalog.numbering().StoreWith([this, restored](const v1::Reservations& reservations) {
-    return manifest_.Update([&](v1::Manifest& manifest) {
-      manifest.set_newest_checkpoint(std::max(manifest.newest_checkpoint(), restored));
-      manifest.set_stopped(false);
-      *manifest.mutable_reservations() = reservations;
-    });
-  }));
+  FOREBAY_TRY(
+      catalog.id_allocator().StoreWith([this, restored](const v1::Reservations& reservations) {
+        return manifest_.Update([&](v1::Manifest& manifest) {
+          manifest.set_newest_checkpoint(std::max(manifest.newest_checkpoint(), restored));
+          manifest.set_stopped(false);
+          *manifest.mutable_reservations() = reservations;
+        });
+      }));
   // Kept for whoever wants to know what happened, and out of the way of the good ones.
   for (const int64_t number : damaged_)
     FOREBAY_TRY(Rename(PathOf(number), PathOf(number) + kDamaged));

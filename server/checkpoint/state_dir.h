@@ -10,7 +10,7 @@
 namespace forebay::server {
 
 // A daemon's folder of checkpoints, which it has to itself for as long as this lives. One thread at
-// a time may use it. The catalog's Numbering writes the manifest beside that thread.
+// a time may use it. The catalog's IdAllocator writes the manifest beside that thread.
 class StateDir {
  public:
   // Makes the folder if need be. It waits for a daemon that has said that it is stopping.

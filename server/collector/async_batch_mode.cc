@@ -18,17 +18,17 @@ Status AsyncBatchMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
 
 Status AsyncBatchMode::Advance() {
   if (state_.finished()) return OkStatus();
-  std::vector<bool> is_waiting(state_.roster.workers().size());
+  std::vector<bool> is_waiting(state_.registry.workers().size());
   for (const Worker* worker : waiting_) is_waiting[worker->index] = true;
-  for (Worker& worker : state_.roster.workers()) {
-    if (worker.ready()) Dispatcher::Offer(worker, state_.weights);
+  for (Worker& worker : state_.registry.workers()) {
+    if (worker.ready()) CreditScheduler::Offer(worker, state_.weights);
     if (is_waiting[worker.index]) continue;
     const StepQueue& queue = worker.queue;
     const bool gone = !worker.ready() && !worker.resuming();
     if (!queue.empty() && (gone || queue.steps() == Share(queue.layout()))) {
       waiting_.push_back(&worker);
     } else if (worker.ready()) {
-      state_.dispatcher.GrantFreely(worker, Share(worker.session.layout));
+      state_.credits.GrantFreely(worker, Share(worker.session.layout));
     }
   }
   return OkStatus();
@@ -46,8 +46,8 @@ StatusOr<std::optional<Batch>> AsyncBatchMode::TakeBatch() {
   return std::optional(std::move(batch));
 }
 
-std::string AsyncBatchMode::Holdup() const {
-  return fmt::format("none of its {} live workers has a full batch", state_.roster.CountLive());
+std::string AsyncBatchMode::WaitReason() const {
+  return fmt::format("none of its {} live workers has a full batch", state_.registry.CountLive());
 }
 
 void AsyncBatchMode::Describe(v1::CollectorStatus& status) const {
@@ -62,7 +62,7 @@ void AsyncBatchMode::Save(v1::SavedMode& saved, Attachments& /*attachments*/) co
 }
 
 Status AsyncBatchMode::Restore(const v1::SavedMode& saved, const Attachments& /*attachments*/) {
-  std::deque<Worker>& workers = state_.roster.workers();
+  std::deque<Worker>& workers = state_.registry.workers();
   std::vector<bool> is_waiting(workers.size());
   for (const int32_t index : saved.waiting()) {
     FOREBAY_TRY(Sound(index >= 0 && index < std::ssize(workers) && !is_waiting[index] &&

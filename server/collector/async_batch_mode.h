@@ -14,7 +14,7 @@ class AsyncBatchMode final : public Mode {
   Status CheckWorker(EnvLayout layout, int64_t row_bytes) const override;
   Status Advance() override;
   StatusOr<std::optional<Batch>> TakeBatch() override;
-  std::string Holdup() const override;
+  std::string WaitReason() const override;
   void Describe(v1::CollectorStatus& status) const override;
   void Save(v1::SavedMode& saved, Attachments& attachments) const override;
   Status Restore(const v1::SavedMode& saved, const Attachments& attachments) override;

@@ -76,7 +76,7 @@ bool AsyncTableMode::AskForTurn() {
 }
 
 Worker* AsyncTableMode::NextWorker() {
-  std::deque<Worker>& workers = state_.roster.workers();
+  std::deque<Worker>& workers = state_.registry.workers();
   stored_.resize(workers.size());
   Worker* next = nullptr;
   for (Worker& worker : workers) {
@@ -95,8 +95,8 @@ int64_t AsyncTableMode::StepsToStore(const Worker& worker) const {
     if (!table->has_remover()) steps = std::min(steps, table->options().capacity() / envs);
   }
   if (state_.options.has_total_frames()) {
-    steps =
-        std::min(steps, CeilDivide(state_.options.total_frames() - state_.ledger.frames(), envs));
+    steps = std::min(
+        steps, CeilDivide(state_.options.total_frames() - state_.episode_tracker.frames(), envs));
   }
   return steps;
 }
@@ -126,7 +126,7 @@ double AsyncTableMode::FramesAheadPerWorker() const {
   // One step, which will show how large a frame is.
   const Contents* const contents = state_.tables[0]->contents();
   if (contents == nullptr) return 0;
-  const auto live = static_cast<double>(std::max<int64_t>(state_.roster.CountLive(), 1));
+  const auto live = static_cast<double>(std::max<int64_t>(state_.registry.CountLive(), 1));
   double frames = std::min(kBytesAheadPerWorker, kBytesAheadInAll / live) /
                   static_cast<double>(contents->schema().row_bytes());
   for (const auto& table : state_.tables) {
@@ -138,7 +138,7 @@ double AsyncTableMode::FramesAheadPerWorker() const {
     }
   }
   if (state_.options.has_total_frames()) {
-    const int64_t frames_left = state_.options.total_frames() - state_.ledger.frames();
+    const int64_t frames_left = state_.options.total_frames() - state_.episode_tracker.frames();
     frames = std::min(frames, static_cast<double>(frames_left) / live);
   }
   return frames;
@@ -146,15 +146,15 @@ double AsyncTableMode::FramesAheadPerWorker() const {
 
 void AsyncTableMode::Grant() {
   std::optional<double> frames_ahead;
-  for (Worker& worker : state_.roster.workers()) {
+  for (Worker& worker : state_.registry.workers()) {
     if (!worker.ready()) continue;
     if (!frames_ahead) frames_ahead = FramesAheadPerWorker();
-    Dispatcher::Offer(worker, state_.weights);
+    CreditScheduler::Offer(worker, state_.weights);
     const int64_t window =
         std::max<int64_t>(1, static_cast<int64_t>(*frames_ahead) / worker.session.layout.envs);
     // Renewing at the halfway mark saves a message for most chunks.
     if (worker.credit() + worker.queue.steps() <= window / 2)
-      state_.dispatcher.GrantFreely(worker, window);
+      state_.credits.GrantFreely(worker, window);
   }
 }
 

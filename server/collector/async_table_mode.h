@@ -17,7 +17,7 @@ class AsyncTableMode final : public Mode {
   void Stop() override;
   // It makes no batches, and the collector does not ask.
   StatusOr<std::optional<Batch>> TakeBatch() override { return std::optional<Batch>(); }
-  std::string Holdup() const override { return {}; }
+  std::string WaitReason() const override { return {}; }
   void Describe(v1::CollectorStatus& /*status*/) const override {}
   void Save(v1::SavedMode& /*saved*/, Attachments& /*attachments*/) const override {}
   Status Restore(const v1::SavedMode& /*saved*/, const Attachments& /*attachments*/) override {

@@ -20,7 +20,8 @@ constexpr size_t kMaxParams = 4096;
 StatusOr<std::shared_ptr<Collector>> Collector::Create(std::string name,
                                                        v1::CollectorOptions options,
                                                        std::vector<std::shared_ptr<Table>> tables,
-                                                       Scheduler& scheduler, Numbering& numbering) {
+                                                       Scheduler& scheduler,
+                                                       IdAllocator& id_allocator) {
   for (const auto& table : tables) {
     if (options.mode() == "sync" && (table->rate_limit() || !table->has_remover())) {
       return Invalid(
@@ -29,18 +30,18 @@ StatusOr<std::shared_ptr<Collector>> Collector::Create(std::string name,
           Quote(table->name()), table->rate_limit() ? "samples_per_insert" : "no remover");
     }
   }
-  FOREBAY_ASSIGN(const Numbering::Marks floors, numbering.FloorsFor("collector", name));
-  return std::shared_ptr<Collector>(new Collector(std::move(name), std::move(options),
-                                                  std::move(tables), scheduler, numbering, floors));
+  FOREBAY_ASSIGN(const IdAllocator::Marks floors, id_allocator.FloorsFor("collector", name));
+  return std::shared_ptr<Collector>(new Collector(
+      std::move(name), std::move(options), std::move(tables), scheduler, id_allocator, floors));
 }
 
 Collector::Collector(std::string name, v1::CollectorOptions options,
                      std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler,
-                     Numbering& numbering, const Numbering::Marks& floors)
+                     IdAllocator& id_allocator, const IdAllocator::Marks& floors)
     : name_(std::move(name)),
-      state_(name_, std::move(options), std::move(tables), scheduler, numbering, floors),
+      state_(name_, std::move(options), std::move(tables), scheduler, id_allocator, floors),
       casts_(state_.options.transforms()),
-      next_version_(std::max<int64_t>(1, floors[Numbering::kVersion])),
+      next_version_(std::max<int64_t>(1, floors[IdAllocator::kVersion])),
       advance_(scheduler, [this] { Advance(); }),
       wake_samplers_(scheduler, [this] { WakeSamplers(); }) {
   if (state_.options.mode() == "sync") {
@@ -56,7 +57,7 @@ Collector::Collector(std::string name, v1::CollectorOptions options,
     advance_.Listen(table->changed());
     table->AddFeeder(*this);
   }
-  wake_samplers_.Listen(state_.roster.changed());
+  wake_samplers_.Listen(state_.registry.changed());
 }
 
 Collector::~Collector() { Close(); }
@@ -65,8 +66,8 @@ void Collector::Close() {
   if (!closed_.ok()) return;
   broken_ = closed_ = Named(absl::NotFoundError("it was deleted"));
   mode_->Stop();
-  for (Worker& worker : state_.roster.workers()) {
-    if (worker.connected()) state_.roster.Leave(worker);
+  for (Worker& worker : state_.registry.workers()) {
+    if (worker.connected()) state_.registry.Leave(worker);
   }
   for (const auto& table : state_.tables) table->RemoveFeeder(*this);
   changed_.Notify();
@@ -77,8 +78,8 @@ void Collector::Abandon(const Status& error) {
   broken_ = Within(state_.label + " lost frames and has stopped", error);
   LogWarning(MessageOf(broken_));
   mode_->Stop();
-  for (Worker& worker : state_.roster.workers()) {
-    if (worker.connected()) state_.roster.Refuse(worker, error);
+  for (Worker& worker : state_.registry.workers()) {
+    if (worker.connected()) state_.registry.Refuse(worker, error);
   }
   changed_.Notify();
   WakeSamplers();
@@ -95,15 +96,15 @@ void Collector::Advance() {
 
 void Collector::Settle() {
   if (!broken_.ok() || suspended_) return;
-  state_.roster.ExpireDeadlines();
+  state_.registry.ExpireDeadlines();
   if (const Status advanced = mode_->Advance(); !advanced.ok()) return Abandon(advanced);
   // A sync collector keeps its workers, for evaluations.
   if (finished() && sync_ == nullptr) {
-    for (Worker& worker : state_.roster.workers()) {
-      if (worker.connected()) state_.roster.Leave(worker);
+    for (Worker& worker : state_.registry.workers()) {
+      if (worker.connected()) state_.registry.Leave(worker);
     }
   }
-  advance_.RunBy(std::min(state_.roster.UpdateDeadlines(), mode_->deadline()));
+  advance_.RunBy(std::min(state_.registry.UpdateDeadlines(), mode_->deadline()));
 }
 
 StatusOr<Worker*> Collector::Join(const v1::Hello& hello, WorkerLink& link) {
@@ -115,7 +116,7 @@ StatusOr<Worker*> Collector::Join(const v1::Hello& hello, WorkerLink& link) {
     return Named(Error(kWorkerError, "the worker's weights, version {}, were lost with the daemon",
                        rejoin.policy_version()));
   }
-  StatusOr<Worker*> worker = state_.roster.Join(hello, link);
+  StatusOr<Worker*> worker = state_.registry.Join(hello, link);
   // Not at once: the link does not know its worker yet, and may be dismissed.
   advance_.RunSoon();
   return worker;
@@ -154,7 +155,7 @@ Status Collector::Admit(const WorkerShape& shape) {
   if (schema_ != nullptr) FOREBAY_TRY(schema_->Expect(*shape.schema, "the worker"));
   FOREBAY_ASSIGN(const SchemaPtr taken_in, casts_.Inward(shape.schema));
   std::vector<Column> columns = taken_in->columns();
-  const std::vector<Column>& labels = Ledger::LabelSchema()->columns();
+  const std::vector<Column>& labels = EpisodeTracker::LabelSchema()->columns();
   columns.insert(columns.end(), labels.begin(), labels.end());
   FOREBAY_ASSIGN(const SchemaPtr labelled, Schema::Create(std::move(columns)));
   FOREBAY_TRY(casts_.CheckColumns(*labelled, {column::kMask, column::kCut}));
@@ -172,7 +173,7 @@ Status Collector::Admit(const WorkerShape& shape) {
 void Collector::OnReady(Worker& worker, const v1::Ready& ready) {
   if (worker.ready()) return Refuse(worker, Invalid("the worker sent Ready twice"));
   // Workers that have gone and left nothing bind nobody to their columns.
-  if (state_.roster.Unused()) schema_ = nullptr;
+  if (state_.registry.Unused()) schema_ = nullptr;
   const StatusOr<WorkerShape> shape = DecodeReady(ready);
   if (shape.ok() && worker.session.steps_allowed > 0 && shape->layout != worker.session.layout) {
     return Refuse(worker, Invalid("the worker has come back with other envs"));
@@ -182,8 +183,8 @@ void Collector::OnReady(Worker& worker, const v1::Ready& ready) {
   // A replacement can take a position with no event between, so its predecessor's frames are
   // seen to first.
   Settle();
-  if (worker.connected()) state_.roster.MarkReady(worker, shape->layout);
-  breakdown_told_ = false;
+  if (worker.connected()) state_.registry.MarkReady(worker, shape->layout);
+  fatal_error_told_ = false;
   Advance();
 }
 
@@ -221,14 +222,14 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress,
     session.evaluated.assign(report.episodes().begin(), report.episodes().end());
   }
 
-  if (!chunks.empty() || report.id() != 0) state_.roster.MarkActive(worker);
+  if (!chunks.empty() || report.id() != 0) state_.registry.MarkActive(worker);
   session.steps_received = steps;
   session.step_in_progress = progress.step_in_progress();
   session.stop_answered = std::max(session.stop_answered, progress.stop_answered());
   for (Chunk& chunk : chunks) {
     worker.frames_received += chunk.real_frames();
     worker.bytes_received += chunk.bytes_sent;
-    state_.dispatcher.CountReceived(chunk);
+    state_.credits.CountReceived(chunk);
     worker.queue.Push(std::move(chunk));
   }
   return OkStatus();
@@ -241,30 +242,30 @@ void Collector::OnProgress(Worker& worker, const v1::Progress& progress,
 }
 
 void Collector::OnGoodbye(Worker& worker, const v1::Goodbye& goodbye) {
-  goodbye.failure().empty() ? state_.roster.Leave(worker)
-                            : state_.roster.Fail(worker, goodbye.failure());
+  goodbye.failure().empty() ? state_.registry.Leave(worker)
+                            : state_.registry.Fail(worker, goodbye.failure());
   Advance();
 }
 
 void Collector::OnConnectionLost(Worker& worker) {
-  state_.roster.LoseConnection(worker);
+  state_.registry.LoseConnection(worker);
   Advance();
 }
 
 void Collector::Refuse(Worker& worker, const Status& reason) {
-  state_.roster.Refuse(worker, reason);
+  state_.registry.Refuse(worker, reason);
   Advance();
 }
 
 Status Collector::Expect(const std::vector<std::string>& identities) {
   FOREBAY_TRY(broken_);
-  FOREBAY_TRY(state_.roster.Expect(identities));
+  FOREBAY_TRY(state_.registry.Expect(identities));
   Advance();
   return OkStatus();
 }
 
 v1::ReportWorkerExitResponse Collector::OnExitReport(const v1::ReportWorkerExitRequest& report) {
-  v1::ReportWorkerExitResponse answer = state_.roster.ReportExit(report);
+  v1::ReportWorkerExitResponse answer = state_.registry.ReportExit(report);
   Advance();
   return answer;
 }
@@ -292,13 +293,13 @@ StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_
   // A deadline that has passed can end the last round, whose batch must come before the end.
   Settle();
   FOREBAY_TRY(broken_);
-  FOREBAY_TRY(state_.roster.TakeRaised());
+  FOREBAY_TRY(state_.registry.TakeRaised());
   StatusOr<std::optional<Batch>> batch = mode_->TakeBatch();
   if (!batch.ok()) Abandon(batch.status());
   Settle();
   if (!batch.ok()) return broken_;
   if (!batch->has_value()) {
-    if (!finished()) FOREBAY_TRY(Breakdown());
+    if (!finished()) FOREBAY_TRY(FatalError());
     return batch;
   }
   if (last != deliveries_.end()) deliveries_.erase(last);
@@ -318,10 +319,10 @@ StatusOr<std::optional<std::vector<v1::Episode>>> Collector::Evaluate(const void
   if (episodes < 1 || episodes > kMaxEpisodes) {
     return Named(Invalid("episodes is {}; it must be from 1 to {}", episodes, kMaxEpisodes));
   }
-  FOREBAY_TRY(state_.roster.TakeRaised());
+  FOREBAY_TRY(state_.registry.TakeRaised());
   std::optional<std::vector<v1::Episode>> evaluated = sync_->Evaluate(caller, episodes);
   Settle();
-  if (!evaluated) FOREBAY_TRY(Breakdown());
+  if (!evaluated) FOREBAY_TRY(FatalError());
   return evaluated;
 }
 
@@ -331,7 +332,7 @@ void Collector::CancelEvaluation(const void* caller) {
 }
 
 Status Collector::Timeout() const {
-  return Named(Error(StatusCode::kDeadlineExceeded, "timed out: {}", mode_->Holdup()));
+  return Named(Error(StatusCode::kDeadlineExceeded, "timed out: {}", mode_->WaitReason()));
 }
 
 StatusOr<int64_t> Collector::Publish(std::shared_ptr<const Batch> tensors,
@@ -343,9 +344,9 @@ StatusOr<int64_t> Collector::Publish(std::shared_ptr<const Batch> tensors,
     return Named(Error(StatusCode::kResourceExhausted, "that makes {} params, and the most is {}",
                        weights->params.size(), kMaxParams));
   }
-  FOREBAY_TRY(Named(state_.numbering.Claim(Numbering::kVersion, next_version_ + 1)));
+  FOREBAY_TRY(Named(state_.id_allocator.Claim(IdAllocator::kVersion, next_version_ + 1)));
   if (const int64_t skipped = next_version_ - weights->version - 1; skipped > 0) {
-    state_.ledger.SkipVersions(next_version_, skipped);
+    state_.episode_tracker.SkipVersions(next_version_, skipped);
   }
   weights->version = next_version_++;
   state_.weights = weights;
@@ -353,15 +354,17 @@ StatusOr<int64_t> Collector::Publish(std::shared_ptr<const Batch> tensors,
   return weights->version;
 }
 
-Status Collector::Breakdown() const { return broken_.ok() ? state_.roster.Breakdown() : broken_; }
+Status Collector::FatalError() const {
+  return broken_.ok() ? state_.registry.FatalError() : broken_;
+}
 
 // A sync collector's trainer hears through Next.
 Status Collector::TakeErrorForSampler() {
   if (sync_ != nullptr) return OkStatus();
-  FOREBAY_TRY(state_.roster.TakeRaised());
+  FOREBAY_TRY(state_.registry.TakeRaised());
   // Once, even to a sampler that need not wait, or it would go on learning from a frozen table.
-  Status breakdown = finished() ? OkStatus() : Breakdown();
-  return std::exchange(breakdown_told_, !breakdown.ok()) ? OkStatus() : breakdown;
+  Status fatal_error = finished() ? OkStatus() : FatalError();
+  return std::exchange(fatal_error_told_, !fatal_error.ok()) ? OkStatus() : fatal_error;
 }
 
 void Collector::Describe(v1::CollectorStatus& status) const {
@@ -369,8 +372,8 @@ void Collector::Describe(v1::CollectorStatus& status) const {
   *status.mutable_options() = state_.options;
   status.set_finished(finished());
   status.set_policy_version(state_.weights->version);
-  state_.roster.Describe(status);
-  state_.ledger.Describe(status);
+  state_.registry.Describe(status);
+  state_.episode_tracker.Describe(status);
   mode_->Describe(status);
 }
 

@@ -20,7 +20,8 @@ class Collector final : public Feeder {
   // `options` are resolved, and `tables` are those they name.
   static StatusOr<std::shared_ptr<Collector>> Create(std::string name, v1::CollectorOptions options,
                                                      std::vector<std::shared_ptr<Table>> tables,
-                                                     Scheduler& scheduler, Numbering& numbering);
+                                                     Scheduler& scheduler,
+                                                     IdAllocator& id_allocator);
   ~Collector() override;
 
   // Workers. A worker that breaks the protocol is dismissed, and nothing of that message is kept.
@@ -56,10 +57,10 @@ class Collector final : public Feeder {
   const v1::CollectorOptions& options() const { return state_.options; }
   // It does the way in. The way out is left to whoever sends a batch.
   const Casts& casts() const { return casts_; }
-  const Ledger& ledger() const { return state_.ledger; }
-  const RecentLog<v1::Warning>& warnings() const { return state_.roster.warnings(); }
+  const EpisodeTracker& episode_tracker() const { return state_.episode_tracker; }
+  const RecentLog<v1::Warning>& warnings() const { return state_.registry.warnings(); }
   Signal& changed() { return changed_; }
-  Signal& warned() { return state_.roster.changed(); }
+  Signal& warned() { return state_.registry.changed(); }
   void Describe(v1::CollectorStatus& status) const;
   Status Named(const Status& status) const { return Within(state_.label, status); }
 
@@ -80,7 +81,7 @@ class Collector final : public Feeder {
   bool finished() const override { return state_.finished(); }
   bool can_wait() const override { return sync_ == nullptr; }
   int64_t LargestStep() const override;
-  Status Breakdown() const override;
+  Status FatalError() const override;
   Status TakeErrorForSampler() override;
 
  private:
@@ -92,8 +93,8 @@ class Collector final : public Feeder {
   };
 
   Collector(std::string name, v1::CollectorOptions options,
-            std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler, Numbering& numbering,
-            const Numbering::Marks& floors);
+            std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler,
+            IdAllocator& id_allocator, const IdAllocator::Marks& floors);
 
   Status CheckRestoredSteps();
   Status Admit(const WorkerShape& shape);
@@ -119,7 +120,7 @@ class Collector final : public Feeder {
   // Set once it can deliver no more.
   Status broken_;
   Status closed_;
-  bool breakdown_told_ = false;
+  bool fatal_error_told_ = false;
   Signal changed_;
   Task advance_;
   Task wake_samplers_;

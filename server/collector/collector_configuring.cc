@@ -12,9 +12,9 @@ Status Collector::Configure(const v1::CollectorOptions& wanted, const OptionName
   FOREBAY_TRY(Named(next.status()));
   // A round that is under way has its own copy of what it needs.
   state_.options = *next;
-  state_.roster.SetStallTimeout(FromSeconds(next->stall_timeout()));
+  state_.registry.SetStallTimeout(FromSeconds(next->stall_timeout()));
   // Orders carry GatherSeconds(), which follows from the options.
-  for (Worker& worker : state_.roster.workers()) {
+  for (Worker& worker : state_.registry.workers()) {
     if (worker.connected()) worker.session.link->OrdersChanged();
   }
   Advance();
@@ -25,7 +25,7 @@ Status Collector::Configure(const v1::CollectorOptions& wanted, const OptionName
 
 int64_t Collector::LargestStep() const {
   int64_t largest = 0;
-  for (const Worker& worker : state_.roster.workers()) {
+  for (const Worker& worker : state_.registry.workers()) {
     if (worker.ready() || worker.resuming()) {
       largest = std::max<int64_t>(largest, worker.session.layout.envs);
     }

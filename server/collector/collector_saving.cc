@@ -15,8 +15,8 @@ Status Collector::Save(v1::SavedCollector& saved, Attachments& attachments) cons
   saved.mutable_weights()->mutable_params()->insert(weights.params.begin(), weights.params.end());
   if (weights.tensors != nullptr) saved.set_tensors(attachments.Add(*weights.tensors));
   saved.set_next_version(next_version_);
-  saved.set_random_frames_due(state_.dispatcher.random_frames_due());
-  state_.roster.Save(saved, attachments);
+  saved.set_random_frames_due(state_.credits.random_frames_due());
+  state_.registry.Save(saved, attachments);
   mode_->Save(*saved.mutable_mode(), attachments);
   for (const Delivery& delivery : deliveries_) {
     if (!delivery.batch) continue;
@@ -25,7 +25,7 @@ Status Collector::Save(v1::SavedCollector& saved, Attachments& attachments) cons
     kept.set_number(delivery.number);
     kept.set_batch(attachments.Add(*delivery.batch));
   }
-  return state_.ledger.Save(saved, attachments);
+  return state_.episode_tracker.Save(saved, attachments);
 }
 
 Status Collector::Restore(const v1::SavedCollector& saved, const Restoring& restoring,
@@ -39,11 +39,11 @@ Status Collector::Restore(const v1::SavedCollector& saved, const Restoring& rest
   }
   FOREBAY_TRY(Sound(saved.next_version() > weights->version, "the weights' version"));
   state_.weights = weights;
-  next_version_ = restoring.Next(Numbering::kVersion, saved.next_version());
-  state_.dispatcher.set_random_frames_due(
+  next_version_ = restoring.Next(IdAllocator::kVersion, saved.next_version());
+  state_.credits.set_random_frames_due(
       std::min(saved.random_frames_due(), state_.options.init_random_frames()));
-  FOREBAY_TRY(state_.roster.Restore(saved, restoring));
-  FOREBAY_TRY(state_.ledger.Restore(saved, restoring));
+  FOREBAY_TRY(state_.registry.Restore(saved, restoring));
+  FOREBAY_TRY(state_.episode_tracker.Restore(saved, restoring));
   // Older checkpoints do not have them with the tables.
   state_.NoteIdsInTables();
   FOREBAY_TRY(mode_->Restore(saved.mode(), attachments));
@@ -61,7 +61,7 @@ Status Collector::Restore(const v1::SavedCollector& saved, const Restoring& rest
 }
 
 Status Collector::CheckRestoredSteps() {
-  for (const Worker& worker : state_.roster.workers()) {
+  for (const Worker& worker : state_.registry.workers()) {
     for (const Chunk& chunk : worker.queue.chunks()) {
       FOREBAY_TRY(Sound(schema_ != nullptr, "steps with no columns"));
       FOREBAY_TRY(Admit({chunk.layout, schema_}));

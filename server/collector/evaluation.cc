@@ -1,6 +1,6 @@
 #include "server/collector/evaluation.h"
 
-#include "server/collector/dispatcher.h"
+#include "server/collector/credit_scheduler.h"
 
 namespace forebay::server {
 namespace {
@@ -16,7 +16,7 @@ void Order(Worker& worker, int64_t id, int64_t episodes) {
 }  // namespace
 
 Evaluation::~Evaluation() {
-  for (const auto& [index, share] : shares_) Order(roster_.workers()[index], 0, 0);
+  for (const auto& [index, share] : shares_) Order(registry_.workers()[index], 0, 0);
 }
 
 void Evaluation::Advance() {
@@ -26,12 +26,12 @@ void Evaluation::Advance() {
 
 // With nobody else to turn to, a stalled worker may yet finish.
 bool Evaluation::Usable(const Worker& worker) const {
-  return worker.live() || (worker.ready() && roster_.CountLive() == 0);
+  return worker.live() || (worker.ready() && registry_.CountLive() == 0);
 }
 
 void Evaluation::Collect() {
   for (auto entry = shares_.begin(); entry != shares_.end();) {
-    Worker& worker = roster_.workers()[entry->first];
+    Worker& worker = registry_.workers()[entry->first];
     const Share share = entry->second;
     if (!worker.session.evaluated.empty()) {
       for (v1::Episode& episode : worker.session.evaluated) {
@@ -53,14 +53,14 @@ void Evaluation::Collect() {
 void Evaluation::Assign() {
   if (unassigned_ == 0) return;
   std::vector<Worker*> idle;
-  for (Worker& worker : roster_.workers()) {
+  for (Worker& worker : registry_.workers()) {
     if (Usable(worker) && !shares_.contains(worker.index)) idle.push_back(&worker);
   }
   for (size_t i = 0; i < idle.size() && unassigned_ > 0; ++i) {
     const int64_t episodes = CeilDivide(unassigned_, static_cast<int64_t>(idle.size() - i));
     unassigned_ -= episodes;
     shares_[idle[i]->index] = {idle[i]->incarnation, episodes};
-    Dispatcher::Offer(*idle[i], weights_);
+    CreditScheduler::Offer(*idle[i], weights_);
     Order(*idle[i], ++last_id_, episodes);
   }
 }

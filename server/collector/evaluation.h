@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "server/collector/roster.h"
+#include "server/collector/worker_registry.h"
 
 namespace forebay::server {
 
@@ -14,8 +14,11 @@ namespace forebay::server {
 class Evaluation {
  public:
   // `last_id` numbers the orders, across evaluations.
-  Evaluation(int64_t episodes, WeightsPtr weights, Roster& roster, int64_t& last_id)
-      : unassigned_(episodes), weights_(std::move(weights)), roster_(roster), last_id_(last_id) {}
+  Evaluation(int64_t episodes, WeightsPtr weights, WorkerRegistry& registry, int64_t& last_id)
+      : unassigned_(episodes),
+        weights_(std::move(weights)),
+        registry_(registry),
+        last_id_(last_id) {}
   // Calls off the workers that are still at it.
   ~Evaluation();
   Evaluation(const Evaluation&) = delete;
@@ -38,7 +41,7 @@ class Evaluation {
 
   int64_t unassigned_;
   const WeightsPtr weights_;
-  Roster& roster_;
+  WorkerRegistry& registry_;
   int64_t& last_id_;
   // Both by worker index.
   std::map<int, Share> shares_;

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "core/text.h"
-#include "server/collector/dispatcher.h"
-#include "server/collector/ledger.h"
-#include "server/collector/roster.h"
+#include "server/collector/credit_scheduler.h"
+#include "server/collector/episode_tracker.h"
+#include "server/collector/worker_registry.h"
 #include "server/replay/table.h"
 
 namespace forebay::server {
@@ -18,23 +18,24 @@ namespace forebay::server {
 struct CollectorState {
   CollectorState(const std::string& name, v1::CollectorOptions options,
                  std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler,
-                 Numbering& numbering, const Numbering::Marks& floors)
+                 IdAllocator& id_allocator, const IdAllocator::Marks& floors)
       : label("collector " + Quote(name)),
         source(SourceOfCollector(name)),
         options(std::move(options)),
         tables(std::move(tables)),
         scheduler(scheduler),
-        numbering(numbering),
-        roster(label, this->options, scheduler, numbering,
-               static_cast<int>(floors[Numbering::kIncarnation])),
-        dispatcher(roster, this->options.init_random_frames()),
+        id_allocator(id_allocator),
+        registry(label, this->options, scheduler, id_allocator,
+                 static_cast<int>(floors[IdAllocator::kIncarnation])),
+        credits(registry, this->options.init_random_frames()),
         // Episode numbers go on from any earlier collector's, whose readers still have cursors.
-        ledger(floors[Numbering::kTrajectory], numbering.claimed(Numbering::kTrajectory)) {
-    for (const auto& table : this->tables) roster.ShareSeedsWith(table->collector_ids());
+        episode_tracker(floors[IdAllocator::kTrajectory],
+                        id_allocator.claimed(IdAllocator::kTrajectory)) {
+    for (const auto& table : this->tables) registry.ShareSeedsWith(table->collector_ids());
   }
 
   bool finished() const {
-    return options.has_total_frames() && ledger.frames() >= options.total_frames();
+    return options.has_total_frames() && episode_tracker.frames() >= options.total_frames();
   }
 
   bool HeldByCheckpoint() const {
@@ -43,10 +44,11 @@ struct CollectorState {
 
   // Labels the worker's oldest steps, and stores them in every table.
   StatusOr<Batch> Deliver(Worker& worker, int64_t steps) {
-    for (const auto& table : tables) ledger.SkipIds(table->collector_ids().next_traj_id);
-    FOREBAY_TRY(numbering.Claim(Numbering::kTrajectory,
-                                ledger.next_number() + steps * worker.queue.layout().envs));
-    FOREBAY_ASSIGN(Batch frames, ledger.Deliver(worker, steps, weights->version));
+    for (const auto& table : tables) episode_tracker.SkipIds(table->collector_ids().next_traj_id);
+    FOREBAY_TRY(
+        id_allocator.Claim(IdAllocator::kTrajectory,
+                           episode_tracker.next_number() + steps * worker.queue.layout().envs));
+    FOREBAY_ASSIGN(Batch frames, episode_tracker.Deliver(worker, steps, weights->version));
     NoteIdsInTables();
     for (const auto& table : tables) {
       FOREBAY_ASSIGN(Batch stored, table->CastIn(frames));
@@ -58,7 +60,7 @@ struct CollectorState {
   void NoteIdsInTables() const {
     for (const auto& table : tables) {
       int64_t& next = table->collector_ids().next_traj_id;
-      next = std::max(next, ledger.next_traj_id());
+      next = std::max(next, episode_tracker.next_traj_id());
     }
   }
 
@@ -67,10 +69,10 @@ struct CollectorState {
   v1::CollectorOptions options;
   const std::vector<std::shared_ptr<Table>> tables;
   Scheduler& scheduler;
-  Numbering& numbering;
-  Roster roster;
-  Dispatcher dispatcher;
-  Ledger ledger;
+  IdAllocator& id_allocator;
+  WorkerRegistry registry;
+  CreditScheduler credits;
+  EpisodeTracker episode_tracker;
   WeightsPtr weights = std::make_shared<Weights>();
 };
 
@@ -91,14 +93,14 @@ class Mode {
 
   // A trainer asks. Empty if it must wait.
   virtual StatusOr<std::optional<Batch>> TakeBatch() = 0;
-  // What that wait is for.
-  virtual std::string Holdup() const = 0;
+  // Why TakeBatch has no batch yet, for a timeout's message.
+  virtual std::string WaitReason() const = 0;
 
   virtual void Describe(v1::CollectorStatus& status) const = 0;
 
   // A round or an evaluation that is under way is not saved: its frames are still the workers'.
   virtual void Save(v1::SavedMode& saved, Attachments& attachments) const = 0;
-  // For a new mode, once the roster is restored.
+  // For a new mode, once the worker registry is restored.
   virtual Status Restore(const v1::SavedMode& saved, const Attachments& attachments) = 0;
 };
 

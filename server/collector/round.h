@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "server/collector/dispatcher.h"
+#include "server/collector/credit_scheduler.h"
 #include "server/collector/frame_counter.h"
 
 namespace forebay::server {
@@ -14,7 +14,7 @@ class Round {
  public:
   // `share` is T. Steps already queued count first. `newest_weights` is followed as it changes.
   Round(const v1::CollectorOptions& options, int64_t envs, int64_t share,
-        const WeightsPtr& newest_weights, Roster& roster, Dispatcher& dispatcher);
+        const WeightsPtr& newest_weights, WorkerRegistry& registry, CreditScheduler& credits);
 
   // Counts what has arrived, and gives or takes credit. Returns true when the round is over, which
   // it never is without a frame.
@@ -42,8 +42,8 @@ class Round {
   // The most that one worker gives.
   const int64_t most_steps_;
   const WeightsPtr& newest_weights_;
-  Roster& roster_;
-  Dispatcher& dispatcher_;
+  WorkerRegistry& registry_;
+  CreditScheduler& credits_;
   FrameCounter counter_;
   std::vector<int64_t> steps_;
   int64_t carried_frames_ = 0;

@@ -15,8 +15,8 @@ std::string LayoutText(EnvLayout layout) {
   return layout.has_env_axis ? fmt::format("num_envs {}", layout.envs) : "no num_envs";
 }
 
-std::optional<EnvLayout> LayoutOfReadyWorkers(const Roster& roster) {
-  for (const Worker& worker : roster.workers()) {
+std::optional<EnvLayout> LayoutOfReadyWorkers(const WorkerRegistry& registry) {
+  for (const Worker& worker : registry.workers()) {
     if (worker.ready()) return worker.session.layout;
   }
   return std::nullopt;
@@ -48,14 +48,14 @@ Status SyncMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
 }
 
 Status SyncMode::Advance() {
-  if (!layout_fixed_) layout_ = LayoutOfReadyWorkers(state_.roster);
+  if (!layout_fixed_) layout_ = LayoutOfReadyWorkers(state_.registry);
   if (evaluation_) evaluation_->Advance();
   if (round_ && round_->Advance(state_.scheduler.now())) return FinishRound();
   return OkStatus();
 }
 
 bool SyncMode::MayBegin() {
-  if (!begun_ && layout_ && state_.roster.Complete()) {
+  if (!begun_ && layout_ && state_.registry.Complete()) {
     begun_ = layout_fixed_ = true;
     const int64_t frames = state_.options.num_workers() * layout_->envs * Share(layout_->envs);
     if (frames != state_.options.frames_per_batch()) {
@@ -69,9 +69,9 @@ bool SyncMode::MayBegin() {
 
 StatusOr<std::optional<Batch>> SyncMode::TakeBatch() {
   if (!batch_ && !state_.finished() && !state_.HeldByCheckpoint() && MayBegin()) {
-    state_.roster.WarnOfAbsences();
+    state_.registry.WarnOfAbsences();
     round_.emplace(state_.options, layout_->envs, Share(layout_->envs), state_.weights,
-                   state_.roster, state_.dispatcher);
+                   state_.registry, state_.credits);
     FOREBAY_TRY(Advance());
   }
   return std::exchange(batch_, std::nullopt);
@@ -84,9 +84,9 @@ Status SyncMode::FinishRound() {
   late_frames_ += round_->carried_frames();
   round_.reset();
 
-  const int64_t frames_before = state_.ledger.frames();
+  const int64_t frames_before = state_.episode_tracker.frames();
   std::vector<std::optional<Batch>> parts(steps.size());
-  for (Worker& worker : state_.roster.workers()) {
+  for (Worker& worker : state_.registry.workers()) {
     if (steps[worker.index] == 0) continue;
     FOREBAY_ASSIGN(parts[worker.index], state_.Deliver(worker, steps[worker.index]));
   }
@@ -95,14 +95,14 @@ Status SyncMode::FinishRound() {
                              : Share(layout_->envs);
   FOREBAY_ASSIGN(batch_,
                  Assemble(parts, *layout_, ArrangementOf(state_.options.cat_results()), length));
-  padded_frames_ += batch_->rows() - (state_.ledger.frames() - frames_before);
+  padded_frames_ += batch_->rows() - (state_.episode_tracker.frames() - frames_before);
   return OkStatus();
 }
 
 std::optional<std::vector<v1::Episode>> SyncMode::Evaluate(const void* caller, int64_t episodes) {
   if (MayBegin()) {
     evaluator_ = caller;
-    evaluation_.emplace(episodes, state_.weights, state_.roster, last_evaluation_id_);
+    evaluation_.emplace(episodes, state_.weights, state_.registry, last_evaluation_id_);
     evaluation_->Advance();
   }
   if (evaluator_ != caller || !evaluation_->done()) return std::nullopt;
@@ -117,15 +117,15 @@ void SyncMode::CancelEvaluation(const void* caller) {
   evaluation_.reset();
 }
 
-std::string SyncMode::Holdup() const {
-  const std::string live = fmt::format("{} of {} workers are live", state_.roster.CountLive(),
+std::string SyncMode::WaitReason() const {
+  const std::string live = fmt::format("{} of {} workers are live", state_.registry.CountLive(),
                                        state_.options.num_workers());
   if (!begun_) return fmt::format("it waits for all of its workers to join; {}", live);
   if (!round_ && state_.HeldByCheckpoint()) {
     return "it waits for a checkpoint to save its tables' frames (checkpoint_buffer)";
   }
   std::string owing;
-  for (const Worker& worker : state_.roster.workers()) {
+  for (const Worker& worker : state_.registry.workers()) {
     if (worker.credit() == 0 && worker.session.orders.evaluation_id == 0) continue;
     owing += fmt::format("{} {}", owing.empty() ? ", and it waits for worker" : ",", worker.index);
   }
@@ -156,7 +156,7 @@ Status SyncMode::Restore(const v1::SavedMode& saved, const Attachments& attachme
     FOREBAY_ASSIGN(layout_, DecodeLayout(saved.layout()));
     FOREBAY_TRY(CheckWorker(*layout_, /*row_bytes=*/1));
   }
-  for (const Worker& worker : state_.roster.workers()) {
+  for (const Worker& worker : state_.registry.workers()) {
     FOREBAY_TRY(Sound(layout_fixed_ || (worker.queue.empty() && worker.session.steps_allowed == 0),
                       "steps before the first round"));
   }

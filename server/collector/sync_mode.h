@@ -15,7 +15,7 @@ class SyncMode final : public Mode {
   Status Advance() override;
   Time deadline() const override { return round_ ? round_->deadline() : kNever; }
   StatusOr<std::optional<Batch>> TakeBatch() override;
-  std::string Holdup() const override;
+  std::string WaitReason() const override;
   void Describe(v1::CollectorStatus& status) const override;
   void Save(v1::SavedMode& saved, Attachments& attachments) const override;
   Status Restore(const v1::SavedMode& saved, const Attachments& attachments) override;

@@ -117,7 +117,7 @@ StatusOr<Chunk> ChunkOf(Batch frames, const v1::Chunk& message, EnvLayout layout
 }
 
 void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message,
-                  Loans& loans) {
+                  ZeroCopyWriter& zero_copy) {
   message.set_step_limit(orders.step_limit);
   message.set_random_limit(orders.random_limit);
   message.set_stop(orders.stop);
@@ -132,7 +132,7 @@ void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orde
   encoded.mutable_params()->insert(weights->params.begin(), weights->params.end());
   if (weights->tensors != nullptr &&
       (sent_weights == nullptr || sent_weights->tensors != weights->tensors)) {
-    loans.Encode(*weights->tensors, *encoded.mutable_tensors());
+    zero_copy.Encode(*weights->tensors, *encoded.mutable_tensors());
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/loans.h"
+#include "core/zero_copy_writer.h"
 #include "forebay/v1/worker.pb.h"
 #include "server/collector/worker.h"
 
@@ -33,6 +33,6 @@ void EncodeNotes(const Chunk& chunk, v1::Chunk& notes);
 
 // Leaves out the weights, or their tensors, if they are those in `sent_weights`.
 void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orders& message,
-                  Loans& loans);
+                  ZeroCopyWriter& zero_copy);
 
 }  // namespace forebay::server

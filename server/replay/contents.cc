@@ -10,7 +10,7 @@
 namespace forebay::server {
 namespace {
 
-constexpr size_t kMaxStartIndexes = 8;
+constexpr size_t kMaxSliceIndexes = 8;
 // A write makes several passes over this many rows at a time.
 constexpr int64_t kRowsInCache = 1024;
 
@@ -99,9 +99,9 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
     plan[row] = keys_.KeyOf(slots[row]) == first_key + row ? slots[row] : kZeroRow;
   }
   links_.EndWrite(columns);
-  for (const auto& starts : starts_) {
+  for (const auto& index : slice_indexes_) {
     for (const int64_t slot : plan) {
-      if (slot != kZeroRow && links_[slot].after == kNoSlot) starts->OnGrown(slot);
+      if (slot != kZeroRow && links_[slot].after == kNoSlot) index->OnGrown(slot);
     }
   }
   for (const auto& ring : rings_) status.Update(ring->EndWrite(*stream_));
@@ -164,7 +164,7 @@ void Contents::Remove(Slot slot) {
 void Contents::Release(std::span<const Slot> slots) {
   if (draws_left_by_slot_.empty()) sampler_->Remove(slots);
   for (const Slot slot : slots) {
-    for (const auto& starts : starts_) starts->OnLeaving(slot);
+    for (const auto& index : slice_indexes_) index->OnLeaving(slot);
     for (const auto& ring : rings_) ring->Remove(slot);
     if (!draws_left_by_slot_.empty()) {
       if (InSampler(slot)) sampler_->Remove({&slot, 1});
@@ -190,8 +190,8 @@ int64_t Contents::UpdatePriorities(std::span<const int64_t> keys,
   if (remover_ != nullptr) remover_->OnPriorityChanged(slots);
   std::erase_if(slots, [this](Slot slot) { return !InSampler(slot); });
   sampler_->OnPriorityChanged(slots);
-  for (const auto& starts : starts_) {
-    for (const Slot slot : slots) starts->OnPriorityChanged(slot);
+  for (const auto& index : slice_indexes_) {
+    for (const Slot slot : slots) index->OnPriorityChanged(slot);
   }
   return stored;
 }
@@ -200,8 +200,8 @@ int64_t Contents::Delete(std::span<const int64_t> keys) {
   const int64_t before = keys_.size();
   // Each frame can cost an index a walk of its length. Past this, it is cheaper to build it again.
   const int64_t affordable = std::max<int64_t>(before, 1 << 24);
-  starts_.remove_if(
-      [&](const auto& starts) { return starts->length() * std::ssize(keys) > affordable; });
+  slice_indexes_.remove_if(
+      [&](const auto& index) { return index->length() * std::ssize(keys) > affordable; });
   for (const int64_t key : keys) {
     if (const Slot slot = keys_.Find(key); slot != kNoSlot) Remove(slot);
   }
@@ -212,7 +212,7 @@ int64_t Contents::Delete(std::span<const int64_t> keys) {
 }
 
 void Contents::Clear() {
-  starts_.clear();
+  slice_indexes_.clear();
   deleted_ += keys_.size();
   full_of_images_ = false;
   for (Slot slot = 0; slot < keys_.slots_used(); ++slot) {
@@ -222,7 +222,7 @@ void Contents::Clear() {
 }
 
 void Contents::Reweigh() {
-  starts_.clear();
+  slice_indexes_.clear();
   for (Selector* const selector : {sampler_.get(), remover_.get()}) {
     if (selector == nullptr || selector->masses() == nullptr) continue;
     selector->OnOptionsChanged();
@@ -271,23 +271,23 @@ bool Contents::HasPendingDraws(std::span<const int64_t> keys) const {
          });
 }
 
-StatusOr<Starts*> Contents::StartsFor(int64_t length) {
-  const auto found = std::find_if(starts_.begin(), starts_.end(), [length](const auto& starts) {
-    return starts->length() == length;
-  });
-  if (found != starts_.end()) {
-    starts_.splice(starts_.begin(), starts_, found);
+StatusOr<SliceIndex*> Contents::SliceIndexFor(int64_t length) {
+  const auto found =
+      std::find_if(slice_indexes_.begin(), slice_indexes_.end(),
+                   [length](const auto& index) { return index->length() == length; });
+  if (found != slice_indexes_.end()) {
+    slice_indexes_.splice(slice_indexes_.begin(), slice_indexes_, found);
   } else {
-    if (starts_.size() == kMaxStartIndexes) starts_.pop_back();
-    FOREBAY_ASSIGN(auto built, Starts::Create(length, facts_, links_, budget_));
-    starts_.push_front(std::move(built));
+    if (slice_indexes_.size() == kMaxSliceIndexes) slice_indexes_.pop_back();
+    FOREBAY_ASSIGN(auto built, SliceIndex::Create(length, facts_, links_, budget_));
+    slice_indexes_.push_front(std::move(built));
   }
-  return starts_.front().get();
+  return slice_indexes_.front().get();
 }
 
-const Starts* Contents::FindStarts(int64_t length) const {
-  for (const auto& starts : starts_) {
-    if (starts->length() == length) return starts.get();
+const SliceIndex* Contents::FindSliceIndex(int64_t length) const {
+  for (const auto& index : slice_indexes_) {
+    if (index->length() == length) return index.get();
   }
   return nullptr;
 }
@@ -304,7 +304,7 @@ Batch Contents::SlotArrays() const {
 
 void Contents::Describe(v1::TableStatus& status) const {
   int64_t index_bytes = arena_.bytes();
-  for (const auto& starts : starts_) index_bytes += starts->bytes();
+  for (const auto& index : slice_indexes_) index_bytes += index->bytes();
   status.set_index_bytes(index_bytes);
   status.set_bytes(device_bytes_);
   status.set_evicted(evicted_);

@@ -7,7 +7,7 @@
 #include "core/device/stream.h"
 #include "forebay/v1/status.pb.h"
 #include "server/replay/image_ring.h"
-#include "server/replay/starts.h"
+#include "server/replay/slice_index.h"
 
 namespace forebay::server {
 
@@ -68,9 +68,9 @@ class Contents {
 
   // Builds the index unless it is among the few used last. It lasts until the next call, Delete or
   // Clear.
-  StatusOr<Starts*> StartsFor(int64_t length);
+  StatusOr<SliceIndex*> SliceIndexFor(int64_t length);
   // Null if there is no such index now.
-  const Starts* FindStarts(int64_t length) const;
+  const SliceIndex* FindSliceIndex(int64_t length) const;
 
   // Frames have left for want of room for images, and none has been deleted or consumed since.
   bool full_of_images() const { return full_of_images_; }
@@ -121,7 +121,7 @@ class Contents {
   // Null if a full table makes writers wait.
   const std::unique_ptr<Selector> remover_;
   // The one used last comes first.
-  std::list<std::unique_ptr<Starts>> starts_;
+  std::list<std::unique_ptr<SliceIndex>> slice_indexes_;
 
   // Set while a checkpoint is under way.
   ContentsSnapshot* snapshot_ = nullptr;

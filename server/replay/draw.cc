@@ -17,11 +17,11 @@ constexpr int64_t kMaxStepsOfReturns = 1 << 28;
 class Drawing {
  public:
   Drawing(const Query& query, int64_t batches, Contents& contents, const Reader& reader,
-          Shipment* shipment)
+          ResponseBuffer* response_buffer)
       : query_(query),
         contents_(contents),
         reader_(reader),
-        shipment_(shipment),
+        response_buffer_(response_buffer),
         starts_(batches * query.batch_size) {
     if (query.has_weights) odds_.resize(starts_.size());
   }
@@ -56,13 +56,13 @@ class Drawing {
 
   StatusOr<std::vector<Sample>> Finish(std::span<const double> betas) {
     if (query_.has_mask()) {
-      std::transform(plan_.begin(), plan_.end(), made_.data<bool>(column::kSampleMask),
+      std::transform(plan_.begin(), plan_.end(), computed_.data<bool>(column::kSampleMask),
                      [](int64_t slot) { return slot != kZeroRow; });
     }
     for (int64_t batch = 0; query_.has_weights && batch < std::ssize(betas); ++batch) {
       Weigh(batch * query_.batch_size, betas[batch]);
     }
-    StatusOr<std::vector<Batch>> read = reader_.Read(plan_, last_steps_, room_.value());
+    StatusOr<std::vector<Batch>> read = reader_.Read(plan_, last_steps_, output_.value());
     if (!read.ok()) contents_.ReturnDraws(draws_);
     FOREBAY_ASSIGN(std::vector<Batch> batches, std::move(read));
     std::vector<Sample> samples;
@@ -107,17 +107,18 @@ class Drawing {
     }
     Shape shape = {query_.batch_size};
     if (query_.has_time_axis()) shape.push_back(length);
-    FOREBAY_ASSIGN(Reader::Room room,
-                   reader_.Allocate(shape, std::ssize(starts_) / query_.batch_size, shipment_));
-    made_ = room.made;
-    room_ = std::move(room);
-    plan_.resize(made_.rows());
-    keys_ = made_.data<int64_t>(column::kKey);
+    FOREBAY_ASSIGN(
+        Reader::OutputBlock output,
+        reader_.Allocate(shape, std::ssize(starts_) / query_.batch_size, response_buffer_));
+    computed_ = output.computed;
+    output_ = std::move(output);
+    plan_.resize(computed_.rows());
+    keys_ = computed_.data<int64_t>(column::kKey);
     if (query_.n_step == 0) return OkStatus();
-    last_steps_.resize(made_.rows());
+    last_steps_.resize(computed_.rows());
     returns_ = {last_steps_.data(),
-                made_.Has(column::kReward) ? made_.data<float>(column::kReward) : nullptr,
-                made_.data<int64_t>(column::kSteps), made_.data<float>(column::kDiscount)};
+                computed_.Has(column::kReward) ? computed_.data<float>(column::kReward) : nullptr,
+                computed_.data<int64_t>(column::kSteps), computed_.data<float>(column::kDiscount)};
     return OkStatus();
   }
 
@@ -136,8 +137,8 @@ class Drawing {
   }
 
   void Weigh(int64_t first, double beta) {
-    float* const probability = made_.data<float>(column::kProbability) + first;
-    float* const weight = made_.data<float>(column::kWeight) + first;
+    float* const probability = computed_.data<float>(column::kProbability) + first;
+    float* const weight = computed_.data<float>(column::kWeight) + first;
     const std::span odds = std::span(odds_).subspan(first, query_.batch_size);
     double smallest_in_batch = odds[0].mass;
     for (const Odds& draw : odds) smallest_in_batch = std::min(smallest_in_batch, draw.mass);
@@ -151,15 +152,15 @@ class Drawing {
   const Query& query_;
   Contents& contents_;
   const Reader& reader_;
-  Shipment* const shipment_;
+  ResponseBuffer* const response_buffer_;
   // By draw.
   std::vector<Slot> starts_;
   std::vector<Odds> odds_;
   int64_t* keys_ = nullptr;
   // Each draw has this many of the rows below.
   int64_t length_ = 1;
-  std::optional<Reader::Room> room_;
-  Batch made_;
+  std::optional<Reader::OutputBlock> output_;
+  Batch computed_;
   std::vector<int64_t> plan_;
   std::vector<int64_t> last_steps_;
   Returns returns_ = {};
@@ -170,13 +171,13 @@ class Drawing {
 
 StatusOr<std::vector<Sample>> DrawSamples(const Query& query, std::span<const double> betas,
                                           bool consumes, Contents& contents, const Reader& reader,
-                                          Random& random, Shipment* shipment) {
+                                          Random& random, ResponseBuffer* response_buffer) {
   Selector* selector = &contents.sampler();
   if (const std::optional<int64_t> length = query.starts()) {
-    FOREBAY_ASSIGN(Starts* const starts, contents.StartsFor(*length));
+    FOREBAY_ASSIGN(SliceIndex* const starts, contents.SliceIndexFor(*length));
     selector = &starts->selector();
   }
-  Drawing drawing(query, std::ssize(betas), contents, reader, shipment);
+  Drawing drawing(query, std::ssize(betas), contents, reader, response_buffer);
   FOREBAY_TRY(consumes ? drawing.DrawAndConsume(*selector, random)
                        : drawing.Draw(*selector, random));
   return drawing.Finish(betas);

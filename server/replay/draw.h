@@ -8,7 +8,7 @@
 namespace forebay::server {
 
 struct Sample {
-  // In the shipment's block if it gave one, and otherwise on the host.
+  // In the response buffer's block if it gave one, and otherwise on the host.
   Batch batch;
   // Without the padding.
   int64_t frames = 0;
@@ -20,6 +20,6 @@ struct Sample {
 // and give only one at a time of episodes or under max_times_sampled.
 StatusOr<std::vector<Sample>> DrawSamples(const Query& query, std::span<const double> betas,
                                           bool consumes, Contents& contents, const Reader& reader,
-                                          Random& random, Shipment* shipment);
+                                          Random& random, ResponseBuffer* response_buffer);
 
 }  // namespace forebay::server

@@ -48,7 +48,7 @@ ImageRing::Newest ImageRing::TakeStackBefore(Slot slot, std::span<const Image> i
   if (!linked.images.empty() || !by_content) return linked;
   // Without next/, the stack has moved along by one since the step before.
   const uint64_t hash =
-      HashOf(images[std::max<int64_t>(layout_.stack - (layout_.twin ? 1 : 2), 0)]);
+      HashOf(images[std::max<int64_t>(layout_.stack - (layout_.next_column ? 1 : 2), 0)]);
   const auto found = by_last_image_.lower_bound({hash, 0});
   return found != by_last_image_.end() && found->first == hash ? Take(found->second) : Newest();
 }
@@ -146,12 +146,12 @@ Status ImageRing::Restore(const v1::SavedImageRing& saved, std::span<const Slot>
   return OkStatus();
 }
 
-Status ImageRing::Gather(std::span<const int64_t> plan, bool twin, GatherColumn stacks,
+Status ImageRing::Gather(std::span<const int64_t> plan, bool is_next, GatherColumn stacks,
                          Stream& stream) const {
   std::vector<int64_t> places;
   places.reserve(plan.size() * layout_.stack);
   for (const int64_t slot : plan) {
-    const int64_t first = slot * layout_.per_row() + (twin ? layout_.stack : 0);
+    const int64_t first = slot * layout_.per_row() + (is_next ? layout_.stack : 0);
     for (int64_t i = 0; i < layout_.stack; ++i) {
       places.push_back(slot == kZeroRow ? kZeroRow : places_[first + i]);
     }

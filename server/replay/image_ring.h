@@ -11,8 +11,8 @@
 
 namespace forebay::server {
 
-// The distinct images of one column and its twin, in a ring on the table's device. Each frame
-// keeps only the places of its own. Images are numbered as they are stored.
+// The distinct images of one column and its next/ column, in a ring on the table's device. Each
+// frame keeps only the places of its own. Images are numbered as they are stored.
 class ImageRing {
  public:
   ImageRing(ImageLayout layout, int64_t capacity, int64_t slots, const Keys& keys,
@@ -37,8 +37,9 @@ class ImageRing {
   // A frame that has lost an image, and must be removed. kNoSlot if there is none.
   Slot Overwritten() const;
 
-  // Gathers the stacks, or the twin's, of the slots in `plan`. `stacks` has all but its source.
-  Status Gather(std::span<const int64_t> plan, bool twin, GatherColumn stacks,
+  // Gathers the stacks of the slots in `plan`, from the next/ column if `is_next`. `stacks` has all
+  // but its source.
+  Status Gather(std::span<const int64_t> plan, bool is_next, GatherColumn stacks,
                 Stream& stream) const;
 
   // For checkpoints.

@@ -6,9 +6,9 @@
 
 namespace forebay::server {
 
-Status KeyRanges::Reserve(int64_t count, Numbering& numbering) {
+Status KeyRanges::Reserve(int64_t count, IdAllocator& id_allocator) {
   if (count <= limit_ - next()) return OkStatus();
-  FOREBAY_ASSIGN(const KeyRange taken, numbering.TakeKeys());
+  FOREBAY_ASSIGN(const KeyRange taken, id_allocator.TakeKeys());
   ranges_.push_back({taken.first, taken.first});
   limit_ = taken.end;
   return OkStatus();
@@ -55,7 +55,7 @@ void KeyRanges::Save(v1::SavedTable& saved) const {
 }
 
 Status KeyRanges::Restore(const v1::SavedTable& saved, const Restoring& restoring,
-                          Numbering& numbering) {
+                          IdAllocator& id_allocator) {
   ranges_.clear();
   if (saved.has_keys()) {
     const auto& bounds = saved.keys().bounds();
@@ -66,12 +66,12 @@ Status KeyRanges::Restore(const v1::SavedTable& saved, const Restoring& restorin
     for (int i = 0; i < bounds.size(); i += 2) ranges_.push_back({bounds[i], bounds[i + 1]});
   } else {
     // Keys that count from 0 are other tables' too, so this range is closed.
-    limit_ = restoring.Next(Numbering::kKey, saved.contents().next_key());
+    limit_ = restoring.Next(IdAllocator::kKey, saved.contents().next_key());
     ranges_.push_back({0, limit_});
   }
   FOREBAY_TRY(Sound(saved.contents().next_key() <= next() && next() <= limit_, "its next key"));
-  if (restoring.crash) SkipLost(numbering.lost_keys());
-  return numbering.Claim(Numbering::kKey, limit_);
+  if (restoring.crash) SkipLost(id_allocator.lost_keys());
+  return id_allocator.Claim(IdAllocator::kKey, limit_);
 }
 
 }  // namespace forebay::server

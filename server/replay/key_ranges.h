@@ -11,13 +11,13 @@ namespace forebay::server {
 inline constexpr int64_t kNoKey = -1;
 
 // The keys that one table has handed out, including those of frames that have left. A table takes
-// whole ranges from the daemon's Numbering, so no two tables share a key. Not thread-safe.
+// whole ranges from the daemon's IdAllocator, so no two tables share a key. Not thread-safe.
 class KeyRanges {
  public:
   // The key that the next frame gets, unless its write needs a new range.
   int64_t next() const { return ranges_.empty() ? 0 : ranges_.back().end; }
   // Makes sure that `count` consecutive keys from next() on are this table's.
-  Status Reserve(int64_t count, Numbering& numbering);
+  Status Reserve(int64_t count, IdAllocator& id_allocator);
   // Hands out reserved keys.
   void Spend(int64_t count) { ranges_.back().end += count; }
 
@@ -30,7 +30,8 @@ class KeyRanges {
   void SkipLost(KeyRange lost);
 
   void Save(v1::SavedTable& saved) const;
-  Status Restore(const v1::SavedTable& saved, const Restoring& restoring, Numbering& numbering);
+  Status Restore(const v1::SavedTable& saved, const Restoring& restoring,
+                 IdAllocator& id_allocator);
 
  private:
   // Rising. Only the last one grows.

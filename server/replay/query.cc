@@ -2,7 +2,7 @@
 
 #include "core/codec.h"
 #include "server/checks.h"
-#include "server/replay/starts.h"
+#include "server/replay/slice_index.h"
 
 namespace forebay::server {
 namespace {
@@ -80,7 +80,7 @@ StatusOr<Query> Query::Create(int64_t batch_size, const v1::DrawOptions& options
 }
 
 std::optional<int64_t> Query::starts() const {
-  if (episodes) return Starts::kWholeEpisodes;
+  if (episodes) return SliceIndex::kWholeEpisodes;
   return slice_len > 1 && !pad ? std::optional(slice_len) : std::nullopt;
 }
 

@@ -18,7 +18,7 @@ struct Query {
   bool has_mask() const { return pad || burn_in > 0 || episodes; }
   // The rows of each draw. Episodes have their own.
   int64_t length() const { return std::max<int64_t>(burn_in + slice_len, 1); }
-  // Which Starts it draws from. Empty if any frame will do.
+  // The length of the SliceIndex that the query draws from. Empty if any frame will do.
   std::optional<int64_t> starts() const;
   // Under max_times_sampled, a batch is sure to be filled if this many draws of frames are left.
   int64_t draws_needed() const { return (batch_size - 1) * std::max<int64_t>(slice_len, 1) + 1; }

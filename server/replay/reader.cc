@@ -58,7 +58,7 @@ StatusOr<Reader> Reader::Create(Contents& contents, const Query& query, const Ca
   FOREBAY_ASSIGN(const SchemaPtr uncast, SchemaOfSamples(contents.schema(), query));
   Reader reader(contents);
   std::vector<Column> cast;
-  std::vector<Column> made;
+  std::vector<Column> computed;
   for (const Column& c : uncast->columns()) {
     cast.push_back(casts.Outward(c));
     const bool last = query.n_step > 1 && c.name.starts_with("next/");
@@ -69,101 +69,106 @@ StatusOr<Reader> Reader::Create(Contents& contents, const Query& query, const Ca
                                 .chain = casts.ChainFor(c.name)},
                      .column = contents.storage().schema().Find(c.name).value_or(0)};
     if (!contents.schema().Find(c.name) || (query.n_step > 0 && c.name == column::kReward)) {
-      source.kind = Source::Kind::kMade;
-      source.column = made.size();
-      made.push_back(c);
+      source.kind = Source::Kind::kComputed;
+      source.column = computed.size();
+      computed.push_back(c);
     }
     for (const auto& ring : contents.rings()) {
       if (!ring->layout().Covers(c)) continue;
       source.ring = ring.get();
-      source.twin = c.name != ring->layout().image.name;
+      source.is_next = c.name != ring->layout().image.name;
     }
     reader.sources_.push_back(source);
   }
   FOREBAY_ASSIGN(reader.schema_, Schema::Create(std::move(cast)));
-  FOREBAY_ASSIGN(reader.made_, Schema::Create(std::move(made)));
+  FOREBAY_ASSIGN(reader.computed_, Schema::Create(std::move(computed)));
   return reader;
 }
 
-StatusOr<Reader::Room> Reader::Allocate(const Shape& shape, int64_t count,
-                                        Shipment* shipment) const {
+StatusOr<Reader::OutputBlock> Reader::Allocate(const Shape& shape, int64_t count,
+                                               ResponseBuffer* response_buffer) const {
   const Device device = contents_->storage().device();
-  Room room = {.layout = {schema_, shape}, .count = count, .shipment = shipment};
-  const int64_t bytes = count * room.layout.bytes();
+  OutputBlock output = {
+      .layout = {schema_, shape}, .count = count, .response_buffer = response_buffer};
+  const int64_t bytes = count * output.layout.bytes();
   const auto reserve = [&](Device on) {
-    return shipment == nullptr ? Buffer() : shipment->Reserve(on, room.layout, count);
+    return response_buffer == nullptr ? Buffer()
+                                      : response_buffer->Reserve(on, output.layout, count);
   };
   if (device.is_cuda()) {
-    FOREBAY_ASSIGN(room.block, reserve(device));
-    if (room.block != nullptr) {
-      room.place = {device};
+    FOREBAY_ASSIGN(output.block, reserve(device));
+    if (output.block != nullptr) {
+      output.place = {device};
     } else {
-      FOREBAY_ASSIGN(room.on_device, AllocateBuffer(bytes, {device}));
+      FOREBAY_ASSIGN(output.on_device, AllocateBuffer(bytes, {device}));
       // CUDA copies to pageable memory too, only more slowly.
       const StatusOr<Buffer> pinned = AllocateBuffer(bytes, {.pinned = true});
-      FOREBAY_ASSIGN(room.pinned, pinned.ok() ? pinned : AllocateBuffer(bytes, {}));
+      FOREBAY_ASSIGN(output.pinned, pinned.ok() ? pinned : AllocateBuffer(bytes, {}));
     }
   }
-  if (room.block == nullptr) {
-    FOREBAY_ASSIGN(room.block, reserve(Device()));
+  if (output.block == nullptr) {
+    FOREBAY_ASSIGN(output.block, reserve(Device()));
   }
-  if (room.block == nullptr) {
-    FOREBAY_ASSIGN(room.block, room.pinned != nullptr ? room.pinned : AllocateBuffer(bytes, {}));
+  if (output.block == nullptr) {
+    FOREBAY_ASSIGN(output.block,
+                   output.pinned != nullptr ? output.pinned : AllocateBuffer(bytes, {}));
   }
-  FOREBAY_ASSIGN(room.made, Batch::Allocate(made_, {count * room.layout.rows()},
-                                            {.pinned = room.place.device.is_cuda()}));
-  return room;
+  FOREBAY_ASSIGN(output.computed, Batch::Allocate(computed_, {count * output.layout.rows()},
+                                                  {.pinned = output.place.device.is_cuda()}));
+  return output;
 }
 
 StatusOr<std::vector<Batch>> Reader::Read(std::span<const int64_t> plan,
                                           std::span<const int64_t> last_steps,
-                                          const Room& room) const {
-  FOREBAY_TRY(CheckMade(room));
+                                          const OutputBlock& output) const {
+  FOREBAY_TRY(CheckComputed(output));
   Stream& stream = contents_->stream();
-  const int64_t bytes = room.count * room.layout.bytes();
-  Status status = GatherStored(Source::Kind::kStored, plan, room);
-  status.Update(GatherStored(Source::Kind::kFromLastStep, last_steps, room));
+  const int64_t bytes = output.count * output.layout.bytes();
+  Status status = GatherStored(Source::Kind::kStored, plan, output);
+  status.Update(GatherStored(Source::Kind::kFromLastStep, last_steps, output));
   Buffer keys;
-  if (room.place.device.is_cuda()) {
-    status.Update(GatherMade(room, stream));
-    status.Update(room.shipment->FilledBy(stream));
+  if (output.place.device.is_cuda()) {
+    status.Update(GatherComputed(output, stream));
+    status.Update(output.response_buffer->FilledBy(stream));
     if (!status.ok()) stream.Synchronize().IgnoreError();
     // A copy, so that a client that is slow to give the block back keeps no pinned memory.
-    const int64_t key_bytes = room.count * room.layout.bytes(schema_->Find(column::kKey).value());
+    const int64_t key_bytes =
+        output.count * output.layout.bytes(schema_->Find(column::kKey).value());
     FOREBAY_ASSIGN(keys, AllocateBuffer(key_bytes, {}));
-    std::copy_n(room.made.data<std::byte>(column::kKey), key_bytes, keys.get());
+    std::copy_n(output.computed.data<std::byte>(column::kKey), key_bytes, keys.get());
   } else {
-    if (room.pinned != nullptr) {
-      status.Update(stream.Copy(room.pinned.get(), room.on_device.get(), bytes));
+    if (output.pinned != nullptr) {
+      status.Update(stream.Copy(output.pinned.get(), output.on_device.get(), bytes));
       status.Update(stream.Synchronize());
-      if (room.block != room.pinned) std::copy_n(room.pinned.get(), bytes, room.block.get());
+      if (output.block != output.pinned)
+        std::copy_n(output.pinned.get(), bytes, output.block.get());
     }
     FOREBAY_ASSIGN(const std::unique_ptr<Stream> on_host, Stream::Create(Device()));
-    status.Update(GatherMade(room, *on_host));
+    status.Update(GatherComputed(output, *on_host));
   }
   FOREBAY_TRY(status);
   std::vector<Batch> batches;
-  batches.reserve(room.count);
-  for (int64_t i = 0; i < room.count; ++i)
-    batches.push_back(room.layout.View(room.block, i, room.place, keys));
+  batches.reserve(output.count);
+  for (int64_t i = 0; i < output.count; ++i)
+    batches.push_back(output.layout.View(output.block, i, output.place, keys));
   return batches;
 }
 
 Status Reader::GatherStored(Source::Kind kind, std::span<const int64_t> plan,
-                            const Room& room) const {
-  std::byte* const block = (room.on_device != nullptr ? room.on_device : room.block).get();
+                            const OutputBlock& output) const {
+  std::byte* const block = (output.on_device != nullptr ? output.on_device : output.block).get();
   std::vector<GatherColumn> columns;
   for (size_t i = 0; i < sources_.size(); ++i) {
     const Source& source = sources_[i];
     if (source.kind != kind) continue;
     GatherColumn gather = source.gather;
-    gather.target = block + room.layout.offset(i);
-    if (room.count > 1) {
-      gather.group_rows = room.layout.rows();
-      gather.group_bytes = room.layout.bytes();
+    gather.target = block + output.layout.offset(i);
+    if (output.count > 1) {
+      gather.group_rows = output.layout.rows();
+      gather.group_bytes = output.layout.bytes();
     }
     if (source.ring != nullptr) {
-      FOREBAY_TRY(source.ring->Gather(plan, source.twin, gather, contents_->stream()));
+      FOREBAY_TRY(source.ring->Gather(plan, source.is_next, gather, contents_->stream()));
     } else {
       gather.source = contents_->storage().data(source.column);
       columns.reserve(sources_.size());
@@ -173,37 +178,38 @@ Status Reader::GatherStored(Source::Kind kind, std::span<const int64_t> plan,
   return contents_->stream().Gather(columns, plan);
 }
 
-Status Reader::CheckMade(const Room& room) const {
+Status Reader::CheckComputed(const OutputBlock& output) const {
   for (const Source& source : sources_) {
-    if (source.kind != Source::Kind::kMade || source.gather.chain.count == 0) continue;
-    const Column& c = (*made_)[source.column];
+    if (source.kind != Source::Kind::kComputed || source.gather.chain.count == 0) continue;
+    const Column& c = (*computed_)[source.column];
     const size_t bytes =
-        room.count * c.CountIn(room.layout.shape(), room.layout.rows()) * c.bytes();
-    FOREBAY_TRY(CheckFitsCasts(c, {room.made.data(source.column), bytes}, source.gather.chain));
+        output.count * c.CountIn(output.layout.shape(), output.layout.rows()) * c.bytes();
+    FOREBAY_TRY(
+        CheckFitsCasts(c, {output.computed.data(source.column), bytes}, source.gather.chain));
   }
   return OkStatus();
 }
 
 // Each sample's part of a column is read as one long row.
-Status Reader::GatherMade(const Room& room, Stream& stream) const {
+Status Reader::GatherComputed(const OutputBlock& output, Stream& stream) const {
   std::vector<GatherColumn> columns;
   for (size_t i = 0; i < sources_.size(); ++i) {
     const Column& c = (*schema_)[i];
-    if (sources_[i].kind != Source::Kind::kMade ||
-        (room.place.device.is_cuda() && c.name == column::kKey))
+    if (sources_[i].kind != Source::Kind::kComputed ||
+        (output.place.device.is_cuda() && c.name == column::kKey))
       continue;
     GatherColumn& gather = columns.emplace_back(sources_[i].gather);
-    gather.source = room.made.data(sources_[i].column);
-    gather.target = room.block.get() + room.layout.offset(i);
-    gather.elements *= c.CountIn(room.layout.shape(), room.layout.rows());
+    gather.source = output.computed.data(sources_[i].column);
+    gather.target = output.block.get() + output.layout.offset(i);
+    gather.elements *= c.CountIn(output.layout.shape(), output.layout.rows());
     gather.group_rows = 1;
-    gather.group_bytes = room.layout.bytes();
+    gather.group_bytes = output.layout.bytes();
   }
   if (columns.empty()) return OkStatus();
-  std::vector<int64_t> in_order(room.count);
+  std::vector<int64_t> in_order(output.count);
   std::iota(in_order.begin(), in_order.end(), 0);
   Status status = stream.Gather(columns, in_order);
-  status.Update(stream.Hold(std::make_shared<Batch>(room.made)));
+  status.Update(stream.Hold(std::make_shared<Batch>(output.computed)));
   return status;
 }
 

@@ -55,7 +55,7 @@ StatusOr<bool> Sampler::Admitted(bool prefetching) {
     StopWaiting();
     return true;
   }
-  if (!admitted && table_->holds().empty()) FOREBAY_TRY(table_->FeederBreakdown());
+  if (!admitted && table_->holds().empty()) FOREBAY_TRY(table_->FeederFatalError());
   if (!waiter_) {
     waiter_.emplace(table_->samplers());
     table_->AddWaiting(query_);
@@ -104,9 +104,11 @@ bool Sampler::Exhausted(int64_t since) const {
          table_->holds().empty();
 }
 
-StatusOr<std::vector<Sample>> Sampler::Draw(std::span<const double> betas, Shipment* shipment) {
+StatusOr<std::vector<Sample>> Sampler::Draw(std::span<const double> betas,
+                                            ResponseBuffer* response_buffer) {
   if (!table_->sampler_line().empty()) betas = betas.first(1);
-  FOREBAY_ASSIGN(std::vector<Sample> samples, table_->Draw(query_, betas, *reader_, shipment));
+  FOREBAY_ASSIGN(std::vector<Sample> samples,
+                 table_->Draw(query_, betas, *reader_, response_buffer));
   has_drawn_ = true;
   for (Sample& sample : samples) {
     place_.CountServed(sample.frames);
@@ -129,7 +131,7 @@ Status Sampler::Prepare(Contents& contents) {
   }
   FOREBAY_TRY(contents.links().Check(query_, contents.schema()));
   const std::optional<int64_t> length = query_.starts();
-  return length ? contents.StartsFor(*length).status() : OkStatus();
+  return length ? contents.SliceIndexFor(*length).status() : OkStatus();
 }
 
 void Sampler::StopWaiting() {

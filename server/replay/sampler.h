@@ -44,7 +44,8 @@ class Sampler {
   }
   // One sample for each of the first betas: at least one, and more as far as they are admitted and
   // no other sampler is in line.
-  StatusOr<std::vector<Sample>> Draw(std::span<const double> betas, Shipment* shipment = nullptr);
+  StatusOr<std::vector<Sample>> Draw(std::span<const double> betas,
+                                     ResponseBuffer* response_buffer = nullptr);
 
  private:
   Sampler(std::shared_ptr<Table> table, Query query);

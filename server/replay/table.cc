@@ -36,21 +36,21 @@ std::optional<RateLimit> RateLimitOf(const v1::TableOptions& options) {
 }
 
 Table::Table(std::string name, v1::TableOptions options, Scheduler& scheduler, MemoryBudget& budget,
-             Numbering& numbering, int64_t key_floor)
+             IdAllocator& id_allocator, int64_t key_floor)
     : name_(std::move(name)),
       options_(std::move(options)),
       device_(options_.device() == kAutoDevice ? std::nullopt
                                                : std::optional(*Device::Parse(options_.device()))),
       casts_(options_.transforms()),
       budget_(budget),
-      numbering_(numbering),
+      id_allocator_(id_allocator),
       key_floor_(key_floor),
       limiter_(options_.min_size(), RateLimitOf(options_)),
       random_(MixSeed(options_.has_seed() ? options_.seed() : FreshSeed(), {})),
       samplers_(scheduler),
       writers_(scheduler),
       scheduler_(scheduler) {
-  if (key_floor > 0) key_ranges_.SkipLost(numbering.lost_keys());
+  if (key_floor > 0) key_ranges_.SkipLost(id_allocator.lost_keys());
 }
 
 Status Table::Named(const Status& status) const {
@@ -140,7 +140,7 @@ StatusOr<int64_t> Table::Write(Incoming incoming) {
     if (contents_ != nullptr) contents_->CutMasked(incoming);
     return key_ranges_.next();
   }
-  if (const Status keys = key_ranges_.Reserve(incoming.frames.rows(), numbering_); !keys.ok()) {
+  if (const Status keys = key_ranges_.Reserve(incoming.frames.rows(), id_allocator_); !keys.ok()) {
     return Named(NothingWritten(keys));
   }
   if (!UsesPriorities(options_)) {
@@ -206,7 +206,7 @@ int64_t Table::SizeForMinimum() const {
 bool Table::HasDataFor(const Query& query) const {
   if (SizeForMinimum() < options_.min_size()) return false;
   if (const std::optional<int64_t> length = query.starts()) {
-    const Starts* const starts = contents_->FindStarts(*length);
+    const SliceIndex* const starts = contents_->FindSliceIndex(*length);
     return starts != nullptr && !starts->empty();
   }
   return !options_.has_max_times_sampled() || contents_->draws_left() >= query.draws_needed();
@@ -221,7 +221,7 @@ bool Table::AdmitsSample(const Query& query, bool prefetching) const {
 }
 
 StatusOr<std::vector<Sample>> Table::Draw(const Query& query, std::span<const double> betas,
-                                          const Reader& reader, Shipment* shipment) {
+                                          const Reader& reader, ResponseBuffer* response_buffer) {
   const bool consumes = options_.has_max_times_sampled();
   constexpr int64_t kLongReturn = 1000;
   const bool singly = consumes || query.episodes || query.n_step > kLongReturn;
@@ -230,8 +230,8 @@ StatusOr<std::vector<Sample>> Table::Draw(const Query& query, std::span<const do
                                   singly ? 1 : std::ssize(betas)));
   // Kept only on success, so that a failed call spends nothing.
   Random random = random_;
-  StatusOr<std::vector<Sample>> samples =
-      DrawSamples(query, betas.first(batches), consumes, *contents_, reader, random, shipment);
+  StatusOr<std::vector<Sample>> samples = DrawSamples(query, betas.first(batches), consumes,
+                                                      *contents_, reader, random, response_buffer);
   FOREBAY_TRY(Named(samples.status()));
   random_ = random;
   for (const Sample& sample : *samples) {
@@ -260,7 +260,7 @@ void Table::Refund(int64_t frames) {
   changed_.Notify();
 }
 
-std::string Table::SampleHoldup(const Query& query) const {
+std::string Table::SampleWaitReason(const Query& query) const {
   if (SizeForMinimum() < options_.min_size()) {
     return fmt::format("waiting for min_size: it holds {} of {} frames", size(),
                        options_.min_size());
@@ -292,7 +292,7 @@ std::string Table::SampleHoldup(const Query& query) const {
 
 Status Table::SampleTimeout(const Query& query) const {
   const bool unfed = !feeders_.empty() && FeedersFinished();
-  return Named(Error(StatusCode::kDeadlineExceeded, "timed out {}{}", SampleHoldup(query),
+  return Named(Error(StatusCode::kDeadlineExceeded, "timed out {}{}", SampleWaitReason(query),
                      unfed ? "; every collector that feeds it has finished" : ""));
 }
 
@@ -352,13 +352,13 @@ bool Table::FeedersFinished() const {
   return std::all_of(feeders_.begin(), feeders_.end(), [](Feeder* f) { return f->finished(); });
 }
 
-Status Table::FeederBreakdown() const {
+Status Table::FeederFatalError() const {
   Status first;
   for (const Feeder* feeder : feeders_) {
     if (feeder->finished()) continue;
-    const Status breakdown = feeder->Breakdown();
-    if (breakdown.ok()) return OkStatus();
-    first.Update(breakdown);
+    const Status fatal_error = feeder->FatalError();
+    if (fatal_error.ok()) return OkStatus();
+    first.Update(fatal_error);
   }
   return first;
 }

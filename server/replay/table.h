@@ -31,7 +31,7 @@ class Feeder {
   // The most envs that one of its workers has, whose steps are written whole.
   virtual int64_t LargestStep() const = 0;
   // Why it has no worker left, if that is a failure.
-  virtual Status Breakdown() const = 0;
+  virtual Status FatalError() const = 0;
   // A failure that the next sampler must hear of. Each is given once.
   virtual Status TakeErrorForSampler() = 0;
 };
@@ -43,7 +43,7 @@ class Table {
   // `options` are resolved. Unless `key_floor` is 0, a table of this name may have been lost
   // in a crash, and had keys below it.
   Table(std::string name, v1::TableOptions options, Scheduler& scheduler, MemoryBudget& budget,
-        Numbering& numbering, int64_t key_floor);
+        IdAllocator& id_allocator, int64_t key_floor);
 
   const std::string& name() const { return name_; }
   const v1::TableOptions& options() const { return options_; }
@@ -103,7 +103,7 @@ class Table {
   // Batches that streams have drawn ahead count against the rate limit only for `prefetching`.
   bool AdmitsSample(const Query& query, bool prefetching) const;
   StatusOr<std::vector<Sample>> Draw(const Query& query, std::span<const double> betas,
-                                     const Reader& reader, Shipment* shipment);
+                                     const Reader& reader, ResponseBuffer* response_buffer);
   void AddWaiting(const Query& query);
   void RemoveWaiting(const Query& query) { std::erase(waiting_, &query); }
   // Whether a sampler waits for something that only writes can bring.
@@ -130,7 +130,7 @@ class Table {
   // Also true when it has none.
   bool FeedersFinished() const;
   // An error if a feeder has broken down and no other is still going.
-  Status FeederBreakdown() const;
+  Status FeederFatalError() const;
   Status TakeFeederError();
 
   // From then on, closed() is the error for every caller.
@@ -159,7 +159,7 @@ class Table {
   // Its size, or min_size if it can hold no more.
   int64_t SizeForMinimum() const;
   bool HasDataFor(const Query& query) const;
-  std::string SampleHoldup(const Query& query) const;
+  std::string SampleWaitReason(const Query& query) const;
   void WarnOnce(bool& warned, std::string_view message) const;
 
   const std::string name_;
@@ -168,7 +168,7 @@ class Table {
   const std::optional<Device> device_;
   const Casts casts_;
   MemoryBudget& budget_;
-  Numbering& numbering_;
+  IdAllocator& id_allocator_;
   int64_t key_floor_;
   KeyRanges key_ranges_;
   std::unique_ptr<Contents> contents_;

@@ -27,8 +27,8 @@ void Table::Save(v1::SavedTable& saved) const {
 Status Table::Restore(const v1::SavedTable& saved, Device device, const Restoring& restoring) {
   FOREBAY_TRY(Named(limiter_.Restore(saved.limiter())));
   random_ = Random(saved.random());
-  key_floor_ = restoring.Next(Numbering::kKey, saved.key_floor());
-  FOREBAY_TRY(Named(key_ranges_.Restore(saved, restoring, numbering_)));
+  key_floor_ = restoring.Next(IdAllocator::kKey, saved.key_floor());
+  FOREBAY_TRY(Named(key_ranges_.Restore(saved, restoring, id_allocator_)));
   const auto& incarnations = saved.next_incarnations();
   FOREBAY_TRY(Named(Sound(std::all_of(incarnations.begin(), incarnations.end(),
                                       [](int32_t next) { return next >= 0 && next <= 1 << 30; }),

@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "core/loans.h"
 #include "core/status.h"
+#include "core/zero_copy_writer.h"
 #include "google/protobuf/message.h"
 
 // The seam between gRPC and the handlers. Everything here runs under the daemon's one lock, and
@@ -23,8 +23,8 @@ class Call {
   // Whether all earlier messages have left. A stream sends only then, so that a peer that does not
   // read cannot fill the daemon's memory.
   virtual bool CanSend() const = 0;
-  virtual void Send(std::unique_ptr<Message> response, Loans loans) = 0;
-  void Send(std::unique_ptr<Message> response) { Send(std::move(response), Loans()); }
+  virtual void Send(std::unique_ptr<Message> response, ZeroCopyWriter zero_copy) = 0;
+  void Send(std::unique_ptr<Message> response) { Send(std::move(response), ZeroCopyWriter()); }
 
   // Ends the call once what was sent has left. Later calls of Send and Finish are ignored.
   virtual void Finish(const Status& status) = 0;

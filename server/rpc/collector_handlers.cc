@@ -36,8 +36,9 @@ class NextBatchHandler final : public CollectorWaiter<v1::NextBatchRequest, v1::
     if (!batch) return collector()->finished();
     // The collector keeps its own for a retry, which the trainer must not be able to write to.
     FOREBAY_ASSIGN(const Batch cast, collector()->casts().Outward(*batch));
-    FOREBAY_TRY(collector()->Named(Shipment(catalog().leases(), request()->sharing(), loans())
-                                       .SendCopy(cast, *response.mutable_batch())));
+    FOREBAY_TRY(
+        collector()->Named(ResponseBuffer(catalog().leases(), request()->sharing(), zero_copy())
+                               .SendCopy(cast, *response.mutable_batch())));
     return true;
   }
 };
@@ -73,7 +74,7 @@ class PublishHandler final : public Handler {
  private:
   Status Publish(const std::shared_ptr<const v1::PublishRequest>& request,
                  v1::PublishResponse& response) {
-    FOREBAY_ASSIGN(const bool repeated, catalog_.receipts().Repeat(request->id(), response));
+    FOREBAY_ASSIGN(const bool repeated, catalog_.dedup_cache().Repeat(request->id(), response));
     if (repeated) return OkStatus();
     FOREBAY_ASSIGN(const auto collector, catalog_.FindCollector(request->collector()));
     std::shared_ptr<const Batch> tensors;
@@ -93,7 +94,7 @@ class PublishHandler final : public Handler {
     }
     FOREBAY_ASSIGN(const int64_t version, collector->Publish(std::move(tensors), params));
     response.set_version(version);
-    catalog_.receipts().Keep(request->id(), response);
+    catalog_.dedup_cache().Keep(request->id(), response);
     return OkStatus();
   }
 
@@ -152,14 +153,14 @@ void AddCollectorHandlers(Catalog& catalog, Handlers& handlers) {
         collector->Describe(response);
         return OkStatus();
       });
-  AddOnce<v1::CollectorName, v1::Empty>(handlers, "DeleteCollector", catalog.receipts(),
+  AddOnce<v1::CollectorName, v1::Empty>(handlers, "DeleteCollector", catalog.dedup_cache(),
                                         [&catalog](const auto& request, auto&) {
                                           return catalog.DeleteCollector(request.collector());
                                         });
   AddImmediate<v1::GetEpisodesRequest, v1::Episodes>(
       handlers, "GetEpisodes", [&catalog](const auto& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
-        collector->ledger().ListEpisodes(request.cursor(), response);
+        collector->episode_tracker().ListEpisodes(request.cursor(), response);
         return OkStatus();
       });
   AddHandler<NextBatchHandler>(handlers, "NextBatch", catalog);

@@ -68,9 +68,10 @@ void GrpcCall::OnRead(bool ok, const Request& request) {
   handler_->OnRequest(*request);
 }
 
-void GrpcCall::Send(std::unique_ptr<Message> response, Loans loans) {
+void GrpcCall::Send(std::unique_ptr<Message> response, ZeroCopyWriter zero_copy) {
   if (finished()) return;
-  outbox_.push_back(std::make_shared<Outgoing>(Outgoing{std::move(response), std::move(loans)}));
+  outbox_.push_back(
+      std::make_shared<Outgoing>(Outgoing{std::move(response), std::move(zero_copy)}));
   touched_(*this);
 }
 

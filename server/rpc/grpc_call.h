@@ -56,16 +56,16 @@ class GrpcCall final : public Call, public std::enable_shared_from_this<GrpcCall
   bool over() const { return done_ && !reading_ && !writing_ && handler_ == nullptr; }
 
   bool CanSend() const override { return !finished() && !writing_ && outbox_.empty(); }
-  void Send(std::unique_ptr<Message> response, Loans loans) override;
+  void Send(std::unique_ptr<Message> response, ZeroCopyWriter zero_copy) override;
   void Finish(const Status& status) override;
   bool finished() const override { return status_ || done_; }
 
  private:
   struct Outgoing {
     std::unique_ptr<Message> message;
-    Loans loans;
+    ZeroCopyWriter zero_copy;
 
-    grpc::ByteBuffer Bytes() const { return Serialize(*message, loans); }
+    grpc::ByteBuffer Bytes() const { return Serialize(*message, zero_copy); }
   };
 
   void OnRead(bool ok, const Request& request);

@@ -50,13 +50,15 @@ void AddImmediate(Handlers& handlers, const char* method, Answer answer) {
 
 // The same for a method that changes something, and whose request may be sent again.
 template <typename Request, typename Response, typename Answer>
-void AddOnce(Handlers& handlers, const char* method, Receipts& receipts, Answer answer) {
+void AddOnce(Handlers& handlers, const char* method, RequestDedupCache& dedup_cache,
+             Answer answer) {
   AddImmediate<Request, Response>(
-      handlers, method, [&receipts, answer](const Request& request, Response& response) -> Status {
-        FOREBAY_ASSIGN(const bool repeated, receipts.Repeat(request.id(), response));
+      handlers, method,
+      [&dedup_cache, answer](const Request& request, Response& response) -> Status {
+        FOREBAY_ASSIGN(const bool repeated, dedup_cache.Repeat(request.id(), response));
         if (repeated) return OkStatus();
         FOREBAY_TRY(answer(request, response));
-        receipts.Keep(request.id(), response);
+        dedup_cache.Keep(request.id(), response);
         return OkStatus();
       });
 }
@@ -86,7 +88,7 @@ class WaitingHandler : public Handler {
   const std::shared_ptr<const Request>& request() const { return request_; }
   Catalog& catalog() const { return catalog_; }
   // For the attempt that fills the response.
-  Loans& loans() { return loans_; }
+  ZeroCopyWriter& zero_copy() { return zero_copy_; }
 
   // Checks the request, and returns the signal after which another attempt may succeed.
   virtual StatusOr<Signal*> Begin(Catalog& catalog) = 0;
@@ -104,14 +106,14 @@ class WaitingHandler : public Handler {
       if (catalog_.scheduler().now() >= deadline_) return call_.Finish(Timeout());
       return task_.RunBy(deadline_);
     }
-    if (done.ok()) call_.Send(std::move(response), std::move(loans_));
+    if (done.ok()) call_.Send(std::move(response), std::move(zero_copy_));
     call_.Finish(done.status());
   }
 
   Call& call_;
   Catalog& catalog_;
   std::shared_ptr<const Request> request_;
-  Loans loans_;
+  ZeroCopyWriter zero_copy_;
   Time deadline_ = kNever;
   Task task_;
 };

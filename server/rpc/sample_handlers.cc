@@ -39,10 +39,10 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
   }
 
   StatusOr<bool> Attempt(v1::Batch& response) override {
-    Receipts& receipts = catalog().receipts();
-    Shipment shipment(catalog().leases(), request()->sharing(), loans());
-    FOREBAY_ASSIGN(const std::optional<Batch> earlier, receipts.RepeatSample(request()->id()));
-    if (earlier) return SendCopy(*earlier, shipment, response);
+    RequestDedupCache& dedup_cache = catalog().dedup_cache();
+    ResponseBuffer response_buffer(catalog().leases(), request()->sharing(), zero_copy());
+    FOREBAY_ASSIGN(const std::optional<Batch> earlier, dedup_cache.RepeatSample(request()->id()));
+    if (earlier) return SendCopy(*earlier, response_buffer, response);
     FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted());
     if (request()->has_end_as_stream_since() &&
         sampler_->Exhausted(request()->end_as_stream_since())) {
@@ -53,14 +53,14 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
     if (request()->probe())
       return sampler_->table().AdmitsSample(sampler_->query(), /*prefetching=*/false);
     if (!admitted) return false;
-    FOREBAY_ASSIGN(auto samples, sampler_->Draw({&sampler_->query().beta, 1}, &shipment));
+    FOREBAY_ASSIGN(auto samples, sampler_->Draw({&sampler_->query().beta, 1}, &response_buffer));
     if (MustKeep(samples[0].batch)) {
       // The trainer may write to a ring. Without memory for a copy, the sample still goes out.
       StatusOr<Batch> kept = samples[0].batch;
-      if (shipment.has_block()) kept = kept->CopyOnHost({});
-      if (kept.ok()) receipts.KeepSample(request()->id(), *std::move(kept));
+      if (response_buffer.has_block()) kept = kept->CopyOnHost({});
+      if (kept.ok()) dedup_cache.KeepSample(request()->id(), *std::move(kept));
     }
-    shipment.Send(TakeBatches(std::move(samples)), [&]() -> v1::Batch& { return response; });
+    response_buffer.Send(TakeBatches(std::move(samples)), [&]() -> v1::Batch& { return response; });
     return true;
   }
 
@@ -72,9 +72,9 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
   }
 
   // It goes in the message if there is no ring, even to a client that insists on one.
-  static bool SendCopy(const Batch& sample, Shipment& shipment, v1::Batch& response) {
-    if (!shipment.SendCopy(sample, response).ok()) {
-      shipment.Send({sample}, [&]() -> v1::Batch& { return response; });
+  static bool SendCopy(const Batch& sample, ResponseBuffer& response_buffer, v1::Batch& response) {
+    if (!response_buffer.SendCopy(sample, response).ok()) {
+      response_buffer.Send({sample}, [&]() -> v1::Batch& { return response; });
     }
     return true;
   }
@@ -192,7 +192,7 @@ class StreamSamplesHandler final : public Handler {
 
   // For slices and episodes, where a key does not show whether its frame still starts one.
   Status RestartPass(int64_t length) {
-    FOREBAY_ASSIGN(Starts* const starts, sampler_->table().contents()->StartsFor(length));
+    FOREBAY_ASSIGN(SliceIndex* const starts, sampler_->table().contents()->SliceIndexFor(length));
     *starts->selector().unpicked() = 0;
     return OkStatus();
   }
@@ -251,24 +251,25 @@ class StreamSamplesHandler final : public Handler {
     if (has_betas_)
       betas.assign(betas_.begin(), betas_.begin() + std::min(wanted, std::ssize(betas_)));
     // A block stays whole until its last batch is used, so it may reach beyond the depth.
-    Loans loans;
+    ZeroCopyWriter zero_copy;
     const int64_t depth = window_->MaxDepth(limit);
-    Shipment shipment(catalog_.leases(), sharing_, loans, depth + std::min(fit, depth));
+    ResponseBuffer response_buffer(catalog_.leases(), sharing_, zero_copy,
+                                   depth + std::min(fit, depth));
     std::unique_ptr<v1::StreamSamplesResponse> response = NewResponse();
     if (const std::optional<Holds::Id>& hold = sampler_->next_hold()) {
       response->mutable_hold()->set_sender(hold->first);
       response->mutable_hold()->set_number(hold->second);
     }
     // One gather for all of them: on a GPU, each launch can cost the trainer a time slice.
-    FOREBAY_ASSIGN(std::vector<Sample> samples, sampler_->Draw(betas, &shipment));
+    FOREBAY_ASSIGN(std::vector<Sample> samples, sampler_->Draw(betas, &response_buffer));
     for (const Sample& sample : samples) {
       window_->Add(sample.frames);
       if (in_passes() && !sampler_->query().starts()) NoteKeys(sample.batch);
       if (has_betas_) betas_.pop_front();
     }
-    shipment.Send(TakeBatches(std::move(samples)),
-                  [&]() -> v1::Batch& { return *response->add_batches(); });
-    call_.Send(std::move(response), std::move(loans));
+    response_buffer.Send(TakeBatches(std::move(samples)),
+                         [&]() -> v1::Batch& { return *response->add_batches(); });
+    call_.Send(std::move(response), std::move(zero_copy));
     return OkStatus();
   }
 
@@ -307,7 +308,7 @@ class StreamSamplesHandler final : public Handler {
 void AddSampleHandlers(Catalog& catalog, Handlers& handlers) {
   AddHandler<SampleHandler>(handlers, "Sample", catalog);
   AddOnce<v1::ConfirmSampleRequest, v1::ConfirmSampleResponse>(
-      handlers, "ConfirmSample", catalog.receipts(),
+      handlers, "ConfirmSample", catalog.dedup_cache(),
       [&catalog](const auto& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto table, catalog.FindTable(request.table()));
         const Holds::Id id = {request.hold().sender(), request.hold().number()};

@@ -16,7 +16,7 @@ std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& field) {
 template <typename Request, typename Change>
 void AddFrameChange(Handlers& handlers, const char* method, Catalog& catalog, Change change) {
   AddOnce<Request, v1::FrameCount>(
-      handlers, method, catalog.receipts(),
+      handlers, method, catalog.dedup_cache(),
       [&catalog, change](const Request& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto table, catalog.FindTable(request.table()));
         FOREBAY_ASSIGN(const int64_t count, StatusOr<int64_t>(change(*table, request)));
@@ -79,7 +79,7 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
 
   StatusOr<bool> Attempt(v1::ExtendResponse& response) override {
     // Each time, since the first copy of the request may be waiting too.
-    FOREBAY_ASSIGN(const bool repeated, catalog().receipts().Repeat(request()->id(), response));
+    FOREBAY_ASSIGN(const bool repeated, catalog().dedup_cache().Repeat(request()->id(), response));
     if (repeated) return true;
     FOREBAY_TRY(table_->closed());
     if (!place_->Ask(table_->AdmitsWrite())) {
@@ -91,7 +91,7 @@ class ExtendHandler final : public WaitingHandler<v1::ExtendRequest, v1::ExtendR
                                          incoming_.masked_lanes.end());
     FOREBAY_ASSIGN(const int64_t first_key, table_->Write(std::move(incoming_)));
     response.set_first_key(first_key);
-    catalog().receipts().Keep(request()->id(), response);
+    catalog().dedup_cache().Keep(request()->id(), response);
     return true;
   }
 
@@ -131,7 +131,7 @@ void AddTableHandlers(Catalog& catalog, Handlers& handlers) {
         return OkStatus();
       });
   AddOnce<v1::TableName, v1::Empty>(
-      handlers, "DeleteTable", catalog.receipts(),
+      handlers, "DeleteTable", catalog.dedup_cache(),
       [&catalog](const auto& request, auto&) { return catalog.DeleteTable(request.table()); });
   AddImmediate<v1::SetRateLimitRequest, v1::Empty>(
       handlers, "SetRateLimit", [&catalog](const auto& request, auto&) -> Status {

@@ -13,7 +13,7 @@
 #include "core/net/history.h"
 #include "core/text.h"
 #include "forebay/v1/service.pb.h"
-#include "server/rpc/front_door.h"
+#include "server/rpc/connection_gate.h"
 #include "server/rpc/grpc_call.h"
 #include "server/rpc/health.h"
 #include "server/rpc/reflection.h"
@@ -80,7 +80,7 @@ class GrpcTransport final : public Transport {
     for (const auto* service : served_)
       builder.RegisterService(&services_.try_emplace(service, *service).first->second);
     queue_ = builder.AddCompletionQueue();
-    FOREBAY_TRY(door_.Open(builder, server_));
+    FOREBAY_TRY(gate_.Open(builder, server_));
     {
       MutexLock lock(mutex_);
       for (const auto* service : served_) {
@@ -92,7 +92,7 @@ class GrpcTransport final : public Transport {
   }
 
   ~GrpcTransport() override {
-    door_.Close();
+    gate_.Close();
     if (server_ != nullptr) {
       const Status fatal = FatalGpuError();
       const Status why = Error(StatusCode::kUnavailable, "the daemon is shutting down{}",
@@ -113,10 +113,10 @@ class GrpcTransport final : public Transport {
     if (queue_ != nullptr && threads_.empty()) Serve();
   }
 
-  std::string address() const override { return door_.address(); }
+  std::string address() const override { return gate_.address(); }
 
   void Describe(v1::ConnectionStatus& status) const override ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    door_.Describe(status);
+    gate_.Describe(status);
     status.set_calls(admitted_);
   }
 
@@ -276,7 +276,7 @@ class GrpcTransport final : public Transport {
   std::map<const google::protobuf::ServiceDescriptor*, RawService> services_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
-  FrontDoor door_{options_, access_};
+  ConnectionGate gate_{options_, access_};
   grpc::Alarm wake_;
   std::vector<std::thread> threads_;
 

@@ -62,13 +62,13 @@ class WorkHandler final : public Handler, public WorkerLink {
   void SendOrders() {
     if (worker_ == nullptr || !orders_changed_ || !call_.CanSend()) return;
     auto response = std::make_unique<v1::WorkResponse>();
-    Loans loans;
-    EncodeOrders(worker_->session.orders, sent_weights_, *response->mutable_orders(), loans);
+    ZeroCopyWriter zero_copy;
+    EncodeOrders(worker_->session.orders, sent_weights_, *response->mutable_orders(), zero_copy);
     response->mutable_orders()->set_steps_received(worker_->session.steps_received);
     response->mutable_orders()->set_gather_seconds(collector_->GatherSeconds());
     sent_weights_ = worker_->session.orders.weights;
     orders_changed_ = false;
-    call_.Send(std::move(response), std::move(loans));
+    call_.Send(std::move(response), std::move(zero_copy));
   }
 
   Call& call_;

@@ -58,8 +58,8 @@ Lease::Lease(Leases& leases)
 
 Lease::~Lease() { leases_.by_name_.erase(name_); }
 
-StatusOr<Lease::Room> Lease::Reserve(Device device, int64_t bytes, int64_t window,
-                                     v1::SharedBlock& block) {
+StatusOr<Lease::Reservation> Lease::Reserve(Device device, int64_t bytes, int64_t window,
+                                            v1::SharedBlock& block) {
   if (unmappable_[KindOf(device)])
     return absl::FailedPreconditionError("the client could not map a ring");
   if (device.is_cuda()) WatchSoon();
@@ -71,7 +71,7 @@ StatusOr<Lease::Room> Lease::Reserve(Device device, int64_t bytes, int64_t windo
       // So that batches that keep growing need few rings.
       fresh_window = std::max(fresh_window, ring->window() + ring->window() / 4);
     } else if (Buffer memory = ring->Reserve(bytes, block)) {
-      return Room{ring.get(), std::move(memory)};
+      return Reservation{ring.get(), std::move(memory)};
     } else {
       fresh_window = std::max(fresh_window, ring->window());
     }
@@ -84,7 +84,7 @@ StatusOr<Lease::Room> Lease::Reserve(Device device, int64_t bytes, int64_t windo
   // The client closes those as it opens this one.
   WatchSoon();
   Ring& ring = *rings_.emplace_back(std::move(made));
-  return Room{&ring, ring.Reserve(bytes, block)};
+  return Reservation{&ring, ring.Reserve(bytes, block)};
 }
 
 StatusOr<std::unique_ptr<Ring>> Lease::MakeRing(Device device, int64_t window) {

@@ -47,13 +47,14 @@ class Lease {
 
   const std::string& name() const { return name_; }
 
-  struct Room {
+  struct Reservation {
     Ring* ring;
     Buffer memory;
   };
   // Up to `window` bytes, these included, will be on their way at once. An error says why there is
   // no ring to be had.
-  StatusOr<Room> Reserve(Device device, int64_t bytes, int64_t window, v1::SharedBlock& block);
+  StatusOr<Reservation> Reserve(Device device, int64_t bytes, int64_t window,
+                                v1::SharedBlock& block);
 
   // Takes back a block that the client could not map, and puts its batches into the message.
   Status ReadBlock(const v1::SharedBlock& block, v1::Batches& batches);

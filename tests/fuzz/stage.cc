@@ -62,10 +62,11 @@ class Stage::Client final : public server::Call {
   bool CanSend() const override { return !unread_; }
   bool finished() const override { return finished_; }
 
-  void Send(std::unique_ptr<Message> response, Loans loans) override {
+  void Send(std::unique_ptr<Message> response, ZeroCopyWriter zero_copy) override {
     if (finished_) return;
     unread_ = true;
-    Require(response->ParseFromString(Joined(loans.Splice(*response))), "an answer does not parse");
+    Require(response->ParseFromString(Joined(zero_copy.Splice(*response))),
+            "an answer does not parse");
     if (const auto* const lease = dynamic_cast<v1::LeaseResponse*>(response.get())) {
       stage_.lease_ = lease->lease();
     }
@@ -135,7 +136,7 @@ server::File Stage::Save(const std::function<void()>& between) {
 Status Stage::Restore(const server::File& checkpoint, bool crashed, bool with_reservations) {
   calls_.clear();
   v1::Reservations reservations;
-  catalog_.numbering().Save(reservations);
+  catalog_.id_allocator().Save(reservations);
   catalog_.Clear();
   const server::RestoreOptions options = {{}, crashed, with_reservations ? &reservations : nullptr};
   FOREBAY_TRY(RestoreCheckpoint(checkpoint, options, catalog_).status());

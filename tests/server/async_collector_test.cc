@@ -122,7 +122,7 @@ TEST(AsyncTables, AWorkerThatOneTableRefusesLeavesAllAsTheyWere) {
   Must(rig.AddTable("b", "capacity: 10").Write({NumberedRows(0, {1})}));
   rig.Start("mode: 'async' tables: ['a', 'b']");
   EXPECT_TRUE(IsInvalid(rig.AddWorker().dismissal(), "table \"b\": column \"id\" is missing"));
-  EXPECT_TRUE(IsInvalid(empty.FeederBreakdown(), "column \"id\" is missing"));
+  EXPECT_TRUE(IsInvalid(empty.FeederFatalError(), "column \"id\" is missing"));
   EXPECT_TRUE(empty.Write({NumberedRows(0, {1})}).ok());
 }
 

@@ -23,7 +23,7 @@ Ints StepsTaken(const Batch& batch) {
 
 v1::Episodes EpisodesSince(const Rig& rig, int64_t cursor) {
   v1::Episodes episodes;
-  rig.collector->ledger().ListEpisodes(cursor, episodes);
+  rig.collector->episode_tracker().ListEpisodes(cursor, episodes);
   return episodes;
 }
 
@@ -55,11 +55,11 @@ TEST(Rejoin, OneThatIsLongAwayIsToldOfAndGivenUpOnButMayStillGoOn) {
   worker.LoseConnection();
   rig.Pass(1);
   EXPECT_THAT(rig.LastWarning(), HasSubstr("its connection was lost"));
-  EXPECT_TRUE(rig.collector->Breakdown().ok());
+  EXPECT_TRUE(rig.collector->FatalError().ok());
   rig.Pass(10);
-  EXPECT_TRUE(Fails(rig.collector->Breakdown(), kWorkerError, "no worker is left"));
+  EXPECT_TRUE(Fails(rig.collector->FatalError(), kWorkerError, "no worker is left"));
   EXPECT_TRUE(Must(worker.Rejoin()));
-  EXPECT_TRUE(rig.collector->Breakdown().ok());
+  EXPECT_TRUE(rig.collector->FatalError().ok());
 }
 
 TEST(Rejoin, ABatchWaitsForASecondForAWorkerThatMayBeBack) {
@@ -233,7 +233,7 @@ TEST(CollectorCheckpoint, AfterACrashNoIdVersionOrSeedIsUsedAgain) {
 
 TEST(CollectorCheckpoint, TheLeapOfVersionsAfterACrashIsNoLag) {
   Rig rig;
-  Must(rig.catalog.numbering().StoreWith([](const auto&) { return OkStatus(); }));
+  Must(rig.catalog.id_allocator().StoreWith([](const auto&) { return OkStatus(); }));
   rig.AddTable("replay", "capacity: 100");
   rig.Start("mode: 'async' tables: 'replay'");
   rig.Restart([] {});

@@ -140,7 +140,9 @@ TEST(Shares, TwoCollectorsAndAWriterAllGetTheirTurns) {
     writer.Go();
     Drain(rig, table, 8);
   }
-  EXPECT_LE(Spread({collectors[0]->ledger().frames(), collectors[1]->ledger().frames()}), 16);
+  EXPECT_LE(Spread({collectors[0]->episode_tracker().frames(),
+                    collectors[1]->episode_tracker().frames()}),
+            16);
   EXPECT_NEAR(static_cast<double>(16 * writer.Go()), 1000, 100);
 }
 

@@ -6,7 +6,7 @@
 #include <deque>
 
 #include "core/codec.h"
-#include "server/sharing/shipment.h"
+#include "server/sharing/response_buffer.h"
 #include "tests/support/splices.h"
 #include "tests/support/table_rig.h"
 
@@ -75,16 +75,16 @@ TEST(Ring, BlocksThatAreOutNeverOverlapAndAllRoomComesBack) {
   EXPECT_NE(ring->Reserve(size, whole), nullptr);
 }
 
-class Shipments : public ::testing::Test {
+class ResponseBuffers : public ::testing::Test {
  protected:
-  Shipments() { request.set_lease(lease->name()); }
+  ResponseBuffers() { request.set_lease(lease->name()); }
 
   StatusOr<v1::Batch> Send(int64_t rows) {
     v1::Batch sent;
-    Loans loans;
-    FOREBAY_TRY(Shipment(leases, request, loans).SendCopy(NumberedRows(0, {rows}), sent));
+    ZeroCopyWriter zero_copy;
+    FOREBAY_TRY(ResponseBuffer(leases, request, zero_copy).SendCopy(NumberedRows(0, {rows}), sent));
     v1::Batch received;
-    EXPECT_TRUE(received.ParseFromString(Joined(loans.Splice(sent))));
+    EXPECT_TRUE(received.ParseFromString(Joined(zero_copy.Splice(sent))));
     return received;
   }
 
@@ -100,7 +100,7 @@ class Shipments : public ::testing::Test {
   v1::Sharing request;
 };
 
-TEST_F(Shipments, AClientThatGivesNothingBackMeetsTheLimitAndThenGetsMessages) {
+TEST_F(ResponseBuffers, AClientThatGivesNothingBackMeetsTheLimitAndThenGetsMessages) {
   int blocks = 0;
   while (Must(Send(10'000)).sharing().has_block()) ASSERT_LT(++blocks, 100);
   EXPECT_GT(blocks, 10);
@@ -116,7 +116,7 @@ TEST_F(Shipments, AClientThatGivesNothingBackMeetsTheLimitAndThenGetsMessages) {
   EXPECT_TRUE(Must(Send(1)).sharing().lease_ended());
 }
 
-TEST_F(Shipments, AnOutgrownRingIsFreedOnlyOnceItsBlocksHaveArrivedAndTheClientHasClosedIt) {
+TEST_F(ResponseBuffers, AnOutgrownRingIsFreedOnlyOnceItsBlocksHaveArrivedAndTheClientHasClosedIt) {
   const v1::SharedBlock first = Must(Send(1)).sharing().block();
   const auto small = Must(SharedMemory::Map(first.ring()));
   EXPECT_NE(Must(Send(30'000)).sharing().block().ring().name(), first.ring().name());
@@ -137,7 +137,7 @@ TEST_F(Shipments, AnOutgrownRingIsFreedOnlyOnceItsBlocksHaveArrivedAndTheClientH
   EXPECT_EQ(scheduler.NextDeadline(), kNever);
 }
 
-TEST_F(Shipments, RingsLeaveMostDescriptorsToConnections) {
+TEST_F(ResponseBuffers, RingsLeaveMostDescriptorsToConnections) {
   rlimit limit = {};
   getrlimit(RLIMIT_NOFILE, &limit);
   const rlimit low = {40, limit.rlim_max};
@@ -153,14 +153,14 @@ TEST_F(Shipments, RingsLeaveMostDescriptorsToConnections) {
   EXPECT_TRUE(clients.back().Reserve(Device(), 64, 64, block).ok());
 }
 
-TEST_F(Shipments, ABlockThatIsNotSentIsTakenBack) {
+TEST_F(ResponseBuffers, ABlockThatIsNotSentIsTakenBack) {
   const BlockLayout layout(NumberedRows(0, {1}).shared_schema(), {1});
-  Loans loans;
-  EXPECT_NE(Must(Shipment(leases, request, loans).Reserve(Device(), layout, 1)), nullptr);
+  ZeroCopyWriter zero_copy;
+  EXPECT_NE(Must(ResponseBuffer(leases, request, zero_copy).Reserve(Device(), layout, 1)), nullptr);
   EXPECT_EQ(Must(Send(1)).sharing().block().offset(), 0);
 }
 
-TEST_F(Shipments, ABlockCanBeReadOnceAndThenNoRingIsUsed) {
+TEST_F(ResponseBuffers, ABlockCanBeReadOnceAndThenNoRingIsUsed) {
   const v1::SharedBlock block = Must(Send(5)).sharing().block();
   v1::Batches read;
   Must(lease->ReadBlock(block, read));

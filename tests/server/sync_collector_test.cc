@@ -191,12 +191,12 @@ TEST(SyncRound, UsesTheWeightsPublishedBeforeItBegan) {
   const WeightsPtr sent = worker.orders().weights;
   rig.Next();
   v1::Orders message;
-  Loans loans;
-  EncodeOrders(worker.orders(), sent, message, loans);
+  ZeroCopyWriter zero_copy;
+  EncodeOrders(worker.orders(), sent, message, zero_copy);
   EXPECT_FALSE(message.weights().has_tensors());
   EXPECT_EQ(message.weights().params().at("a"), 1);
   EXPECT_EQ(message.weights().params().at("b"), 3);
-  EncodeOrders(worker.orders(), nullptr, message, loans);
+  EncodeOrders(worker.orders(), nullptr, message, zero_copy);
   EXPECT_TRUE(message.weights().has_tensors());
 }
 
@@ -246,7 +246,7 @@ TEST(Episodes, CarryTheirReturnAndTheEnvsOwnScoreAcrossChunksAndRounds) {
   (*progress.mutable_chunks(0)->mutable_env_returns())[0] = 21;
   rig.workers[0].Send(progress);
   v1::Episodes listed;
-  rig.collector->ledger().ListEpisodes(0, listed);
+  rig.collector->episode_tracker().ListEpisodes(0, listed);
   ASSERT_EQ(listed.episodes_size(), 1);
   EXPECT_EQ(listed.episodes(0).episode_return(), 3);
   EXPECT_EQ(listed.episodes(0).length(), 3);

@@ -12,7 +12,7 @@ struct OneTable {
   explicit OneTable(const std::string& options) {
     WithKeysFromZero(
         *Must(catalog.CreateTable("replay", Proto<v1::TableOptions>(options + " seed: 1"))));
-    Must(catalog.numbering().StoreWith([](const auto&) { return OkStatus(); }));
+    Must(catalog.id_allocator().StoreWith([](const auto&) { return OkStatus(); }));
   }
 
   Table& table() { return *Must(catalog.FindTable("replay")); }

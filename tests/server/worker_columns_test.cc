@@ -81,7 +81,7 @@ TEST(DroppedSteps, CountTowardsTheirEpisode) {
   worker.Send(progress);
 
   v1::Episodes listed;
-  rig.collector->ledger().ListEpisodes(0, listed);
+  rig.collector->episode_tracker().ListEpisodes(0, listed);
   ASSERT_EQ(listed.episodes_size(), 2);
   EXPECT_EQ(listed.episodes(0).episode_return(), 13);
   EXPECT_EQ(listed.episodes(0).length(), 4);

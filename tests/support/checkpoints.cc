@@ -36,7 +36,7 @@ File CheckpointOf(Catalog& catalog, const std::function<void()>& between, int64_
 void RestoreInto(Catalog& catalog, const File& checkpoint, bool crashed,
                  const std::string& server_options) {
   v1::Reservations reservations;
-  catalog.numbering().Save(reservations);
+  catalog.id_allocator().Save(reservations);
   catalog.Clear();
   Must(RestoreCheckpoint(
       checkpoint, {Proto<v1::ServerOptions>(server_options), crashed, &reservations}, catalog));

@@ -122,7 +122,7 @@ void Rig::AddWorkers(int count, std::optional<int> num_envs) {
 }
 
 void Rig::Restart(const std::function<void()>& after) {
-  Must(catalog.numbering().StoreWith([](const auto&) { return OkStatus(); }));
+  Must(catalog.id_allocator().StoreWith([](const auto&) { return OkStatus(); }));
   const auto stop = [this] {
     collector->Suspend();
     for (FakeWorker& worker : workers) {

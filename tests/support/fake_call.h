@@ -43,8 +43,8 @@ class FakeCall final : public Call {
 
   bool CanSend() const override { return !finished(); }
   bool finished() const override { return status_.has_value(); }
-  void Send(std::unique_ptr<Message> response, Loans loans) override {
-    EXPECT_TRUE(answers_.emplace_back().ParseFromString(Joined(loans.Splice(*response))));
+  void Send(std::unique_ptr<Message> response, ZeroCopyWriter zero_copy) override {
+    EXPECT_TRUE(answers_.emplace_back().ParseFromString(Joined(zero_copy.Splice(*response))));
     sent_.RunSoon();
   }
   void Finish(const Status& status) override {

@@ -2,21 +2,23 @@
 
 #include <functional>
 
-#include "core/loans.h"
+#include "core/zero_copy_writer.h"
 #include "server/sharing/lease.h"
 
 namespace forebay::server {
 
-// The way that one answer's batches take to a client: a block of its lease if it has asked for that
-// and one can be had, and otherwise the message. It lives within one step of a handler.
-class Shipment {
+// The memory in which one response's batches go to a client. That is a block of the client's lease
+// if the client has asked for one and one can be had, and otherwise the response message itself.
+// A buffer lives within one step of a handler, under the daemon's lock.
+class ResponseBuffer {
  public:
-  // `loans` are to go with the answer. Up to `ahead` such batches will be on their way at once.
-  Shipment(Leases& leases, const v1::Sharing& request, Loans& loans, int64_t ahead = 1);
+  // `zero_copy` goes with the response. Up to `ahead` such batches will be on their way at once.
+  ResponseBuffer(Leases& leases, const v1::Sharing& request, ZeroCopyWriter& zero_copy,
+                 int64_t ahead = 1);
   // Takes back a block that was not sent.
-  ~Shipment();
-  Shipment(const Shipment&) = delete;
-  Shipment& operator=(const Shipment&) = delete;
+  ~ResponseBuffer();
+  ResponseBuffer(const ResponseBuffer&) = delete;
+  ResponseBuffer& operator=(const ResponseBuffer&) = delete;
 
   // Room for the batches, or null. Only one call may succeed. It fails only for the host, and only
   // if the client insists on a ring.
@@ -34,7 +36,7 @@ class Shipment {
  private:
   Leases& leases_;
   const v1::Sharing& request_;
-  Loans& loans_;
+  ZeroCopyWriter& zero_copy_;
   const int64_t ahead_;
   Lease* const lease_;
   // Set while a block is reserved and not sent.

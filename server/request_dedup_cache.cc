@@ -1,4 +1,4 @@
-#include "server/receipts.h"
+#include "server/request_dedup_cache.h"
 
 #include "core/text.h"
 #include "forebay/v1/checkpoint.pb.h"
@@ -17,7 +17,7 @@ Status UsedForAnother(const v1::RequestId& id) {
 
 }  // namespace
 
-StatusOr<const Receipts::Receipt*> Receipts::Find(const v1::RequestId& id) const {
+StatusOr<const RequestDedupCache::Entry*> RequestDedupCache::Find(const v1::RequestId& id) const {
   if (id.sender().empty()) return nullptr;
   FOREBAY_TRY(CheckName("sender", id.sender()));
   const auto found = by_sender_.find(id.sender());
@@ -28,51 +28,51 @@ StatusOr<const Receipts::Receipt*> Receipts::Find(const v1::RequestId& id) const
                Quote(id.sender()), found->second->number);
 }
 
-StatusOr<bool> Receipts::Repeat(const v1::RequestId& id,
-                                google::protobuf::Message& response) const {
-  FOREBAY_ASSIGN(const Receipt* const receipt, Find(id));
+StatusOr<bool> RequestDedupCache::Repeat(const v1::RequestId& id,
+                                         google::protobuf::Message& response) const {
+  FOREBAY_ASSIGN(const Entry* const receipt, Find(id));
   if (receipt == nullptr) return false;
   if (receipt->sample || !response.ParseFromString(receipt->answer)) return UsedForAnother(id);
   return true;
 }
 
-StatusOr<std::optional<Batch>> Receipts::RepeatSample(const v1::RequestId& id) const {
-  FOREBAY_ASSIGN(const Receipt* const receipt, Find(id));
+StatusOr<std::optional<Batch>> RequestDedupCache::RepeatSample(const v1::RequestId& id) const {
+  FOREBAY_ASSIGN(const Entry* const receipt, Find(id));
   if (receipt == nullptr) return std::optional<Batch>();
   if (!receipt->sample) return UsedForAnother(id);
   return receipt->sample;
 }
 
-void Receipts::Keep(const v1::RequestId& id, const google::protobuf::Message& response) {
+void RequestDedupCache::Keep(const v1::RequestId& id, const google::protobuf::Message& response) {
   if (!id.sender().empty()) Add({id.sender(), id.number(), response.SerializeAsString()});
 }
 
-void Receipts::KeepSample(const v1::RequestId& id, Batch sample) {
+void RequestDedupCache::KeepSample(const v1::RequestId& id, Batch sample) {
   if (!id.sender().empty()) Add({id.sender(), id.number(), "", std::move(sample)});
 }
 
-void Receipts::Add(Receipt receipt) {
+void RequestDedupCache::Add(Entry receipt) {
   if (const auto last = by_sender_.find(receipt.sender); last != by_sender_.end())
     Drop(last->second);
-  if (receipts_.size() == kMaxSenders) Drop(receipts_.begin());
+  if (entries_.size() == kMaxSenders) Drop(entries_.begin());
   if (receipt.sample) {
     sample_bytes_ += receipt.sample->bytes();
-    for (auto old = receipts_.begin(); old != receipts_.end() && sample_bytes_ > kMaxSampleBytes;) {
+    for (auto old = entries_.begin(); old != entries_.end() && sample_bytes_ > kMaxSampleBytes;) {
       old->sample ? Drop(old++) : void(++old);
     }
   }
-  const auto added = receipts_.insert(receipts_.end(), std::move(receipt));
+  const auto added = entries_.insert(entries_.end(), std::move(receipt));
   by_sender_[added->sender] = added;
 }
 
-void Receipts::Drop(std::list<Receipt>::iterator receipt) {
+void RequestDedupCache::Drop(std::list<Entry>::iterator receipt) {
   if (receipt->sample) sample_bytes_ -= receipt->sample->bytes();
   by_sender_.erase(receipt->sender);
-  receipts_.erase(receipt);
+  entries_.erase(receipt);
 }
 
-void Receipts::Save(v1::SavedCatalog& saved, Attachments& attachments) const {
-  for (const Receipt& receipt : receipts_) {
+void RequestDedupCache::Save(v1::SavedCatalog& saved, Attachments& attachments) const {
+  for (const Entry& receipt : entries_) {
     v1::SavedReceipt& entry = *saved.add_receipts();
     entry.set_sender(receipt.sender);
     entry.set_number(receipt.number);
@@ -81,9 +81,9 @@ void Receipts::Save(v1::SavedCatalog& saved, Attachments& attachments) const {
   }
 }
 
-Status Receipts::Restore(const v1::SavedCatalog& saved, const Attachments& attachments) {
+Status RequestDedupCache::Restore(const v1::SavedCatalog& saved, const Attachments& attachments) {
   for (const v1::SavedReceipt& entry : saved.receipts()) {
-    Receipt receipt = {entry.sender(), entry.number(), entry.answer()};
+    Entry receipt = {entry.sender(), entry.number(), entry.answer()};
     if (entry.has_sample()) {
       FOREBAY_ASSIGN(receipt.sample, attachments.Get(entry.sample()));
     }

@@ -1,4 +1,4 @@
-#include "core/landing.h"
+#include "core/aligned_parser.h"
 
 #include "core/wire.h"
 
@@ -9,17 +9,17 @@ Status Malformed() { return absl::InternalError("the daemon's answer cannot be p
 
 }  // namespace
 
-Status Landing::Parse(google::protobuf::io::ZeroCopyInputStream& stream, int bytes,
-                      google::protobuf::Message& message) {
-  landed_.clear();
+Status AlignedParser::Parse(google::protobuf::io::ZeroCopyInputStream& stream, int bytes,
+                            google::protobuf::Message& message) {
+  aligned_.clear();
   message.Clear();
   google::protobuf::io::CodedInputStream input(&stream);
   static_cast<void>(input.PushLimit(bytes));
   return Merge(input, message);
 }
 
-Status Landing::Merge(google::protobuf::io::CodedInputStream& input,
-                      google::protobuf::Message& message) {
+Status AlignedParser::Merge(google::protobuf::io::CodedInputStream& input,
+                            google::protobuf::Message& message) {
   const google::protobuf::Reflection& fields = *message.GetReflection();
   // Small fields are gathered for protobuf. It gets them before any large one, to keep their order.
   std::string small;
@@ -37,7 +37,7 @@ Status Landing::Merge(google::protobuf::io::CodedInputStream& input,
         header.number == v1::Tensor::kDataFieldNumber) {
       FOREBAY_ASSIGN(const Buffer data, AllocateBuffer(bytes, {}));
       if (!input.ReadRaw(data.get(), bytes)) return Malformed();
-      landed_[&message] = {data, bytes};
+      aligned_[&message] = {data, bytes};
     } else if (field != nullptr && field->message_type() != nullptr && !field->is_map()) {
       if (!message.MergeFromString(std::exchange(small, {}))) return Malformed();
       const auto limit = input.PushLimit(bytes);
@@ -53,14 +53,14 @@ Status Landing::Merge(google::protobuf::io::CodedInputStream& input,
   return message.MergeFromString(small) ? OkStatus() : Malformed();
 }
 
-StatusOr<Batch> Landing::View(const v1::Batch& message) const {
+StatusOr<Batch> AlignedParser::View(const v1::Batch& message) const {
   return DecodeBatchFrom(message, {}, [this](const v1::Tensor& tensor) {
-    const auto found = landed_.find(&tensor);
-    return found == landed_.end() ? BytesIn(tensor, nullptr) : found->second;
+    const auto found = aligned_.find(&tensor);
+    return found == aligned_.end() ? BytesIn(tensor, nullptr) : found->second;
   });
 }
 
-StatusOr<Batch> Landing::Decode(const v1::Batch& message, Device device) const {
+StatusOr<Batch> AlignedParser::Decode(const v1::Batch& message, Device device) const {
   // What has not landed is copied into one block.
   int64_t total = 0;
   for (const v1::Tensor& tensor : message.columns())
@@ -68,7 +68,7 @@ StatusOr<Batch> Landing::Decode(const v1::Batch& message, Device device) const {
   FOREBAY_ASSIGN(const Buffer block, AllocateBuffer(total, {}));
   std::byte* next = block.get();
   return DecodeBatchFrom(message, {device}, [&](const v1::Tensor& tensor) {
-    if (const auto found = landed_.find(&tensor); found != landed_.end()) return found->second;
+    if (const auto found = aligned_.find(&tensor); found != aligned_.end()) return found->second;
     const int64_t bytes = std::ssize(tensor.data());
     tensor.data().copy(reinterpret_cast<char*>(next), bytes);
     return TensorBytes{Buffer(block, std::exchange(next, next + RoundUp(bytes, kAlignment))),

@@ -1,4 +1,4 @@
-#include "worker/exchange.h"
+#include "worker/step_outbox.h"
 
 #include <algorithm>
 
@@ -28,12 +28,12 @@ void AddNote(const StepNote& note, int64_t first_frame, v1::Chunk& chunk) {
 
 }  // namespace
 
-void Exchange::SetWakeLink(std::function<void()> wake) {
+void StepOutbox::SetWakeLink(std::function<void()> wake) {
   MutexLock lock(mutex_);
   wake_link_ = std::move(wake);
 }
 
-void Exchange::Close(std::string failure) {
+void StepOutbox::Close(std::string failure) {
   MutexLock lock(mutex_);
   if (failure_) return;
   failure_ = std::move(failure);
@@ -41,24 +41,24 @@ void Exchange::Close(std::string failure) {
   if (wake_link_) wake_link_();
 }
 
-std::optional<std::string> Exchange::failure() {
+std::optional<std::string> StepOutbox::failure() {
   MutexLock lock(mutex_);
   return failure_;
 }
 
-std::optional<v1::Welcome> Exchange::AwaitWelcome() {
+std::optional<v1::Welcome> StepOutbox::AwaitWelcome() {
   MutexLock lock(mutex_);
   while (!welcome_ && !failure_) mutex_.Wait();
   return failure_ ? std::nullopt : welcome_;
 }
 
-void Exchange::SayReady(v1::Ready ready) {
+void StepOutbox::SayReady(v1::Ready ready) {
   MutexLock lock(mutex_);
   unsent_ready_ = std::move(ready);
   WakeLinkIfNeeded();
 }
 
-StatusOr<Batch> Exchange::MakeRing(const SchemaPtr& schema, int64_t envs) {
+StatusOr<Batch> StepOutbox::MakeRing(const SchemaPtr& schema, int64_t envs) {
   FOREBAY_TRY(CheckFitsMessage(envs * kMessagesInRing, schema->row_bytes()));
   MutexLock lock(mutex_);
   steps_per_message_ = std::max<int64_t>(1, kMessageBytes / (envs * schema->row_bytes()));
@@ -67,7 +67,7 @@ StatusOr<Batch> Exchange::MakeRing(const SchemaPtr& schema, int64_t envs) {
   return ring_;
 }
 
-std::optional<Exchange::Job> Exchange::AwaitJob() {
+std::optional<StepOutbox::Job> StepOutbox::AwaitJob() {
   MutexLock lock(mutex_);
   for (; !failure_; mutex_.Wait()) {
     if (evaluation_.id() > evaluation_begun_) {
@@ -85,7 +85,7 @@ std::optional<Exchange::Job> Exchange::AwaitJob() {
   return std::nullopt;
 }
 
-void Exchange::FinishStep(StepNote note) {
+void StepOutbox::FinishStep(StepNote note) {
   MutexLock lock(mutex_);
   stepping_ = false;
   if (std::exchange(step_unwanted_, false)) return;
@@ -93,7 +93,7 @@ void Exchange::FinishStep(StepNote note) {
   WakeLinkIfNeeded();
 }
 
-bool Exchange::ContinueEvaluation(int64_t id) {
+bool StepOutbox::ContinueEvaluation(int64_t id) {
   MutexLock lock(mutex_);
   if (failure_ || evaluation_.id() != id || evaluation_begun_ != id) return false;
   if (!unsent_report_) unsent_report_.emplace().set_id(id);
@@ -101,14 +101,14 @@ bool Exchange::ContinueEvaluation(int64_t id) {
   return true;
 }
 
-void Exchange::FinishEvaluation(v1::EvaluationReport report) {
+void StepOutbox::FinishEvaluation(v1::EvaluationReport report) {
   MutexLock lock(mutex_);
   if (evaluation_begun_ != report.id()) return;
   unsent_report_ = std::move(report);
   WakeLinkIfNeeded();
 }
 
-bool Exchange::Urgent() const {
+bool StepOutbox::Urgent() const {
   const int64_t unsent = finished_ - sent_;
   return unsent_ready_ || stop_answered_ < stop_ || unsent >= steps_per_message_ ||
          (unsent > 0 && (finished_ >= step_limit_ || failure_)) ||
@@ -116,13 +116,13 @@ bool Exchange::Urgent() const {
 }
 
 // A fast env finishes many steps for each message, and wakes the link for few of them.
-void Exchange::WakeLinkIfNeeded() {
+void StepOutbox::WakeLinkIfNeeded() {
   if (link_woken_ || !wake_link_ || !(link_parked_ || Urgent())) return;
   link_woken_ = true;
   wake_link_();
 }
 
-void Exchange::OnWelcome(const v1::Welcome& welcome) {
+void StepOutbox::OnWelcome(const v1::Welcome& welcome) {
   packer_ = ImagePacker({welcome.image_columns().begin(), welcome.image_columns().end()});
   MutexLock lock(mutex_);
   episodes_broken_ = welcome_.has_value();
@@ -133,14 +133,14 @@ void Exchange::OnWelcome(const v1::Welcome& welcome) {
   mutex_.Notify();
 }
 
-void Exchange::OnConnectionLost() {
+void StepOutbox::OnConnectionLost() {
   MutexLock lock(mutex_);
   step_limit_ = stop_ = stop_answered_ = evaluation_begun_ = 0;
   evaluation_.Clear();
   unsent_report_.reset();
 }
 
-Status Exchange::OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time now) {
+Status StepOutbox::OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time now) {
   const v1::Weights& weights = orders->weights();
   std::shared_ptr<const Batch> tensors;
   if (weights.has_tensors()) {
@@ -165,7 +165,7 @@ Status Exchange::OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time 
   return OkStatus();
 }
 
-std::vector<Batch> Exchange::DescribeProgress(v1::Progress& progress) {
+std::vector<Batch> StepOutbox::DescribeProgress(v1::Progress& progress) {
   progress.set_stop_answered(stop_answered_ = stop_);
   progress.set_step_in_progress(stepping_ && !step_unwanted_);
   if (unsent_report_) *progress.mutable_evaluation() = *std::exchange(unsent_report_, std::nullopt);
@@ -186,7 +186,7 @@ std::vector<Batch> Exchange::DescribeProgress(v1::Progress& progress) {
   return parts;
 }
 
-std::optional<v1::WorkRequest> Exchange::TakeMessage(Time now, Time& ask_again) {
+std::optional<v1::WorkRequest> StepOutbox::TakeMessage(Time now, Time& ask_again) {
   v1::WorkRequest message;
   std::vector<Batch> parts;
   int64_t taken_until = 0;

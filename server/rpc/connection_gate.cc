@@ -1,4 +1,4 @@
-#include "server/rpc/front_door.h"
+#include "server/rpc/connection_gate.h"
 
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -32,15 +32,15 @@ class Refusal final : public grpc::ServerGenericBidiReactor {
 
 // Answers every call but the health check with an error, on gRPC's own threads. Not started before
 // it is needed, since those threads slow every call down: see Health.
-class FrontDoor::RefusingServer final : public grpc::CallbackGenericService {
+class ConnectionGate::RefusingServer final : public grpc::CallbackGenericService {
  public:
-  RefusingServer(const FrontDoor& door, Status why) : door_(door), why_(std::move(why)) {}
+  RefusingServer(const ConnectionGate& gate, Status why) : gate_(gate), why_(std::move(why)) {}
 
   void Take(int socket) {
     if (server_ == nullptr) {
       grpc::ServerBuilder builder;
       builder.RegisterCallbackGenericService(this);
-      receive_ = door_.Prepare(builder);
+      receive_ = gate_.Prepare(builder);
       grpc::EnableDefaultHealthCheckService(true);
       server_ = builder.BuildAndStart();
       grpc::EnableDefaultHealthCheckService(false);
@@ -57,18 +57,18 @@ class FrontDoor::RefusingServer final : public grpc::CallbackGenericService {
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
     // The reason is told to anyone with a token of either kind.
-    const Status admitted = door_.access_.Admit(*context, "");
+    const Status admitted = gate_.access_.Admit(*context, "");
     return new Refusal(absl::IsUnauthenticated(admitted) ? admitted : why_);
   }
 
  private:
-  const FrontDoor& door_;
+  const ConnectionGate& gate_;
   const Status why_;
   std::unique_ptr<grpc::Server> server_;
   Acceptor::Receiver receive_;
 };
 
-FrontDoor::FrontDoor(const v1::ServerOptions& options, const Access& access)
+ConnectionGate::ConnectionGate(const v1::ServerOptions& options, const Access& access)
     : options_(options), access_(access) {
   const int64_t limit = options.max_connections();
   over_limit_ = std::make_unique<RefusingServer>(
@@ -83,9 +83,9 @@ FrontDoor::FrontDoor(const v1::ServerOptions& options, const Access& access)
                    geteuid()));
 }
 
-FrontDoor::~FrontDoor() { Close(); }
+ConnectionGate::~ConnectionGate() { Close(); }
 
-Acceptor::Receiver FrontDoor::Prepare(grpc::ServerBuilder& builder) const {
+Acceptor::Receiver ConnectionGate::Prepare(grpc::ServerBuilder& builder) const {
   // A client with no call in progress looks at its socket only every five seconds, and would miss
   // the pings of a shorter timeout.
   constexpr double kLeastTimeoutForIdlePings = 15;
@@ -121,7 +121,7 @@ Acceptor::Receiver FrontDoor::Prepare(grpc::ServerBuilder& builder) const {
   };
 }
 
-Status FrontDoor::Open(grpc::ServerBuilder& builder, std::unique_ptr<grpc::Server>& server) {
+Status ConnectionGate::Open(grpc::ServerBuilder& builder, std::unique_ptr<grpc::Server>& server) {
   FOREBAY_ASSIGN(std::unique_ptr<Listener> listener, Listener::Open(options_.listen()));
   if (!options_.allowed_users().empty() || !options_.allowed_groups().empty()) {
     FOREBAY_TRY(listener->LetEveryUserConnect());
@@ -141,13 +141,13 @@ Status FrontDoor::Open(grpc::ServerBuilder& builder, std::unique_ptr<grpc::Serve
   return OkStatus();
 }
 
-void FrontDoor::Close() {
+void ConnectionGate::Close() {
   if (acceptor_ != nullptr) acceptor_->Stop();
   over_limit_->Stop();
   not_allowed_->Stop();
 }
 
-void FrontDoor::Describe(v1::ConnectionStatus& status) const {
+void ConnectionGate::Describe(v1::ConnectionStatus& status) const {
   status.set_open(acceptor_->open());
   status.set_refused(acceptor_->refused());
   status.set_denied(acceptor_->denied());

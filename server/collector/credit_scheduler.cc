@@ -1,4 +1,4 @@
-#include "server/collector/dispatcher.h"
+#include "server/collector/credit_scheduler.h"
 
 #include <algorithm>
 
@@ -22,7 +22,7 @@ int64_t StepsEach(int64_t frames, int64_t workers, const Worker& worker) {
 
 }  // namespace
 
-void Dispatcher::GrantForRound(Worker& worker, int64_t steps, int64_t sharers) {
+void CreditScheduler::GrantForRound(Worker& worker, int64_t steps, int64_t sharers) {
   const int64_t added = RaiseCredit(worker, steps);
   const int64_t unassigned = added > 0 ? UnassignedRandomFrames() : 0;
   if (unassigned <= 0) return;
@@ -32,18 +32,18 @@ void Dispatcher::GrantForRound(Worker& worker, int64_t steps, int64_t sharers) {
   worker.session.link->OrdersChanged();
 }
 
-void Dispatcher::GrantFreely(Worker& worker, int64_t steps) {
+void CreditScheduler::GrantFreely(Worker& worker, int64_t steps) {
   if (random_frames_due_ <= 0) {
     RaiseCredit(worker, steps);
     return;
   }
-  const int64_t portion = StepsEach(random_frames_due_, roster_.CountLive(), worker);
+  const int64_t portion = StepsEach(random_frames_due_, registry_.CountLive(), worker);
   if (RaiseCredit(worker, std::min(steps, worker.queue.steps() + portion)) == 0) return;
   worker.session.orders.random_limit = worker.session.orders.step_limit;
   worker.session.link->OrdersChanged();
 }
 
-void Dispatcher::Stop(Worker& worker) {
+void CreditScheduler::Stop(Worker& worker) {
   Orders& orders = worker.session.orders;
   orders.step_limit = 0;
   orders.random_limit = 0;
@@ -51,13 +51,13 @@ void Dispatcher::Stop(Worker& worker) {
   worker.session.link->OrdersChanged();
 }
 
-void Dispatcher::Offer(Worker& worker, const WeightsPtr& weights) {
+void CreditScheduler::Offer(Worker& worker, const WeightsPtr& weights) {
   if (worker.session.orders.weights == weights) return;
   worker.session.orders.weights = weights;
   worker.session.link->OrdersChanged();
 }
 
-void Dispatcher::CountReceived(const Chunk& chunk) {
+void CreditScheduler::CountReceived(const Chunk& chunk) {
   if (random_frames_due_ <= 0) return;
   const auto& versions = chunk.policy_versions;
   random_frames_due_ -= std::count(versions.begin(), versions.end(), -1) * chunk.layout.envs;
@@ -65,7 +65,7 @@ void Dispatcher::CountReceived(const Chunk& chunk) {
     if (versions[row / chunk.layout.envs] == -1) ++random_frames_due_;
   }
   if (random_frames_due_ > 0) return;
-  for (Worker& worker : roster_.workers()) {
+  for (Worker& worker : registry_.workers()) {
     if (std::exchange(worker.session.orders.random_limit, 0) > worker.session.steps_received) {
       worker.session.link->OrdersChanged();
     }
@@ -73,9 +73,9 @@ void Dispatcher::CountReceived(const Chunk& chunk) {
 }
 
 // What dead and stalled workers were given goes back to the others.
-int64_t Dispatcher::UnassignedRandomFrames() const {
+int64_t CreditScheduler::UnassignedRandomFrames() const {
   int64_t unassigned = random_frames_due_;
-  for (const Worker& worker : roster_.workers()) {
+  for (const Worker& worker : registry_.workers()) {
     if (unassigned <= 0) break;
     if (!worker.live()) continue;
     const Session& session = worker.session;

@@ -1,4 +1,4 @@
-#include "worker/exchange.h"
+#include "worker/step_outbox.h"
 
 #include <thread>
 
@@ -9,30 +9,30 @@
 namespace forebay {
 namespace {
 
-class ExchangeTest : public ::testing::Test {
+class StepOutboxTest : public ::testing::Test {
  protected:
   // Rows so wide that the ring has only a few.
   void SetUp() override {
-    ring = Must(exchange.MakeRing(Must(Schema::Create({{"step", DType::kInt64, {8192}}})), 1));
-    exchange.SayReady({});
+    ring = Must(outbox.MakeRing(Must(Schema::Create({{"step", DType::kInt64, {8192}}})), 1));
+    outbox.SayReady({});
     ASSERT_TRUE(Take()->has_ready());
-    exchange.SetWakeLink([this] { ++wakes; });
+    outbox.SetWakeLink([this] { ++wakes; });
   }
 
   void Order(const std::string& orders) {
-    Must(exchange.OnOrders(std::make_shared<v1::Orders>(Proto<v1::Orders>(orders)), now));
+    Must(outbox.OnOrders(std::make_shared<v1::Orders>(Proto<v1::Orders>(orders)), now));
   }
-  std::optional<v1::WorkRequest> Take() { return exchange.TakeMessage(now, ask_again); }
+  std::optional<v1::WorkRequest> Take() { return outbox.TakeMessage(now, ask_again); }
 
   bool Step(bool after_reset = false) {
-    const std::optional<Exchange::Job> job = exchange.AwaitJob();
+    const std::optional<StepOutbox::Job> job = outbox.AwaitJob();
     if (!job) return false;
     std::fill_n(ring.data<int64_t>("step") + job->row * 8192, 8192, steps);
-    exchange.FinishStep({steps++, after_reset});
+    outbox.FinishStep({steps++, after_reset});
     return true;
   }
 
-  Exchange exchange;
+  StepOutbox outbox;
   Batch ring;
   Time now;
   Time ask_again;
@@ -40,7 +40,7 @@ class ExchangeTest : public ::testing::Test {
   std::atomic<int> wakes = 0;
 };
 
-TEST_F(ExchangeTest, GathersStepsForAMillisecondAndThenSleepsForGood) {
+TEST_F(StepOutboxTest, GathersStepsForAMillisecondAndThenSleepsForGood) {
   Order("step_limit: 100");
   Step();
   Step();
@@ -57,8 +57,8 @@ TEST_F(ExchangeTest, GathersStepsForAMillisecondAndThenSleepsForGood) {
   EXPECT_EQ(wakes, 1);
 }
 
-TEST_F(ExchangeTest, GathersForAsLongAsTheWelcomeSaysUnlessItsCreditIsSpent) {
-  exchange.OnWelcome(Proto<v1::Welcome>("gather_seconds: 0.25"));
+TEST_F(StepOutboxTest, GathersForAsLongAsTheWelcomeSaysUnlessItsCreditIsSpent) {
+  outbox.OnWelcome(Proto<v1::Welcome>("gather_seconds: 0.25"));
   Order("step_limit: 2");
   Step();
   now += std::chrono::milliseconds(249);
@@ -68,41 +68,41 @@ TEST_F(ExchangeTest, GathersForAsLongAsTheWelcomeSaysUnlessItsCreditIsSpent) {
   EXPECT_EQ(Take()->progress().chunks(0).policy_versions_size(), 2);
 }
 
-TEST_F(ExchangeTest, ANewSessionGetsNoStepOfTheOldOneAndCountsFromZero) {
-  exchange.OnWelcome({});
+TEST_F(StepOutboxTest, ANewSessionGetsNoStepOfTheOldOneAndCountsFromZero) {
+  outbox.OnWelcome({});
   Order("step_limit: 100");
   Step();
-  EXPECT_FALSE(exchange.AwaitJob()->abandon_episodes);
-  exchange.OnConnectionLost();
-  exchange.OnWelcome({});
-  exchange.FinishStep({50});
+  EXPECT_FALSE(outbox.AwaitJob()->abandon_episodes);
+  outbox.OnConnectionLost();
+  outbox.OnWelcome({});
+  outbox.FinishStep({50});
   Order("step_limit: 1 random_limit: 1");
-  const Exchange::Job job = exchange.AwaitJob().value();
+  const StepOutbox::Job job = outbox.AwaitJob().value();
   EXPECT_TRUE(job.abandon_episodes && job.at_random);
-  exchange.FinishStep({60});
+  outbox.FinishStep({60});
   EXPECT_THAT(Take()->progress().chunks(0).policy_versions(), ElementsAre(60));
 }
 
-TEST_F(ExchangeTest, AnswersAStopAtOnceWhileAStepIsInProgress) {
+TEST_F(StepOutboxTest, AnswersAStopAtOnceWhileAStepIsInProgress) {
   Order("step_limit: 100");
   Step();
-  ASSERT_TRUE(exchange.AwaitJob());
+  ASSERT_TRUE(outbox.AwaitJob());
   Order("stop: 1");
   const v1::Progress answer = Take()->progress();
   EXPECT_EQ(answer.stop_answered(), 1);
   EXPECT_TRUE(answer.step_in_progress());
   EXPECT_EQ(answer.chunks(0).policy_versions_size(), 1);
-  exchange.FinishStep({});
+  outbox.FinishStep({});
   const v1::Progress late = Take()->progress();
   EXPECT_EQ(late.chunks_size(), 1);
   EXPECT_FALSE(late.step_in_progress());
 }
 
-TEST_F(ExchangeTest, SendsFinishedStepsBeforeAFailureAndSplitsThemAtAReset) {
+TEST_F(StepOutboxTest, SendsFinishedStepsBeforeAFailureAndSplitsThemAtAReset) {
   Order("step_limit: 100");
   Step();
   Step(/*after_reset=*/true);
-  exchange.Close("broken");
+  outbox.Close("broken");
   EXPECT_FALSE(Step());
   const v1::Progress last = Take()->progress();
   ASSERT_EQ(last.chunks_size(), 2);
@@ -111,16 +111,16 @@ TEST_F(ExchangeTest, SendsFinishedStepsBeforeAFailureAndSplitsThemAtAReset) {
   EXPECT_FALSE(Take());
 }
 
-TEST_F(ExchangeTest, KeepsOnlyTheNewestWeightsWithTheLastTensors) {
+TEST_F(StepOutboxTest, KeepsOnlyTheNewestWeightsWithTheLastTensors) {
   Order("weights {version: 1 tensors {columns {name: 'w' dtype: DTYPE_UINT8 data: 'x'}}}");
   Order("step_limit: 2 weights {version: 2}");
-  const auto weights = exchange.AwaitJob()->weights;
+  const auto weights = outbox.AwaitJob()->weights;
   EXPECT_EQ(weights->version, 2);
   EXPECT_THAT(Integers(*weights->tensors, "w"), ElementsAre('x'));
-  EXPECT_EQ(exchange.AwaitJob()->weights, nullptr);
+  EXPECT_EQ(outbox.AwaitJob()->weights, nullptr);
 }
 
-TEST_F(ExchangeTest, TwoThreadsPassEveryStepWholeThroughASmallRing) {
+TEST_F(StepOutboxTest, TwoThreadsPassEveryStepWholeThroughASmallRing) {
   std::jthread stepping([this] {
     while (Step()) {
     }
@@ -142,7 +142,7 @@ TEST_F(ExchangeTest, TwoThreadsPassEveryStepWholeThroughASmallRing) {
     }
     EXPECT_LE(received, limit);
   }
-  exchange.Close("");
+  outbox.Close("");
 }
 
 }  // namespace

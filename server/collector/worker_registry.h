@@ -13,11 +13,11 @@
 namespace forebay::server {
 
 // Who holds each of a collector's positions, and in what health. Not thread-safe.
-class Roster {
+class WorkerRegistry {
  public:
   // `label` begins every message, such as `collector "train"`.
-  Roster(std::string label, const v1::CollectorOptions& options, const Scheduler& clock,
-         Numbering& numbering, int incarnation_floor);
+  WorkerRegistry(std::string label, const v1::CollectorOptions& options, const Scheduler& clock,
+                 IdAllocator& id_allocator, int incarnation_floor);
 
   // Its workers get no seeds that another collector's have had in that table, which outlives it.
   void ShareSeedsWith(CollectorIds& table) { tables_.push_back(&table); }
@@ -58,11 +58,11 @@ class Roster {
   // Whether no worker is ready, and none has ever sent a frame.
   bool Unused() const;
   // The last failure, if no worker is connected or coming back.
-  Status Breakdown() const;
+  Status FatalError() const;
   // Under on_worker_failure "raise", the first failure since the trainer last asked.
   Status TakeRaised() { return std::exchange(raised_, OkStatus()); }
 
-  // Both are without each worker's episodes. Restore is for a new roster.
+  // Both are without each worker's episodes. Restore is for a new registry.
   void Save(v1::SavedCollector& saved, Attachments& attachments) const;
   Status Restore(const v1::SavedCollector& saved, const Restoring& restoring);
 
@@ -93,7 +93,7 @@ class Roster {
   Duration start_timeout_;
   const bool raises_;
   const Scheduler& clock_;
-  Numbering& numbering_;
+  IdAllocator& id_allocator_;
   int incarnation_floor_;
   std::vector<CollectorIds*> tables_;
   std::deque<Worker> workers_;

@@ -1,4 +1,4 @@
-#include "server/sharing/shipment.h"
+#include "server/sharing/response_buffer.h"
 
 #include <algorithm>
 
@@ -7,10 +7,11 @@
 
 namespace forebay::server {
 
-Shipment::Shipment(Leases& leases, const v1::Sharing& request, Loans& loans, int64_t ahead)
+ResponseBuffer::ResponseBuffer(Leases& leases, const v1::Sharing& request,
+                               ZeroCopyWriter& zero_copy, int64_t ahead)
     : leases_(leases),
       request_(request),
-      loans_(loans),
+      zero_copy_(zero_copy),
       ahead_(ahead),
       lease_(leases.Find(request.lease())) {
   if (lease_ == nullptr && !request.lease().empty()) {
@@ -19,38 +20,39 @@ Shipment::Shipment(Leases& leases, const v1::Sharing& request, Loans& loans, int
   }
 }
 
-Shipment::~Shipment() {
+ResponseBuffer::~ResponseBuffer() {
   if (ring_ != nullptr) ring_->TakeBack(result_.block().ticket());
 }
 
-StatusOr<Buffer> Shipment::Reserve(Device device, const BlockLayout& layout, int64_t count) {
+StatusOr<Buffer> ResponseBuffer::Reserve(Device device, const BlockLayout& layout, int64_t count) {
   if (lease_ == nullptr || (device.is_cuda() && request_.gpu().empty())) return Buffer();
   if (device.is_cuda() && request_.gpu() != device.Uuid()) {
     result_.set_reason("the table is on another GPU than its samples are wanted on");
     return Buffer();
   }
   v1::SharedBlock block;
-  StatusOr<Lease::Room> room = lease_->Reserve(device, count * layout.bytes(),
-                                               std::max(ahead_, count) * layout.bytes(), block);
-  if (!room.ok()) {
-    const Status why = Within(device.is_cuda() ? "no CUDA IPC" : "no shared memory", room.status());
+  StatusOr<Lease::Reservation> reservation = lease_->Reserve(
+      device, count * layout.bytes(), std::max(ahead_, count) * layout.bytes(), block);
+  if (!reservation.ok()) {
+    const Status why =
+        Within(device.is_cuda() ? "no CUDA IPC" : "no shared memory", reservation.status());
     if (request_.required() && !device.is_cuda()) return why;
     result_.set_reason(MessageOf(why));
     return Buffer();
   }
   block.set_count(count);
   *result_.mutable_block() = std::move(block);
-  ring_ = room->ring;
-  return std::move(room->memory);
+  ring_ = reservation->ring;
+  return std::move(reservation->memory);
 }
 
-void Shipment::Send(std::vector<Batch> batches, const std::function<v1::Batch&()>& add) {
+void ResponseBuffer::Send(std::vector<Batch> batches, const std::function<v1::Batch&()>& add) {
   v1::SharingStatus& counts = leases_.counts();
   if (ring_ == nullptr) {
     counts.set_grpc_batches(counts.grpc_batches() + std::ssize(batches));
     for (const Batch& batch : batches) {
       v1::Batch& message = add();
-      loans_.Encode(batch, message);
+      zero_copy_.Encode(batch, message);
       if (!request_.lease().empty()) *message.mutable_sharing() = result_;
     }
     return;
@@ -71,7 +73,7 @@ void Shipment::Send(std::vector<Batch> batches, const std::function<v1::Batch&()
   *message.mutable_sharing() = std::move(result_);
 }
 
-Status Shipment::SendCopy(const Batch& batch, v1::Batch& message) {
+Status ResponseBuffer::SendCopy(const Batch& batch, v1::Batch& message) {
   const BlockLayout layout(batch.shared_schema(), batch.shape());
   FOREBAY_ASSIGN(const Buffer block, Reserve(Device(), layout, 1));
   const Batch sent = block == nullptr ? batch : layout.View(block, 0, {});

@@ -6,7 +6,7 @@
 #include "core/log.h"
 #include "core/random.h"
 #include "core/text.h"
-#include "server/collector/roster.h"
+#include "server/collector/worker_registry.h"
 
 namespace forebay::server {
 namespace {
@@ -29,17 +29,17 @@ bool SameProcess(const v1::Hello& hello, const v1::Hello& known) {
 
 }  // namespace
 
-Worker* Roster::Find(const std::function<bool(const Worker&)>& matches) {
+Worker* WorkerRegistry::Find(const std::function<bool(const Worker&)>& matches) {
   const auto found = std::find_if(workers_.begin(), workers_.end(), matches);
   return found == workers_.end() ? nullptr : &*found;
 }
 
-Worker* Roster::FindByIdentity(const std::string& identity) {
+Worker* WorkerRegistry::FindByIdentity(const std::string& identity) {
   if (identity.empty()) return nullptr;
   return Find([&](const Worker& w) { return w.session.hello.identity() == identity; });
 }
 
-Worker* Roster::FindPosition(const std::string& identity) {
+Worker* WorkerRegistry::FindPosition(const std::string& identity) {
   if (Worker* own = FindByIdentity(identity)) return own;
   if (Worker* free = Find([](const Worker& w) { return !w.connected() && !w.awaited(); }))
     return free;
@@ -55,12 +55,12 @@ Worker* Roster::FindPosition(const std::string& identity) {
   return kept;
 }
 
-Worker& Roster::AddPosition() {
+Worker& WorkerRegistry::AddPosition() {
   return workers_.emplace_back(Worker{.index = static_cast<int>(workers_.size()),
                                       .session = {.phase = Session::Phase::kExpected}});
 }
 
-Status Roster::Vacate(Worker& worker, const std::string& identity) {
+Status WorkerRegistry::Vacate(Worker& worker, const std::string& identity) {
   const int used = worker.session.phase == Session::Phase::kExpected ? 0 : 1;
   int incarnation = std::max(worker.incarnation + used, incarnation_floor_);
   // A position that was kept for a worker has had its seeds set aside already.
@@ -69,7 +69,7 @@ Status Roster::Vacate(Worker& worker, const std::string& identity) {
       incarnation = std::max(incarnation, table->NextIncarnation(worker.index));
     }
   }
-  FOREBAY_TRY(Within(label_, numbering_.Claim(Numbering::kIncarnation, incarnation + 1)));
+  FOREBAY_TRY(Within(label_, id_allocator_.Claim(IdAllocator::kIncarnation, incarnation + 1)));
   // A replacement can arrive before the news that its predecessor died.
   if (worker.connected()) Fail(worker, "another process took its place");
   if (worker.session.report_deadline) WarnOfDeath(worker, "its connection was lost");
@@ -82,7 +82,7 @@ Status Roster::Vacate(Worker& worker, const std::string& identity) {
   return OkStatus();
 }
 
-StatusOr<Worker*> Roster::TakePosition(const std::string& identity) {
+StatusOr<Worker*> WorkerRegistry::TakePosition(const std::string& identity) {
   Worker* const worker = FindPosition(identity);
   if (worker == nullptr) {
     return Error(StatusCode::kFailedPrecondition, "{} already has its {} workers (num_workers)",
@@ -92,7 +92,7 @@ StatusOr<Worker*> Roster::TakePosition(const std::string& identity) {
   return worker;
 }
 
-StatusOr<Worker*> Roster::Join(const v1::Hello& hello, WorkerLink& link) {
+StatusOr<Worker*> WorkerRegistry::Join(const v1::Hello& hello, WorkerLink& link) {
   FOREBAY_TRY(Within(label_, CheckHello(hello)));
   if (const Worker* own = FindByIdentity(hello.identity());
       own && Overtaken(hello, own->session.hello)) {
@@ -106,7 +106,7 @@ StatusOr<Worker*> Roster::Join(const v1::Hello& hello, WorkerLink& link) {
 }
 
 // Its envs were made and seeded for its index, so no other will do.
-StatusOr<Worker*> Roster::Rejoin(const v1::Hello& hello, WorkerLink& link) {
+StatusOr<Worker*> WorkerRegistry::Rejoin(const v1::Hello& hello, WorkerLink& link) {
   const auto index = static_cast<size_t>(hello.rejoin().index());
   Worker* const own = FindByIdentity(hello.identity());
   // For good: if it were restarted, each would keep taking the place of the other.
@@ -149,7 +149,7 @@ StatusOr<Worker*> Roster::Rejoin(const v1::Hello& hello, WorkerLink& link) {
   return &worker;
 }
 
-Status Roster::Expect(const std::vector<std::string>& identities) {
+Status WorkerRegistry::Expect(const std::vector<std::string>& identities) {
   // One that is announced again, by a delayed request or for its replacement, needs no more room.
   const absl::flat_hash_set<std::string_view> announced(identities.begin(), identities.end());
   const size_t present = std::count_if(workers_.begin(), workers_.end(), [&](const Worker& w) {

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "server/collector/roster.h"
+#include "server/collector/worker_registry.h"
 
 namespace forebay::server {
 
 // Changes workers' orders, and shares the warm-up's random steps out along with their credit.
 // Not thread-safe.
-class Dispatcher {
+class CreditScheduler {
  public:
-  Dispatcher(Roster& roster, int64_t random_frames)
-      : roster_(roster), random_frames_due_(random_frames) {}
+  CreditScheduler(WorkerRegistry& registry, int64_t random_frames)
+      : registry_(registry), random_frames_due_(random_frames) {}
 
   // Both raise a ready worker's credit until it and the queued steps come to `steps`.
 
@@ -34,7 +34,7 @@ class Dispatcher {
  private:
   int64_t UnassignedRandomFrames() const;
 
-  Roster& roster_;
+  WorkerRegistry& registry_;
   int64_t random_frames_due_;
 };
 

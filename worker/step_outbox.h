@@ -16,7 +16,7 @@ namespace forebay {
 // Where a worker's two threads meet. The stepping thread writes steps into a ring, and the
 // link thread takes them from it. So finished steps can be sent while the env is stuck in the next
 // one, and a link that falls behind stops the stepping. Thread-safe.
-class Exchange {
+class StepOutbox {
  public:
   // Called, with the lock held, when the link has something to do sooner than it was last told.
   // Null once the link has gone.
@@ -28,7 +28,7 @@ class Exchange {
 
   // The stepping thread.
 
-  // Empty if the exchange was closed first.
+  // Empty if the outbox was closed first.
   std::optional<v1::Welcome> AwaitWelcome();
   void SayReady(v1::Ready ready);
   // Of shape [steps, envs]. Call it once, before the first FinishStep.

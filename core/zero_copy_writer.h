@@ -18,7 +18,7 @@ class Batch;
 // Lets one message's large columns go out from where they lie, with the same bytes on the wire as
 // if they had been copied into it. They must not change for as long as anything holds them, which
 // gRPC may do after the call has ended.
-class Loans {
+class ZeroCopyWriter {
  public:
   struct Insert {
     // In the bytes around it.
@@ -37,7 +37,7 @@ class Loans {
   // As EncodeBatch. `message` must stay in place, and be serialized by Splice alone.
   void Encode(const Batch& batch, v1::Batch& message);
 
-  bool empty() const { return loans_.empty(); }
+  bool empty() const { return inserts_.empty(); }
   // `message` holds all that Encode filled.
   Spliced Splice(const google::protobuf::Message& message) const;
 
@@ -45,7 +45,7 @@ class Loans {
   Spliced Splice(const google::protobuf::Message& message, std::string_view bytes) const;
 
   // By tensor.
-  std::map<const google::protobuf::Message*, Insert> loans_;
+  std::map<const google::protobuf::Message*, Insert> inserts_;
 };
 
 }  // namespace forebay

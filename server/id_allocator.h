@@ -19,10 +19,11 @@ struct KeyRange {
   int64_t end = 0;
 };
 
-// Sees that no number that was handed out before a crash is handed out again. Numbers are reserved
-// on disk in blocks, and after a crash all counters go on from the end of their block. Without a
-// store it limits nothing. Keys are also unique among the daemon's tables. Not thread-safe.
-class Numbering {
+// Sees that no key, trajectory id, weight version or seed is handed out twice, even after a crash.
+// Numbers are reserved on disk in blocks, and after a crash all counters go on from the end of
+// their block. Without a store it limits nothing. Keys are also unique among the daemon's tables.
+// Not thread-safe.
+class IdAllocator {
  public:
   enum Kind { kKey, kTrajectory, kVersion, kIncarnation };
   // By Kind.
@@ -31,7 +32,7 @@ class Numbering {
   using Store = std::function<Status(const v1::Reservations&)>;
 
   // Keys begin at a random point, so that another daemon's are not mistaken for them.
-  Numbering();
+  IdAllocator();
 
   // Before any table or collector is made. `blocks_unknown` may have been used beyond `stored`.
   Status Resume(const v1::Reservations& stored, bool crashed, int64_t blocks_unknown = 0);

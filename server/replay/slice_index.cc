@@ -1,26 +1,26 @@
-#include "server/replay/starts.h"
+#include "server/replay/slice_index.h"
 
 namespace forebay::server {
 
-Starts::Starts(int64_t length, const FrameFacts& facts, const Links& links)
+SliceIndex::SliceIndex(int64_t length, const FrameFacts& facts, const Links& links)
     : length_(length),
       links_(links),
       marks_(arena_.Take<Mark>(facts.slots)),
       selector_(MakeSelector(facts.options.sampler(), facts, Arrival::kInAnyOrder, arena_)) {}
 
-StatusOr<std::unique_ptr<Starts>> Starts::Create(int64_t length, const FrameFacts& facts,
-                                                 const Links& links, MemoryBudget& budget) {
-  std::unique_ptr<Starts> starts(new Starts(length, facts, links));
-  FOREBAY_ASSIGN(starts->share_,
-                 budget.Take("the index of starts", static_cast<double>(starts->bytes())));
-  FOREBAY_TRY(starts->arena_.status());
+StatusOr<std::unique_ptr<SliceIndex>> SliceIndex::Create(int64_t length, const FrameFacts& facts,
+                                                         const Links& links, MemoryBudget& budget) {
+  std::unique_ptr<SliceIndex> index(new SliceIndex(length, facts, links));
+  FOREBAY_ASSIGN(index->share_,
+                 budget.Take("the index of starts", static_cast<double>(index->bytes())));
+  FOREBAY_TRY(index->arena_.status());
   for (Slot slot = 0; slot < facts.keys.slots_used(); ++slot) {
-    if (facts.keys.KeyOf(slot) >= 0 && links[slot].after == kNoSlot) starts->OnGrown(slot);
+    if (facts.keys.KeyOf(slot) >= 0 && links[slot].after == kNoSlot) index->OnGrown(slot);
   }
-  return starts;
+  return index;
 }
 
-void Starts::OnGrown(Slot last) {
+void SliceIndex::OnGrown(Slot last) {
   if (length_ == kWholeEpisodes) {
     if (!links_[last].done || !links_[FirstOfRun(last)].begins_episode) return;
     for (Slot slot = last; slot != kNoSlot; slot = links_[slot].before) {
@@ -36,7 +36,7 @@ void Starts::OnGrown(Slot last) {
   }
 }
 
-void Starts::OnLeaving(Slot slot) {
+void SliceIndex::OnLeaving(Slot slot) {
   if (length_ == kWholeEpisodes) {
     if (marks_[slot] == Mark::kNone) return;
     for (slot = FirstOfRun(slot); slot != kNoSlot; slot = links_[slot].after)
@@ -48,16 +48,16 @@ void Starts::OnLeaving(Slot slot) {
   }
 }
 
-void Starts::OnPriorityChanged(Slot slot) {
+void SliceIndex::OnPriorityChanged(Slot slot) {
   if (marks_[slot] == Mark::kStart) selector_->OnPriorityChanged({&slot, 1});
 }
 
-Slot Starts::FirstOfRun(Slot slot) const {
+Slot SliceIndex::FirstOfRun(Slot slot) const {
   while (links_[slot].before != kNoSlot) slot = links_[slot].before;
   return slot;
 }
 
-void Starts::Set(Slot slot, Mark mark) {
+void SliceIndex::Set(Slot slot, Mark mark) {
   const bool was_start = std::exchange(marks_[slot], mark) == Mark::kStart;
   if (was_start == (mark == Mark::kStart)) return;
   size_ += was_start ? -1 : 1;

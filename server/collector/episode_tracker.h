@@ -24,9 +24,9 @@ struct FinishedEpisode {
 // Follows every env's episode as its frames are delivered, and labels them. Ids are handed out
 // here, not on arrival, so they have no gaps and owe nothing to the network's timing.
 // Not thread-safe.
-class Ledger {
+class EpisodeTracker {
  public:
-  Ledger(int64_t first_traj_id, int64_t first_episode_number)
+  EpisodeTracker(int64_t first_traj_id, int64_t first_episode_number)
       : next_traj_id_(first_traj_id), next_episode_number_(first_episode_number) {}
 
   // The columns that Deliver adds.

@@ -1,4 +1,4 @@
-#include "server/collector/ledger.h"
+#include "server/collector/episode_tracker.h"
 
 #include <algorithm>
 #include <cmath>
@@ -21,7 +21,7 @@ StatusOr<Batch> WithoutRows(const Batch& batch, const std::vector<int64_t>& drop
 }  // namespace
 
 // A chunk's rewards, and its part of the labels.
-struct Ledger::ChunkColumns {
+struct EpisodeTracker::ChunkColumns {
   const Chunk* chunk;
   const float* reward;
   const bool* done;
@@ -29,13 +29,13 @@ struct Ledger::ChunkColumns {
   int64_t* step;
 };
 
-const SchemaPtr& Ledger::LabelSchema() {
+const SchemaPtr& EpisodeTracker::LabelSchema() {
   static const SchemaPtr kSchema = column::FixedSchema(
       {column::kDone, column::kTrajId, column::kStep, column::kWorker, column::kPolicyVersion});
   return kSchema;
 }
 
-StatusOr<Batch> Ledger::Deliver(Worker& worker, int64_t steps, int64_t newest_version) {
+StatusOr<Batch> EpisodeTracker::Deliver(Worker& worker, int64_t steps, int64_t newest_version) {
   const int64_t envs = worker.queue.layout().envs;
   FOREBAY_ASSIGN(const Batch labels, Batch::Allocate(LabelSchema(), {steps * envs}));
   const std::vector<Chunk> chunks = worker.queue.Pop(steps);
@@ -85,7 +85,8 @@ StatusOr<Batch> Ledger::Deliver(Worker& worker, int64_t steps, int64_t newest_ve
   return resets.empty() ? labelled : WithoutRows(labelled, resets);
 }
 
-void Ledger::FollowEnv(const ChunkColumns& columns, int64_t env, int worker, OpenEpisode& open) {
+void EpisodeTracker::FollowEnv(const ChunkColumns& columns, int64_t env, int worker,
+                               OpenEpisode& open) {
   const Chunk& chunk = *columns.chunk;
   const int64_t envs = chunk.layout.envs;
   const int64_t rows = chunk.frames.rows();
@@ -119,7 +120,7 @@ void Ledger::FollowEnv(const ChunkColumns& columns, int64_t env, int worker, Ope
   open = episode;
 }
 
-void Ledger::ListEpisodes(int64_t cursor, v1::Episodes& response) const {
+void EpisodeTracker::ListEpisodes(int64_t cursor, v1::Episodes& response) const {
   // A cursor past the end belongs to an earlier collector of the same name.
   if (cursor < 0 || cursor > next_episode_number_) cursor = 0;
   response.set_cursor(next_episode_number_);
@@ -140,7 +141,7 @@ void Ledger::ListEpisodes(int64_t cursor, v1::Episodes& response) const {
   }
 }
 
-void Ledger::Describe(v1::CollectorStatus& status) const {
+void EpisodeTracker::Describe(v1::CollectorStatus& status) const {
   status.set_frames(frames_);
   status.set_episodes(episodes_.end());
   status.set_episode_return_sum(return_sum_);

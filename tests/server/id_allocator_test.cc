@@ -1,19 +1,19 @@
-#include "server/numbering.h"
+#include "server/id_allocator.h"
 
 #include "forebay/v1/checkpoint.pb.h"
-#include "server/receipts.h"
+#include "server/request_dedup_cache.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/table_rig.h"
 
 namespace forebay::server {
 namespace {
 
-class NumberingTest : public ::testing::Test {
+class IdAllocatorTest : public ::testing::Test {
  protected:
   void Start(bool crashed) {
-    numbering = {};
-    if (writes > 0) Must(numbering.Resume(disk, crashed));
-    Must(numbering.StoreWith([this](const v1::Reservations& reservations) {
+    id_allocator = {};
+    if (writes > 0) Must(id_allocator.Resume(disk, crashed));
+    Must(id_allocator.StoreWith([this](const v1::Reservations& reservations) {
       if (failure.ok()) disk = reservations;
       ++writes;
       return failure;
@@ -21,34 +21,34 @@ class NumberingTest : public ::testing::Test {
   }
 
   int64_t FirstKey(const std::string& name) {
-    return Must(numbering.FloorsFor("table", name))[Numbering::kKey];
+    return Must(id_allocator.FloorsFor("table", name))[IdAllocator::kKey];
   }
 
-  Numbering numbering;
+  IdAllocator id_allocator;
   v1::Reservations disk;
   int writes = 0;
   Status failure;
 };
 
-TEST_F(NumberingTest, ANumberIsOnDiskBeforeItIsHandedOutAndABlockTakesOneWrite) {
+TEST_F(IdAllocatorTest, ANumberIsOnDiskBeforeItIsHandedOutAndABlockTakesOneWrite) {
   Start(false);
   for (int64_t version = 1; version < 5'000'000; version += 1000) {
-    Must(numbering.Claim(Numbering::kVersion, version));
-    ASSERT_GE(disk.ceilings(Numbering::kVersion), version);
+    Must(id_allocator.Claim(IdAllocator::kVersion, version));
+    ASSERT_GE(disk.ceilings(IdAllocator::kVersion), version);
   }
   EXPECT_LE(writes, 5);
   failure = absl::InternalError("the disk is gone");
-  EXPECT_TRUE(Fails(numbering.Claim(Numbering::kVersion, 9'000'000), StatusCode::kInternal,
+  EXPECT_TRUE(Fails(id_allocator.Claim(IdAllocator::kVersion, 9'000'000), StatusCode::kInternal,
                     "cannot reserve ids"));
-  EXPECT_FALSE(numbering.Claim(Numbering::kVersion, 9'000'000).ok());
+  EXPECT_FALSE(id_allocator.Claim(IdAllocator::kVersion, 9'000'000).ok());
 }
 
-TEST_F(NumberingTest, OnlyANameFromBeforeACrashBeginsAboveZero) {
+TEST_F(IdAllocatorTest, OnlyANameFromBeforeACrashBeginsAboveZero) {
   Start(false);
   EXPECT_EQ(FirstKey("old"), 0);
   Start(false);
   EXPECT_EQ(FirstKey("old"), 0);
-  const int64_t used = Must(numbering.TakeKeys()).end;
+  const int64_t used = Must(id_allocator.TakeKeys()).end;
   Start(true);
   EXPECT_GE(FirstKey("old"), used);
   EXPECT_EQ(FirstKey("new"), 0);
@@ -57,21 +57,21 @@ TEST_F(NumberingTest, OnlyANameFromBeforeACrashBeginsAboveZero) {
   EXPECT_EQ(FirstKey("new"), 0);
 }
 
-TEST_F(NumberingTest, NoTwoRangesOfKeysMeetWhateverStopsTheDaemon) {
+TEST_F(IdAllocatorTest, NoTwoRangesOfKeysMeetWhateverStopsTheDaemon) {
   Start(false);
   int64_t used = 0;
   for (const bool crashed : {false, true, true, false, false}) {
-    const KeyRange range = Must(numbering.TakeKeys());
+    const KeyRange range = Must(id_allocator.TakeKeys());
     EXPECT_GE(range.first, std::exchange(used, range.end));
-    const std::string history = numbering.History();
+    const std::string history = id_allocator.History();
     Start(crashed);
-    EXPECT_EQ(numbering.History() != history, crashed);
+    EXPECT_EQ(id_allocator.History() != history, crashed);
   }
   failure = absl::InternalError("the disk is gone");
-  EXPECT_TRUE(Fails(numbering.TakeKeys(), StatusCode::kInternal, "cannot reserve ids"));
+  EXPECT_TRUE(Fails(id_allocator.TakeKeys(), StatusCode::kInternal, "cannot reserve ids"));
 }
 
-TEST_F(NumberingTest, NamesTooManyToRememberAllCountAsOld) {
+TEST_F(IdAllocatorTest, NamesTooManyToRememberAllCountAsOld) {
   Start(false);
   for (int name = 0; name < 4100; ++name) FirstKey(std::to_string(name));
   EXPECT_LT(disk.ByteSizeLong(), 40'000);
@@ -79,44 +79,44 @@ TEST_F(NumberingTest, NamesTooManyToRememberAllCountAsOld) {
   EXPECT_GT(FirstKey("4099"), 0);
 }
 
-class ReceiptsTest : public TableTest {
+class RequestDedupCacheTest : public TableTest {
  protected:
   static v1::RequestId Id(const std::string& sender, int number) {
     return Proto<v1::RequestId>(fmt::format("sender: '{}' number: {}", sender, number));
   }
 };
 
-TEST_F(ReceiptsTest, TheLastAnswerIsRepeatedAlsoAfterARestore) {
-  catalog.receipts().Keep(Id("a", 2), Proto<v1::FrameCount>("count: 7"));
-  catalog.receipts().KeepSample(Id("b", 1), NumberedRows(0, {3}));
-  catalog.receipts().Keep(Id("", 2), Proto<v1::FrameCount>("count: 8"));
+TEST_F(RequestDedupCacheTest, TheLastAnswerIsRepeatedAlsoAfterARestore) {
+  catalog.dedup_cache().Keep(Id("a", 2), Proto<v1::FrameCount>("count: 7"));
+  catalog.dedup_cache().KeepSample(Id("b", 1), NumberedRows(0, {3}));
+  catalog.dedup_cache().Keep(Id("", 2), Proto<v1::FrameCount>("count: 8"));
   RestoreInto(catalog, CheckpointOf(catalog));
-  const Receipts& receipts = catalog.receipts();
+  const RequestDedupCache& dedup_cache = catalog.dedup_cache();
   v1::FrameCount answer;
-  EXPECT_FALSE(Must(receipts.Repeat(Id("a", 3), answer)));
-  EXPECT_FALSE(Must(receipts.Repeat(Id("", 2), answer)));
-  EXPECT_TRUE(Must(receipts.Repeat(Id("a", 2), answer)));
+  EXPECT_FALSE(Must(dedup_cache.Repeat(Id("a", 3), answer)));
+  EXPECT_FALSE(Must(dedup_cache.Repeat(Id("", 2), answer)));
+  EXPECT_TRUE(Must(dedup_cache.Repeat(Id("a", 2), answer)));
   EXPECT_EQ(answer.count(), 7);
-  EXPECT_TRUE(Fails(receipts.Repeat(Id("a", 1), answer), StatusCode::kFailedPrecondition,
+  EXPECT_TRUE(Fails(dedup_cache.Repeat(Id("a", 1), answer), StatusCode::kFailedPrecondition,
                     "nothing was done"));
-  EXPECT_EQ(Fingerprint(Must(receipts.RepeatSample(Id("b", 1))).value()),
+  EXPECT_EQ(Fingerprint(Must(dedup_cache.RepeatSample(Id("b", 1))).value()),
             Fingerprint(NumberedRows(0, {3})));
-  EXPECT_TRUE(IsInvalid(receipts.RepeatSample(Id("a", 2)), "for another request"));
+  EXPECT_TRUE(IsInvalid(dedup_cache.RepeatSample(Id("a", 2)), "for another request"));
 }
 
-TEST_F(ReceiptsTest, TheOldestAreForgottenPastTheirBounds) {
-  Receipts& receipts = catalog.receipts();
+TEST_F(RequestDedupCacheTest, TheOldestAreForgottenPastTheirBounds) {
+  RequestDedupCache& dedup_cache = catalog.dedup_cache();
   v1::FrameCount answer;
   for (int sender = 0; sender <= 16384; ++sender)
-    receipts.Keep(Id(std::to_string(sender), 1), answer);
-  EXPECT_FALSE(Must(receipts.Repeat(Id("0", 1), answer)));
-  EXPECT_TRUE(Must(receipts.Repeat(Id("1", 1), answer)));
+    dedup_cache.Keep(Id(std::to_string(sender), 1), answer);
+  EXPECT_FALSE(Must(dedup_cache.Repeat(Id("0", 1), answer)));
+  EXPECT_TRUE(Must(dedup_cache.Repeat(Id("1", 1), answer)));
   const Batch large =
       Must(Batch::Allocate(Must(Schema::Create({{"x", DType::kUint8}})), {100 << 20}));
-  for (const char* sender : {"a", "b", "c"}) receipts.KeepSample(Id(sender, 1), large);
-  EXPECT_FALSE(Must(receipts.RepeatSample(Id("a", 1))));
-  EXPECT_TRUE(Must(receipts.RepeatSample(Id("b", 1))));
-  EXPECT_TRUE(Must(receipts.Repeat(Id("9", 1), answer)));
+  for (const char* sender : {"a", "b", "c"}) dedup_cache.KeepSample(Id(sender, 1), large);
+  EXPECT_FALSE(Must(dedup_cache.RepeatSample(Id("a", 1))));
+  EXPECT_TRUE(Must(dedup_cache.RepeatSample(Id("b", 1))));
+  EXPECT_TRUE(Must(dedup_cache.Repeat(Id("9", 1), answer)));
 }
 
 TEST(CatalogLimits, ARefusalGivesTheValueAndTheLimit) {

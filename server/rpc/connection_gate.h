@@ -14,11 +14,11 @@ namespace forebay::server {
 // Brings connections to a gRPC server, with the options' TLS, limits and keepalive. Those over
 // max_connections, and those of users who are not allowed, go to servers of their own, which only
 // answer the health check and tell each other call why it is refused.
-class FrontDoor {
+class ConnectionGate {
  public:
   // `options` are resolved. Both must outlive it.
-  FrontDoor(const v1::ServerOptions& options, const Access& access);
-  ~FrontDoor();
+  ConnectionGate(const v1::ServerOptions& options, const Access& access);
+  ~ConnectionGate();
 
   // Builds and starts the server, which has no service of gRPC's own, and listens.
   // `server` is set even if listening then fails. Call it once.

@@ -12,7 +12,7 @@ namespace forebay::server {
 
 // The last answer to each recent sender, so that a request that is sent again is not carried out
 // again: see v1::RequestId. A request with no sender is always new. Not thread-safe.
-class Receipts {
+class RequestDedupCache {
  public:
   // True if the request was answered before, and `response` now is that answer.
   StatusOr<bool> Repeat(const v1::RequestId& id, google::protobuf::Message& response) const;
@@ -26,7 +26,7 @@ class Receipts {
   Status Restore(const v1::SavedCatalog& saved, const Attachments& attachments);
 
  private:
-  struct Receipt {
+  struct Entry {
     std::string sender;
     int64_t number;
     std::string answer;
@@ -34,13 +34,13 @@ class Receipts {
   };
 
   // Null for a new request.
-  StatusOr<const Receipt*> Find(const v1::RequestId& id) const;
-  void Add(Receipt receipt);
-  void Drop(std::list<Receipt>::iterator receipt);
+  StatusOr<const Entry*> Find(const v1::RequestId& id) const;
+  void Add(Entry receipt);
+  void Drop(std::list<Entry>::iterator receipt);
 
   // Oldest first.
-  std::list<Receipt> receipts_;
-  absl::flat_hash_map<std::string, std::list<Receipt>::iterator> by_sender_;
+  std::list<Entry> entries_;
+  absl::flat_hash_map<std::string, std::list<Entry>::iterator> by_sender_;
   int64_t sample_bytes_ = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "server/collector/roster.h"
+#include "server/collector/worker_registry.h"
 
 #include <algorithm>
 
@@ -50,27 +50,28 @@ const char* StateOf(const Worker& worker) {
 
 }  // namespace
 
-Roster::Roster(std::string label, const v1::CollectorOptions& options, const Scheduler& clock,
-               Numbering& numbering, int incarnation_floor)
+WorkerRegistry::WorkerRegistry(std::string label, const v1::CollectorOptions& options,
+                               const Scheduler& clock, IdAllocator& id_allocator,
+                               int incarnation_floor)
     : label_(std::move(label)),
       positions_(options.has_num_workers() ? options.num_workers() : kMaxPositions),
       stall_timeout_(FromSeconds(options.stall_timeout())),
       start_timeout_(stall_timeout_ + kStartWait),
       raises_(options.on_worker_failure() == "raise"),
       clock_(clock),
-      numbering_(numbering),
+      id_allocator_(id_allocator),
       incarnation_floor_(incarnation_floor) {}
 
-void Roster::SetStallTimeout(Duration timeout) {
+void WorkerRegistry::SetStallTimeout(Duration timeout) {
   stall_timeout_ = timeout;
   start_timeout_ = timeout + kStartWait;
 }
 
-int64_t Roster::CountLive() const {
+int64_t WorkerRegistry::CountLive() const {
   return std::count_if(workers_.begin(), workers_.end(), std::mem_fn(&Worker::live));
 }
 
-void Roster::MarkReady(Worker& worker, EnvLayout layout) {
+void WorkerRegistry::MarkReady(Worker& worker, EnvLayout layout) {
   worker.session.phase = Phase::kReady;
   worker.session.layout = layout;
   if (!worker.session.ready_since) worker.session.ready_since = clock_.now();
@@ -78,7 +79,7 @@ void Roster::MarkReady(Worker& worker, EnvLayout layout) {
   MarkActive(worker);
 }
 
-void Roster::MarkActive(Worker& worker) {
+void WorkerRegistry::MarkActive(Worker& worker) {
   Session& session = worker.session;
   if (session.stalled) LogInfo(fmt::format("{}: worker {} is going again", label_, worker.index));
   session.stalled = false;
@@ -86,7 +87,7 @@ void Roster::MarkActive(Worker& worker) {
   session.owing_since.reset();
 }
 
-void Roster::End(Worker& worker, Phase phase, const Status& reason) {
+void WorkerRegistry::End(Worker& worker, Phase phase, const Status& reason) {
   Session& session = worker.session;
   session.worked_well = WorkedWell(session, clock_.now());
   session.phase = phase;
@@ -100,14 +101,14 @@ void Roster::End(Worker& worker, Phase phase, const Status& reason) {
   changed_.Notify();
 }
 
-void Roster::Leave(Worker& worker) { End(worker, Phase::kLeft, OkStatus()); }
+void WorkerRegistry::Leave(Worker& worker) { End(worker, Phase::kLeft, OkStatus()); }
 
-void Roster::Fail(Worker& worker, std::string_view cause) {
+void WorkerRegistry::Fail(Worker& worker, std::string_view cause) {
   End(worker, Phase::kDead, OkStatus());
   WarnOfDeath(worker, cause);
 }
 
-void Roster::LoseConnection(Worker& worker) {
+void WorkerRegistry::LoseConnection(Worker& worker) {
   const bool reconnects = worker.session.hello.attempt() != 0;
   if (!worker.session.hello.supervised() && !reconnects)
     return Fail(worker, "its connection was lost");
@@ -117,12 +118,12 @@ void Roster::LoseConnection(Worker& worker) {
   worker.session.report_deadline = clock_.now() + kReportWait;
 }
 
-void Roster::Refuse(Worker& worker, const Status& reason) {
+void WorkerRegistry::Refuse(Worker& worker, const Status& reason) {
   End(worker, Phase::kRefused, Within(label_, reason));
   WarnOfFailure(worker, reason.code(), "was refused: " + MessageOf(reason));
 }
 
-v1::ReportWorkerExitResponse Roster::ReportExit(const v1::ReportWorkerExitRequest& report) {
+v1::ReportWorkerExitResponse WorkerRegistry::ReportExit(const v1::ReportWorkerExitRequest& report) {
   Worker* worker = FindByIdentity(report.identity());
   if (worker == nullptr) return {};
   Session& session = worker->session;
@@ -156,13 +157,13 @@ v1::ReportWorkerExitResponse Roster::ReportExit(const v1::ReportWorkerExitReques
   return answer;
 }
 
-void Roster::WarnOfDeath(Worker& worker, std::string_view cause) {
+void WorkerRegistry::WarnOfDeath(Worker& worker, std::string_view cause) {
   worker.session.report_deadline.reset();
   WarnOfFailure(worker, kWorkerError,
                 "died: " + Printable(Abridge(cause, kMaxCauseBytes), kIndentedLine));
 }
 
-std::string Roster::Warn(const Worker& worker, std::string_view what) {
+std::string WorkerRegistry::Warn(const Worker& worker, std::string_view what) {
   const v1::Hello& hello = worker.session.hello;
   const std::string host = hello.host().empty() ? "" : " on " + Quote(hello.host());
   const std::string process = hello.pid() == 0 ? "" : fmt::format(" (pid {}{})", hello.pid(), host);
@@ -177,7 +178,7 @@ std::string Roster::Warn(const Worker& worker, std::string_view what) {
   return message;
 }
 
-void Roster::WarnOfFailure(Worker& worker, StatusCode code, std::string_view what) {
+void WorkerRegistry::WarnOfFailure(Worker& worker, StatusCode code, std::string_view what) {
   const std::string message = Warn(worker, what);
   ++failures_;
   // A stalled worker is still here, and may recover.
@@ -185,7 +186,7 @@ void Roster::WarnOfFailure(Worker& worker, StatusCode code, std::string_view wha
   if (raises_) raised_.Update(Status(kWorkerError, message));
 }
 
-void Roster::WarnOfAbsences() {
+void WorkerRegistry::WarnOfAbsences() {
   if (CountLive() == 0) return;
   for (Worker& worker : workers_) {
     if (worker.session.phase == Phase::kLeft &&
@@ -195,7 +196,7 @@ void Roster::WarnOfAbsences() {
   }
 }
 
-void Roster::ExpireDeadlines() {
+void WorkerRegistry::ExpireDeadlines() {
   const Time now = clock_.now();
   // Only once for each deadline, so that a daemon that is always late still acts.
   if (next_deadline_ < now - kHeldUp && next_deadline_ > caught_up_at_) {
@@ -231,7 +232,7 @@ void Roster::ExpireDeadlines() {
   }
 }
 
-Time Roster::UpdateDeadlines() {
+Time WorkerRegistry::UpdateDeadlines() {
   const Time now = clock_.now();
   Time next = kNever;
   for (Worker& worker : workers_) {
@@ -249,7 +250,7 @@ Time Roster::UpdateDeadlines() {
   return next_deadline_;
 }
 
-bool Roster::Complete() const {
+bool WorkerRegistry::Complete() const {
   const auto has_come = [](const Worker& worker) {
     const Session& session = worker.session;
     if (worker.connected()) return worker.ready() || session.stalled;
@@ -259,13 +260,13 @@ bool Roster::Complete() const {
   return workers_.size() == positions_ && std::all_of(workers_.begin(), workers_.end(), has_come);
 }
 
-bool Roster::Unused() const {
+bool WorkerRegistry::Unused() const {
   return std::all_of(workers_.begin(), workers_.end(), [](const Worker& worker) {
     return !worker.ready() && worker.frames_received == 0 && worker.queue.empty();
   });
 }
 
-Status Roster::Breakdown() const {
+Status WorkerRegistry::FatalError() const {
   const auto remains = [](const Worker& worker) { return worker.connected() || worker.awaited(); };
   if (last_failure_.ok() || std::any_of(workers_.begin(), workers_.end(), remains)) {
     return OkStatus();
@@ -273,7 +274,7 @@ Status Roster::Breakdown() const {
   return Within("no worker is left", last_failure_);
 }
 
-void Roster::Describe(v1::CollectorStatus& status) const {
+void WorkerRegistry::Describe(v1::CollectorStatus& status) const {
   status.set_worker_failures(failures_);
   status.set_next_warning(warnings_.end());
   for (const Worker& worker : workers_) {

@@ -1,4 +1,4 @@
-#include "server/numbering.h"
+#include "server/id_allocator.h"
 
 #include <algorithm>
 
@@ -9,9 +9,9 @@ namespace forebay::server {
 namespace {
 
 // Each lasts for minutes at the least, since all calls wait while the next is reserved.
-constexpr Numbering::Marks kBlocks = {int64_t{1} << 37, 100'000'000, 1'000'000, 1'000};
-constexpr Numbering::Marks kHighestMarks = {int64_t{1} << 61, int64_t{1} << 60, int64_t{1} << 60,
-                                            int64_t{1} << 30};
+constexpr IdAllocator::Marks kBlocks = {int64_t{1} << 37, 100'000'000, 1'000'000, 1'000};
+constexpr IdAllocator::Marks kHighestMarks = {int64_t{1} << 61, int64_t{1} << 60, int64_t{1} << 60,
+                                              int64_t{1} << 30};
 // The manifest has a fixed size.
 constexpr size_t kMaxNames = 4000;
 // Far above the keys of older state directories, which count from 0.
@@ -23,9 +23,9 @@ int64_t RandomFirstKey() { return kLowestKey + Random(FreshSeed()).Below(kLowest
 
 }  // namespace
 
-Numbering::Numbering() { floors_[kKey] = claimed_[kKey] = ceilings_[kKey] = RandomFirstKey(); }
+IdAllocator::IdAllocator() { floors_[kKey] = claimed_[kKey] = ceilings_[kKey] = RandomFirstKey(); }
 
-Status Numbering::Resume(const v1::Reservations& stored, bool crashed, int64_t blocks_unknown) {
+Status IdAllocator::Resume(const v1::Reservations& stored, bool crashed, int64_t blocks_unknown) {
   if (stored.floors_size() != std::ssize(floors_) ||
       stored.ceilings_size() != std::ssize(floors_) ||
       stored.names_size() > static_cast<int>(kMaxNames)) {
@@ -49,13 +49,13 @@ Status Numbering::Resume(const v1::Reservations& stored, bool crashed, int64_t b
   return OkStatus();
 }
 
-Status Numbering::StoreWith(Store store) {
+Status IdAllocator::StoreWith(Store store) {
   store_ = std::move(store);
   return Reserve();
 }
 
-Status Numbering::Reserve() {
-  Numbering next = *this;
+Status IdAllocator::Reserve() {
+  IdAllocator next = *this;
   for (size_t kind = 0; kind < ceilings_.size(); ++kind) {
     // Keys are claimed a block at a time already. The 1 makes every crash change History().
     const int64_t wanted =
@@ -69,7 +69,7 @@ Status Numbering::Reserve() {
   return OkStatus();
 }
 
-StatusOr<KeyRange> Numbering::TakeKeys() {
+StatusOr<KeyRange> IdAllocator::TakeKeys() {
   const int64_t first = RoundUp(std::max(claimed_[kKey], ceilings_[kKey]), kKeyAlignment);
   const KeyRange range = {first, first + kBlocks[kKey]};
   if (range.end >= kHighestMarks[kKey]) {
@@ -84,13 +84,13 @@ StatusOr<KeyRange> Numbering::TakeKeys() {
   return range;
 }
 
-void Numbering::NoteCheckpoint(const v1::Reservations& saved) {
+void IdAllocator::NoteCheckpoint(const v1::Reservations& saved) {
   if (saved.ceilings_size() > kKey) {
     lost_keys_.first = std::clamp<int64_t>(saved.ceilings(kKey), 0, lost_keys_.end);
   }
 }
 
-StatusOr<Numbering::Marks> Numbering::FloorsFor(std::string_view kind, std::string_view name) {
+StatusOr<IdAllocator::Marks> IdAllocator::FloorsFor(std::string_view kind, std::string_view name) {
   const uint64_t hash = MixText(MixText(0, kind), name);
   const int64_t place = std::find(names_.begin(), names_.end(), hash) - names_.begin();
   const bool may_be_lost = overflowed_at_crash_ || place < names_at_crash_;
@@ -106,7 +106,7 @@ StatusOr<Numbering::Marks> Numbering::FloorsFor(std::string_view kind, std::stri
   return may_be_lost ? floors_ : Marks();
 }
 
-void Numbering::Save(v1::Reservations& saved) const {
+void IdAllocator::Save(v1::Reservations& saved) const {
   saved.mutable_floors()->Assign(floors_.begin(), floors_.end());
   saved.mutable_ceilings()->Assign(ceilings_.begin(), ceilings_.end());
   saved.mutable_names()->Assign(names_.begin(), names_.end());

@@ -8,7 +8,7 @@ namespace forebay {
 
 // Parses a message so that its large tensors land in aligned memory at once, and not in strings
 // from which they would have to be copied again.
-class Landing {
+class AlignedParser {
  public:
   // Reads the next `bytes` of the stream. What it knew of an earlier message is forgotten.
   Status Parse(google::protobuf::io::ZeroCopyInputStream& stream, int bytes,
@@ -25,7 +25,7 @@ class Landing {
   Status Merge(google::protobuf::io::CodedInputStream& input, google::protobuf::Message& message);
 
   // By tensor.
-  std::map<const google::protobuf::Message*, TensorBytes> landed_;
+  std::map<const google::protobuf::Message*, TensorBytes> aligned_;
 };
 
 }  // namespace forebay

@@ -1,8 +1,8 @@
 // The workers' part of a checkpoint.
 
 #include "forebay/v1/checkpoint.pb.h"
-#include "server/collector/roster.h"
 #include "server/collector/worker_messages.h"
+#include "server/collector/worker_registry.h"
 
 namespace forebay::server {
 namespace {
@@ -68,7 +68,7 @@ Status RestoreQueue(const v1::SavedWorker& saved, const Attachments& attachments
 
 }  // namespace
 
-void Roster::Save(v1::SavedCollector& saved, Attachments& attachments) const {
+void WorkerRegistry::Save(v1::SavedCollector& saved, Attachments& attachments) const {
   saved.set_incarnation_floor(incarnation_floor_);
   saved.set_worker_failures(failures_);
   saved.set_next_warning(warnings_.end());
@@ -87,13 +87,13 @@ void Roster::Save(v1::SavedCollector& saved, Attachments& attachments) const {
   }
 }
 
-Status Roster::Restore(const v1::SavedCollector& saved, const Restoring& restoring) {
+Status WorkerRegistry::Restore(const v1::SavedCollector& saved, const Restoring& restoring) {
   constexpr int kMaxIncarnation = 1 << 30;
   FOREBAY_TRY(
       Sound(static_cast<size_t>(saved.workers_size()) <= positions_, "the number of workers"));
   FOREBAY_TRY(Sound(saved.incarnation_floor() <= kMaxIncarnation, "the workers' seeds"));
   incarnation_floor_ =
-      static_cast<int>(restoring.Next(Numbering::kIncarnation, saved.incarnation_floor()));
+      static_cast<int>(restoring.Next(IdAllocator::kIncarnation, saved.incarnation_floor()));
   failures_ = saved.worker_failures();
   warnings_.StartAt(saved.next_warning());
   for (const v1::SavedWorker& kept : saved.workers()) {

@@ -1,4 +1,4 @@
-#include "core/loans.h"
+#include "core/zero_copy_writer.h"
 
 #include "core/codec.h"
 #include "core/wire.h"
@@ -7,13 +7,13 @@ namespace forebay {
 
 using google::protobuf::Message;
 
-size_t Loans::Spliced::size() const {
+size_t ZeroCopyWriter::Spliced::size() const {
   size_t total = around.size();
   for (const Insert& insert : inserts) total += insert.size;
   return total;
 }
 
-void Loans::Encode(const Batch& batch, v1::Batch& message) {
+void ZeroCopyWriter::Encode(const Batch& batch, v1::Batch& message) {
   const int first = message.columns_size();
   EncodeOutline(batch, message);
   const auto owner = std::make_shared<Batch>(batch);
@@ -23,24 +23,25 @@ void Loans::Encode(const Batch& batch, v1::Batch& message) {
     if (bytes < wire::kLargeBytes) {
       tensor->mutable_data()->assign(reinterpret_cast<const char*>(batch.data(i)), bytes);
     } else {
-      loans_[tensor] = {0, Buffer(owner, batch.data(i)), static_cast<size_t>(bytes)};
+      inserts_[tensor] = {0, Buffer(owner, batch.data(i)), static_cast<size_t>(bytes)};
     }
   }
 }
 
-Loans::Spliced Loans::Splice(const Message& message) const {
+ZeroCopyWriter::Spliced ZeroCopyWriter::Splice(const Message& message) const {
   return Splice(message, message.SerializeAsString());
 }
 
 // Walks the message and its bytes side by side, and corrects the lengths on the way back.
-Loans::Spliced Loans::Splice(const Message& message, std::string_view bytes) const {
+ZeroCopyWriter::Spliced ZeroCopyWriter::Splice(const Message& message,
+                                               std::string_view bytes) const {
   Spliced result;
   if (message.GetDescriptor() == v1::Tensor::descriptor()) {
     result.around = bytes;
-    if (const auto loan = loans_.find(&message); loan != loans_.end()) {
-      wire::Header{.number = v1::Tensor::kDataFieldNumber, .value = loan->second.size}.AppendTo(
+    if (const auto insert = inserts_.find(&message); insert != inserts_.end()) {
+      wire::Header{.number = v1::Tensor::kDataFieldNumber, .value = insert->second.size}.AppendTo(
           result.around);
-      result.inserts.emplace_back(loan->second).offset = result.around.size();
+      result.inserts.emplace_back(insert->second).offset = result.around.size();
     }
     return result;
   }

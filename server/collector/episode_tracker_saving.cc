@@ -1,7 +1,7 @@
 // The episodes' part of a checkpoint.
 
 #include "forebay/v1/checkpoint.pb.h"
-#include "server/collector/ledger.h"
+#include "server/collector/episode_tracker.h"
 
 namespace forebay::server {
 namespace {
@@ -54,7 +54,7 @@ struct EpisodeColumns {
 
 }  // namespace
 
-Status Ledger::Save(v1::SavedCollector& saved, Attachments& attachments) const {
+Status EpisodeTracker::Save(v1::SavedCollector& saved, Attachments& attachments) const {
   v1::SavedLedger& ledger = *saved.mutable_ledger();
   ledger.set_next_traj_id(next_traj_id_);
   ledger.set_next_episode_number(next_episode_number_);
@@ -84,10 +84,10 @@ Status Ledger::Save(v1::SavedCollector& saved, Attachments& attachments) const {
 }
 
 // Open episodes outlast a crash too: the queued steps go on with them, and a new session does not.
-Status Ledger::Restore(const v1::SavedCollector& saved, const Restoring& restoring) {
+Status EpisodeTracker::Restore(const v1::SavedCollector& saved, const Restoring& restoring) {
   const v1::SavedLedger& ledger = saved.ledger();
-  next_traj_id_ = restoring.Next(Numbering::kTrajectory, ledger.next_traj_id());
-  next_episode_number_ = restoring.Next(Numbering::kTrajectory, ledger.next_episode_number());
+  next_traj_id_ = restoring.Next(IdAllocator::kTrajectory, ledger.next_traj_id());
+  next_episode_number_ = restoring.Next(IdAllocator::kTrajectory, ledger.next_episode_number());
   frames_ = ledger.frames();
   return_sum_ = ledger.episode_return_sum();
   positive_return_sum_ = ledger.positive_return_sum();

@@ -10,13 +10,13 @@ namespace forebay::server {
 
 // The frames at which a slice of one length, or a whole episode, can begin, under a selector of the
 // table's own kind. Making one reads the whole table; from then on, writes keep it up.
-class Starts {
+class SliceIndex {
  public:
   // In place of a length.
   static constexpr int64_t kWholeEpisodes = 0;
 
-  static StatusOr<std::unique_ptr<Starts>> Create(int64_t length, const FrameFacts& facts,
-                                                  const Links& links, MemoryBudget& budget);
+  static StatusOr<std::unique_ptr<SliceIndex>> Create(int64_t length, const FrameFacts& facts,
+                                                      const Links& links, MemoryBudget& budget);
 
   int64_t length() const { return length_; }
   bool empty() const { return size_ == 0; }
@@ -33,7 +33,7 @@ class Starts {
   // kInside: a later step of a whole episode.
   enum class Mark : uint8_t { kNone, kStart, kInside };
 
-  Starts(int64_t length, const FrameFacts& facts, const Links& links);
+  SliceIndex(int64_t length, const FrameFacts& facts, const Links& links);
 
   Slot FirstOfRun(Slot slot) const;
   void Set(Slot slot, Mark mark);
