@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/batch.h"
-#include "core/columns.h"
+#include "core/data/columns.h"
 #include "worker/envs/classic_control.h"
 
 namespace forebay {

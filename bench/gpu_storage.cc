@@ -7,11 +7,11 @@
 #include <cstring>
 #include <numeric>
 
-#include "core/batch_ops.h"
-#include "core/clock.h"
-#include "core/columns.h"
-#include "core/random.h"
-#include "server/replay/storage.h"
+#include "core/data/batch_ops.h"
+#include "core/data/columns.h"
+#include "core/util/clock.h"
+#include "core/util/random.h"
+#include "server/replay/storage/storage.h"
 
 namespace forebay::server {
 namespace {

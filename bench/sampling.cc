@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "core/columns.h"
+#include "core/data/columns.h"
 #include "google/protobuf/text_format.h"
 #include "server/catalog.h"
-#include "server/replay/sampler.h"
+#include "server/replay/sampling/sampler.h"
 
 namespace forebay::server {
 namespace {

@@ -13,7 +13,7 @@
 #include "bench/cartpole_check.h"
 #include "client/client.h"
 #include "client/local_daemon.h"
-#include "core/random.h"
+#include "core/util/random.h"
 #include "worker/supervisor.h"
 
 namespace forebay {

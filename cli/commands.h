@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/net/connection.h"
-#include "core/status.h"
+#include "core/util/status.h"
 #include "forebay/v1/options.pb.h"
 #include "worker/policies/mlp.h"
 

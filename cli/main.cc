@@ -5,8 +5,8 @@
 
 #include "absl/strings/numbers.h"
 #include "cli/commands.h"
-#include "core/log.h"
-#include "core/text.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 #include "core/version.h"
 #include "worker/supervisor.h"
 

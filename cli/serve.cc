@@ -9,12 +9,12 @@
 #include "cli/service_manager.h"
 #include "cli/stop_signals.h"
 #include "core/device/device.h"
-#include "core/log.h"
 #include "core/net/address.h"
-#include "core/printable.h"
-#include "server/config_file.h"
+#include "core/util/log.h"
+#include "core/util/printable.h"
+#include "server/config/config_file.h"
 #include "server/daemon.h"
-#include "server/rpc/grpc_log.h"
+#include "server/rpc/transport/grpc_log.h"
 
 namespace forebay::cli {
 namespace {

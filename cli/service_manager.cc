@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "core/log.h"
-#include "core/text.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 
 namespace forebay::cli {
 namespace {

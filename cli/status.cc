@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/status_text.h"
 #include "client/client.h"
-#include "core/text.h"
+#include "core/util/text.h"
 #include "google/protobuf/stubs/common.h"
 #include "google/protobuf/util/json_util.h"
 

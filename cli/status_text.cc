@@ -3,7 +3,7 @@
 #include <array>
 #include <ctime>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay::cli {
 

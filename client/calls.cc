@@ -1,8 +1,8 @@
 #include "client/calls.h"
 
-#include "core/codec.h"
-#include "core/random.h"
-#include "core/text.h"
+#include "core/util/random.h"
+#include "core/util/text.h"
+#include "core/wire/codec.h"
 
 namespace forebay {
 namespace {

@@ -6,8 +6,8 @@
 #include "client/calls.h"
 #include "client/receiver.h"
 #include "client/write_history.h"
-#include "core/log.h"
-#include "core/text.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 #include "core/version.h"
 
 namespace forebay {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "client/mapped_ring.h"
-#include "core/mutex.h"
 #include "core/net/channel.h"
+#include "core/util/mutex.h"
 
 namespace forebay {
 

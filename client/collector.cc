@@ -4,12 +4,12 @@
 #include "client/receiver.h"
 #include "client/turn.h"
 #include "client/warning_watcher.h"
-#include "core/codec.h"
-#include "core/device_casts.h"
-#include "core/log.h"
-#include "core/mutex.h"
-#include "core/random.h"
-#include "core/text.h"
+#include "core/data/device_casts.h"
+#include "core/util/log.h"
+#include "core/util/mutex.h"
+#include "core/util/random.h"
+#include "core/util/text.h"
+#include "core/wire/codec.h"
 
 namespace forebay {
 

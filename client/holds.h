@@ -7,8 +7,8 @@
 
 #include "client/calls.h"
 #include "core/batch.h"
-#include "core/mutex.h"
 #include "core/net/channel.h"
+#include "core/util/mutex.h"
 #include "forebay/v1/service.pb.h"
 
 // The client's side of v1::SampleRequest.hold_seconds. Not for users.

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <csignal>
 
-#include "core/log.h"
 #include "core/net/pem.h"
-#include "core/text.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 
 namespace forebay {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "core/net/connection.h"
 #include "core/net/wait.h"
-#include "core/subprocess.h"
+#include "core/util/subprocess.h"
 #include "forebay/v1/options.pb.h"
 
 namespace forebay {

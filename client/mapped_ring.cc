@@ -8,7 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "client/calls.h"
-#include "core/columns.h"
+#include "core/data/columns.h"
 
 namespace forebay {
 namespace {

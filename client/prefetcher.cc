@@ -2,10 +2,10 @@
 
 #include "client/calls.h"
 #include "client/holds.h"
-#include "core/columns.h"
+#include "core/data/columns.h"
 #include "core/device/cuda.h"
-#include "core/random.h"
-#include "core/text.h"
+#include "core/util/random.h"
+#include "core/util/text.h"
 
 namespace forebay {
 

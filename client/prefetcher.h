@@ -7,8 +7,8 @@
 
 #include "client/receiver.h"
 #include "core/batch.h"
-#include "core/mutex.h"
 #include "core/net/channel.h"
+#include "core/util/mutex.h"
 #include "forebay/v1/service.pb.h"
 
 namespace forebay {

@@ -1,7 +1,7 @@
 #include "client/priority_sender.h"
 
 #include "client/calls.h"
-#include "core/log.h"
+#include "core/util/log.h"
 
 namespace forebay {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <thread>
 
-#include "core/mutex.h"
 #include "core/net/channel.h"
+#include "core/util/mutex.h"
 #include "forebay/v1/service.pb.h"
 
 namespace forebay {

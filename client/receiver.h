@@ -9,7 +9,7 @@
 #include "client/holds.h"
 #include "client/removals.h"
 #include "client/transport.h"
-#include "core/aligned_parser.h"
+#include "core/wire/aligned_parser.h"
 #include "forebay/v1/service.pb.h"
 
 namespace forebay {

@@ -5,7 +5,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "core/mutex.h"
+#include "core/util/mutex.h"
 
 namespace forebay {
 

@@ -7,7 +7,7 @@
 #include "client/prefetcher.h"
 #include "client/priority_sender.h"
 #include "client/turn.h"
-#include "core/codec.h"
+#include "core/wire/codec.h"
 
 namespace forebay {
 

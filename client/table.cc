@@ -7,11 +7,11 @@
 #include "client/priority_sender.h"
 #include "client/receiver.h"
 #include "client/write_history.h"
-#include "core/codec.h"
-#include "core/device_casts.h"
-#include "core/image_codec.h"
-#include "core/priorities.h"
-#include "core/text.h"
+#include "core/data/device_casts.h"
+#include "core/data/priorities.h"
+#include "core/util/text.h"
+#include "core/wire/codec.h"
+#include "core/wire/image_codec.h"
 
 namespace forebay {
 namespace {

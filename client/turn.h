@@ -1,8 +1,8 @@
 #pragma once
 
 #include "absl/cleanup/cleanup.h"
-#include "core/mutex.h"
 #include "core/net/wait.h"
+#include "core/util/mutex.h"
 
 namespace forebay {
 

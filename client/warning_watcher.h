@@ -4,8 +4,8 @@
 #include <memory>
 #include <thread>
 
-#include "core/mutex.h"
 #include "core/net/channel.h"
+#include "core/util/mutex.h"
 #include "forebay/v1/service.pb.h"
 
 namespace forebay {

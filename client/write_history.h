@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "core/mutex.h"
-#include "core/random.h"
+#include "core/util/mutex.h"
+#include "core/util/random.h"
 #include "forebay/v1/service.pb.h"
 
 // What tells the daemon whose episodes a write goes on with: see ExtendRequest. Not for users.

@@ -1,10 +1,13 @@
 add_library(forebay_core STATIC
-  batch.cc batch_ops.cc batch_transfer.cc codec.cc image_codec.cc images.cc aligned_parser.cc zero_copy_writer.cc
-  log.cc option_names.cc option_values.cc quantities.cc random.cc schema.cc subprocess.cc text.cc
-  device/device.cc device/fences.cc device/gather.cc device/interleave.cc
-  device/memory.cc device/stream.cc
+  batch.cc batch_transfer.cc
+  data/batch_ops.cc data/images.cc data/schema.cc
+  device/device.cc device/fences.cc device/gather.cc device/interleave.cc device/memory.cc
+  device/stream.cc
   net/address.cc net/connection.cc net/secrets.cc
-  shared/ring_format.cc shared/shared_memory.cc)
+  shared/ring_format.cc shared/shared_memory.cc
+  util/log.cc util/quantities.cc util/random.cc util/subprocess.cc util/text.cc
+  wire/aligned_parser.cc wire/codec.cc wire/image_codec.cc wire/option_names.cc
+  wire/option_values.cc wire/zero_copy_writer.cc)
 target_link_libraries(forebay_core
   PUBLIC $<BUILD_INTERFACE:forebay_options> forebay_proto absl::status absl::statusor fmt::fmt
          Threads::Threads

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/columns.h"
-#include "core/text.h"
+#include "core/data/columns.h"
+#include "core/util/text.h"
 
 namespace forebay {
 

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "core/data/schema.h"
 #include "core/device/device.h"
 #include "core/device/memory.h"
-#include "core/schema.h"
 
 namespace forebay {
 

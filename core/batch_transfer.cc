@@ -4,10 +4,10 @@
 #include <mutex>
 
 #include "core/batch.h"
-#include "core/columns.h"
+#include "core/data/columns.h"
 #include "core/device/cuda.h"
-#include "core/log.h"
-#include "core/mutex.h"
+#include "core/util/log.h"
+#include "core/util/mutex.h"
 
 namespace forebay {
 

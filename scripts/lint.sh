@@ -5,13 +5,37 @@ sources() {
   git ls-files -z --cached --others --exclude-standard -- '*.cc' '*.h' '*.cu' '*.c'
 }
 
-# Includes point one way: core, then server, worker and client, which know nothing of one another.
+# Each rule is a folder, and the beginnings of the paths that nothing in it may include.
+LAYER_RULES=(
+  'core:(server|worker|client|cli)/'
+  'server:(worker|client|cli)/'
+  'worker:(server|client|cli)/'
+  'client:(server|worker|cli)/'
+  'cli:python/'
+  'python/bindings:(server|cli)/'
+  'core/util:core/(batch|data|device|net|shared|wire)'
+  'core/data:core/(net|shared|wire)/'
+  'core/device:core/(net|shared|wire)/'
+  'core/wire:core/net/'
+  'server/config:server/(catalog|checkpoint|collector|metrics|replay|rpc)'
+  'server/sharing:server/(catalog|checkpoint|collector|metrics|replay|rpc)'
+  'server/replay/index:server/(sharing|replay/(contents|sampling|storage|table))'
+  'server/replay/storage:server/(sharing|replay/(contents|sampling|table))'
+  'server/replay:server/(catalog|checkpoint|collector|metrics|rpc)'
+  'server/collector:server/(catalog|checkpoint|metrics|rpc)'
+  'server/checkpoint:server/(metrics|rpc)'
+  'server/rpc/handlers:server/rpc/transport/'
+  'server/rpc/transport:server/(catalog|checkpoint|collector|replay|rpc/handlers)'
+)
+
 check_layers() {
   local rule broken=0
-  for rule in 'core:server|worker|client|cli' 'server:worker|client|cli' \
-    'worker:server|client|cli' 'client:server|worker|cli' 'cli:python' 'python/bindings:server|cli'; do
-    if grep -rnE "#include [\"<](${rule#*:}|tests)/" "${rule%%:*}"; then broken=1; fi
+  for rule in "${LAYER_RULES[@]}"; do
+    [[ -d ${rule%%:*} ]] || { echo "dev: a layer rule names no folder: $rule" >&2 && return 1; }
+    if grep -rnE "#include [\"<](${rule#*:}|tests/)" "${rule%%:*}"; then broken=1; fi
   done
+  if grep -rnE '#include ["<](grpc(pp)?/|core/net/grpc_support)' core server worker client cli \
+    --exclude-dir={net,transport}; then broken=1; fi
   if ((broken)); then echo "dev: those includes point the wrong way" >&2; fi
   return "$broken"
 }

@@ -1,23 +1,28 @@
 # The logic, which knows nothing of gRPC, threads or the wall clock.
 add_library(forebay_server_logic STATIC
-  casts.cc catalog.cc config_file.cc config_syntax.cc memory_budget.cc id_allocator.cc options.cc
-  request_dedup_cache.cc scheduler.cc rpc/network_options.cc
+  casts.cc catalog.cc catalog_declaring.cc id_allocator.cc memory_budget.cc request_dedup_cache.cc
+  scheduler.cc
   collector/assembly.cc collector/async_batch_mode.cc collector/async_table_mode.cc
-  collector/collector.cc collector/collector_saving.cc collector/credit_scheduler.cc
-  collector/evaluation.cc collector/episode_tracker.cc collector/episode_tracker_saving.cc collector/worker_registry.cc
-  collector/worker_registry_positions.cc collector/worker_registry_saving.cc collector/round.cc
-  collector/step_queue.cc collector/sync_mode.cc collector/worker_messages.cc
-  replay/contents.cc replay/contents_restorer.cc replay/contents_snapshot.cc replay/draw.cc
-  replay/image_ring.cc replay/ingest.cc replay/keys.cc replay/links.cc
-  replay/declared_tails.cc replay/link_audit.cc replay/observation_hashes.cc replay/tail.cc
-  replay/tail_matcher.cc replay/plan.cc
-  replay/query.cc replay/rate_limiter.cc replay/reader.cc replay/row_snapshot.cc replay/sampler.cc
-  replay/selector.cc replay/slot_columns.cc replay/slice_index.cc replay/storage.cc replay/sum_tree.cc
-  replay/table.cc replay/table_saving.cc replay/key_ranges.cc
-  replay/holds.cc replay/prefetch_window.cc replay/waiting_line.cc
-  catalog_declaring.cc option_changes.cc collector/collector_configuring.cc
-  replay/contents_copying.cc replay/table_configuring.cc
-  sharing/lease.cc sharing/ring.cc sharing/response_buffer.cc)
+  collector/collector.cc collector/collector_configuring.cc collector/collector_saving.cc
+  collector/credit_scheduler.cc collector/episode_tracker.cc collector/episode_tracker_saving.cc
+  collector/evaluation.cc collector/round.cc collector/step_queue.cc collector/sync_mode.cc
+  collector/worker_messages.cc collector/worker_registry.cc collector/worker_registry_positions.cc
+  collector/worker_registry_saving.cc
+  config/config_file.cc config/config_syntax.cc config/network_options.cc config/option_changes.cc
+  config/options.cc
+  replay/contents.cc replay/contents_copying.cc replay/contents_restorer.cc
+  replay/contents_snapshot.cc replay/holds.cc replay/rate_limiter.cc replay/table.cc
+  replay/table_configuring.cc replay/table_saving.cc replay/waiting_line.cc
+  replay/index/declared_tails.cc replay/index/ingest.cc replay/index/key_ranges.cc
+  replay/index/keys.cc replay/index/link_audit.cc replay/index/links.cc
+  replay/index/observation_hashes.cc replay/index/plan.cc replay/index/query.cc
+  replay/index/selector.cc replay/index/slice_index.cc replay/index/sum_tree.cc replay/index/tail.cc
+  replay/index/tail_matcher.cc
+  replay/sampling/draw.cc replay/sampling/prefetch_window.cc replay/sampling/reader.cc
+  replay/sampling/sampler.cc
+  replay/storage/image_ring.cc replay/storage/row_snapshot.cc replay/storage/slot_columns.cc
+  replay/storage/storage.cc
+  sharing/lease.cc sharing/response_buffer.cc sharing/ring.cc)
 target_link_libraries(forebay_server_logic
   PUBLIC forebay_core absl::flat_hash_map
   PRIVATE absl::flat_hash_set absl::strings tomlplusplus::tomlplusplus)
@@ -27,8 +32,10 @@ target_include_directories(forebay_server_logic SYSTEM PRIVATE "${XXHASH_INCLUDE
 add_library(forebay_server_calls STATIC
   checkpoint/checkpointer.cc checkpoint/file.cc checkpoint/manifest.cc checkpoint/records.cc
   checkpoint/restore.cc checkpoint/save.cc checkpoint/state_dir.cc
-  rpc/collector_handlers.cc rpc/lease_handlers.cc rpc/sample_handlers.cc rpc/server_handlers.cc
-  rpc/table_handlers.cc rpc/worker_handlers.cc rpc/configure_handlers.cc rpc/peer_user.cc)
+  rpc/handlers/collector_handlers.cc rpc/handlers/configure_handlers.cc
+  rpc/handlers/lease_handlers.cc rpc/handlers/sample_handlers.cc rpc/handlers/server_handlers.cc
+  rpc/handlers/table_handlers.cc rpc/handlers/worker_handlers.cc
+  rpc/transport/peer_user.cc)
 target_link_libraries(forebay_server_calls PUBLIC forebay_server_logic PRIVATE absl::time)
 target_include_directories(forebay_server_calls SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 
@@ -45,9 +52,12 @@ set_target_properties(forebay_health_proto PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(forebay_health_proto PUBLIC forebay_proto)
 
 add_library(forebay_server STATIC
-  daemon.cc port_check.cc metrics/baseline.cc metrics/exporter.cc metrics/families.cc
-  rpc/acceptor.cc rpc/access.cc rpc/allowed_users.cc rpc/connection_gate.cc rpc/grpc_call.cc
-  rpc/grpc_log.cc rpc/health.cc rpc/listener.cc rpc/reflection.cc rpc/transport.cc)
+  daemon.cc
+  metrics/baseline.cc metrics/exporter.cc metrics/families.cc
+  rpc/transport/acceptor.cc rpc/transport/access.cc rpc/transport/allowed_users.cc
+  rpc/transport/connection_gate.cc rpc/transport/grpc_call.cc rpc/transport/grpc_log.cc
+  rpc/transport/health.cc rpc/transport/listener.cc rpc/transport/port_check.cc
+  rpc/transport/reflection.cc rpc/transport/transport.cc)
 target_link_libraries(forebay_server
   PUBLIC forebay_server_calls
   PRIVATE forebay_health_proto forebay_pem absl::synchronization gRPC::grpc++ gRPC::grpc++_reflection

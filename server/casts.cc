@@ -6,8 +6,8 @@
 #include <limits>
 #include <map>
 
-#include "core/batch_ops.h"
-#include "core/columns.h"
+#include "core/data/batch_ops.h"
+#include "core/data/columns.h"
 #include "core/device/convert.h"
 #include "server/checks.h"
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/batch.h"
+#include "core/data/device_casts.h"
 #include "core/device/gather.h"
-#include "core/device_casts.h"
 
 namespace forebay::server {
 

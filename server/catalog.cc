@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "core/version.h"
-#include "server/option_changes.h"
-#include "server/options.h"
+#include "server/config/option_changes.h"
+#include "server/config/options.h"
 
 namespace forebay::server {
 namespace {

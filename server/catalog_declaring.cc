@@ -1,8 +1,8 @@
 // The tables and collectors of the config file.
 
 #include "server/catalog.h"
-#include "server/option_changes.h"
-#include "server/options.h"
+#include "server/config/option_changes.h"
+#include "server/config/options.h"
 
 namespace forebay::server {
 namespace {

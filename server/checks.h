@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/status.h"
-#include "core/text.h"
+#include "core/util/status.h"
+#include "core/util/text.h"
 
 // Checks of one option's value, in the same words everywhere.
 namespace forebay::server {

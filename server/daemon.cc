@@ -1,14 +1,14 @@
 #include "server/daemon.h"
 
-#include "core/log.h"
+#include "core/util/log.h"
 #include "server/catalog.h"
 #include "server/checkpoint/checkpointer.h"
+#include "server/config/options.h"
 #include "server/metrics/baseline.h"
 #include "server/metrics/exporter.h"
-#include "server/options.h"
-#include "server/port_check.h"
-#include "server/rpc/handlers.h"
-#include "server/rpc/transport.h"
+#include "server/rpc/handlers/handlers.h"
+#include "server/rpc/transport/port_check.h"
+#include "server/rpc/transport/transport.h"
 
 namespace forebay::server {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "core/status.h"
+#include "core/util/status.h"
 #include "forebay/v1/options.pb.h"
 
 namespace forebay::server {

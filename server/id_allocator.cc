@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/schema.h"
+#include "core/data/schema.h"
 #include "forebay/v1/checkpoint.pb.h"
 
 namespace forebay::server {

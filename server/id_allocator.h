@@ -4,8 +4,8 @@
 #include <functional>
 #include <string_view>
 
-#include "core/random.h"
-#include "core/status.h"
+#include "core/util/random.h"
+#include "core/util/status.h"
 
 namespace forebay::v1 {
 class Reservations;

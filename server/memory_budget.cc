@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay::server {
 

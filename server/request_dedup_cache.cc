@@ -1,6 +1,6 @@
 #include "server/request_dedup_cache.h"
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "forebay/v1/checkpoint.pb.h"
 
 namespace forebay::server {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/clock.h"
+#include "core/util/clock.h"
 
 // Deferred calls and timers for the daemon's logic, which never reads a clock or blocks. One
 // object never calls back into another directly: it notifies a Signal, and the other's Task runs

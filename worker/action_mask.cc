@@ -4,9 +4,9 @@
 #include <numbers>
 #include <numeric>
 
-#include "core/columns.h"
+#include "core/data/columns.h"
 #include "core/device/convert.h"
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay {
 namespace {

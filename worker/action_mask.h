@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/batch.h"
-#include "core/random.h"
+#include "core/util/random.h"
 #include "worker/env.h"
 
 namespace forebay {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numbers>
 
-#include "core/columns.h"
+#include "core/data/columns.h"
 #include "core/device/convert.h"
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay {
 namespace {

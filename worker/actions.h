@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <vector>
 
-#include "core/random.h"
-#include "core/schema.h"
+#include "core/data/schema.h"
+#include "core/util/random.h"
 
 namespace forebay {
 

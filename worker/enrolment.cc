@@ -1,9 +1,9 @@
 #include "worker/enrolment.h"
 
-#include "core/log.h"
 #include "core/net/channel.h"
 #include "core/net/outage.h"
-#include "core/text.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 #include "forebay/v1/service.pb.h"
 
 namespace forebay {

@@ -1,7 +1,7 @@
 #include "worker/evaluate.h"
 
 #include "absl/cleanup/cleanup.h"
-#include "core/columns.h"
+#include "core/data/columns.h"
 
 namespace forebay {
 

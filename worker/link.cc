@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/log.h"
 #include "core/net/outage.h"
+#include "core/util/log.h"
 #include "worker/backlog.h"
 
 namespace forebay {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/image_codec.h"
-#include "core/mutex.h"
+#include "core/util/mutex.h"
+#include "core/wire/image_codec.h"
 #include "forebay/v1/worker.pb.h"
 #include "worker/policy.h"
 #include "worker/step_note.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/columns.h"
+#include "core/data/columns.h"
 
 namespace forebay {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "worker/action_mask.h"
 #include "worker/policy.h"
 #include "worker/step_delay.h"

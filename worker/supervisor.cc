@@ -3,7 +3,7 @@
 #include <array>
 #include <csignal>
 
-#include "core/log.h"
+#include "core/util/log.h"
 
 namespace forebay {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/net/wait.h"
-#include "core/random.h"
-#include "core/subprocess.h"
+#include "core/util/random.h"
+#include "core/util/subprocess.h"
 
 namespace forebay {
 

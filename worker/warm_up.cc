@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/columns.h"
+#include "core/data/columns.h"
 #include "core/device/convert.h"
 
 namespace forebay {

@@ -6,9 +6,9 @@
 #include <future>
 #include <thread>
 
-#include "core/codec.h"
 #include "core/net/channel.h"
-#include "core/text.h"
+#include "core/util/text.h"
+#include "core/wire/codec.h"
 #include "worker/evaluate.h"
 #include "worker/link.h"
 #include "worker/supervisor.h"

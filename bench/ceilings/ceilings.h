@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/status.h"
+#include "core/util/status.h"
 
 // What the machine can do with Forebay out of the way. Each runs for `seconds`.
 namespace forebay {

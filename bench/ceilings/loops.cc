@@ -1,7 +1,7 @@
 #include <future>
 
 #include "bench/ceilings/ceilings.h"
-#include "core/clock.h"
+#include "core/util/clock.h"
 #include "worker/envs/classic_control.h"
 #include "worker/envs/registry.h"
 #include "worker/policies/mlp.h"

@@ -3,8 +3,8 @@
 #include <Eigen/Core>
 #include <array>
 
-#include "core/columns.h"
-#include "core/random.h"
+#include "core/data/columns.h"
+#include "core/util/random.h"
 
 namespace forebay::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/clock.h"
+#include "core/util/clock.h"
 
 namespace forebay::cli {
 

@@ -5,7 +5,7 @@
 #include "cli/top/screen.h"
 #include "cli/top/view.h"
 #include "client/client.h"
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <optional>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/clock.h"
+#include "core/util/clock.h"
 #include "forebay/v1/status.pb.h"
 
 namespace forebay::cli {

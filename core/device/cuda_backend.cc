@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/device/cuda_calls.h"
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay::cuda {
 namespace {

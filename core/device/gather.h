@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/dtype.h"
+#include "core/data/dtype.h"
 
 // Also compiled by nvcc, so it includes little.
 namespace forebay {

@@ -9,8 +9,8 @@
 #include <map>
 
 #include "core/device/cuda.h"
-#include "core/mutex.h"
-#include "core/text.h"
+#include "core/util/mutex.h"
+#include "core/util/text.h"
 
 namespace forebay {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "core/data/schema.h"
 #include "core/device/device.h"
 #include "core/device/fences.h"
-#include "core/schema.h"
 
 // All of these are thread-safe.
 namespace forebay {

@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <sys/un.h>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/status.h"
+#include "core/util/status.h"
 
 // A daemon's address is HOST:PORT or unix:PATH.
 namespace forebay {

@@ -6,11 +6,11 @@
 
 #include <atomic>
 
-#include "core/aligned_parser.h"
-#include "core/mutex.h"
 #include "core/net/dial.h"
 #include "core/net/grpc_support.h"
 #include "core/net/history.h"
+#include "core/util/mutex.h"
+#include "core/wire/aligned_parser.h"
 
 namespace forebay {
 namespace {

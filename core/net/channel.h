@@ -5,8 +5,8 @@
 
 #include "core/net/connection.h"
 #include "core/net/wait.h"
-#include "core/status.h"
-#include "core/zero_copy_writer.h"
+#include "core/util/status.h"
+#include "core/wire/zero_copy_writer.h"
 
 namespace forebay {
 

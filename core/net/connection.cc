@@ -2,7 +2,7 @@
 
 #include "core/net/address.h"
 #include "core/net/secrets.h"
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "core/status.h"
+#include "core/util/status.h"
 
 namespace forebay {
 

@@ -6,7 +6,7 @@
 #include "core/net/channel.h"
 #include "core/net/grpc_support.h"
 #include "core/net/pem.h"
-#include "core/text.h"
+#include "core/util/text.h"
 #include "forebay/v1/service.pb.h"
 
 namespace forebay {

@@ -7,9 +7,9 @@
 #include <tuple>
 
 #include "absl/synchronization/mutex.h"
-#include "core/clock.h"
-#include "core/status.h"
-#include "core/zero_copy_writer.h"
+#include "core/util/clock.h"
+#include "core/util/status.h"
+#include "core/wire/zero_copy_writer.h"
 #include "google/protobuf/message.h"
 
 // What the client's and the server's transports share. Slow to compile: include it nowhere else.

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/mutex.h"
+#include "core/util/mutex.h"
 
 // See ServerStatus.history.
 namespace forebay {

@@ -10,7 +10,7 @@
 #include <memory>
 
 #include "core/net/secrets.h"
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay {
 namespace {

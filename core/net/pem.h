@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/status.h"
+#include "core/util/status.h"
 
 // Reads and checks PEM files. Given a bad one, gRPC only logs, and then fails every handshake.
 namespace forebay {

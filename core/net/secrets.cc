@@ -6,7 +6,7 @@
 #include <memory>
 #include <system_error>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay {
 

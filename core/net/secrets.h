@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/status.h"
+#include "core/util/status.h"
 
 // Reads tokens and the files of credentials, for both ends. No error shows what was read.
 namespace forebay {

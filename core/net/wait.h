@@ -3,8 +3,8 @@
 #include <functional>
 #include <optional>
 
-#include "core/clock.h"
-#include "core/status.h"
+#include "core/util/clock.h"
+#include "core/util/status.h"
 
 namespace forebay {
 

@@ -1,6 +1,6 @@
 #include "core/shared/ring_format.h"
 
-#include "core/columns.h"
+#include "core/data/columns.h"
 
 namespace forebay {
 

@@ -9,8 +9,8 @@
 #include <filesystem>
 #include <system_error>
 
-#include "core/random.h"
-#include "core/schema.h"
+#include "core/data/schema.h"
+#include "core/util/random.h"
 
 namespace forebay {
 namespace {

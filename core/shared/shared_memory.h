@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/status.h"
+#include "core/util/status.h"
 #include "forebay/v1/sharing.pb.h"
 
 namespace forebay {

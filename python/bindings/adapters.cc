@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/columns.h"
-#include "core/log.h"
+#include "core/data/columns.h"
+#include "core/util/log.h"
 
 namespace forebay::python {
 namespace {

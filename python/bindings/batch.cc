@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/columns.h"
-#include "core/text.h"
+#include "core/data/columns.h"
+#include "core/util/text.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/calling.h"
 

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "core/printable.h"
+#include "core/util/printable.h"
 
 namespace forebay::python {
 

@@ -6,8 +6,8 @@
 #include <deque>
 
 #include "client/client.h"
-#include "core/mutex.h"
-#include "core/text.h"
+#include "core/util/mutex.h"
+#include "core/util/text.h"
 #include "python/bindings/calling.h"
 #include "python/bindings/messages.h"
 

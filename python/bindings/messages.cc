@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "core/codec.h"
-#include "core/option_names.h"
-#include "core/option_values.h"
-#include "core/text.h"
+#include "core/util/text.h"
+#include "core/wire/codec.h"
+#include "core/wire/option_names.h"
+#include "core/wire/option_values.h"
 #include "forebay/v1/options.pb.h"
 
 namespace forebay::python {

@@ -2,7 +2,7 @@
 
 #include <google/protobuf/message.h>
 
-#include "core/status.h"
+#include "core/util/status.h"
 #include "python/bindings/bindings.h"
 
 // Between protobuf messages and dicts keyed by their fields' names. Both need the GIL.

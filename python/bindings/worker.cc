@@ -4,10 +4,10 @@
 
 #include <csignal>
 
-#include "core/log.h"
 #include "core/net/address.h"
 #include "core/net/channel.h"
-#include "core/text.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 #include "python/bindings/adapters.h"
 #include "python/bindings/calling.h"
 #include "python/bindings/connection.h"

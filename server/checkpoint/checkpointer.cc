@@ -1,7 +1,7 @@
 #include "server/checkpoint/checkpointer.h"
 
-#include "core/log.h"
-#include "core/text.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 
 namespace forebay::server {
 

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <system_error>
 
-#include "core/printable.h"
+#include "core/util/printable.h"
 
 namespace forebay::server {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/printable.h"
+#include "core/util/printable.h"
 #include "server/checkpoint/records.h"
 
 namespace forebay::server {

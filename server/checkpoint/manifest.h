@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "core/mutex.h"
+#include "core/util/mutex.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/checkpoint/file.h"
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace forebay::server {
 namespace {

@@ -1,7 +1,7 @@
 #include "server/checkpoint/restore.h"
 
-#include "core/codec.h"
-#include "core/text.h"
+#include "core/util/text.h"
+#include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/checkpoint/records.h"
 #include "server/replay/contents_restorer.h"

@@ -3,12 +3,12 @@
 #include <fcntl.h>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/codec.h"
 #include "core/version.h"
+#include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/checkpoint/records.h"
 #include "server/replay/contents_snapshot.h"
-#include "server/replay/slot_columns.h"
+#include "server/replay/storage/slot_columns.h"
 
 namespace forebay::server {
 namespace {

@@ -9,8 +9,8 @@
 #include <filesystem>
 
 #include "absl/time/time.h"
-#include "core/log.h"
-#include "core/text.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 #include "server/checkpoint/restore.h"
 
 namespace forebay::server {

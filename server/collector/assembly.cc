@@ -1,7 +1,7 @@
 #include "server/collector/assembly.h"
 
-#include "core/batch_ops.h"
-#include "core/columns.h"
+#include "core/data/batch_ops.h"
+#include "core/data/columns.h"
 
 namespace forebay::server {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/codec.h"
+#include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/collector/assembly.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/codec.h"
+#include "core/wire/codec.h"
 
 namespace forebay::server {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/columns.h"
-#include "core/log.h"
-#include "core/text.h"
+#include "core/data/columns.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 #include "server/collector/async_batch_mode.h"
 #include "server/collector/async_table_mode.h"
 #include "server/collector/sync_mode.h"

@@ -1,6 +1,6 @@
 // A collector's part of a checkpoint.
 
-#include "core/codec.h"
+#include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/collector/collector.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/batch_ops.h"
-#include "core/columns.h"
+#include "core/data/batch_ops.h"
+#include "core/data/columns.h"
 
 namespace forebay::server {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "server/collector/credit_scheduler.h"
 #include "server/collector/episode_tracker.h"
 #include "server/collector/worker_registry.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/codec.h"
-#include "core/log.h"
+#include "core/util/log.h"
+#include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/collector/assembly.h"
 #include "server/collector/worker_messages.h"

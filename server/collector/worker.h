@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/clock.h"
-#include "core/image_codec.h"
+#include "core/util/clock.h"
+#include "core/wire/image_codec.h"
 #include "forebay/v1/worker.pb.h"
 #include "server/collector/step_queue.h"
 #include "server/collector/weights.h"

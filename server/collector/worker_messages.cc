@@ -1,8 +1,8 @@
 #include "server/collector/worker_messages.h"
 
-#include "core/codec.h"
-#include "core/columns.h"
-#include "core/text.h"
+#include "core/data/columns.h"
+#include "core/util/text.h"
+#include "core/wire/codec.h"
 
 namespace forebay::server {
 

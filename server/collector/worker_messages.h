@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/zero_copy_writer.h"
+#include "core/wire/zero_copy_writer.h"
 #include "forebay/v1/worker.pb.h"
 #include "server/collector/worker.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "core/log.h"
-#include "core/random.h"
-#include "core/text.h"
+#include "core/util/log.h"
+#include "core/util/random.h"
+#include "core/util/text.h"
 #include "server/collector/worker_registry.h"
 
 namespace forebay::server {

@@ -7,7 +7,7 @@
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
 #include "server/metrics/families.h"
-#include "server/port_check.h"
+#include "server/rpc/transport/port_check.h"
 
 namespace forebay::server {
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "core/clock.h"
-#include "core/status.h"
+#include "core/util/clock.h"
+#include "core/util/status.h"
 #include "forebay/v1/status.pb.h"
 
 namespace prometheus {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/mutex.h"
+#include "core/util/mutex.h"
 #include "forebay/v1/status.pb.h"
 #include "prometheus/metric_family.h"
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/codec.h"
+#include "core/wire/codec.h"
 #include "server/replay/contents_snapshot.h"
-#include "server/replay/slot_columns.h"
-#include "server/replay/storage.h"
+#include "server/replay/storage/slot_columns.h"
+#include "server/replay/storage/storage.h"
 
 namespace forebay::server {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "core/device/stream.h"
 #include "forebay/v1/status.pb.h"
-#include "server/replay/image_ring.h"
-#include "server/replay/slice_index.h"
+#include "server/replay/index/slice_index.h"
+#include "server/replay/storage/image_ring.h"
 
 namespace forebay::server {
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/batch_ops.h"
+#include "core/data/batch_ops.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/replay/contents_restorer.h"
 #include "server/replay/contents_snapshot.h"

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/priorities.h"
+#include "core/data/priorities.h"
 #include "forebay/v1/checkpoint.pb.h"
-#include "server/replay/slot_columns.h"
-#include "server/replay/storage.h"
+#include "server/replay/storage/slot_columns.h"
+#include "server/replay/storage/storage.h"
 
 namespace forebay::server {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/replay/contents_snapshot.h"
 
-#include "core/codec.h"
+#include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
 
 namespace forebay::server {

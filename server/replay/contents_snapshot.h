@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "server/replay/contents.h"
-#include "server/replay/row_snapshot.h"
+#include "server/replay/storage/row_snapshot.h"
 
 namespace forebay::server {
 

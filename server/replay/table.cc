@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/columns.h"
-#include "core/log.h"
-#include "core/priorities.h"
-#include "core/text.h"
+#include "core/data/columns.h"
+#include "core/data/priorities.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 
 namespace forebay::server {
 namespace {

@@ -1,7 +1,7 @@
 // A table's part of a checkpoint.
 
-#include "core/codec.h"
-#include "core/columns.h"
+#include "core/data/columns.h"
+#include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/replay/table.h"
 

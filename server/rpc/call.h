@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "core/status.h"
-#include "core/zero_copy_writer.h"
+#include "core/util/status.h"
+#include "core/wire/zero_copy_writer.h"
 #include "google/protobuf/message.h"
 
 // The seam between gRPC and the handlers. Everything here runs under the daemon's one lock, and

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/codec.h"
-#include "core/random.h"
+#include "core/util/random.h"
+#include "core/wire/codec.h"
 
 namespace forebay::server {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/codec.h"
-#include "core/columns.h"
+#include "core/data/columns.h"
+#include "core/wire/codec.h"
 
 namespace forebay::server {
 

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/zero_copy_writer.h"
+#include "core/wire/zero_copy_writer.h"
 #include "server/sharing/lease.h"
 
 namespace forebay::server {

@@ -1,4 +1,4 @@
-#include "core/codec.h"
+#include "core/wire/codec.h"
 #include "tests/support/testing.h"
 
 namespace forebay {

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "core/batch_ops.h"
+#include "core/data/batch_ops.h"
 #include "core/device/convert.h"
 #include "core/device/stream.h"
 #include "server/catalog.h"

@@ -1,4 +1,4 @@
-#include "core/image_codec.h"
+#include "core/wire/image_codec.h"
 
 #include "tests/support/stacked_envs.h"
 

@@ -1,4 +1,4 @@
-#include "core/subprocess.h"
+#include "core/util/subprocess.h"
 
 #include <csignal>
 

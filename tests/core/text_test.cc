@@ -1,4 +1,4 @@
-#include "core/text.h"
+#include "core/util/text.h"
 
 #include "tests/support/testing.h"
 

@@ -1,6 +1,6 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
-#include "core/aligned_parser.h"
+#include "core/wire/aligned_parser.h"
 #include "forebay/v1/service.pb.h"
 #include "tests/support/splices.h"
 #include "tests/support/testing.h"

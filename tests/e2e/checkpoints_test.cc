@@ -4,7 +4,7 @@
 #include <future>
 #include <set>
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "tests/support/restartable.h"
 
 namespace forebay {

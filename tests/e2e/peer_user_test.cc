@@ -1,10 +1,10 @@
-#include "server/rpc/peer_user.h"
+#include "server/rpc/transport/peer_user.h"
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "server/rpc/descriptor.h"
+#include "server/rpc/transport/descriptor.h"
 #include "tests/support/testing.h"
 
 namespace forebay::server {

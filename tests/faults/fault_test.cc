@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "tests/faults/audit.h"
 #include "tests/support/restartable.h"
 

@@ -1,5 +1,5 @@
-#include "core/codec.h"
-#include "core/image_codec.h"
+#include "core/wire/codec.h"
+#include "core/wire/image_codec.h"
 #include "tests/fuzz/stage.h"
 #include "tests/fuzz/targets.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "google/protobuf/message.h"
 
 // Changed bytes seldom parse, so inputs are changed as messages.

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/codec.h"
+#include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/checkpoint/restore.h"
 #include "server/checkpoint/save.h"

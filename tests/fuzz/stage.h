@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "server/checkpoint/file.h"
-#include "server/rpc/handlers.h"
+#include "server/rpc/handlers/handlers.h"
 #include "tests/fuzz/script.h"
 
 namespace forebay::fuzz {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/random.h"
+#include "core/util/random.h"
 
 // What libFuzzer runs. The unit tests run the same on the files in inputs/, which are its seeds and
 // what it has found.

@@ -1,6 +1,6 @@
-#include "server/config_file.h"
-#include "server/option_changes.h"
-#include "server/options.h"
+#include "server/config/config_file.h"
+#include "server/config/option_changes.h"
+#include "server/config/options.h"
 #include "tests/support/table_rig.h"
 
 namespace forebay::server {

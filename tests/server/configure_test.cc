@@ -1,5 +1,5 @@
-#include "core/batch_ops.h"
-#include "core/random.h"
+#include "core/data/batch_ops.h"
+#include "core/util/random.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/collector_rig.h"
 #include "tests/support/stacked_envs.h"

@@ -1,6 +1,6 @@
 // N-step returns, slices and whole episodes.
 
-#include "core/batch_ops.h"
+#include "core/data/batch_ops.h"
 #include "tests/support/table_rig.h"
 
 namespace forebay::server {

@@ -1,4 +1,4 @@
-#include "core/batch_ops.h"
+#include "core/data/batch_ops.h"
 #include "tests/support/stacked_envs.h"
 #include "tests/support/table_rig.h"
 

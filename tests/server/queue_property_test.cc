@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/collector_rig.h"
 #include "tests/support/fake_call.h"

@@ -1,7 +1,7 @@
 // Callers that wait get even shares. The model is plain: whoever always wants more gets what each
 // of the others gets, to within a turn.
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "tests/support/collector_rig.h"
 #include "tests/support/fake_call.h"
 #include "tests/support/table_rig.h"

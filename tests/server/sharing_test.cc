@@ -5,7 +5,7 @@
 
 #include <deque>
 
-#include "core/codec.h"
+#include "core/wire/codec.h"
 #include "server/sharing/response_buffer.h"
 #include "tests/support/splices.h"
 #include "tests/support/table_rig.h"

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "fmt/ranges.h"
 #include "server/checkpoint/records.h"
 #include "tests/support/checkpoints.h"

@@ -1,4 +1,4 @@
-#include "core/random.h"
+#include "core/util/random.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/stacked_envs.h"
 #include "tests/support/table_rig.h"

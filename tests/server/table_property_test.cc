@@ -1,6 +1,6 @@
 // Random writes, samples, updates, deletes and evictions, against a naive model.
 
-#include "core/batch_ops.h"
+#include "core/data/batch_ops.h"
 #include "tests/support/table_model.h"
 
 namespace forebay::server {

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "server/replay/ingest.h"
+#include "server/replay/index/ingest.h"
 #include "tests/support/collector_rig.h"
 #include "tests/support/table_rig.h"
 

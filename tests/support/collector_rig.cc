@@ -1,6 +1,6 @@
 #include "tests/support/collector_rig.h"
 
-#include "core/codec.h"
+#include "core/wire/codec.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/table_rig.h"
 

@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "core/codec.h"
-#include "server/rpc/handlers.h"
+#include "core/wire/codec.h"
+#include "server/rpc/handlers/handlers.h"
 #include "tests/support/splices.h"
 #include "tests/support/testing.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "core/mutex.h"
+#include "core/util/mutex.h"
 
 namespace forebay {
 

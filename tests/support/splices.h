@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/zero_copy_writer.h"
+#include "core/wire/zero_copy_writer.h"
 
 namespace forebay {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "tests/support/testing.h"
 
 namespace forebay {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "server/catalog.h"
-#include "server/replay/sampler.h"
+#include "server/replay/sampling/sampler.h"
 #include "tests/support/testing.h"
 
 namespace forebay::server {

@@ -4,9 +4,9 @@
 #include <fstream>
 #include <thread>
 
-#include "core/batch_ops.h"
-#include "core/clock.h"
-#include "core/random.h"
+#include "core/data/batch_ops.h"
+#include "core/util/clock.h"
+#include "core/util/random.h"
 
 namespace forebay {
 namespace {

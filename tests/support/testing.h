@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/batch.h"
-#include "core/columns.h"
+#include "core/data/columns.h"
 #include "google/protobuf/text_format.h"
 
 // What all tests share.

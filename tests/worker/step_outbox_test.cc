@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "core/codec.h"
-#include "core/random.h"
+#include "core/util/random.h"
+#include "core/wire/codec.h"
 #include "tests/support/testing.h"
 
 namespace forebay {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "worker/env.h"
 
 // Two of Gymnasium's tasks, one env each. Like Gymnasium's, they keep their state in doubles and

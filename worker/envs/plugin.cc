@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
-#include "core/columns.h"
-#include "core/text.h"
+#include "core/data/columns.h"
+#include "core/util/text.h"
 #include "worker/envs/forebay_env.h"
 
 namespace forebay {

@@ -1,7 +1,7 @@
 #include "worker/envs/registry.h"
 
-#include "core/columns.h"
-#include "core/text.h"
+#include "core/data/columns.h"
+#include "core/util/text.h"
 #include "worker/envs/classic_control.h"
 #include "worker/envs/plugin.h"
 

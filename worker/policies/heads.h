@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "worker/env.h"
 
 // Each turns a network's outputs for one env into an action, and returns the action's

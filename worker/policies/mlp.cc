@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "core/columns.h"
+#include "core/data/columns.h"
 #include "core/device/gather.h"
-#include "core/log.h"
-#include "core/text.h"
+#include "core/util/log.h"
+#include "core/util/text.h"
 #include "worker/policies/heads.h"
 #include "worker/policies/network.h"
 

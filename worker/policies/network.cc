@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/batch_ops.h"
-#include "core/text.h"
+#include "core/data/batch_ops.h"
+#include "core/util/text.h"
 
 namespace forebay {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/batch.h"
-#include "core/random.h"
+#include "core/util/random.h"
 #include "worker/policies/dense.h"
 
 namespace forebay {

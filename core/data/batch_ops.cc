@@ -1,0 +1,54 @@
+#include "core/data/batch_ops.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace forebay {
+
+std::vector<GatherColumn> GatherColumns(const Batch& source, const Batch& target) {
+  std::vector<GatherColumn> columns;
+  columns.reserve(target.schema().size());
+  for (size_t i = 0; i < target.schema().size(); ++i) {
+    columns.push_back({source.data(i), target.data(i), source.schema()[i].dtype,
+                       target.schema()[i].dtype, target.schema()[i].elements()});
+  }
+  return columns;
+}
+
+StatusOr<Batch> GatherRows(const Batch& source, std::span<const int64_t> plan, Shape shape) {
+  FOREBAY_ASSIGN(Batch target, Batch::Allocate(source.shared_schema(), std::move(shape)));
+  const std::vector<GatherColumn> columns = GatherColumns(source, target);
+  GatherOnHost(columns.data(), columns.size(), plan.data(), plan.size());
+  return target;
+}
+
+StatusOr<Batch> Concatenate(std::span<const Batch> parts) {
+  int64_t rows = 0;
+  for (const Batch& part : parts) rows += part.rows();
+  if (parts.size() == 1) return parts[0].Rows(0, rows);
+  FOREBAY_ASSIGN(Batch whole, Batch::Allocate(parts[0].shared_schema(), {rows}));
+  for (size_t i = 0; i < whole.schema().size(); ++i) {
+    std::byte* next = whole.data(i);
+    const int64_t row_bytes = whole.schema()[i].bytes();
+    for (const Batch& part : parts) next = std::copy_n(part.data(i), part.rows() * row_bytes, next);
+  }
+  return whole;
+}
+
+StatusOr<Batch> CastColumn(const Batch& source, size_t index, const Column& as,
+                           const CastChain& chain) {
+  FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create({as}));
+  FOREBAY_ASSIGN(Batch target, Batch::Allocate(std::move(schema), source.shape()));
+  // The whole column is read as one long row.
+  const GatherColumn column = {.source = source.data(index),
+                               .target = target.data(0),
+                               .source_dtype = source.schema()[index].dtype,
+                               .target_dtype = as.dtype,
+                               .elements = target.bytes(0) / SizeOf(as.dtype),
+                               .chain = chain};
+  const int64_t only_row = 0;
+  GatherOnHost(&column, 1, &only_row, 1);
+  return target;
+}
+
+}  // namespace forebay

@@ -1,0 +1,161 @@
+#include "core/wire/image_codec.h"
+
+#include <algorithm>
+
+#include "core/util/text.h"
+#include "core/wire/codec.h"
+
+namespace forebay {
+namespace {
+
+// Packs all but the column's description. `frames` and `carried` are planar.
+void PackColumn(const Batch& frames, const ImageLayout& layout, int64_t lanes,
+                const std::vector<std::byte>& carried, v1::PackedImages& packed) {
+  const int64_t bytes = layout.image.bytes();
+  std::vector<Image> old(carried.size() / bytes);
+  for (int64_t i = 0; i < std::ssize(old); ++i) old[i] = {&carried[i * bytes], -1 - i};
+  std::vector<Image> all(frames.rows() * layout.per_row());
+  const auto row_at = [&](int64_t row) {
+    return std::span(all).subspan(row * layout.per_row(), layout.per_row());
+  };
+  v1::Tensor& tensor = *packed.mutable_images()->add_columns();
+  int64_t count = 0;
+  for (int64_t row = 0; row < frames.rows(); ++row) {
+    std::span<const Image> before;
+    if (row >= lanes) {
+      before = row_at(row - lanes).last(layout.stack);
+    } else if (!old.empty()) {
+      before = std::span(old).subspan(row * layout.stack, layout.stack);
+    }
+    const std::span images = row_at(row);
+    layout.Locate(frames, row, images);
+    for (int64_t i = 0; i < layout.per_row(); ++i) {
+      const std::optional<int64_t> equal = FindEqualImage(layout, before, images, i);
+      if (!equal)
+        tensor.mutable_data()->append(reinterpret_cast<const char*>(images[i].data), bytes);
+      images[i].id = equal ? *equal : count++;
+      packed.add_sources(static_cast<int32_t>(images[i].id));
+    }
+  }
+  packed.mutable_images()->add_shape(count);
+  tensor.set_name(layout.image.name);
+  tensor.set_dtype(static_cast<v1::DType>(layout.image.dtype));
+  for (const int64_t axis : layout.image.ShapeIn({count})) tensor.add_shape(axis);
+}
+
+// Empty stacks of the shape that `packed` stands for.
+StatusOr<Batch> AllocateStacks(const v1::PackedImages& packed, const Batch& images,
+                               const Batch& rest) {
+  const int64_t stack = packed.column().stack();
+  if (stack < 1 || stack > kMaxFrameStack) {
+    return Invalid("stack is {}; it must be from 1 to {}", stack, kMaxFrameStack);
+  }
+  if (images.shape().size() != 1 || images.schema().size() != 1 ||
+      !images.Has(packed.column().name()) || images.schema().row_bytes() == 0) {
+    return Invalid("they must be one column of that name, in a batch of one axis");
+  }
+  Column stacks = images.schema()[0];
+  const int64_t axis = packed.axis();
+  if (axis < 0 || axis > std::ssize(stacks.shape) - (packed.concatenated() ? 1 : 0)) {
+    return Invalid("there is no axis {} for images of {}", axis, stacks.TypeText());
+  }
+  if (packed.concatenated()) {
+    stacks.shape[axis] *= stack;
+  } else if (stack > 1) {
+    stacks.shape.insert(stacks.shape.begin() + axis, stack);
+  }
+  std::vector<Column> columns(packed.has_twin() ? 2 : 1, stacks);
+  if (packed.has_twin()) columns[1].name.insert(0, "next/");
+  const int64_t sources = rest.rows() * stack * std::ssize(columns);
+  if (packed.sources_size() != sources) {
+    return Invalid("there are {} sources, not {}", packed.sources_size(), sources);
+  }
+  FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create(std::move(columns)));
+  FOREBAY_TRY(CheckFitsMessage(rest.rows(), rest.schema().row_bytes() + schema->row_bytes()));
+  return Batch::Allocate(std::move(schema), rest.shape());
+}
+
+// Replaces `carried` with the newest stacks.
+StatusOr<Batch> UnpackColumn(const v1::PackedImages& packed, const Batch& rest, int64_t lanes,
+                             Batch& carried) {
+  FOREBAY_ASSIGN(const Batch images, DecodeBatch(packed.images(), nullptr));
+  FOREBAY_ASSIGN(Batch stacks, AllocateStacks(packed, images, rest));
+  const ImageLayout layout =
+      ImageLayout::Along(stacks.schema(), stacks.schema().Find(packed.column().name()).value(),
+                         packed.column().stack(), packed.axis());
+  const Column& newest = stacks.schema()[layout.next_column.value_or(layout.column)];
+  const bool has_old = carried.schema().size() == 1 && carried.schema()[0] == newest;
+  const int64_t old_count = has_old ? carried.rows() * layout.stack : 0;
+  const int64_t bytes = layout.image.bytes();
+  FOREBAY_ASSIGN(const Batch old, has_old ? layout.Planar(carried) : Batch());
+  // Interleaved stacks are put together here first.
+  std::vector<std::byte> planar(layout.interleaved() && stacks.rows() > 0 ? newest.bytes() : 0);
+  auto next_source = packed.sources().begin();
+  for (int64_t row = 0; row < stacks.rows(); ++row) {
+    for (int64_t i = 0; i < layout.per_row(); ++i) {
+      const int64_t source = *next_source++;
+      if (source < -old_count || source >= images.rows()) {
+        return Invalid("there is no source {}", source);
+      }
+      std::byte* const stack =
+          stacks.data(i < layout.stack ? layout.column : layout.next_column.value_or(0)) +
+          row * layout.stack * bytes;
+      std::copy_n(
+          source < 0 ? old.data(0) + (-1 - source) * bytes : images.data(0) + source * bytes, bytes,
+          (planar.empty() ? stack : planar.data()) + i % layout.stack * bytes);
+      if (!planar.empty() && (i + 1) % layout.stack == 0) {
+        Interleave(layout.interleaving, planar.data(), stack);
+      }
+    }
+  }
+  const int64_t kept = std::min(lanes, stacks.rows());
+  carried =
+      stacks.Rows(stacks.rows() - kept, kept).Select([&](const Column& c) { return c == newest; });
+  return stacks;
+}
+
+}  // namespace
+
+std::vector<v1::ImageColumn> ImageColumnsOf(const v1::TableOptions& options) {
+  std::vector<v1::ImageColumn> columns;
+  for (const std::string& name : options.frame_columns()) {
+    columns.emplace_back().set_name(name);
+    columns.back().set_stack(options.frame_stack());
+  }
+  return columns;
+}
+
+Batch ImagePacker::Pack(const Batch& frames, int64_t lanes, PackedImageList& packed) {
+  Batch rest = frames;
+  for (size_t i = 0; i < columns_.size() && frames.rows() >= lanes; ++i) {
+    const StatusOr<ImageLayout> layout =
+        ImageLayout::Find(rest.schema(), columns_[i].name(), columns_[i].stack());
+    if (!layout.ok()) continue;
+    const StatusOr<Batch> planar = layout->Planar(rest);
+    // With no memory for that, the column travels whole, and both ends remember what they did.
+    if (!planar.ok()) continue;
+    v1::PackedImages& message = *packed.Add();
+    *message.mutable_column() = columns_[i];
+    message.set_has_twin(layout->next_column.has_value());
+    message.set_axis(static_cast<int32_t>(layout->axis));
+    message.set_concatenated(layout->concatenated);
+    PackColumn(*planar, *layout, lanes, carried_[i], message);
+    const size_t newest = layout->next_column.value_or(layout->column);
+    const std::byte* const end = planar->data(newest) + planar->bytes(newest);
+    carried_[i].assign(end - lanes * rest.schema()[newest].bytes(), end);
+    rest = rest.Select([&](const Column& c) { return !layout->Covers(c); });
+  }
+  return rest;
+}
+
+StatusOr<Batch> ImageUnpacker::Unpack(Batch rest, int64_t lanes, const PackedImageList& packed) {
+  for (const v1::PackedImages& message : packed) {
+    const std::string& name = message.column().name();
+    const StatusOr<Batch> stacks = UnpackColumn(message, rest, lanes, carried_[name]);
+    if (!stacks.ok()) return Within("the packed images of " + Quote(name), stacks.status());
+    FOREBAY_ASSIGN(rest, rest.With(*stacks));
+  }
+  return rest;
+}
+
+}  // namespace forebay

@@ -1,9 +1,0 @@
-#include "server/port_check.h"
-
-#include "server/rpc/listener.h"
-
-namespace forebay::server {
-
-Status CheckPortFree(const std::string& address) { return Listener::Bind(address).status(); }
-
-}  // namespace forebay::server

@@ -1,0 +1,56 @@
+#include "server/replay/index/declared_tails.h"
+
+#include <algorithm>
+
+namespace forebay::server {
+
+void DeclaredTails::CutAfterCrash(const LinkColumns& columns) {
+  const Incoming& incoming = columns.incoming;
+  const Tail cut = {.key = 0, .session = incoming.session, .writer = incoming.writer};
+  for (int64_t row = 0; row < incoming.frames.rows(); ++row)
+    TailOf({incoming.source, columns.episode != nullptr ? columns.episode[row] : 0}) = cut;
+}
+
+void DeclaredTails::CutMasked(const Incoming& incoming) {
+  for (const int64_t lane : incoming.masked_lanes) TailOf({incoming.source, lane}).slot = kNoSlot;
+}
+
+int64_t DeclaredTails::End(const Writers& writers) {
+  int64_t ended = 0;
+  const auto end = [&](Tail& tail) {
+    if (tail.key < 0 || !writers.contains(tail.writer)) return false;
+    tail = {};
+    ++ended;
+    return true;
+  };
+  for (Entry& entry : recent_) end(entry.second);
+  for (auto entry = tails_.begin(); entry != tails_.end();) {
+    const auto seen = entry++;
+    if (end(seen->second)) tails_.erase(seen);
+  }
+  return ended;
+}
+
+std::vector<DeclaredTails::Entry> DeclaredTails::Copy() const {
+  std::vector<Entry> entries;
+  entries.reserve(recent_.size() + tails_.size());
+  std::copy_if(recent_.begin(), recent_.end(), std::back_inserter(entries),
+               [](const Entry& entry) { return entry.second.key >= 0; });
+  for (const auto& entry : tails_) entries.emplace_back(entry);
+  return entries;
+}
+
+void DeclaredTails::Recall(EpisodeId id, Entry& recent) {
+  auto& [recent_id, tail] = recent;
+  if (tail.key >= 0) tails_.emplace(recent_id, tail);
+  const auto found = tails_.extract(id);
+  recent_id = id;
+  tail = found ? found.mapped() : Tail();
+  if (tails_.size() < forget_at_) return;
+  absl::erase_if(tails_, [this](const auto& entry) {
+    return entry.second.slot == kNoSlot || keys_.KeyOf(entry.second.slot) != entry.second.key;
+  });
+  forget_at_ = std::max(kAlwaysKept, 2 * tails_.size());
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/batch.h"
+#include "server/replay/index/observation_hashes.h"
+
+namespace forebay::server {
+
+// How a frame finds the step before it.
+enum class Linking {
+  // It is the source's last frame with the same trajectory id.
+  kById,
+  // It is the source's last frame in the same lane.
+  kByLane,
+  // It is whichever frame the ids or observations show: see TailMatcher.
+  kByMatch,
+  // Nothing shows it.
+  kNone,
+};
+
+// One write to a table.
+struct Incoming {
+  // On the host, with one axis.
+  Batch frames;
+  // Only frames of one source are linked.
+  uint64_t source = 0;
+  // The rest have a value for each frame, or none.
+  std::vector<double> priorities;
+  // Where each was along the writer's leading axes.
+  std::vector<int64_t> lanes;
+  // Empty if the frames are a collector's, which are trusted, or have no next/observation.
+  std::vector<ObservationHashes> hashes;
+  // Set where the next frame of the lane or trajectory is not the next step.
+  std::vector<bool> cuts;
+  // The envs that a vector step left out.
+  std::vector<int64_t> masked_lanes;
+  Linking linking = Linking::kById;
+  // Hashes of the caller's session, and of its writer or else its handle. 0 for a collector.
+  uint64_t session = 0;
+  uint64_t writer = 0;
+  // As in ExtendRequest.
+  bool first_write = false;
+  // They came out of a sample, so being first in a lane does not make one an episode's start.
+  bool sampled = false;
+  // Frames that came before them may have been lost in a crash.
+  bool after_crash = false;
+  // Where the writer had them, as the daemon numbers its devices.
+  Device origin;
+};
+
+// What a caller says of its batch, besides the writer. The fields are ExtendRequest's.
+struct WriteContext {
+  std::string_view handle;
+  std::string_view session;
+  bool first_write = false;
+  bool one_step = false;
+  std::span<const bool> mask;
+  // The batch before the table's casts, which can make different observations equal. Null if the
+  // batch was not cast.
+  const Batch* uncast = nullptr;
+};
+
+// Whether a table keeps a column of that name.
+bool IsStored(const Column& c);
+
+uint64_t SourceOfCollector(const std::string& name);
+// The value of Incoming::writer.
+uint64_t HashOfWriter(std::string_view writer, std::string_view handle);
+
+// Turns a writer's host batch of any rank into what a table stores: its real frames in row-major
+// order, without the mask, cut and sample columns, and with the reward, the flags and the
+// collector's columns in their fixed dtypes and shapes. The arguments are ExtendRequest's.
+StatusOr<Incoming> Ingest(const Batch& batch, const std::string& writer = "",
+                          std::span<const double> priorities = {},
+                          const WriteContext& context = {});
+
+// The checked values of the column "priority". Empty if there is none.
+StatusOr<std::vector<double>> PrioritiesIn(const Batch& frames);
+
+}  // namespace forebay::server

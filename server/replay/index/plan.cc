@@ -1,0 +1,80 @@
+#include "server/replay/index/plan.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/device/gather.h"
+
+namespace forebay::server {
+
+static_assert(kNoSlot == kZeroRow, "a missing link goes into a plan as padding");
+
+namespace {
+
+Slot UnlessSpent(Slot slot, std::span<const int32_t> draws_left) {
+  return draws_left.empty() || slot == kNoSlot || draws_left[slot] > 0 ? slot : kNoSlot;
+}
+
+}  // namespace
+
+void PlanSlices(const Links& links, std::span<const Slot> starts, int64_t burn_in,
+                std::span<int64_t> plan, std::span<const int32_t> draws_left) {
+  const int64_t length = std::ssize(plan) / std::ssize(starts);
+  const auto follow = [&](int64_t from, int64_t to, Slot Link::*way) {
+    for (int64_t first = 0; first < std::ssize(plan); first += length) {
+      const auto slot = static_cast<Slot>(plan[first + from]);
+      plan[first + to] = slot == kNoSlot ? kNoSlot : UnlessSpent(links[slot].*way, draws_left);
+    }
+  };
+  for (size_t i = 0; i < starts.size(); ++i) plan[i * length + burn_in] = starts[i];
+  for (int64_t step = burn_in; step > 0; --step) follow(step, step - 1, &Link::before);
+  for (int64_t step = burn_in; step + 1 < length; ++step) follow(step, step + 1, &Link::after);
+}
+
+int64_t LongestRun(const Links& links, std::span<const Slot> starts, int64_t enough) {
+  int64_t steps = 0;
+  for (std::vector<Slot> going(starts.begin(), starts.end()); !going.empty() && steps < enough;
+       ++steps) {
+    for (Slot& slot : going) slot = links[slot].after;
+    std::erase(going, kNoSlot);
+  }
+  return steps;
+}
+
+void PlanReturns(const Links& links, std::span<const int64_t> plan, int64_t n_step, double gamma,
+                 const Returns& returns, std::span<const int32_t> draws_left) {
+  struct Walk {
+    size_t row;
+    Slot slot;
+    double sum;
+  };
+  const auto finish = [&returns](const Walk& walk, int64_t steps, double discount) {
+    returns.last_steps[walk.row] = walk.slot;
+    if (returns.reward != nullptr) returns.reward[walk.row] = static_cast<float>(walk.sum);
+    returns.steps[walk.row] = steps;
+    returns.discount[walk.row] = static_cast<float>(discount);
+  };
+  std::vector<Walk> going;
+  going.reserve(plan.size());
+  for (size_t row = 0; row < plan.size(); ++row) {
+    const Walk walk = {row, static_cast<Slot>(plan[row]), 0};
+    walk.slot == kNoSlot ? finish(walk, 0, 0) : going.push_back(walk);
+  }
+  double discount = 1;
+  for (int64_t steps = 1; !going.empty(); ++steps, discount *= gamma) {
+    for (const Walk& walk : going) __builtin_prefetch(&links[walk.slot]);
+    size_t kept = 0;
+    for (Walk walk : going) {
+      const Link& link = links[walk.slot];
+      walk.sum += discount * link.reward;
+      if (steps == n_step || UnlessSpent(link.after, draws_left) == kNoSlot) {
+        finish(walk, steps, link.terminated ? 0 : discount * gamma);
+      } else {
+        going[kept++] = {walk.row, link.after, walk.sum};
+      }
+    }
+    going.resize(kept);
+  }
+}
+
+}  // namespace forebay::server

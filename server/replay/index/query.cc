@@ -1,0 +1,87 @@
+#include "server/replay/index/query.h"
+
+#include "core/wire/codec.h"
+#include "server/checks.h"
+#include "server/replay/index/slice_index.h"
+
+namespace forebay::server {
+namespace {
+
+constexpr double kMaxSteps = 1e6;
+
+Status CheckDrawOptions(const v1::DrawOptions& options) {
+  if (options.has_n_step() != options.has_gamma()) {
+    return Invalid("n_step and gamma must be given together");
+  }
+  if (options.has_n_step()) {
+    FOREBAY_TRY(InRange("n_step", options.n_step(), 1, kMaxSteps));
+    FOREBAY_TRY(InRange("gamma", options.gamma(), 0, 1));
+  }
+  FOREBAY_TRY(InRange("burn_in", options.burn_in(), 0, kMaxSteps));
+  if (options.has_slice_len()) {
+    FOREBAY_TRY(InRange("slice_len", options.slice_len(), 1, kMaxSteps));
+    if (options.episodes()) return Invalid("whole episodes take no slice_len");
+  } else if (options.pad() || options.burn_in() > 0) {
+    return Invalid("{} needs slice_len", options.pad() ? "pad" : "burn_in");
+  }
+  FOREBAY_TRY(CheckBeta(options.beta()));
+  return options.has_normalize() ? OneOf("normalize", options.normalize(), {"table", "batch"})
+                                 : OkStatus();
+}
+
+}  // namespace
+
+Status CheckServable(const Query& query, const v1::TableOptions& table) {
+  if (query.starts() > table.capacity()) {
+    return Invalid("slice_len is {} but capacity is {}", query.slice_len, table.capacity());
+  }
+  if (!table.has_max_times_sampled()) return OkStatus();
+  if (query.starts()) {
+    return Invalid(
+        "it has max_times_sampled, so it serves single frames and slices with pad; {} would leave "
+        "frames behind that could never be drawn",
+        query.episodes ? "whole episodes" : "strict slices");
+  }
+  if (query.burn_in > 0) {
+    return Invalid("it has max_times_sampled, so the steps that burn_in asks for would have left");
+  }
+  // Without a remover, a full table may hold only frames that have one draw left.
+  const int64_t draws =
+      table.capacity() * (table.remover() == "none" ? 1 : table.max_times_sampled());
+  if (query.draws_needed() > draws) {
+    return Invalid(
+        "the sample takes up to {} frames, more than a capacity of {} can be sure to give",
+        query.batch_size * std::max<int64_t>(query.slice_len, 1), table.capacity());
+  }
+  return OkStatus();
+}
+
+Status CheckBeta(double beta) { return InRange("beta", beta, 0, 100); }
+
+StatusOr<Query> Query::Create(int64_t batch_size, const v1::DrawOptions& options,
+                              const v1::TableOptions& table) {
+  if (batch_size < 1) return Invalid("batch_size is {}; it must be at least 1", batch_size);
+  // By its keys alone, which also keeps the products below from overflowing.
+  FOREBAY_TRY(CheckFitsMessage(batch_size, sizeof(int64_t)));
+  FOREBAY_TRY(CheckDrawOptions(options));
+  Query query = {.batch_size = batch_size,
+                 .n_step = options.n_step(),
+                 .gamma = options.gamma(),
+                 .slice_len = options.slice_len(),
+                 .pad = options.pad(),
+                 .burn_in = options.burn_in(),
+                 .episodes = options.episodes(),
+                 .has_weights = table.sampler() == "prioritized",
+                 .beta = options.has_beta() ? options.beta() : 0.4,
+                 .normalize_by_batch = options.normalize() == "batch",
+                 .columns = {options.columns().begin(), options.columns().end()}};
+  FOREBAY_TRY(CheckServable(query, table));
+  return query;
+}
+
+std::optional<int64_t> Query::starts() const {
+  if (episodes) return SliceIndex::kWholeEpisodes;
+  return slice_len > 1 && !pad ? std::optional(slice_len) : std::nullopt;
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,67 @@
+#include "server/replay/index/slice_index.h"
+
+namespace forebay::server {
+
+SliceIndex::SliceIndex(int64_t length, const FrameFacts& facts, const Links& links)
+    : length_(length),
+      links_(links),
+      marks_(arena_.Take<Mark>(facts.slots)),
+      selector_(MakeSelector(facts.options.sampler(), facts, Arrival::kInAnyOrder, arena_)) {}
+
+StatusOr<std::unique_ptr<SliceIndex>> SliceIndex::Create(int64_t length, const FrameFacts& facts,
+                                                         const Links& links, MemoryBudget& budget) {
+  std::unique_ptr<SliceIndex> index(new SliceIndex(length, facts, links));
+  FOREBAY_ASSIGN(index->share_,
+                 budget.Take("the index of starts", static_cast<double>(index->bytes())));
+  FOREBAY_TRY(index->arena_.status());
+  for (Slot slot = 0; slot < facts.keys.slots_used(); ++slot) {
+    if (facts.keys.KeyOf(slot) >= 0 && links[slot].after == kNoSlot) index->OnGrown(slot);
+  }
+  return index;
+}
+
+void SliceIndex::OnGrown(Slot last) {
+  if (length_ == kWholeEpisodes) {
+    if (!links_[last].done || !links_[FirstOfRun(last)].begins_episode) return;
+    for (Slot slot = last; slot != kNoSlot; slot = links_[slot].before) {
+      Set(slot, links_[slot].before == kNoSlot ? Mark::kStart : Mark::kInside);
+    }
+    return;
+  }
+  // Every step before a start is one already.
+  int64_t steps = 1;
+  for (Slot slot = last; slot != kNoSlot && marks_[slot] == Mark::kNone;
+       slot = links_[slot].before) {
+    if (steps++ >= length_) Set(slot, Mark::kStart);
+  }
+}
+
+void SliceIndex::OnLeaving(Slot slot) {
+  if (length_ == kWholeEpisodes) {
+    if (marks_[slot] == Mark::kNone) return;
+    for (slot = FirstOfRun(slot); slot != kNoSlot; slot = links_[slot].after)
+      Set(slot, Mark::kNone);
+    return;
+  }
+  for (int64_t steps = 0; steps < length_ && slot != kNoSlot; ++steps, slot = links_[slot].before) {
+    Set(slot, Mark::kNone);
+  }
+}
+
+void SliceIndex::OnPriorityChanged(Slot slot) {
+  if (marks_[slot] == Mark::kStart) selector_->OnPriorityChanged({&slot, 1});
+}
+
+Slot SliceIndex::FirstOfRun(Slot slot) const {
+  while (links_[slot].before != kNoSlot) slot = links_[slot].before;
+  return slot;
+}
+
+void SliceIndex::Set(Slot slot, Mark mark) {
+  const bool was_start = std::exchange(marks_[slot], mark) == Mark::kStart;
+  if (was_start == (mark == Mark::kStart)) return;
+  size_ += was_start ? -1 : 1;
+  was_start ? selector_->Remove({&slot, 1}) : selector_->Insert({&slot, 1});
+}
+
+}  // namespace forebay::server

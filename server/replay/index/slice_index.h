@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+
+#include "server/memory_budget.h"
+#include "server/replay/index/links.h"
+#include "server/replay/index/selector.h"
+
+namespace forebay::server {
+
+// The frames at which a slice of one length, or a whole episode, can begin, under a selector of the
+// table's own kind. Making one reads the whole table; from then on, writes keep it up.
+class SliceIndex {
+ public:
+  // In place of a length.
+  static constexpr int64_t kWholeEpisodes = 0;
+
+  static StatusOr<std::unique_ptr<SliceIndex>> Create(int64_t length, const FrameFacts& facts,
+                                                      const Links& links, MemoryBudget& budget);
+
+  int64_t length() const { return length_; }
+  bool empty() const { return size_ == 0; }
+  int64_t bytes() const { return arena_.bytes(); }
+  Selector& selector() { return *selector_; }
+
+  // After a write, once for each run of steps that it lengthened, with the last of them.
+  void OnGrown(Slot last);
+  // While the frame still has its links.
+  void OnLeaving(Slot slot);
+  void OnPriorityChanged(Slot slot);
+
+ private:
+  // kInside: a later step of a whole episode.
+  enum class Mark : uint8_t { kNone, kStart, kInside };
+
+  SliceIndex(int64_t length, const FrameFacts& facts, const Links& links);
+
+  Slot FirstOfRun(Slot slot) const;
+  void Set(Slot slot, Mark mark);
+
+  const int64_t length_;
+  const Links& links_;
+  Arena arena_;
+  MemoryBudget::Share share_;
+  std::span<Mark> marks_;
+  std::unique_ptr<Selector> selector_;
+  int64_t size_ = 0;
+};
+
+}  // namespace forebay::server

@@ -1,0 +1,216 @@
+#include "server/replay/sampling/reader.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/data/columns.h"
+#include "core/util/text.h"
+
+namespace forebay::server {
+namespace {
+
+bool IsUnder(const std::string& name, const std::string& path) {
+  return name.starts_with(path) && (name.size() == path.size() || name[path.size()] == '/');
+}
+
+std::vector<Column> AddedColumns(const Query& query) {
+  const bool per_slice = query.has_time_axis();
+  std::vector<Column> added = {{column::kKey, DType::kInt64, {}, per_slice}};
+  if (query.has_weights) {
+    added.push_back({column::kProbability, DType::kFloat32, {}, per_slice});
+    added.push_back({column::kWeight, DType::kFloat32, {}, per_slice});
+  }
+  if (query.has_mask()) added.push_back(*column::Fixed(column::kSampleMask));
+  if (query.n_step > 0) {
+    added.push_back({column::kSteps, DType::kInt64, {}});
+    added.push_back({column::kDiscount, DType::kFloat32, {1}});
+  }
+  return added;
+}
+
+StatusOr<SchemaPtr> SchemaOfSamples(const Schema& stored, const Query& query) {
+  if (query.n_step > 0 && !stored.Find(column::kReward)) {
+    return Invalid("n_step needs the column {}", Quote(column::kReward));
+  }
+  std::vector<Column> columns = AddedColumns(query);
+  for (const Column& added : columns) {
+    if (!stored.Find(added.name)) continue;
+    return Invalid("n_step makes the column {}, but one of that name is stored", Quote(added.name));
+  }
+  for (const Column& c : stored.columns()) {
+    const auto covers = [&c](const std::string& path) { return IsUnder(c.name, path); };
+    if (query.columns.empty() || std::any_of(query.columns.begin(), query.columns.end(), covers)) {
+      columns.push_back(c);
+    }
+  }
+  for (const std::string& path : query.columns) {
+    const auto is_under = [&path](const Column& c) { return IsUnder(c.name, path); };
+    if (std::any_of(columns.begin(), columns.end(), is_under)) continue;
+    return Invalid("there is no column {}; it has {}", Quote(path),
+                   Abridge(QuoteAll(stored.Names()), 1000));
+  }
+  return Schema::Create(std::move(columns));
+}
+
+}  // namespace
+
+StatusOr<Reader> Reader::Create(Contents& contents, const Query& query, const Casts& casts) {
+  FOREBAY_ASSIGN(const SchemaPtr uncast, SchemaOfSamples(contents.schema(), query));
+  Reader reader(contents);
+  std::vector<Column> cast;
+  std::vector<Column> computed;
+  for (const Column& c : uncast->columns()) {
+    cast.push_back(casts.Outward(c));
+    const bool last = query.n_step > 1 && c.name.starts_with("next/");
+    Source source = {.kind = last ? Source::Kind::kFromLastStep : Source::Kind::kStored,
+                     .gather = {.source_dtype = c.dtype,
+                                .target_dtype = cast.back().dtype,
+                                .elements = c.elements(),
+                                .chain = casts.ChainFor(c.name)},
+                     .column = contents.storage().schema().Find(c.name).value_or(0)};
+    if (!contents.schema().Find(c.name) || (query.n_step > 0 && c.name == column::kReward)) {
+      source.kind = Source::Kind::kComputed;
+      source.column = computed.size();
+      computed.push_back(c);
+    }
+    for (const auto& ring : contents.rings()) {
+      if (!ring->layout().Covers(c)) continue;
+      source.ring = ring.get();
+      source.is_next = c.name != ring->layout().image.name;
+    }
+    reader.sources_.push_back(source);
+  }
+  FOREBAY_ASSIGN(reader.schema_, Schema::Create(std::move(cast)));
+  FOREBAY_ASSIGN(reader.computed_, Schema::Create(std::move(computed)));
+  return reader;
+}
+
+StatusOr<Reader::OutputBlock> Reader::Allocate(const Shape& shape, int64_t count,
+                                               ResponseBuffer* response_buffer) const {
+  const Device device = contents_->storage().device();
+  OutputBlock output = {
+      .layout = {schema_, shape}, .count = count, .response_buffer = response_buffer};
+  const int64_t bytes = count * output.layout.bytes();
+  const auto reserve = [&](Device on) {
+    return response_buffer == nullptr ? Buffer()
+                                      : response_buffer->Reserve(on, output.layout, count);
+  };
+  if (device.is_cuda()) {
+    FOREBAY_ASSIGN(output.block, reserve(device));
+    if (output.block != nullptr) {
+      output.place = {device};
+    } else {
+      FOREBAY_ASSIGN(output.on_device, AllocateBuffer(bytes, {device}));
+      // CUDA copies to pageable memory too, only more slowly.
+      const StatusOr<Buffer> pinned = AllocateBuffer(bytes, {.pinned = true});
+      FOREBAY_ASSIGN(output.pinned, pinned.ok() ? pinned : AllocateBuffer(bytes, {}));
+    }
+  }
+  if (output.block == nullptr) {
+    FOREBAY_ASSIGN(output.block, reserve(Device()));
+  }
+  if (output.block == nullptr) {
+    FOREBAY_ASSIGN(output.block,
+                   output.pinned != nullptr ? output.pinned : AllocateBuffer(bytes, {}));
+  }
+  FOREBAY_ASSIGN(output.computed, Batch::Allocate(computed_, {count * output.layout.rows()},
+                                                  {.pinned = output.place.device.is_cuda()}));
+  return output;
+}
+
+StatusOr<std::vector<Batch>> Reader::Read(std::span<const int64_t> plan,
+                                          std::span<const int64_t> last_steps,
+                                          const OutputBlock& output) const {
+  FOREBAY_TRY(CheckComputed(output));
+  Stream& stream = contents_->stream();
+  const int64_t bytes = output.count * output.layout.bytes();
+  Status status = GatherStored(Source::Kind::kStored, plan, output);
+  status.Update(GatherStored(Source::Kind::kFromLastStep, last_steps, output));
+  Buffer keys;
+  if (output.place.device.is_cuda()) {
+    status.Update(GatherComputed(output, stream));
+    status.Update(output.response_buffer->FilledBy(stream));
+    if (!status.ok()) stream.Synchronize().IgnoreError();
+    // A copy, so that a client that is slow to give the block back keeps no pinned memory.
+    const int64_t key_bytes =
+        output.count * output.layout.bytes(schema_->Find(column::kKey).value());
+    FOREBAY_ASSIGN(keys, AllocateBuffer(key_bytes, {}));
+    std::copy_n(output.computed.data<std::byte>(column::kKey), key_bytes, keys.get());
+  } else {
+    if (output.pinned != nullptr) {
+      status.Update(stream.Copy(output.pinned.get(), output.on_device.get(), bytes));
+      status.Update(stream.Synchronize());
+      if (output.block != output.pinned)
+        std::copy_n(output.pinned.get(), bytes, output.block.get());
+    }
+    FOREBAY_ASSIGN(const std::unique_ptr<Stream> on_host, Stream::Create(Device()));
+    status.Update(GatherComputed(output, *on_host));
+  }
+  FOREBAY_TRY(status);
+  std::vector<Batch> batches;
+  batches.reserve(output.count);
+  for (int64_t i = 0; i < output.count; ++i)
+    batches.push_back(output.layout.View(output.block, i, output.place, keys));
+  return batches;
+}
+
+Status Reader::GatherStored(Source::Kind kind, std::span<const int64_t> plan,
+                            const OutputBlock& output) const {
+  std::byte* const block = (output.on_device != nullptr ? output.on_device : output.block).get();
+  std::vector<GatherColumn> columns;
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    const Source& source = sources_[i];
+    if (source.kind != kind) continue;
+    GatherColumn gather = source.gather;
+    gather.target = block + output.layout.offset(i);
+    if (output.count > 1) {
+      gather.group_rows = output.layout.rows();
+      gather.group_bytes = output.layout.bytes();
+    }
+    if (source.ring != nullptr) {
+      FOREBAY_TRY(source.ring->Gather(plan, source.is_next, gather, contents_->stream()));
+    } else {
+      gather.source = contents_->storage().data(source.column);
+      columns.reserve(sources_.size());
+      columns.push_back(gather);
+    }
+  }
+  return contents_->stream().Gather(columns, plan);
+}
+
+Status Reader::CheckComputed(const OutputBlock& output) const {
+  for (const Source& source : sources_) {
+    if (source.kind != Source::Kind::kComputed || source.gather.chain.count == 0) continue;
+    const Column& c = (*computed_)[source.column];
+    const size_t bytes =
+        output.count * c.CountIn(output.layout.shape(), output.layout.rows()) * c.bytes();
+    FOREBAY_TRY(
+        CheckFitsCasts(c, {output.computed.data(source.column), bytes}, source.gather.chain));
+  }
+  return OkStatus();
+}
+
+// Each sample's part of a column is read as one long row.
+Status Reader::GatherComputed(const OutputBlock& output, Stream& stream) const {
+  std::vector<GatherColumn> columns;
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    const Column& c = (*schema_)[i];
+    if (sources_[i].kind != Source::Kind::kComputed ||
+        (output.place.device.is_cuda() && c.name == column::kKey))
+      continue;
+    GatherColumn& gather = columns.emplace_back(sources_[i].gather);
+    gather.source = output.computed.data(sources_[i].column);
+    gather.target = output.block.get() + output.layout.offset(i);
+    gather.elements *= c.CountIn(output.layout.shape(), output.layout.rows());
+    gather.group_rows = 1;
+    gather.group_bytes = output.layout.bytes();
+  }
+  if (columns.empty()) return OkStatus();
+  std::vector<int64_t> in_order(output.count);
+  std::iota(in_order.begin(), in_order.end(), 0);
+  Status status = stream.Gather(columns, in_order);
+  status.Update(stream.Hold(std::make_shared<Batch>(output.computed)));
+  return status;
+}
+
+}  // namespace forebay::server

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "server/casts.h"
+#include "server/replay/contents.h"
+#include "server/replay/index/query.h"
+#include "server/sharing/response_buffer.h"
+
+namespace forebay::server {
+
+// Knows the columns of one query's samples, and carries out plans for the stored ones.
+class Reader {
+ public:
+  // The memory for several samples of one shape.
+  struct OutputBlock {
+    BlockLayout layout;
+    int64_t count;
+    // For the caller to fill: the columns that sampling computes, uncast and with one axis.
+    Batch computed;
+    // Where the samples end up.
+    Buffer block;
+    Place place;
+    // Set for a GPU table whose samples end up on the host. The second may be `block`.
+    Buffer on_device;
+    Buffer pinned;
+    ResponseBuffer* response_buffer;
+  };
+
+  static StatusOr<Reader> Create(Contents& contents, const Query& query, const Casts& casts);
+
+  // The stored columns that were asked for and those that sampling computes, after their casts.
+  const SchemaPtr& schema() const { return schema_; }
+
+  // With no response buffer, or no block from it, the samples are in the daemon's own host memory.
+  StatusOr<OutputBlock> Allocate(const Shape& shape, int64_t count,
+                                 ResponseBuffer* response_buffer) const;
+
+  // `last_steps` is the plan for the next/ columns of n-step returns. It waits for a GPU once, or
+  // not at all if the samples stay there.
+  StatusOr<std::vector<Batch>> Read(std::span<const int64_t> plan,
+                                    std::span<const int64_t> last_steps,
+                                    const OutputBlock& output) const;
+
+ private:
+  struct Source {
+    enum class Kind { kStored, kFromLastStep, kComputed };
+
+    Kind kind;
+    // All but its two ends and its groups.
+    GatherColumn gather;
+    // Null for a column of the storage or a computed one, which `column` then is.
+    const ImageRing* ring = nullptr;
+    bool is_next = false;
+    size_t column = 0;
+  };
+
+  explicit Reader(Contents& contents) : contents_(&contents) {}
+
+  Status GatherStored(Source::Kind kind, std::span<const int64_t> plan,
+                      const OutputBlock& output) const;
+  // Stored values were checked against their casts when they were written. These are new.
+  Status CheckComputed(const OutputBlock& output) const;
+  Status GatherComputed(const OutputBlock& output, Stream& stream) const;
+
+  Contents* contents_;
+  SchemaPtr schema_;
+  SchemaPtr computed_;
+  // By column of the schema.
+  std::vector<Source> sources_;
+};
+
+}  // namespace forebay::server

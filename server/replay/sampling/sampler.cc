@@ -1,0 +1,144 @@
+#include "server/replay/sampling/sampler.h"
+
+#include "core/util/text.h"
+#include "core/wire/codec.h"
+#include "server/checks.h"
+
+namespace forebay::server {
+namespace {
+
+// A stream gives way while it has batches to use, and makes up for a few turns afterwards.
+int64_t MaxLagOf(const Query& query) {
+  return std::max<int64_t>(1024, 2 * query.batch_size * query.length());
+}
+
+}  // namespace
+
+Sampler::Sampler(std::shared_ptr<Table> table, Query query)
+    : table_(std::move(table)),
+      query_(std::move(query)),
+      place_(
+          table_->sampler_line(), [this] { return gathering() || TableAdmits(); },
+          MaxLagOf(query_)),
+      end_gathering_(table_->scheduler(), [this] { EndGatheringIfDue(); }) {}
+
+StatusOr<std::unique_ptr<Sampler>> Sampler::Open(std::shared_ptr<Table> table, int64_t batch_size,
+                                                 const v1::DrawOptions& options) {
+  StatusOr<Query> query = Query::Create(batch_size, options, table->options());
+  FOREBAY_TRY(table->Named(query.status()));
+  return std::unique_ptr<Sampler>(new Sampler(std::move(table), *std::move(query)));
+}
+
+Status Sampler::HoldSamples(Holds::Id id, double seconds) {
+  constexpr double kMaxNumber = 1e18;
+  FOREBAY_TRY(InRange("hold_seconds", seconds, 0, kMaxCount));
+  if (id.first.empty()) return Invalid("hold_seconds needs an id with a sender");
+  FOREBAY_TRY(CheckName("sender", id.first));
+  FOREBAY_TRY(InRange("the id's number", id.second, 0, kMaxNumber));
+  if (table_->options().has_max_times_sampled()) next_hold_ = std::move(id);
+  hold_time_ = FromSeconds(seconds);
+  return OkStatus();
+}
+
+StatusOr<bool> Sampler::Admitted(bool prefetching) {
+  prefetching_ = prefetching;
+  FOREBAY_TRY(table_->closed());
+  FOREBAY_TRY(table_->TakeFeederError());
+  // The table's capacity may have changed since the last call.
+  FOREBAY_TRY(table_->Named(CheckServable(query_, table_->options())));
+  if (std::exchange(resizes_, table_->resizes()) != table_->resizes()) reader_.reset();
+  if (Contents* const contents = table_->contents()) FOREBAY_TRY(table_->Named(Prepare(*contents)));
+  FOREBAY_TRY(table_->Named(ReturnAbandonedHolds()));
+  const bool admitted = TableAdmits();
+  const bool competes = table_->rate_limit() || table_->options().has_max_times_sampled();
+  if (competes ? place_.Ask(admitted, prefetching) : admitted) {
+    StopWaiting();
+    return true;
+  }
+  if (!admitted && table_->holds().empty()) FOREBAY_TRY(table_->FeederFatalError());
+  if (!waiter_) {
+    waiter_.emplace(table_->samplers());
+    table_->AddWaiting(query_);
+    sampled_before_ = table_->sampled();
+    inserted_seen_ = table_->inserted();
+  }
+  if (!admitted) GatherIfOvertaken();
+  return false;
+}
+
+Status Sampler::ReturnAbandonedHolds() {
+  Holds& holds = table_->holds();
+  if (next_hold_ && holds.HasSince(*next_hold_)) {
+    return Error(StatusCode::kFailedPrecondition,
+                 "sender {} has a sample on hold with the number {} or a higher one; give each "
+                 "attempt a new number",
+                 Quote(next_hold_->first), next_hold_->second);
+  }
+  if (next_hold_ && !has_drawn_) holds.ReturnAllOf(next_hold_->first);
+  if (!prefetching_) holds.ReturnOverdue(next_hold_ ? next_hold_->first : "");
+  return OkStatus();
+}
+
+void Sampler::GatherIfOvertaken() {
+  constexpr auto kLongestPause = std::chrono::seconds(1);
+  const int64_t inserted = table_->inserted();
+  const bool written = std::exchange(inserted_seen_, inserted) != inserted;
+  if (!written || prefetching_ || !table_->options().has_max_times_sampled() ||
+      table_->sampled() - sampled_before_ < query_.draws_needed()) {
+    return;
+  }
+  gathering_until_ = table_->scheduler().now() + kLongestPause;
+  end_gathering_.RunBy(gathering_until_);
+}
+
+void Sampler::EndGatheringIfDue() {
+  if (gathering()) return end_gathering_.RunBy(gathering_until_);
+  sampled_before_ = table_->sampled();
+  table_->changed().Notify();
+}
+
+bool Sampler::Exhausted(int64_t since) const {
+  const bool was_fed = !table_->feeders().empty() || table_->deleted_feeders() > since;
+  // Held frames may yet come back.
+  return waiter_ && was_fed && table_->FeedersFinished() && !TableAdmits() &&
+         table_->holds().empty();
+}
+
+StatusOr<std::vector<Sample>> Sampler::Draw(std::span<const double> betas,
+                                            ResponseBuffer* response_buffer) {
+  if (!table_->sampler_line().empty()) betas = betas.first(1);
+  FOREBAY_ASSIGN(std::vector<Sample> samples,
+                 table_->Draw(query_, betas, *reader_, response_buffer));
+  has_drawn_ = true;
+  for (Sample& sample : samples) {
+    place_.CountServed(sample.frames);
+    if (next_hold_) {
+      table_->holds().Add(*next_hold_, std::move(sample.draws), hold_time_);
+      ++next_hold_->second;
+    } else {
+      table_->contents()->ConfirmDraws(sample.draws);
+    }
+  }
+  return samples;
+}
+
+Status Sampler::Prepare(Contents& contents) {
+  if (reader_ == nullptr) {
+    FOREBAY_ASSIGN(Reader reader, Reader::Create(contents, query_, table_->casts()));
+    FOREBAY_TRY(
+        CheckFitsMessage(query_.batch_size * query_.length(), reader.schema()->row_bytes()));
+    reader_ = std::make_unique<Reader>(std::move(reader));
+  }
+  FOREBAY_TRY(contents.links().Check(query_, contents.schema()));
+  const std::optional<int64_t> length = query_.starts();
+  return length ? contents.SliceIndexFor(*length).status() : OkStatus();
+}
+
+void Sampler::StopWaiting() {
+  if (waiter_) table_->RemoveWaiting(query_);
+  waiter_.reset();
+  place_.Leave();
+  gathering_until_ = {};
+}
+
+}  // namespace forebay::server
