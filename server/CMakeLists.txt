@@ -32,6 +32,7 @@ target_include_directories(forebay_server_logic SYSTEM PRIVATE "${XXHASH_INCLUDE
 add_library(forebay_server_calls STATIC
   checkpoint/checkpointer.cc checkpoint/file.cc checkpoint/manifest.cc checkpoint/records.cc
   checkpoint/restore.cc checkpoint/save.cc checkpoint/state_dir.cc
+  rpc/executor.cc rpc/server_call.cc
   rpc/handlers/collector_handlers.cc rpc/handlers/configure_handlers.cc
   rpc/handlers/lease_handlers.cc rpc/handlers/sample_handlers.cc rpc/handlers/server_handlers.cc
   rpc/handlers/table_handlers.cc rpc/handlers/worker_handlers.cc

@@ -100,7 +100,7 @@ class RunningDaemon final : public Daemon {
     catalog_.Describe(status);
     status.set_history(history_);
     status.set_dropped_log_lines(DroppedLogLines());
-    if (serving_ != nullptr) serving_->Describe(*status.mutable_connections());
+    if (serving_ != nullptr) serving_->Describe(status);
     if (checkpointer_ != nullptr) *status.mutable_checkpoints() = checkpointer_->status();
   }
 

@@ -1,6 +1,7 @@
 #include "server/metrics/families.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <string>
 
@@ -32,6 +33,18 @@ class Families {
     auto& summary = Add(name, help, MetricType::Summary, labels).summary;
     summary.sample_count = count;
     summary.sample_sum = sum;
+  }
+
+  void Histogram(const char* name, const char* help, const v1::Histogram& counted) {
+    auto& histogram = Add(name, help, MetricType::Histogram, {}).histogram;
+    histogram.sample_sum = counted.sum();
+    for (int i = 0; i < counted.counts_size(); ++i) {
+      histogram.sample_count += counted.counts(i);
+      histogram.bucket.push_back(
+          {histogram.sample_count, i < counted.upper_bounds_size()
+                                       ? counted.upper_bounds(i)
+                                       : std::numeric_limits<double>::infinity()});
+    }
   }
 
   // From each counter and summary that `earlier` has too.
@@ -220,6 +233,9 @@ std::vector<prometheus::MetricFamily> ToMetricFamilies(const v1::ServerStatus& s
               status.dropped_log_lines());
   if (status.has_checkpoints()) AddCheckpoints(status.checkpoints(), out);
   AddConnections(status.connections(), out);
+  out.Histogram("lock_wait_seconds", "Time an event waited for the daemon's lock.",
+                status.lock_wait());
+  out.Histogram("lock_hold_seconds", "Time an event held the daemon's lock.", status.lock_hold());
   out.Gauge("reserved_bytes", "Host memory counted against memory_limit.", {},
             status.reserved_bytes());
   for (const v1::MemoryStatus& memory : status.memory()) {

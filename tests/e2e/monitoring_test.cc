@@ -78,15 +78,22 @@ TEST_F(Monitoring, ARealPrometheusScrapesTheDaemon) {
 
   WaitUntil([&] { return holds("up == 1"); });
   for (const char* query :
-       {"forebay_worker_frames_total{worker='0'} == 12", "forebay_collector_rounds_total == 1",
-        "forebay_collector_preemptions_total == 1", "forebay_collector_padded_frames_total == 12",
+       {"forebay_worker_frames_total{worker='0'} == 12",
+        "forebay_collector_rounds_total == 1",
+        "forebay_collector_preemptions_total == 1",
+        "forebay_collector_padded_frames_total == 12",
         "forebay_collector_late_frames_total == 0",
+        "forebay_lock_hold_seconds_sum > 0",
+        "forebay_lock_wait_seconds_bucket{le='+Inf'} == ignoring(le) "
+        "forebay_lock_hold_seconds_count",
         "forebay_collector_policy_lag_versions_count == 12",
         "forebay_collector_positive_returns_total / forebay_collector_episodes_total == 4",
-        "forebay_collector_workers{state='dead'} == 0", "sum(forebay_collector_workers) == 2",
+        "forebay_collector_workers{state='dead'} == 0",
+        "sum(forebay_collector_workers) == 2",
         R"(forebay_table_frames{table='a "table" \\ 表'} == 12)",
         "forebay_table_bytes{device='cuda:0'} == 12019",
-        "forebay_table_inserted_frames_total == 12", "forebay_table_sampled_frames_total == 5",
+        "forebay_table_inserted_frames_total == 12",
+        "forebay_table_sampled_frames_total == 5",
         "forebay_table_blocked_seconds_total{side='sample'} == 0",
         "forebay_rpc_duration_seconds_count{method='Sample'} == 2",
         "forebay_rpc_errors_total{method='Sample', code='INVALID_ARGUMENT'} == 1",

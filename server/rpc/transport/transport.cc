@@ -4,7 +4,6 @@
 #include <grpcpp/impl/codegen/service_type.h>
 
 #include <filesystem>
-#include <set>
 #include <thread>
 
 #include "core/device/device.h"
@@ -65,13 +64,12 @@ class RawService final : public grpc::Service {
 class GrpcTransport final : public Transport {
  public:
   GrpcTransport(v1::ServerOptions options, Access access, std::string history, Handlers handlers,
-                Scheduler& scheduler, Observer observer)
+                Scheduler& scheduler, Executor::Observer observer)
       : options_(std::move(options)),
         access_(std::move(access)),
         history_(std::move(history)),
         handlers_(std::move(handlers)),
-        scheduler_(scheduler),
-        observer_(std::move(observer)) {
+        executor_(scheduler, options_.max_calls(), std::move(observer)) {
     served_.insert(served_.end(), {&Health::Service(), &ForebayService()});
   }
 
@@ -82,7 +80,7 @@ class GrpcTransport final : public Transport {
     queue_ = builder.AddCompletionQueue();
     FOREBAY_TRY(gate_.Open(builder, server_));
     {
-      MutexLock lock(mutex_);
+      MutexLock lock(executor_.mutex());
       for (const auto* service : served_) {
         for (int i = 0; i < service->method_count(); ++i) AwaitCall(*service->method(i));
       }
@@ -97,16 +95,15 @@ class GrpcTransport final : public Transport {
       const Status fatal = FatalGpuError();
       const Status why = Error(StatusCode::kUnavailable, "the daemon is shutting down{}",
                                fatal.ok() ? "" : " after a fatal CUDA error: " + MessageOf(fatal));
-      Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      executor_.Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
         stopping_ = true;
         health_.StopServing();
-        for (const auto& [key, call] : calls_) call->Finish(why);
+        executor_.FinishAll(why);
       });
       // gRPC waits out the whole deadline for any client that is connected and idle.
       server_->Shutdown(ToGrpcDeadline(Clock::now() + std::chrono::milliseconds(50)));
       // Nothing may be started on a queue that has been shut down.
-      MutexLock lock(mutex_);
-      while (!calls_.empty()) mutex_.Wait();
+      executor_.AwaitIdle();
     }
     if (queue_ != nullptr) queue_->Shutdown();
     for (std::thread& thread : threads_) thread.join();
@@ -115,38 +112,31 @@ class GrpcTransport final : public Transport {
 
   std::string address() const override { return gate_.address(); }
 
-  void Describe(v1::ConnectionStatus& status) const override ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    gate_.Describe(status);
-    status.set_calls(admitted_);
+  void Describe(v1::ServerStatus& status) const override ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    gate_.Describe(*status.mutable_connections());
+    executor_.Describe(status);
   }
 
   // The threads that wait on the queue must learn of a timer that the change has set.
   void Run(const std::function<void()>& change) override {
     Time before;
-    const Time after = Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-      before = scheduler_.NextDeadline();
+    const Time after = executor_.Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
+      before = executor_.NextDeadline();
       change();
     });
-    MutexLock lock(mutex_);
+    MutexLock lock(executor_.mutex());
     if (after >= before || stopping_ || std::exchange(waking_, true)) return;
     wake_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), &wake_);
   }
 
-  void Inspect(const std::function<void()>& read) override {
-    MutexLock lock(mutex_);
-    scheduler_.SetTime(Clock::now());
-    read();
-  }
+  void Inspect(const std::function<void()>& read) override { executor_.Inspect(read); }
 
  private:
-  using Backlog = std::deque<GrpcCall::Operation>;
-
   // Whichever thread sets a timer goes back to the queue with that deadline.
   void Serve() {
-    // What one event has left for hundreds of calls, such as weights for each worker. It is worked
-    // off between other events, so that they need not wait for all of it.
-    Backlog backlog;
-    const auto step = [&](auto apply) { return Step(apply, &backlog); };
+    // It is worked off between other events.
+    Executor::Backlog backlog;
+    const auto step = [&](auto apply) { return executor_.Step(apply, &backlog); };
     for (Time deadline = kNever;;) {
       if (!backlog.empty()) {
         backlog.front()();
@@ -162,15 +152,16 @@ class GrpcTransport final : public Transport {
         continue;
       }
       if (raw_tag == &wake_) {
-        deadline = step([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { waking_ = false; });
+        deadline =
+            step([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) { waking_ = false; });
         continue;
       }
       const GrpcCall::Tag tag = *static_cast<GrpcCall::Tag*>(raw_tag);
       if (tag.event == GrpcCall::Event::kArrived) {
         GrpcCall& call = *tag.call;
         const Status allowed = ok ? Admit(call) : OkStatus();
-        deadline = step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-          ok ? OnArrival(call, allowed) : Forget(call);
+        deadline = step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
+          ok ? OnArrival(call, allowed) : executor_.Remove(call);
         });
         continue;
       }
@@ -178,7 +169,7 @@ class GrpcTransport final : public Transport {
       const GrpcCall::Request request = tag.event == GrpcCall::Event::kRead && ok
                                             ? tag.call->ParseRequest(options_.max_message_size())
                                             : GrpcCall::Request(nullptr);
-      deadline = step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      deadline = step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
         tag.call->OnEvent(tag.event, ok, request);
       });
     }
@@ -194,78 +185,22 @@ class GrpcTransport final : public Transport {
     return CheckHistory(call.context(), history_);
   }
 
-  // Applies one event and all that follows from it, then starts the reads and writes that result.
-  // Returns when the next task is due.
-  template <typename Apply>
-  Time Step(Apply apply, Backlog* backlog = nullptr) ABSL_LOCKS_EXCLUDED(mutex_) {
-    std::vector<GrpcCall::Operation> operations;
-    Time deadline;
-    {
-      MutexLock lock(mutex_);
-      scheduler_.SetTime(Clock::now());
-      apply();
-      // A handler's end can wake tasks, and a task can end a call.
-      do {
-        while (!touched_.empty()) Visit(*touched_.extract(touched_.begin()).value(), operations);
-        scheduler_.RunDue();
-      } while (!touched_.empty());
-      deadline = scheduler_.NextDeadline();
-    }
-    constexpr size_t kMostAtOnce = 16;
-    for (size_t i = 0; i < operations.size(); ++i) {
-      if (backlog != nullptr && i >= kMostAtOnce) {
-        backlog->push_back(std::move(operations[i]));
-      } else {
-        operations[i]();
-      }
-    }
-    return deadline;
-  }
-
   void AwaitCall(const google::protobuf::MethodDescriptor& method)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    auto call = std::make_shared<GrpcCall>(
-        method, [this](GrpcCall& touched)
-                    ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { touched_.insert(&touched); });
-    calls_[call.get()] = call;
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
+    const auto call = std::make_shared<GrpcCall>(method);
+    executor_.Add(call);
     services_.at(method.service()).Await(*call, queue_.get());
   }
 
-  void OnArrival(GrpcCall& call, Status allowed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  void OnArrival(GrpcCall& call, const Status& allowed)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
     const google::protobuf::MethodDescriptor& method = call.method();
     if (!stopping_) AwaitCall(method);
-    // A full daemon is still healthy.
-    if (IsHealth(call)) return call.OnArrived(health_.MakeHandler(call, method), scheduler_.now());
-    if (allowed.ok() && admitted_ >= options_.max_calls()) {
-      allowed = Error(StatusCode::kResourceExhausted,
-                      "the daemon has {} calls in progress, and max_calls is {}; end some streams "
-                      "or raise the limit",
-                      admitted_, options_.max_calls());
-    }
-    if (!allowed.ok()) return call.OnRefused(allowed, scheduler_.now());
-    ++admitted_;
-    call.OnArrived(method.service() == &ForebayService()
-                       ? handlers_.at(std::string(method.name()))(call)
-                       : MakeReflectionHandler(call, method, served_),
-                   scheduler_.now());
-  }
-
-  void Visit(GrpcCall& call, std::vector<GrpcCall::Operation>& operations)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    call.TakeOperations(operations);
-    if (!call.arrived() || !call.over()) return;
-    if (IsHealth(call)) return Forget(call);
-    if (!call.refused()) --admitted_;
-    const bool unary = !call.method().client_streaming() && !call.method().server_streaming();
-    observer_(std::string(call.method().name()), call.code(),
-              unary ? std::optional(scheduler_.now() - call.arrival()) : std::nullopt);
-    Forget(call);
-  }
-
-  void Forget(GrpcCall& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    touched_.erase(&call);
-    calls_.erase(&call);
-    if (calls_.empty()) mutex_.Notify();
+    if (IsHealth(call)) return executor_.BeginUncounted(call, health_.MakeHandler(call, method));
+    executor_.Begin(call, allowed, [&] {
+      return method.service() == &ForebayService() ? handlers_.at(std::string(method.name()))(call)
+                                                   : MakeReflectionHandler(call, method, served_);
+    });
   }
 
   const v1::ServerOptions options_;
@@ -280,17 +215,11 @@ class GrpcTransport final : public Transport {
   grpc::Alarm wake_;
   std::vector<std::thread> threads_;
 
-  Mutex mutex_;
-  Scheduler& scheduler_ ABSL_GUARDED_BY(mutex_);
-  const Observer observer_;
-  Health health_ ABSL_GUARDED_BY(mutex_);
-  // Those in progress, and one for each method that waits for its next caller.
-  std::map<GrpcCall*, std::shared_ptr<GrpcCall>> calls_ ABSL_GUARDED_BY(mutex_);
-  std::set<GrpcCall*> touched_ ABSL_GUARDED_BY(mutex_);
-  // Those in progress that were not refused.
-  int64_t admitted_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool waking_ ABSL_GUARDED_BY(mutex_) = false;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  // Besides the calls in progress, it has one for each method that waits for its next caller.
+  Executor executor_;
+  Health health_ ABSL_GUARDED_BY(executor_.mutex());
+  bool waking_ ABSL_GUARDED_BY(executor_.mutex()) = false;
+  bool stopping_ ABSL_GUARDED_BY(executor_.mutex()) = false;
 };
 
 }  // namespace
@@ -309,7 +238,8 @@ Status Transport::Check(const v1::ServerOptions& options) {
 
 StatusOr<std::unique_ptr<Transport>> Transport::Start(const v1::ServerOptions& options,
                                                       std::string history, Handlers handlers,
-                                                      Scheduler& scheduler, Observer observer) {
+                                                      Scheduler& scheduler,
+                                                      Executor::Observer observer) {
   FOREBAY_ASSIGN(Access access, Access::Load(options));
   auto transport =
       std::make_unique<GrpcTransport>(options, std::move(access), std::move(history),

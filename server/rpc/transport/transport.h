@@ -6,35 +6,31 @@
 
 #include "forebay/v1/options.pb.h"
 #include "forebay/v1/status.pb.h"
-#include "server/rpc/call.h"
-#include "server/scheduler.h"
+#include "server/rpc/executor.h"
 
 namespace forebay::server {
 
 // Serves the Forebay service, health and reflection over gRPC, and runs the scheduler.
 //
-// Its threads read, parse, serialize and write messages side by side, and take the daemon's one
-// lock only to run handlers and tasks. So the logic behind them needs no locks of its own.
+// Its threads read, parse, serialize and write messages side by side, and bring each event to an
+// Executor, which runs handlers and tasks under the daemon's lock.
 class Transport {
  public:
-  // Told of each call as it ends. `duration` is empty for a stream.
-  using Observer = std::function<void(const std::string& method, StatusCode code,
-                                      std::optional<Duration> duration)>;
-
   // Finds what would keep it from starting, but for an address that is taken.
   static Status Check(const v1::ServerOptions& options);
   // `options` are resolved, and `history` is as in ServerStatus. The scheduler, and all that the
   // handlers use, must outlive it.
   static StatusOr<std::unique_ptr<Transport>> Start(const v1::ServerOptions& options,
                                                     std::string history, Handlers handlers,
-                                                    Scheduler& scheduler, Observer observer);
+                                                    Scheduler& scheduler,
+                                                    Executor::Observer observer);
   // Ends every call with kUnavailable.
   virtual ~Transport() = default;
 
   // With the port that was chosen.
   virtual std::string address() const = 0;
-  // Under the lock.
-  virtual void Describe(v1::ConnectionStatus& status) const = 0;
+  // Adds the connections, the calls and the lock's times. Under the lock.
+  virtual void Describe(v1::ServerStatus& status) const = 0;
 
   // Runs `read` under the lock, from any other thread. It must change nothing.
   virtual void Inspect(const std::function<void()>& read) = 0;
