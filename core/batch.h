@@ -71,7 +71,9 @@ class Batch {
   // A column's address on its device, by its position in the schema. Only the code that allocated
   // a batch may write to it, and only before sharing it.
   std::byte* data(size_t index) const { return columns_[index].get(); }
-  // The same by name, for a column known to exist and to hold T.
+  // The same with a share in its ownership.
+  const Buffer& buffer(size_t index) const { return columns_[index]; }
+  // The address by name, for a column known to exist and to hold T.
   template <typename T>
   T* data(std::string_view name) const {
     return reinterpret_cast<T*>(data(schema_->Find(name).value()));

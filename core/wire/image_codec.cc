@@ -43,9 +43,16 @@ void PackColumn(const Batch& frames, const ImageLayout& layout, int64_t lanes,
   for (const int64_t axis : layout.image.ShapeIn({count})) tensor.add_shape(axis);
 }
 
-// Empty stacks of the shape that `packed` stands for.
-StatusOr<Batch> AllocateStacks(const v1::PackedImages& packed, const Batch& images,
-                               const Batch& rest) {
+// One packed column, checked but for the values of its sources.
+struct PackedColumn {
+  const v1::PackedImages* message;
+  Batch images;
+  // Of the stacks that the message stands for: the column, and its next/ column if it has one.
+  SchemaPtr schema;
+};
+
+StatusOr<PackedColumn> CheckPacked(const v1::PackedImages& packed, int64_t rows) {
+  FOREBAY_ASSIGN(Batch images, DecodeBatch(packed.images(), nullptr));
   const int64_t stack = packed.column().stack();
   if (stack < 1 || stack > kMaxFrameStack) {
     return Invalid("stack is {}; it must be from 1 to {}", stack, kMaxFrameStack);
@@ -66,20 +73,20 @@ StatusOr<Batch> AllocateStacks(const v1::PackedImages& packed, const Batch& imag
   }
   std::vector<Column> columns(packed.has_twin() ? 2 : 1, stacks);
   if (packed.has_twin()) columns[1].name.insert(0, "next/");
-  const int64_t sources = rest.rows() * stack * std::ssize(columns);
+  const int64_t sources = rows * stack * std::ssize(columns);
   if (packed.sources_size() != sources) {
     return Invalid("there are {} sources, not {}", packed.sources_size(), sources);
   }
   FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create(std::move(columns)));
-  FOREBAY_TRY(CheckFitsMessage(rest.rows(), rest.schema().row_bytes() + schema->row_bytes()));
-  return Batch::Allocate(std::move(schema), rest.shape());
+  return PackedColumn{&packed, std::move(images), std::move(schema)};
 }
 
 // Replaces `carried` with the newest stacks.
-StatusOr<Batch> UnpackColumn(const v1::PackedImages& packed, const Batch& rest, int64_t lanes,
+StatusOr<Batch> UnpackColumn(const PackedColumn& column, const Shape& shape, int64_t lanes,
                              Batch& carried) {
-  FOREBAY_ASSIGN(const Batch images, DecodeBatch(packed.images(), nullptr));
-  FOREBAY_ASSIGN(Batch stacks, AllocateStacks(packed, images, rest));
+  const v1::PackedImages& packed = *column.message;
+  const Batch& images = column.images;
+  FOREBAY_ASSIGN(Batch stacks, Batch::Allocate(column.schema, shape));
   const ImageLayout layout =
       ImageLayout::Along(stacks.schema(), stacks.schema().Find(packed.column().name()).value(),
                          packed.column().stack(), packed.axis());
@@ -112,6 +119,10 @@ StatusOr<Batch> UnpackColumn(const v1::PackedImages& packed, const Batch& rest, 
   carried =
       stacks.Rows(stacks.rows() - kept, kept).Select([&](const Column& c) { return c == newest; });
   return stacks;
+}
+
+Status WithinColumn(const v1::PackedImages& packed, const Status& error) {
+  return Within("the packed images of " + Quote(packed.column().name()), error);
 }
 
 }  // namespace
@@ -149,13 +160,32 @@ Batch ImagePacker::Pack(const Batch& frames, int64_t lanes, PackedImageList& pac
 }
 
 StatusOr<Batch> ImageUnpacker::Unpack(Batch rest, int64_t lanes, const PackedImageList& packed) {
+  if (packed.empty()) return rest;
+  // A small message can stand for gigabytes, so the whole is checked before any part is allocated.
+  std::vector<PackedColumn> checked;
+  std::vector<Column> columns = rest.schema().columns();
   for (const v1::PackedImages& message : packed) {
-    const std::string& name = message.column().name();
-    const StatusOr<Batch> stacks = UnpackColumn(message, rest, lanes, carried_[name]);
-    if (!stacks.ok()) return Within("the packed images of " + Quote(name), stacks.status());
-    FOREBAY_ASSIGN(rest, rest.With(*stacks));
+    StatusOr<PackedColumn> column = CheckPacked(message, rest.rows());
+    if (!column.ok()) return WithinColumn(message, column.status());
+    const std::vector<Column>& stacks = checked.emplace_back(*std::move(column)).schema->columns();
+    columns.insert(columns.end(), stacks.begin(), stacks.end());
   }
-  return rest;
+  FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create(std::move(columns)));
+  FOREBAY_TRY(CheckFitsMessage(rest.rows(), schema->row_bytes()));
+
+  std::vector<Buffer> buffers(schema->size());
+  const auto adopt = [&](const Batch& part) {
+    for (size_t i = 0; i < part.schema().size(); ++i)
+      buffers[schema->Find(part.schema()[i].name).value()] = part.buffer(i);
+  };
+  adopt(rest);
+  for (const PackedColumn& column : checked) {
+    const StatusOr<Batch> stacks =
+        UnpackColumn(column, rest.shape(), lanes, carried_[column.message->column().name()]);
+    if (!stacks.ok()) return WithinColumn(*column.message, stacks.status());
+    adopt(*stacks);
+  }
+  return Batch(std::move(schema), rest.shape(), std::move(buffers));
 }
 
 }  // namespace forebay

@@ -35,7 +35,7 @@ class ImagePacker {
 
 class ImageUnpacker {
  public:
-  // Checks `packed`, which came from the network, and adds its columns to `rest`.
+  // Checks `packed`, which came from the network, and adds its columns to the host batch `rest`.
   StatusOr<Batch> Unpack(Batch rest, int64_t lanes, const PackedImageList& packed);
 
   // All that it remembers. By name: a batch whose only column has each lane's newest stack.

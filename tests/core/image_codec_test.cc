@@ -1,5 +1,6 @@
 #include "core/wire/image_codec.h"
 
+#include "core/wire/codec.h"
 #include "tests/support/stacked_envs.h"
 
 namespace forebay {
@@ -65,6 +66,36 @@ TEST(ImageCodec, LeavesAColumnThatIsNoStackAsItIs) {
   PackedImageList packed;
   EXPECT_TRUE(Fingerprint(PackerOfStacks().Pack(frames, 1, packed)) == Fingerprint(frames));
   EXPECT_TRUE(packed.empty());
+}
+
+// Columns "0", "1" and so on, in which every row is the same image of the column's number.
+PackedImageList RepeatedImages(int columns, int64_t rows, int64_t image_bytes) {
+  PackedImageList packed;
+  for (int i = 0; i < columns; ++i) {
+    v1::PackedImages& message = *packed.Add();
+    message.mutable_column()->set_name(std::to_string(i));
+    message.mutable_column()->set_stack(1);
+    message.mutable_sources()->Resize(static_cast<int>(rows), 0);
+    const std::vector<uint8_t> image(image_bytes, static_cast<uint8_t>(i));
+    EncodeBatch(Must(Batch::FromArrays({1}, {Array::Of(std::to_string(i), image, {image_bytes})})),
+                *message.mutable_images());
+  }
+  return packed;
+}
+
+TEST(ImageCodec, UnpacksThousandsOfColumnsEachToItsPlace) {
+  const Batch batch =
+      Must(ImageUnpacker().Unpack(NumberedRows(0, {2}), 1, RepeatedImages(4000, 2, 1)));
+  EXPECT_THAT(Integers(batch, "id"), ElementsAre(0, 1));
+  for (int i = 0; i < 4000; ++i)
+    ASSERT_THAT(Integers(batch, std::to_string(i)), ElementsAre(i % 256, i % 256));
+}
+
+TEST(ImageCodec, RefusesWhatIsTooLargeInAllBeforeItUnpacksAnyColumn) {
+  ImageUnpacker unpacker;
+  EXPECT_TRUE(Fails(unpacker.Unpack(NumberedRows(0, {1024}), 1, RepeatedImages(256, 1024, 8192)),
+                    StatusCode::kResourceExhausted, "one message holds at most"));
+  EXPECT_TRUE(unpacker.carried().empty());
 }
 
 TEST(ImageCodec, RefusesMalformedMessages) {
