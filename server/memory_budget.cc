@@ -2,29 +2,39 @@
 
 #include <unistd.h>
 
-#include <filesystem>
 #include <fstream>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "core/util/text.h"
 
 namespace forebay::server {
 
-int64_t AvailableMemory() {
+int64_t AvailableMemory(const std::filesystem::path& root) {
   int64_t smallest = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  const auto consider = [&smallest](const std::filesystem::path& file) {
-    // A missing file and the word "max" both fail to read as a number.
-    if (int64_t limit = 0; std::ifstream(file) >> limit) smallest = std::min(smallest, limit);
-  };
-  consider("/sys/fs/cgroup/memory/memory.limit_in_bytes");
-  std::filesystem::path group = "/sys/fs/cgroup";
-  consider(group / "memory.max");
-  std::ifstream membership("/proc/self/cgroup");
-  for (std::string line; std::getline(membership, line);) {
-    if (!line.starts_with("0::/")) continue;
-    for (const auto& part : std::filesystem::path(line.substr(4))) {
-      group /= part;
-      consider(group / "memory.max");
+  // A group is bound by its ancestors' limits too. In a container, the mount's top may be the
+  // group.
+  const auto consider = [&](std::filesystem::path folder, const std::filesystem::path& group,
+                            const char* file) {
+    const auto read = [&] {
+      // A missing file and the word "max" both fail to read as a number.
+      if (int64_t limit = 0; std::ifstream(folder / file) >> limit)
+        smallest = std::min(smallest, limit);
+    };
+    read();
+    for (const auto& part : group.relative_path()) {
+      folder /= part;
+      read();
     }
+  };
+  // Each line is "ID:CONTROLLERS:GROUP", and that of cgroup v2 names no controllers.
+  std::ifstream membership(root / "proc/self/cgroup");
+  for (std::string line; std::getline(membership, line);) {
+    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (fields.size() != 3) continue;
+    if (fields[1].empty()) consider(root / "sys/fs/cgroup", fields[2], "memory.max");
+    if (absl::StrContains("," + fields[1] + ",", ",memory,"))
+      consider(root / "sys/fs/cgroup/memory", fields[2], "memory.limit_in_bytes");
   }
   return smallest;
 }

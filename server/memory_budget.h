@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string_view>
 
@@ -8,8 +9,9 @@
 
 namespace forebay::server {
 
-// The smaller of the machine's memory and this process's cgroup limit, in bytes.
-int64_t AvailableMemory();
+// The smaller of the machine's memory and this process's cgroup limits, v1 or v2, in bytes. Tests
+// give another `root` for /proc and /sys.
+int64_t AvailableMemory(const std::filesystem::path& root = "/");
 
 // Counts the memory promised to tables, or to rings. Pages are only touched as a table fills, so
 // without it a table that is too large would get the daemon killed hours later. Not thread-safe.
