@@ -43,6 +43,8 @@ std::optional<std::string> ExplainBareValue(const TypedSetting& setting) {
     return fmt::format("{} is {}: {}", key, Printable(Abridge(value, 100)),
                        fault.ok() ? "put it in quotes, as " + Quote(value) : MessageOf(fault));
   }
+  // toml++ names any other stray character by its code.
+  if (!absl::ascii_isascii(value.front()) && !value.starts_with("\u201c")) return std::nullopt;
   // The value is not shown, since it may be a token.
   if (value.find_first_of("\"'[{+-") == 0) return std::nullopt;
   return fmt::format("put the value of {} in straight quotes, as \"text\"", key);
@@ -63,10 +65,6 @@ std::optional<std::string> ExplainSyntaxError(std::string_view text, size_t line
   const std::string line = TypedLine(text, line_number);
   if (line.find('\r') != std::string::npos) {
     return "a line ends in CR alone; save the file with LF or CRLF";
-  }
-  if (line.starts_with("```")) return "that is a Markdown fence; remove it and the closing one";
-  if (line.find("\u00a0") < line.find_first_of("\"'#")) {
-    return "it has a no-break space, as from pasting; type a plain space";
   }
   return ExplainBareValue(SettingOnLine(text, line_number));
 }
