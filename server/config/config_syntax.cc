@@ -43,10 +43,8 @@ std::optional<std::string> ExplainBareValue(const TypedSetting& setting) {
     return fmt::format("{} is {}: {}", key, Printable(Abridge(value, 100)),
                        fault.ok() ? "put it in quotes, as " + Quote(value) : MessageOf(fault));
   }
-  // toml++ names any other stray character by its code.
-  if (!absl::ascii_isascii(value.front()) && !value.starts_with("\u201c")) return std::nullopt;
   // The value is not shown, since it may be a token.
-  if (value.find_first_of("\"'[{+-") == 0) return std::nullopt;
+  if (value.find_first_of("\"'[{+-") == 0 || value.starts_with("\u00a0")) return std::nullopt;
   return fmt::format("put the value of {} in straight quotes, as \"text\"", key);
 }
 

@@ -169,6 +169,7 @@ TEST(ConfigFile, AValueThatIsNotTomlGetsItsFix) {
        {"memory_limit = 2G", "write \"2 GB\" or \"2 GiB\""},
        {"[collectors.c]\nmode = async", "line 2: put the value of mode in straight quotes"},
        {"listen = \u201clocalhost:1\u201d", "in straight quotes"},
+       {"listen = \u2018localhost:1\u2019", "in straight quotes"},
        {"insecure = True", "insecure is True: write true"},
        {"insecure = true\rmax_calls = 1\r", "CR alone"},
        {"```toml\ninsecure = true\n```", "saw '`'"},

@@ -1,5 +1,6 @@
 #include "server/rpc/executor.h"
 
+#include <filesystem>
 #include <future>
 
 #include "core/util/random.h"
@@ -125,9 +126,18 @@ TEST(Executor, NoRowIsTornOrLostAmongWritesSamplesCheckpointsAndCancellations) {
     }
   };
   const auto checkpoint = [&] {
+    // Waits for the first write, after which only checkpoints change the folder.
+    daemon->Ask<v1::Batch>("Sample", SampleOfTable(1));
     for (int i = 0; i < 5; ++i) {
       daemon->Ask<v1::CheckpointResponse>("Checkpoint", v1::CheckpointRequest());
-      EXPECT_EQ(daemon->Describe().tables(0).inserted() % kRows, 0);
+      const TempFolder copy;
+      std::filesystem::copy(folder.Path(""), copy.Path(""));
+      ThreadedDaemon restored(copy);
+      const int64_t inserted = restored.Describe().tables(0).inserted();
+      EXPECT_EQ(inserted % kRows, 0);
+      EXPECT_LE(inserted, daemon->Describe().tables(0).inserted());
+      const auto message = restored.Ask<v1::Batch>("Sample", SampleOfTable(4000));
+      EXPECT_TRUE(AreNumberedRows(Must(DecodeBatch(message, nullptr))));
     }
   };
   RunSideBySide({std::bind_front(write, 0), std::bind_front(write, kWrites * kRows), sample, sample,
@@ -138,8 +148,17 @@ TEST(Executor, NoRowIsTornOrLostAmongWritesSamplesCheckpointsAndCancellations) {
 
   daemon.emplace(folder);
   EXPECT_EQ(daemon->Describe().tables(0).inserted(), 2 * kWrites * kRows);
-  const auto restored = daemon->Ask<v1::Batch>("Sample", SampleOfTable(4000));
-  EXPECT_TRUE(AreNumberedRows(Must(DecodeBatch(restored, nullptr))));
+}
+
+TEST(Executor, OneWriteAnswersMoreCallsThanAStepStartsAtOnce) {
+  const TempFolder folder;
+  ThreadedDaemon daemon(folder);
+  daemon.CreateTable("capacity: 10");
+  std::vector<std::shared_ptr<LoopbackCall>> calls(50);
+  for (auto& call : calls) call = daemon.Open("Sample", SampleOfTable(1));
+  WaitUntil([&] { return daemon.Describe().tables(0).waiting_samplers() == 50; });
+  daemon.Write(0, 1);
+  for (const auto& call : calls) EXPECT_TRUE(call->Await().ok());
 }
 
 TEST(Executor, ACancelledCallFreesItsPlaceAmongMaxCalls) {

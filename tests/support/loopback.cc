@@ -1,9 +1,20 @@
 #include "tests/support/loopback.h"
 
+#include <stdexcept>
+
 #include "forebay/v1/service.pb.h"
 #include "tests/support/splices.h"
 
 namespace forebay::server {
+namespace {
+
+// A lost wake-up fails the test, and does not hang it.
+void WaitForDaemon(Mutex& mutex) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+  if (!mutex.Wait(Clock::now() + std::chrono::minutes(1)))
+    throw std::runtime_error("the call got no answer");
+}
+
+}  // namespace
 
 LoopbackTransport::LoopbackTransport(Executor& executor, Handlers handlers, int threads)
     : executor_(executor), handlers_(std::move(handlers)) {
@@ -48,7 +59,13 @@ void LoopbackTransport::Post(std::function<void()> event) {
 }
 
 void LoopbackTransport::Serve() {
+  Executor::Backlog backlog;
   for (Time deadline = kNever;;) {
+    if (!backlog.empty()) {
+      backlog.front()();
+      backlog.pop_front();
+      deadline = Clock::now();
+    }
     std::function<void()> event = [] {};
     {
       MutexLock lock(mutex_);
@@ -60,7 +77,7 @@ void LoopbackTransport::Serve() {
         events_.pop_front();
       }
     }
-    deadline = executor_.Step(event);
+    deadline = executor_.Step(event, &backlog);
   }
 }
 
@@ -74,7 +91,7 @@ void LoopbackCall::Write(const Message& request) {
 
 bool LoopbackCall::Read(Message& response) {
   MutexLock lock(mutex_);
-  while (responses_.empty() && !outcome_) mutex_.Wait();
+  while (responses_.empty() && !outcome_) WaitForDaemon(mutex_);
   if (responses_.empty()) return false;
   const bool parsed = response.ParseFromString(responses_.front());
   responses_.pop_front();
@@ -83,7 +100,7 @@ bool LoopbackCall::Read(Message& response) {
 
 Status LoopbackCall::Await() {
   MutexLock lock(mutex_);
-  while (!outcome_) mutex_.Wait();
+  while (!outcome_) WaitForDaemon(mutex_);
   return *outcome_;
 }
 

@@ -144,7 +144,9 @@ void TraceStep(const Batch& rows, const std::vector<int64_t>& real, Incoming& in
   if (!rows.Has(column::kTrajId)) return;
   const int64_t* const ids = rows.data<int64_t>(column::kTrajId);
   incoming.hashes.resize(real.size());
+  incoming.hashes_without_ids.resize(real.size());
   for (size_t i = 0; i < real.size(); ++i) {
+    incoming.hashes_without_ids[i] = incoming.hashes[i].current;
     const std::span id = std::as_bytes(std::span(ids + real[i], 1));
     ObservationHashes& hashes = incoming.hashes[i];
     hashes = {HashBytes(id, hashes.current), HashBytes(id, hashes.next)};

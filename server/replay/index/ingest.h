@@ -33,6 +33,9 @@ struct Incoming {
   std::vector<int64_t> lanes;
   // Empty if the frames are a collector's, which are trusted, or have no next/observation.
   std::vector<ObservationHashes> hashes;
+  // Only for a vector step with ids, which are mixed into `hashes`: each frame's `current` without
+  // its id, or 0 if observations are not compared.
+  std::vector<uint64_t> hashes_without_ids;
   // Set where the next frame of the lane or trajectory is not the next step.
   std::vector<bool> cuts;
   // The envs that a vector step left out.

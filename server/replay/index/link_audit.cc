@@ -88,7 +88,7 @@ std::string LinkAudit::Problem() const {
     case Doubt::kRepeatedObservations:
       return fmt::format(
           "observations repeat, so they do not show which frame follows which; clear the table, "
-          "and {}",
+          "reset the envs, call end_episodes, and {}",
           kHowToDeclare);
     case Doubt::kRepeatedIds:
       return "unfinished episodes have the same id and step, so it is not known which frame "

@@ -33,10 +33,16 @@ bool Links::ChangesSource(const LinkColumns& columns, int64_t row) {
 }
 
 void Links::CheckByObservation(const LinkColumns& columns, int64_t row, Placement& placement) {
-  const uint64_t observation = columns.hashes[row].current;
-  if (placement.changes_hands && seen_.Contains(observation)) placement = {.refuted = true};
+  const Incoming& incoming = columns.incoming;
+  const uint64_t observation = incoming.hashes_without_ids.empty()
+                                   ? columns.hashes[row].current
+                                   : incoming.hashes_without_ids[row];
+  if (placement.changes_hands && (observation == 0 || seen_.Contains(observation))) {
+    placement = {.refuted = true};
+    if (incoming.linking == Linking::kByMatch) matcher_.OnLinkTakenBack();
+  }
   if (ChangesSource(columns, row)) placement.begins_episode = false;
-  seen_.Add(observation, placement.begins_episode);
+  if (observation != 0) seen_.Add(observation, placement.begins_episode);
 }
 
 template <typename Place>

@@ -46,6 +46,8 @@ class TailMatcher {
 
   // Places a write's row, and keeps it as a tail. A write's rows come in order.
   Placement Add(const LinkColumns& columns, int64_t row, int64_t key, Slot slot);
+  // The frame that was added last may have begun an episode after all, and so used up a reset.
+  void OnLinkTakenBack() { counts_.resets_due -= counts_.resets_due > 0 ? 1 : 0; }
   // Whether a surplus frame may have come after a gap. It cannot have, once every episode that was
   // open at the time has gone on.
   bool MayHaveGap() const { return counts_.tails_before_surplus > 0; }

@@ -125,9 +125,24 @@ def test_a_wrapper_that_changes_only_some_observations_is_refused_too(client, in
     assert "Replaces changes the vector env's observations" in refusal(client, env=env)
 
 
-def test_a_time_limit_under_a_wrapper_of_ones_own_needs_no_final_key(client):
+class EndsAtTwo(gym.Wrapper):
+    def step(self, action):
+        count, reward, terminated, _, info = self.env.step(action)
+        return count, reward, terminated, bool(count.max() == 2), info
+
+
+class RewindsAtThree(gym.Wrapper):
+    """It ends the episode, and returns a first observation with no reset and no final one."""
+
+    def step(self, action):
+        count, reward, *_, info = self.env.step(action)
+        return count % 3, reward, False, bool(count.max() == 3), info
+
+
+@pytest.mark.parametrize("limit", [functools.partial(TimeLimit, max_episode_steps=2), EndsAtTwo])
+def test_a_time_limit_under_a_wrapper_of_ones_own_needs_no_final_key(client, limit):
     def env():
-        return Doubles(TimeLimit(ResetsItself(), 2))
+        return Doubles(limit(ResetsItself()))
 
     batch = collect(client, 4, env=env, autoreset="same_step")
     assert batch["next/observation"].reshape(4, -1)[:, 0].tolist() == [2, 4, 2, 4]
@@ -160,10 +175,11 @@ class RebuiltAtEachReset(gym.Wrapper):
     [
         lambda: RebuiltAtEachReset(ResetsItself("last")),
         lambda: Rebuilds(Counter),
+        lambda: RewindsAtThree(Counter(length=100)),
         lambda: Rebuilds(lambda: TimeLimit(Counter(length=100), 3)),
     ],
 )
-def test_a_final_observation_that_is_lost_to_a_new_env_is_refused(client, env):
+def test_a_final_observation_that_a_wrapper_loses_is_refused(client, env):
     assert "final_observation" in refusal(client, env=env, autoreset="same_step")
 
 

@@ -302,6 +302,36 @@ def test_a_start_is_remembered_through_a_long_episode_and_a_new_capacity(client,
     assert_runs_apart(table)
 
 
+def test_ids_alone_carry_no_vector_step_over_to_a_new_client(client):
+    envs = np.arange(4096)
+    table = client.create_table("t", 4 * len(envs))
+    for run in range(2):
+        with forebay.connect(client.address) as other:
+            step = {"collector/traj_ids": envs, "run": 0 * envs + run, "next/done": envs < 0}
+            for _ in range(2):
+                other.table("t").add_step(step, writer="envs")
+    assert_runs_apart(table)
+
+
+def test_a_square_that_another_env_has_seen_joins_no_runs_despite_ids(client, table):
+    for run, squares in enumerate(np.array([[[0, 2], [1, 3], [2, 4]], [[2, 7], [5, 8], [6, 9]]])):
+        labels = {"collector/traj_ids": [0, 1], "run": [run] * 2, "next/done": [False] * 2}
+        with forebay.connect(client.address) as other:
+            for now, following in itertools.pairwise(squares):
+                step = {"observation": now, "next/observation": following} | labels
+                other.table("t").add_step(step, writer="envs")
+    assert_runs_apart(table)
+
+
+def test_a_gap_after_a_run_that_was_not_joined_is_no_start(client, table):
+    walk(table, [0, 1, 0], 0)
+    with forebay.connect(client.address) as other:
+        for squares in [2, 3], [0, 4, 5], [20, 21, 3]:
+            walk(other.table("t"), squares, 1)
+    with pytest.raises(forebay.FailedPrecondition, match="not known where episodes begin"):
+        table.sample_episodes(1, timeout=PATIENCE)
+
+
 @pytest.mark.parametrize("dropped", [[], ["next/observation"]])
 def test_ids_and_steps_carry_vector_steps_over_to_a_new_client(client, table, dropped):
     for times in range(5), range(5, LENGTH):
