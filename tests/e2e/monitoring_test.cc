@@ -84,8 +84,7 @@ TEST_F(Monitoring, ARealPrometheusScrapesTheDaemon) {
         "forebay_collector_padded_frames_total == 12",
         "forebay_collector_late_frames_total == 0",
         "forebay_lock_hold_seconds_sum > 0",
-        "forebay_lock_wait_seconds_bucket{le='+Inf'} == ignoring(le) "
-        "forebay_lock_hold_seconds_count",
+        "forebay_lock_wait_seconds_bucket{le='+Inf'} == on() forebay_lock_hold_seconds_count",
         "forebay_collector_policy_lag_versions_count == 12",
         "forebay_collector_positive_returns_total / forebay_collector_episodes_total == 4",
         "forebay_collector_workers{state='dead'} == 0",
