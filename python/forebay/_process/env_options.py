@@ -53,7 +53,8 @@ class EnvOptions:
         return InvalidArgument(
             f"the env resets in the same step, but at an episode's end its info has no "
             f"{' or '.join(map(quote, self.final_keys))}; it has {list_keys(info)}. Name the key "
-            "with final_observation=KEY, or pass final_observation=None if it gives none"
+            "with final_observation=KEY, or pass final_observation=None if it gives none. A "
+            "wrapper of your own that ends episodes must give it too"
         )
 
 

@@ -86,12 +86,19 @@ def hide_own_resets(env: Any, options: EnvOptions, is_required: bool) -> None:
     # None of Gymnasium's own wrappers resets in the same step.
     layers = [w for w in wrappers if not type(w).__module__.startswith("gymnasium.")] + [base]
     substitute = _Substitute(options, is_required, env, base)
-    base.reset = functools.partial(substitute.base_reset, base.reset)
     for layer in *wrappers, base:
-        layer.step = functools.partial(substitute.watched_step, layer.step, layer is not base)
+        never_resets = layer is not base and _has_gymnasiums_step(layer)
+        layer.step = functools.partial(substitute.watched_step, layer.step, never_resets)
+        layer.reset = functools.partial(substitute.watched_reset, layer.reset)
     for layer in layers:
         layer.step = functools.partial(substitute.step, layer.step)
     layers[0].step = functools.partial(substitute.outermost_step, layers[0].step)
+
+
+def _has_gymnasiums_step(wrapper: Any) -> bool:
+    """True also for a subclass of one of Gymnasium's wrappers that keeps its `step`."""
+    owner = next((kind for kind in type(wrapper).__mro__ if "step" in vars(kind)), object)
+    return owner.__module__.startswith("gymnasium.")
 
 
 class _Substitute:
@@ -103,25 +110,21 @@ class _Substitute:
         self._options = options
         self._is_required = is_required
         self._is_done = False
-        # The rest are of the step under way.
+        # In the step under way: a layer has ended the episode; that layer was one of Gymnasium's
+        # wrappers, such as its time limit, and no layer has been reset since.
         self._has_ended = False
-        self._was_reset = False
-        # What the layer that returned last observed.
-        self._observation: Any = None
-        # A wrapper, such as a time limit, ended the episode and passed the observation through.
-        self._only_wrapper_ended = False
+        self._needs_no_key = False
 
-    def watched_step(self, step: Callable[[Any], Any], is_wrapper: bool, action: Any) -> Any:
+    def watched_step(self, step: Callable[[Any], Any], never_resets: bool, action: Any) -> Any:
         result = step(action)
-        if not self._has_ended and _is_step(result):
-            self._has_ended = _ends_episode(result)
-            self._only_wrapper_ended = is_wrapper and result[0] is self._observation
-            self._observation = result[0]
+        if not self._has_ended and _ends_episode(result):
+            self._has_ended = True
+            self._needs_no_key = never_resets
         return result
 
     # Gymnasium's env checker warns unless the keywords are named `kwargs`.
-    def base_reset(self, reset: Callable[..., Any], *arguments: Any, **kwargs: Any) -> Any:
-        self._was_reset = True
+    def watched_reset(self, reset: Callable[..., Any], *arguments: Any, **kwargs: Any) -> Any:
+        self._needs_no_key = False
         return reset(*arguments, **kwargs)
 
     def step(self, step: Callable[[Any], Any], action: Any) -> Any:
@@ -135,26 +138,20 @@ class _Substitute:
         return copy.deepcopy(result[4][key]), *result[1:]
 
     def outermost_step(self, step: Callable[[Any], Any], action: Any) -> Any:
-        self._is_done = self._has_ended = self._was_reset = self._only_wrapper_ended = False
-        self._observation = None
+        self._is_done = self._has_ended = self._needs_no_key = False
         result = step(action)
         if self._is_done or not self._is_required or not _ends_episode(result):
             return result
         # A wrapper may also reset by making a new env.
-        is_same_env = layers_of(self._env)[-1] is self._base
-        if self._only_wrapper_ended and is_same_env and not self._was_reset:
+        if self._needs_no_key and layers_of(self._env)[-1] is self._base:
             return result
         info = result[4]
         raise self._options.no_final_observation(info if isinstance(info, Mapping) else {})
 
 
-def _is_step(result: Any) -> bool:
-    """A result of another form is left for the adapter, which explains what is wrong with it."""
-    return isinstance(result, tuple | list) and len(result) == 5
-
-
 def _ends_episode(result: Any) -> bool:
-    return _is_step(result) and bool(result[2] or result[3])
+    """A result of another form is left for the adapter, which explains what is wrong with it."""
+    return isinstance(result, tuple | list) and len(result) == 5 and bool(result[2] or result[3])
 
 
 def _copying_step(step: Callable[[Any], Any], action: Any) -> Any:

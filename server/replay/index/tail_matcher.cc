@@ -45,6 +45,8 @@ Placement TailMatcher::Add(const LinkColumns& columns, int64_t row, int64_t key,
   Placement placement =
       by_id ? MatchId(columns, row, hash, key) : MatchObservation(columns, row, hash, key);
   if (has_step) placement.begins_episode = placement.key < 0 && step == 0;
+  start_would_use_reset_ = placement.changes_hands && !by_id && counts_.resets_due > 0 &&
+                           !MayBringEnv(columns.incoming, row);
   // A sample has the same frame many times, and its draws need not follow one another.
   if (columns.incoming.sampled) {
     placement.ambiguous = false;
@@ -142,14 +144,16 @@ Placement TailMatcher::MatchObservation(const LinkColumns& columns, int64_t row,
   return Following(taken, columns.incoming);
 }
 
+// New envs come in a write's first step: before any link or, along time, at the head of each lane.
+bool TailMatcher::MayBringEnv(const Incoming& incoming, int64_t row) const {
+  const bool heads_lane = axis_is_time_ && incoming.lanes[row] != incoming.lanes[row - 1];
+  return is_first_write_ && !incoming.after_crash && (!write_has_linked_ || heads_lane);
+}
+
 // Such a frame is an episode's first, or else comes after steps that were left out. It is a start
 // if it is an env's very first, or if an episode is due to be replaced.
 Placement TailMatcher::PlaceStart(const Incoming& incoming, int64_t row, int64_t key) {
-  // New envs come in a write's first step: before any link or, along time, at the head of each
-  // lane.
-  const bool heads_lane = axis_is_time_ && incoming.lanes[row] != incoming.lanes[row - 1];
-  if (is_first_write_ && !incoming.after_crash && (!write_has_linked_ || heads_lane))
-    return {.begins_episode = true};
+  if (MayBringEnv(incoming, row)) return {.begins_episode = true};
   if (counts_.resets_due > 0) {
     --counts_.resets_due;
     return {.begins_episode = !incoming.after_crash};

@@ -47,7 +47,7 @@ class TailMatcher {
   // Places a write's row, and keeps it as a tail. A write's rows come in order.
   Placement Add(const LinkColumns& columns, int64_t row, int64_t key, Slot slot);
   // The frame that was added last may have begun an episode after all, and so used up a reset.
-  void OnLinkTakenBack() { counts_.resets_due -= counts_.resets_due > 0 ? 1 : 0; }
+  void OnLinkTakenBack() { counts_.resets_due -= start_would_use_reset_ ? 1 : 0; }
   // Whether a surplus frame may have come after a gap. It cannot have, once every episode that was
   // open at the time has gone on.
   bool MayHaveGap() const { return counts_.tails_before_surplus > 0; }
@@ -67,6 +67,8 @@ class TailMatcher {
 
   Placement MatchId(const LinkColumns& columns, int64_t row, uint64_t hash, int64_t key);
   Placement MatchObservation(const LinkColumns& columns, int64_t row, uint64_t hash, int64_t key);
+  // Whether a start at this row would be an env's very first, and so replace no episode.
+  bool MayBringEnv(const Incoming& incoming, int64_t row) const;
   // For a frame with no id and no tail to follow.
   Placement PlaceStart(const Incoming& incoming, int64_t row, int64_t key);
   int64_t OpenTails() const { return static_cast<int64_t>(count_) + (newest_.key >= 0 ? 1 : 0); }
@@ -111,6 +113,8 @@ class TailMatcher {
   bool is_first_write_ = false;
   bool write_has_linked_ = false;
   bool axis_is_time_ = false;
+  // Of the frame that was added last, if its link changes hands.
+  bool start_would_use_reset_ = false;
 };
 
 }  // namespace forebay::server

@@ -125,24 +125,50 @@ def test_a_wrapper_that_changes_only_some_observations_is_refused_too(client, in
     assert "Replaces changes the vector env's observations" in refusal(client, env=env)
 
 
+class OwnLimit(TimeLimit):
+    pass
+
+
 class EndsAtTwo(gym.Wrapper):
+    def __init__(self, env, _steps):
+        super().__init__(env)
+
     def step(self, action):
         count, reward, terminated, _, info = self.env.step(action)
-        return count, reward, terminated, bool(count.max() == 2), info
+        return count, reward, terminated, bool(count.max() == 2), info | {"final_obs": count}
 
 
 class RewindsAtThree(gym.Wrapper):
-    """It ends the episode, and returns a first observation with no reset and no final one."""
+    """It ends the episode, and rewinds the observation in place, with no reset and no final one."""
 
     def step(self, action):
         count, reward, *_, info = self.env.step(action)
-        return count % 3, reward, False, bool(count.max() == 3), info
+        truncated = bool(count.max() == 3)
+        count %= 3
+        return count, reward, False, truncated, info
 
 
-@pytest.mark.parametrize("limit", [functools.partial(TimeLimit, max_episode_steps=2), EndsAtTwo])
+class PlaysOn(gym.Wrapper):
+    """As after a lost life, a reset in mid-game is only a step."""
+
+    has_begun = False
+
+    def reset(self, **options):
+        if self.has_begun:
+            return self.env.step(0)[0], {}
+        self.has_begun = True
+        return self.env.reset(**options)
+
+
+class ResetsWithNoKey(Resets):
+    def step(self, action):
+        return *super().step(action)[:4], {}
+
+
+@pytest.mark.parametrize("limit", [TimeLimit, OwnLimit, EndsAtTwo])
 def test_a_time_limit_under_a_wrapper_of_ones_own_needs_no_final_key(client, limit):
     def env():
-        return Doubles(limit(ResetsItself()))
+        return Doubles(limit(ResetsItself(), 2))
 
     batch = collect(client, 4, env=env, autoreset="same_step")
     assert batch["next/observation"].reshape(4, -1)[:, 0].tolist() == [2, 4, 2, 4]
@@ -175,6 +201,7 @@ class RebuiltAtEachReset(gym.Wrapper):
     [
         lambda: RebuiltAtEachReset(ResetsItself("last")),
         lambda: Rebuilds(Counter),
+        lambda: ResetsWithNoKey(PlaysOn(TimeLimit(Counter(length=100), 3))),
         lambda: RewindsAtThree(Counter(length=100)),
         lambda: Rebuilds(lambda: TimeLimit(Counter(length=100), 3)),
     ],

@@ -323,6 +323,14 @@ def test_a_square_that_another_env_has_seen_joins_no_runs_despite_ids(client, ta
     assert_runs_apart(table)
 
 
+def test_a_first_episode_that_was_not_joined_leaves_the_later_ones_whole(client, table):
+    walk(table, [5, 6, 5], 0)
+    with forebay.connect(client.address) as other:
+        for squares in [5, 3], [9, 8, 3], [10, 11, 3]:
+            walk(other.table("t"), squares, 1)
+    assert episodes(table) == [(9, 8), (10, 11)]
+
+
 def test_a_gap_after_a_run_that_was_not_joined_is_no_start(client, table):
     walk(table, [0, 1, 0], 0)
     with forebay.connect(client.address) as other:
