@@ -42,7 +42,7 @@ class Executor {
   // Blocks until every call has had its last event.
   void AwaitIdle() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // For the annotations of state that steps use.
+  // Also guards the transport's own state that steps use.
   Mutex& mutex() const ABSL_LOCK_RETURNED(mutex_) { return mutex_; }
 
   // The rest are called within a step.

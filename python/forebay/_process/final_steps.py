@@ -86,10 +86,12 @@ def hide_own_resets(env: Any, options: EnvOptions, is_required: bool) -> None:
     # None of Gymnasium's own wrappers resets in the same step.
     layers = [w for w in wrappers if not type(w).__module__.startswith("gymnasium.")] + [base]
     substitute = _Substitute(options, is_required, env, base)
-    for layer in *wrappers, base:
-        never_resets = layer is not base and _has_gymnasiums_step(layer)
-        layer.step = functools.partial(substitute.watched_step, layer.step, never_resets)
-        layer.reset = functools.partial(substitute.watched_reset, layer.reset)
+    # The watchers serve only to tell when a required key may be missing.
+    if is_required:
+        for layer in *wrappers, base:
+            never_resets = layer is not base and _has_gymnasiums_step(layer)
+            layer.step = functools.partial(substitute.watched_step, layer.step, never_resets)
+            layer.reset = functools.partial(substitute.watched_reset, layer.reset)
     for layer in layers:
         layer.step = functools.partial(substitute.step, layer.step)
     layers[0].step = functools.partial(substitute.outermost_step, layers[0].step)
@@ -110,9 +112,9 @@ class _Substitute:
         self._options = options
         self._is_required = is_required
         self._is_done = False
-        # In the step under way: a layer has ended the episode; that layer was one of Gymnasium's
-        # wrappers, such as its time limit, and no layer has been reset since.
+        # Whether a layer has ended the episode in the step under way.
         self._has_ended = False
+        # Whether that layer was one of Gymnasium's wrappers, and no layer has been reset since.
         self._needs_no_key = False
 
     def watched_step(self, step: Callable[[Any], Any], never_resets: bool, action: Any) -> Any:

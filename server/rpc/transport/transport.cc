@@ -134,7 +134,7 @@ class GrpcTransport final : public Transport {
  private:
   // Whichever thread sets a timer goes back to the queue with that deadline.
   void Serve() {
-    // It is worked off between other events.
+    // This thread starts one operation of the backlog between each two events.
     Executor::Backlog backlog;
     const auto step = [&](auto apply) { return executor_.Step(apply, &backlog); };
     for (Time deadline = kNever;;) {
