@@ -11,7 +11,7 @@
 #include "core/data/columns.h"
 #include "core/util/clock.h"
 #include "core/util/random.h"
-#include "server/replay/storage/storage.h"
+#include "server/replay/storage/row_store.h"
 
 namespace forebay::server {
 namespace {
@@ -55,12 +55,15 @@ class Rig {
   Status Open(Device device, int64_t rows) {
     const Place host = {.pinned = device.is_cuda()};
     FOREBAY_ASSIGN(const SchemaPtr schema, PixelSchema());
-    FOREBAY_ASSIGN(storage_, AllocateStorage(schema, rows, device));
+    FOREBAY_ASSIGN(auto columns, AllocateColumns(*schema, rows, {device}, Reuse::kNever));
+    storage_ = Batch(schema, {rows}, std::move(columns), {device});
     FOREBAY_ASSIGN(staged_, Batch::Allocate(schema, {kBatchRows}, host));
     FOREBAY_ASSIGN(gathered_, Batch::Allocate(schema, {kBatchRows}, {device}));
     FOREBAY_ASSIGN(bare_source_, AllocateBuffer(bytes(), host));
     FOREBAY_ASSIGN(bare_target_, AllocateBuffer(bytes(), {device}));
-    FOREBAY_ASSIGN(stream_, Stream::Create(device));
+    FOREBAY_ASSIGN(std::unique_ptr<Stream> stream, Stream::Create(device));
+    queue_ = CopyQueue::Of(std::move(stream));
+    store_ = ViewAsRowStore(storage_, *queue_);
     std::fill_n(bare_source_.get(), bytes(), std::byte{1});
 
     ids_.resize(rows);
@@ -73,7 +76,7 @@ class Rig {
       FOREBAY_TRY(Restage());
       FOREBAY_TRY(Write(Plan(in_order_).subspan(std::min(first, rows - kBatchRows), kBatchRows)));
     }
-    return stream_->Synchronize();
+    return queue_->Synchronize();
   }
 
   Status Gather() { return GatherBy(NextPlan(shuffled_)); }
@@ -85,13 +88,13 @@ class Rig {
     const size_t pixels = storage_.schema().Find(column::kObservation).value();
     const int64_t stride = CeilDivide(bytes(), 4096) * 4096;
     const int64_t offset = turn_++ % (storage_.bytes(pixels) / stride) * stride;
-    return stream_->Copy(bare_target_.get(), storage_.data(pixels) + offset, bytes());
+    return queue_->Copy(bare_target_.get(), storage_.data(pixels) + offset, bytes());
   }
-  Status CopyFromHost() { return stream_->Copy(bare_target_.get(), bare_source_.get(), bytes()); }
+  Status CopyFromHost() { return queue_->Copy(bare_target_.get(), bare_source_.get(), bytes()); }
 
   // Later writes bring new rows, so that one which does nothing is found out.
   Status Restage() {
-    FOREBAY_TRY(stream_->Synchronize());
+    FOREBAY_TRY(queue_->Synchronize());
     for (int64_t& id : staged_ids_) id = next_id_++;
     FillRows(staged_, staged_ids_);
     return OkStatus();
@@ -100,7 +103,7 @@ class Rig {
   // A fast wrong answer fails: this reads back the slots of the last gather or write.
   Status Check() {
     FOREBAY_TRY(GatherBy(last_plan_));
-    FOREBAY_TRY(stream_->Synchronize());
+    FOREBAY_TRY(queue_->Synchronize());
     FOREBAY_ASSIGN(const Batch found, gathered_.To(Device()));
     FOREBAY_ASSIGN(const Batch expected, Batch::Allocate(found.shared_schema(), found.shape()));
     std::vector<int64_t> ids;
@@ -114,7 +117,7 @@ class Rig {
     return OkStatus();
   }
 
-  Stream& stream() { return *stream_; }
+  CopyQueue& queue() { return *queue_; }
   int64_t bytes() const { return kBatchRows * storage_.schema().row_bytes(); }
 
  private:
@@ -124,19 +127,20 @@ class Rig {
 
   Status GatherBy(Plan plan) {
     last_plan_ = plan;
-    return stream_->Gather(GatherColumns(storage_, gathered_), plan);
+    return queue_->Gather(GatherColumns(storage_, gathered_), plan);
   }
 
   Status Write(Plan plan) {
     last_plan_ = plan;
     for (int64_t row = 0; row < kBatchRows; ++row) ids_[plan[row]] = staged_ids_[row];
-    return StoreRows(staged_, plan, storage_, *stream_);
+    return store_->Write(staged_, plan);
   }
 
   Batch storage_, staged_, gathered_;
   Buffer bare_source_, bare_target_;
   // After the memory, so that its work ends before that is released.
-  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<RowStore> store_;
+  std::unique_ptr<CopyQueue> queue_;
   std::vector<int64_t> in_order_, shuffled_, ids_;
   std::vector<int64_t> staged_ids_ = std::vector<int64_t>(kBatchRows);
   Plan last_plan_;
@@ -161,7 +165,7 @@ StatusOr<double> GigabytesASecond(Rig& rig, Operation operation) {
   int64_t done = 0;
   for (; seconds < kSeconds; done += kBurst) {
     for (int i = 0; i < kBurst; ++i) FOREBAY_TRY((rig.*operation)());
-    FOREBAY_TRY(rig.stream().Synchronize());
+    FOREBAY_TRY(rig.queue().Synchronize());
     seconds = ToSeconds(Clock::now() - start);
   }
   return 1e-9 * static_cast<double>(done * rig.bytes()) / seconds;

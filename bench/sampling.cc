@@ -9,6 +9,7 @@
 #include "google/protobuf/text_format.h"
 #include "server/catalog.h"
 #include "server/replay/sampling/sampler.h"
+#include "server/runtime/available_memory.h"
 
 namespace forebay::server {
 namespace {
@@ -63,7 +64,7 @@ class Writer {
       next[row * kObservationSize] = static_cast<float>(step + 1);
       done[row] = step + 1 == kEpisodeSteps;
       traj_id[row] = written_ / (kLanes * kEpisodeSteps) * kLanes + row % kLanes;
-      if (UsesPriorities(table.options())) incoming.priorities.push_back(random_.Uniform());
+      if (table.kinds().uses_priorities()) incoming.priorities.push_back(random_.Uniform());
     }
     FOREBAY_ASSIGN(const int64_t key, table.Write(std::move(incoming)));
     first_key_ = key + frames.rows() - written_;
@@ -119,7 +120,7 @@ StatusOr<double> TimeSamples(Filled& filled, const Kind& kind) {
     for (double& priority : priorities) priority = random.Uniform();
     const Time start = Clock::now();
     FOREBAY_ASSIGN(const bool admitted, sampler->Admitted());
-    if (!admitted) return table.SampleTimeout(sampler->query());
+    if (!admitted) return table.admission().SampleTimeout(sampler->query());
     FOREBAY_ASSIGN(const auto samples, sampler->Draw({&sampler->query().beta, 1}));
     FOREBAY_ASSIGN(const auto keys, samples[0].batch.Values<int64_t>(column::kKey));
     if (kind.updates) FOREBAY_TRY(table.UpdatePriorities(keys, priorities).status());

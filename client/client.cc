@@ -5,7 +5,7 @@
 
 #include "client/calls.h"
 #include "client/receiver.h"
-#include "client/write_history.h"
+#include "client/write_queue.h"
 #include "core/util/log.h"
 #include "core/util/text.h"
 #include "core/version.h"
@@ -103,12 +103,16 @@ StatusOr<Client> Client::Connect(const std::string& address, ClientOptions optio
   Client client;
   client.address_ = address;
   client.handle_names_ = std::make_shared<HandleNames>();
+  client.write_queues_ = std::make_shared<WriteQueues>();
   client.on_warning_ = std::move(options.on_warning);
   if (!client.on_warning_)
     client.on_warning_ = [](const v1::Warning& w) { LogWarning(w.message()); };
   const Wait wait = {options.connect_timeout, options.interrupted};
   FOREBAY_ASSIGN(client.channel_, Channel::Connect(address, wait, options.connection));
-  FOREBAY_ASSIGN(const v1::ServerStatus status, client.GetStatus(wait));
+  v1::GetStatusRequest request;
+  request.set_brief(true);
+  FOREBAY_ASSIGN(const auto status,
+                 Ask<v1::ServerStatus>(*client.channel_, "GetStatus", request, wait));
   client.metrics_url_ = status.metrics_url();
   client.compatible_ = CheckDaemonVersion(address, status.version());
   client.channel_->FollowHistory(
@@ -124,6 +128,10 @@ void Client::ReleaseSharedMemory() const {
   if (CheckNotForked().ok()) receiver_->EndCommonLease();
 }
 
+Status Client::DrainWrites(const Wait& wait) const {
+  return CheckNotForked().ok() ? write_queues_->ForEach(&WriteQueue::Drain, wait) : OkStatus();
+}
+
 StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions& options,
                                     const Wait& wait) const {
   FOREBAY_TRY(compatible_);
@@ -134,7 +142,7 @@ StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions&
   FOREBAY_TRY(Within("table " + Quote(name), CheckOwnDevices(options)));
   FOREBAY_ASSIGN(const auto status, Create(*channel_, "CreateTable", request, wait,
                                            [&] { return AskForTable(*channel_, name, wait); }));
-  return Table(channel_, receiver_, handle_names_, status);
+  return Table(channel_, receiver_, handle_names_, *write_queues_, status);
 }
 
 StatusOr<Collector> Client::CreateCollector(const std::string& name,
@@ -154,7 +162,7 @@ StatusOr<Collector> Client::CreateCollector(const std::string& name,
 StatusOr<Table> Client::GetTable(const std::string& name, const Wait& wait) const {
   FOREBAY_TRY(compatible_);
   FOREBAY_ASSIGN(const auto status, AskForTable(*channel_, name, wait));
-  return Table(channel_, receiver_, handle_names_, status);
+  return Table(channel_, receiver_, handle_names_, *write_queues_, status);
 }
 
 StatusOr<Collector> Client::GetCollector(const std::string& name, const Wait& wait) const {
@@ -185,6 +193,7 @@ StatusOr<v1::ServerStatus> Client::GetStatus(const Wait& wait) const {
 }
 
 StatusOr<v1::CheckpointInfo> Client::Checkpoint(const Wait& wait) const {
+  FOREBAY_TRY(write_queues_->ForEach(&WriteQueue::Settle, wait));
   v1::CheckpointRequest request;
   FOREBAY_ASSIGN(const auto response,
                  Ask<v1::CheckpointResponse>(*channel_, "Checkpoint", request, wait));

@@ -46,6 +46,9 @@ class Client {
   // Lets the daemon free the shared memory that single samples and collector batches came through,
   // as it does when the last handle goes. Batches stay valid, and later calls work.
   void ReleaseSharedMemory() const;
+  // Waits for the writes that its handles sent without waiting, as a program should before it ends.
+  // It gives up those that a table holds back for ten seconds, and returns kDataLoss.
+  Status DrainWrites(const Wait& wait = {}) const;
 
   // Creating one again with the same options returns it.
   StatusOr<Table> CreateTable(const std::string& name, const TableOptions& options,
@@ -71,6 +74,7 @@ class Client {
   std::shared_ptr<Channel> channel_;
   std::shared_ptr<Receiver> receiver_;
   std::shared_ptr<HandleNames> handle_names_;
+  std::shared_ptr<WriteQueues> write_queues_;
   std::string address_;
   std::string metrics_url_;
   // An error if the daemon is too old for this client's tables and collectors.

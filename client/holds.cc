@@ -66,7 +66,7 @@ StatusOr<std::optional<Batch>> Confirmer::TakeKept(const v1::SampleRequest& requ
     Arrived& kept = taken.front();
     const bool wanted = answers(kept);
     if (!wanted && kept.id) GiveBackHold(*channel_, request.table(), kept.confirmation.hold());
-    FOREBAY_ASSIGN(const bool ours, Settle(kept, RestOf(wait, deadline)));
+    FOREBAY_ASSIGN(const bool ours, Settle(kept, wait.Within(deadline)));
     if (!ours) continue;
     if (wanted) return std::optional(std::move(kept.batch));
     LogWarning(fmt::format(
@@ -141,11 +141,6 @@ Wait Latched(const Wait& wait, bool& interrupted) {
   if (!wait.interrupted) return wait;
   return {wait.timeout,
           [ask = wait.interrupted, &interrupted] { return interrupted = interrupted || ask(); }};
-}
-
-Wait RestOf(Wait wait, Time deadline) {
-  if (wait.timeout) wait.timeout = std::max(0.0, ToSeconds(deadline - Clock::now()));
-  return wait;
 }
 
 }  // namespace forebay

@@ -63,7 +63,4 @@ void GiveBackHold(Channel& channel, const std::string& table, const v1::RequestI
 
 // The same wait, which stays interrupted once it has been. `interrupted` must outlive it.
 Wait Latched(const Wait& wait, bool& interrupted);
-// What is left of a wait that ends at `deadline`.
-Wait RestOf(Wait wait, Time deadline);
-
 }  // namespace forebay

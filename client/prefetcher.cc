@@ -59,7 +59,7 @@ StatusOr<std::optional<Batch>> Prefetcher::Next(const Wait& wait) {
     }
     if (next) {
       if (!next->hold) return std::optional(std::move(next->batch));
-      FOREBAY_ASSIGN(std::optional<Batch> ours, Confirm(*std::move(next), RestOf(wait, deadline)));
+      FOREBAY_ASSIGN(std::optional<Batch> ours, Confirm(*std::move(next), wait.Within(deadline)));
       if (ours) return ours;
     }
     if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");

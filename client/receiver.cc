@@ -73,7 +73,7 @@ StatusOr<Batch> Receiver::SampleWithHold(v1::SampleRequest& request, Destination
                  confirmer_.TakeKept(request, to.device, to.non_blocking, wait));
   while (!ours) {
     StatusOr<std::optional<Batch>> batch =
-        Persist(*channel_, RestOf(wait, deadline), [&](const Wait& rest) {
+        Persist(*channel_, wait.Within(deadline), [&](const Wait& rest) {
           const HeldId id(request);
           return FetchOnce<v1::Batch>("Sample", request, to, rest);
         });
@@ -93,7 +93,7 @@ StatusOr<Batch> Receiver::SampleWithHold(v1::SampleRequest& request, Destination
                    Quote(request.table()));
     }
     FOREBAY_ASSIGN(ours, confirmer_.Confirm(request, request.id(), std::move(*batch).value(),
-                                            to.non_blocking, RestOf(wait, deadline)));
+                                            to.non_blocking, wait.Within(deadline)));
     // If the table took the frames back, the sample may have been slow to come.
     request.set_hold_seconds(std::min(2 * request.hold_seconds(), 100 * kHoldSeconds));
   }

@@ -5,7 +5,6 @@
 #include "client/calls.h"
 #include "client/holds.h"
 #include "client/prefetcher.h"
-#include "client/priority_sender.h"
 #include "client/turn.h"
 #include "core/wire/codec.h"
 
@@ -13,12 +12,11 @@ namespace forebay {
 
 class SampleStream::State {
  public:
-  State(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
-        std::shared_ptr<PrioritySender> updates, v1::SampleRequest request, Device device,
-        std::function<double(int64_t)> beta_schedule)
+  State(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver, Settle settle,
+        v1::SampleRequest request, Device device, std::function<double(int64_t)> beta_schedule)
       : channel_(std::move(channel)),
         receiver_(std::move(receiver)),
-        updates_(std::move(updates)),
+        settle_(std::move(settle)),
         request_(std::move(request)),
         device_(device),
         beta_schedule_(std::move(beta_schedule)) {}
@@ -73,7 +71,7 @@ class SampleStream::State {
   // A call of its own, so that a timeout leaves nothing drawn.
   StatusOr<std::optional<Batch>> Draw(v1::SampleRequest request, const Wait& wait) {
     if (closed_) return std::optional<Batch>();
-    FOREBAY_TRY(updates_->Flush(wait));
+    FOREBAY_TRY(settle_(wait));
     const auto stopped = [&] { return closed_ || (wait.interrupted && wait.interrupted()); };
     StatusOr<Batch> answer = receiver_->Sample(request, {device_}, {wait.timeout, stopped});
     if (absl::IsOutOfRange(answer.status())) closed_ = true;
@@ -84,7 +82,7 @@ class SampleStream::State {
 
   const std::shared_ptr<Channel> channel_;
   const std::shared_ptr<Receiver> receiver_;
-  const std::shared_ptr<PrioritySender> updates_;
+  const Settle settle_;
   v1::SampleRequest request_;
   const Device device_;
   std::optional<Prefetcher> prefetcher_;
@@ -99,11 +97,10 @@ class SampleStream::State {
 };
 
 StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
-                                          std::shared_ptr<Receiver> receiver,
-                                          std::shared_ptr<PrioritySender> updates,
+                                          std::shared_ptr<Receiver> receiver, Settle settle,
                                           std::string table, int64_t batch_size,
                                           const SamplesOptions& options, bool consumes) {
-  FOREBAY_TRY(updates->Flush(options.wait));
+  FOREBAY_TRY(settle(options.wait));
   if (options.prefetch.value_or(0) < 0 || options.prefetch > kMaxPrefetch) {
     return Invalid("prefetch is {}; it must be from 0 to {}", options.prefetch.value_or(0),
                    kMaxPrefetch);
@@ -112,7 +109,7 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
   v1::SampleRequest request = SampleRequestFor(std::move(table), batch_size, options.draw);
   if (consumes) request.set_hold_seconds(kHoldSeconds);
   SampleStream samples;
-  samples.state_ = MakeForkSafe<State>(std::move(channel), std::move(receiver), std::move(updates),
+  samples.state_ = MakeForkSafe<State>(std::move(channel), std::move(receiver), std::move(settle),
                                        std::move(request), device, options.beta_schedule);
   FOREBAY_TRY(options.prefetch == 0
                   ? samples.state_->NoteBeginning(options.wait)

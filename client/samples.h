@@ -11,7 +11,6 @@
 
 namespace forebay {
 
-class PrioritySender;
 class Receiver;
 
 // N-step returns, slices, beta and columns: see options.proto.
@@ -49,11 +48,13 @@ class SampleStream {
   friend class Table;
   class State;
 
+  // Waits for what the table's handle has sent without waiting.
+  using Settle = std::function<Status(const Wait&)>;
+
   static StatusOr<SampleStream> Open(std::shared_ptr<Channel> channel,
-                                     std::shared_ptr<Receiver> receiver,
-                                     std::shared_ptr<PrioritySender> updates, std::string table,
-                                     int64_t batch_size, const SamplesOptions& options,
-                                     bool consumes);
+                                     std::shared_ptr<Receiver> receiver, Settle settle,
+                                     std::string table, int64_t batch_size,
+                                     const SamplesOptions& options, bool consumes);
   SampleStream() = default;
 
   std::shared_ptr<State> state_;

@@ -6,7 +6,7 @@
 #include "client/holds.h"
 #include "client/priority_sender.h"
 #include "client/receiver.h"
-#include "client/write_history.h"
+#include "client/write_queue.h"
 #include "core/data/device_casts.h"
 #include "core/data/priorities.h"
 #include "core/util/text.h"
@@ -20,17 +20,32 @@ bool SamplesInPasses(const v1::TableOptions& options) {
   return options.sampler() == "without_replacement";
 }
 
+v1::ExtendRequest StepRequest(std::span<const bool> mask) {
+  v1::ExtendRequest request;
+  request.set_one_step(true);
+  request.mutable_mask()->Add(mask.begin(), mask.end());
+  return request;
+}
+
+Status SettleBoth(PrioritySender& updates, WriteQueue& writes, const Wait& wait) {
+  FOREBAY_TRY(updates.Flush(wait));
+  return writes.Settle(wait);
+}
+
 }  // namespace
 
 Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
-             std::shared_ptr<HandleNames> handle_names, const v1::TableStatus& status)
+             std::shared_ptr<HandleNames> handle_names, WriteQueues& queues,
+             const v1::TableStatus& status)
     : channel_(std::move(channel)),
       receiver_(std::move(receiver)),
       name_(status.name()),
       options_(status.options()),
       outward_(Device::Parse(OutwardDevice(options_.transforms()).value_or("cpu"))),
       history_(std::make_shared<WriteHistory>(std::move(handle_names))),
-      updates_(MakeForkSafe<PrioritySender>(channel_, name_)) {
+      updates_(MakeForkSafe<PrioritySender>(channel_, name_)),
+      writes_(MakeForkSafe<WriteQueue>(channel_, history_)) {
+  queues.Add(writes_);
   if (const std::optional<std::string> name = InwardDevice(options_.transforms()))
     inward_ = Device::Parse(*name);
 }
@@ -58,7 +73,7 @@ StatusOr<Device> Table::DeviceFor(const std::optional<std::string>& named) const
 
 template <typename Response, typename Request>
 StatusOr<Response> Table::AskInOrder(const char* method, Request& request, const Wait& wait) const {
-  FOREBAY_TRY(Flush(wait));
+  FOREBAY_TRY(Settle(wait));
   request.set_table(name_);
   return Ask<Response>(*channel_, method, request, wait);
 }
@@ -94,33 +109,46 @@ StatusOr<int64_t> Table::Size(const Wait& wait) const {
   return status.size();
 }
 
-StatusOr<v1::ExtendResponse> Table::Write(const Batch& batch, const WriteOptions& options,
-                                          v1::ExtendRequest& request) const {
+StatusOr<OutgoingWrite> Table::Prepare(const Batch& batch, const WriteOptions& options,
+                                       v1::ExtendRequest request) const {
   if (options.writer) FOREBAY_TRY(CheckName("writer", *options.writer));
+  FOREBAY_TRY(CheckNotForked());
   request.set_table(name_);
   request.set_writer(options.writer.value_or(""));
-  FOREBAY_TRY(CheckNotForked());
-  history_->Describe(request);
   request.mutable_priorities()->Add(options.priorities.begin(), options.priorities.end());
   FOREBAY_TRY(SetOrigin(batch, options, request));
   FOREBAY_ASSIGN(const Batch frames, ReadyToSend(batch));
   // A copy, since the caller may change its arrays as soon as a call times out.
-  FOREBAY_ASSIGN(const Batch sent, ImagePacker(ImageColumnsOf(options_))
-                                       .Pack(frames, 1, *request.mutable_images())
-                                       .CopyOnHost({}));
-  ZeroCopyWriter zero_copy;
-  zero_copy.Encode(sent, *request.mutable_batch());
+  FOREBAY_ASSIGN(Batch unpacked, ImagePacker(ImageColumnsOf(options_))
+                                     .Pack(frames, 1, *request.mutable_images())
+                                     .CopyOnHost({}));
+  return OutgoingWrite{std::move(request), std::move(unpacked), frames.bytes(), ThreadNumber()};
+}
+
+StatusOr<v1::ExtendResponse> Table::Write(const Batch& batch, const WriteOptions& options,
+                                          v1::ExtendRequest request) const {
+  FOREBAY_ASSIGN(OutgoingWrite write, Prepare(batch, options, std::move(request)));
   FOREBAY_TRY(Flush(options.wait));
-  FOREBAY_ASSIGN(auto response,
-                 Ask<v1::ExtendResponse>(*channel_, "Extend", request, options.wait, zero_copy));
-  history_->Record(request, response);
+  history_->Describe(write.request, write.thread);
+  FOREBAY_ASSIGN(auto response, SendWrite(*channel_, write, options.wait));
+  history_->Record(write.request, response, write.thread);
   return response;
+}
+
+Status Table::SendFrames(const Batch& batch, const WriteOptions& options) const {
+  FOREBAY_ASSIGN(OutgoingWrite write, Prepare(batch, options, {}));
+  return writes_->Push(std::move(write), options.wait);
+}
+
+Status Table::SendStep(const Batch& step, std::span<const bool> mask,
+                       const WriteOptions& options) const {
+  FOREBAY_ASSIGN(OutgoingWrite write, Prepare(step, options, StepRequest(mask)));
+  return writes_->Push(std::move(write), options.wait);
 }
 
 StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
                                              const WriteOptions& options) const {
-  v1::ExtendRequest request;
-  FOREBAY_ASSIGN(const v1::ExtendResponse response, Write(batch, options, request));
+  FOREBAY_ASSIGN(const v1::ExtendResponse response, Write(batch, options, {}));
   std::vector<int64_t> keys(response.count());
   std::iota(keys.begin(), keys.end(), response.first_key());
   return keys;
@@ -138,10 +166,7 @@ StatusOr<int64_t> Table::Add(const Batch& row, const WriteOptions& options) cons
 
 StatusOr<std::vector<int64_t>> Table::AddStep(const Batch& step, std::span<const bool> mask,
                                               const WriteOptions& options) const {
-  v1::ExtendRequest request;
-  request.set_one_step(true);
-  request.mutable_mask()->Add(mask.begin(), mask.end());
-  FOREBAY_ASSIGN(const v1::ExtendResponse response, Write(step, options, request));
+  FOREBAY_ASSIGN(const v1::ExtendResponse response, Write(step, options, StepRequest(mask)));
   std::vector<int64_t> keys(step.rows());
   auto skipped = response.skipped_rows().begin();
   for (int64_t row = 0, key = response.first_key(); row < step.rows(); ++row) {
@@ -154,7 +179,7 @@ StatusOr<std::vector<int64_t>> Table::AddStep(const Batch& step, std::span<const
 
 StatusOr<int64_t> Table::EndEpisodes(const std::optional<std::string>& writer,
                                      const Wait& wait) const {
-  FOREBAY_TRY(CheckNotForked());
+  FOREBAY_TRY(Flush(wait));
   v1::EndEpisodesRequest request;
   request.set_table(name_);
   if (writer) {
@@ -171,7 +196,7 @@ StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) 
   FOREBAY_ASSIGN(const Device device, DeviceFor(options.device));
   v1::SampleRequest request = SampleRequestFor(name_, batch_size, options.draw);
   if (options_.has_max_times_sampled()) request.set_hold_seconds(kHoldSeconds);
-  FOREBAY_TRY(Flush(options.wait));
+  FOREBAY_TRY(Settle(options.wait));
   return receiver_->Sample(request, {device, options.non_blocking}, options.wait);
 }
 
@@ -185,7 +210,10 @@ StatusOr<SampleStream> Table::Samples(int64_t batch_size, SamplesOptions options
     options.prefetch = options.prefetch.value_or(0);
   FOREBAY_ASSIGN(const Device device, DeviceFor(options.device));
   options.device = device.Name();
-  return SampleStream::Open(channel_, receiver_, updates_, name_, batch_size, options,
+  auto settle = [updates = updates_, writes = writes_](const Wait& wait) {
+    return SettleBoth(*updates, *writes, wait);
+  };
+  return SampleStream::Open(channel_, receiver_, std::move(settle), name_, batch_size, options,
                             options_.has_max_times_sampled());
 }
 
@@ -206,7 +234,16 @@ Status Table::SendPriorities(std::span<const int64_t> keys, std::span<const doub
                       : Within("table " + Quote(name_), checked);
 }
 
-Status Table::Flush(const Wait& wait) const { return updates_->Flush(wait); }
+Status Table::Settle(const Wait& wait) const { return SettleBoth(*updates_, *writes_, wait); }
+
+Status Table::Flush(const Wait& wait) const {
+  FOREBAY_TRY(updates_->Flush(wait));
+  return writes_->Flush(wait);
+}
+
+Status Table::DrainWrites(const Wait& wait) const {
+  return CheckNotForked().ok() ? writes_->Drain(wait) : OkStatus();
+}
 
 StatusOr<int64_t> Table::Delete(std::span<const int64_t> keys, const Wait& wait) const {
   v1::DeleteFramesRequest request;

@@ -14,7 +14,11 @@
 namespace forebay {
 
 class HandleNames;
+class PrioritySender;
 class WriteHistory;
+class WriteQueue;
+class WriteQueues;
+struct OutgoingWrite;
 
 struct WriteOptions {
   // One for each frame, or for each real one. Empty: the column "priority" if there is one, or else
@@ -56,6 +60,14 @@ class Table {
   // is -1. Each vector env needs a handle or a writer of its own.
   StatusOr<std::vector<int64_t>> AddStep(const Batch& step, std::span<const bool> mask = {},
                                          const WriteOptions& options = {}) const;
+  // As Extend, or Add, and AddStep, without waiting for the keys. They copy the data, and wait only
+  // while 64 MiB are unsent. Writes stay in order, and this handle's later calls see them, except
+  // those that the table is holding back. If one fails, those behind it are dropped, and the
+  // handle's next call returns the error. Destroying the last copy of the handle waits for them, as
+  // Client::DrainWrites does.
+  Status SendFrames(const Batch& batch, const WriteOptions& options = {}) const;
+  Status SendStep(const Batch& step, std::span<const bool> mask = {},
+                  const WriteOptions& options = {}) const;
   // Says that envs were reset by hand, so that their next frames begin episodes: those of `writer`,
   // or else all that were written through this handle. Returns how many episodes were open.
   StatusOr<int64_t> EndEpisodes(const std::optional<std::string>& writer = std::nullopt,
@@ -77,8 +89,10 @@ class Table {
   // may not yet.
   Status SendPriorities(std::span<const int64_t> keys, std::span<const double> priorities,
                         const Wait& wait = {}) const;
-  // Waits until all that SendPriorities was given is applied.
+  // Waits until all that SendFrames, SendStep and SendPriorities were given is applied.
   Status Flush(const Wait& wait = {}) const;
+  // As Client::DrainWrites, for this handle.
+  Status DrainWrites(const Wait& wait = {}) const;
 
   // Both return how many frames they removed. For prefetched batches, see SamplesOptions.
   StatusOr<int64_t> Delete(std::span<const int64_t> keys, const Wait& wait = {}) const;
@@ -98,11 +112,16 @@ class Table {
   friend class Client;
 
   Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
-        std::shared_ptr<HandleNames> handle_names, const v1::TableStatus& status);
+        std::shared_ptr<HandleNames> handle_names, WriteQueues& queues,
+        const v1::TableStatus& status);
 
-  // Completes the request, and sends it.
+  // Copies the batch, and completes the request but for who writes.
+  StatusOr<OutgoingWrite> Prepare(const Batch& batch, const WriteOptions& options,
+                                  v1::ExtendRequest request) const;
   StatusOr<v1::ExtendResponse> Write(const Batch& batch, const WriteOptions& options,
-                                     v1::ExtendRequest& request) const;
+                                     v1::ExtendRequest request) const;
+  // Waits for what was sent without waiting, but not for writes that the table is holding back.
+  Status Settle(const Wait& wait) const;
   Status NamedCast(const Status& status) const;
   Status SetOrigin(const Batch& batch, const WriteOptions& options,
                    v1::ExtendRequest& request) const;
@@ -121,6 +140,7 @@ class Table {
   std::optional<StatusOr<Device>> inward_;
   std::shared_ptr<WriteHistory> history_;
   std::shared_ptr<PrioritySender> updates_;
+  std::shared_ptr<WriteQueue> writes_;
 };
 
 }  // namespace forebay

@@ -9,14 +9,13 @@ namespace {
 constexpr size_t kMaxWriters = 16384;
 constexpr size_t kMaxThreads = 4096;
 
-// Unlike a thread's id, it is never used again.
+}  // namespace
+
 uint64_t ThreadNumber() {
   static std::atomic<uint64_t> next = 0;
   thread_local const uint64_t number = next++;
   return number;
 }
-
-}  // namespace
 
 HandleNames::HandleNames() : session_(UniqueToken()) {}
 
@@ -37,7 +36,7 @@ HandleNames::Name& WriteHistory::NameFor(const std::string& table) {
   return *name_;
 }
 
-void WriteHistory::Describe(v1::ExtendRequest& request) {
+void WriteHistory::Describe(v1::ExtendRequest& request, uint64_t thread) {
   MutexLock lock(mutex_);
   for (const auto* keys : {&older_keys_, &newer_keys_}) {
     if (const auto found = keys->find(request.writer()); found != keys->end())
@@ -48,10 +47,11 @@ void WriteHistory::Describe(v1::ExtendRequest& request) {
   MutexLock name_lock(name.mutex);
   request.set_handle(name.text);
   request.set_session(session_);
-  request.set_first_write(!name.threads.contains(ThreadNumber()));
+  request.set_first_write(!name.threads.contains(thread));
 }
 
-void WriteHistory::Record(const v1::ExtendRequest& request, const v1::ExtendResponse& response) {
+void WriteHistory::Record(const v1::ExtendRequest& request, const v1::ExtendResponse& response,
+                          uint64_t thread) {
   if (response.count() == 0) return;
   MutexLock lock(mutex_);
   if (newer_keys_.size() == kMaxWriters) older_keys_ = std::exchange(newer_keys_, {});
@@ -60,7 +60,7 @@ void WriteHistory::Record(const v1::ExtendRequest& request, const v1::ExtendResp
   HandleNames::Name& name = NameFor(request.table());
   MutexLock name_lock(name.mutex);
   if (name.threads.size() == kMaxThreads) name.threads.erase(name.threads.begin());
-  name.threads.insert(ThreadNumber());
+  name.threads.insert(thread);
 }
 
 void WriteHistory::Describe(v1::EndEpisodesRequest& request) {

@@ -13,6 +13,9 @@
 // What tells the daemon whose episodes a write goes on with: see ExtendRequest. Not for users.
 namespace forebay {
 
+// Of the calling thread. Unlike a thread's id, it is never used again.
+uint64_t ThreadNumber();
+
 // A client's session, and the names under which its handles write. A handle takes over the name of
 // one that has gone, so a program that gets a new handle for each step still writes whole episodes.
 // Thread-safe.
@@ -42,9 +45,11 @@ class WriteHistory {
  public:
   explicit WriteHistory(std::shared_ptr<HandleNames> names);
 
-  // Fills in who writes, for a request that has its table and writer.
-  void Describe(v1::ExtendRequest& request);
-  void Record(const v1::ExtendRequest& request, const v1::ExtendResponse& response);
+  // Fills in who writes, for a request that has its table and writer. `thread` is the ThreadNumber
+  // of the thread that made it.
+  void Describe(v1::ExtendRequest& request, uint64_t thread);
+  void Record(const v1::ExtendRequest& request, const v1::ExtendResponse& response,
+              uint64_t thread);
   // Fills in the handle and every writer that it has recently written for.
   void Describe(v1::EndEpisodesRequest& request);
 

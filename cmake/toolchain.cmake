@@ -14,6 +14,12 @@ if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O3 -DNDEBUG" AND CMAKE_CXX_COMPILER_ID STR
   set(CMAKE_CXX_FLAGS_RELEASE "-O2 -fvect-cost-model=dynamic -DNDEBUG")
 endif()
 
+# Most of a file's time goes on the libraries' headers, which a batch of files reads once.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   # With relative paths, a build in another checkout finds this one's results.

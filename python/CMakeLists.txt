@@ -17,10 +17,6 @@ set(sources adapters.cc arrays.cc batch.cc calling.cc client.cc connection.cc me
 list(TRANSFORM sources PREPEND bindings/)
 set(package "${CMAKE_CURRENT_BINARY_DIR}/forebay")
 forebay_python_module(forebay_python forebay_cuda "${package}" ${sources})
-# Each Python and each of pip's builds compiles these anew. A batch of them reads the headers once.
-if(NOT CMAKE_UNITY_BUILD)
-  set_target_properties(forebay_python PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
-endif()
 
 # The package finds the daemon beside the module, here as in a wheel.
 file(MAKE_DIRECTORY "${package}/bin")

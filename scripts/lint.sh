@@ -17,6 +17,7 @@ LAYER_RULES=(
   'core/data:core/(net|shared|wire)/'
   'core/device:core/(net|shared|wire)/'
   'core/wire:core/net/'
+  'server/runtime:server/([a-q]|[s-z]|re|rp)'
   'server/config:server/(catalog|checkpoint|collector|metrics|replay|rpc)'
   'server/sharing:server/(catalog|checkpoint|collector|metrics|replay|rpc)'
   'server/replay/index:server/(sharing|replay/(contents|sampling|storage|table))'

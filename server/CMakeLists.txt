@@ -1,15 +1,24 @@
+# Domains, threads, copies and the memory budget.
+add_library(forebay_server_runtime STATIC
+  runtime/available_memory.cc runtime/copy_engine.cc runtime/copy_job.cc runtime/domain.cc
+  runtime/io_threads.cc runtime/memory_budget.cc runtime/scheduler.cc runtime/thread_pool.cc
+  runtime/threaded_runtime.cc runtime/timer.cc)
+target_link_libraries(forebay_server_runtime PUBLIC forebay_core PRIVATE absl::strings)
+
 # The logic, which knows nothing of gRPC, threads or the wall clock.
 add_library(forebay_server_logic STATIC
-  casts.cc catalog.cc catalog_declaring.cc id_allocator.cc memory_budget.cc request_dedup_cache.cc
-  scheduler.cc
+  casts.cc catalog.cc catalog_declaring.cc catalog_describing.cc id_allocator.cc
+  request_dedup_cache.cc
   collector/assembly.cc collector/async_batch_mode.cc collector/async_table_mode.cc
+  collector/chunk_decoder.cc
   collector/collector.cc collector/collector_configuring.cc collector/collector_saving.cc
   collector/credit_scheduler.cc collector/episode_tracker.cc collector/episode_tracker_saving.cc
   collector/evaluation.cc collector/round.cc collector/step_queue.cc collector/sync_mode.cc
   collector/worker_messages.cc collector/worker_registry.cc collector/worker_registry_positions.cc
   collector/worker_registry_saving.cc
   config/config_file.cc config/config_syntax.cc config/network_options.cc config/option_changes.cc
-  config/options.cc
+  config/kinds.cc config/options.cc
+  replay/admission.cc replay/feeders.cc
   replay/contents.cc replay/contents_copying.cc replay/contents_restorer.cc
   replay/contents_snapshot.cc replay/holds.cc replay/rate_limiter.cc replay/table.cc
   replay/table_configuring.cc replay/table_saving.cc replay/waiting_line.cc
@@ -17,14 +26,14 @@ add_library(forebay_server_logic STATIC
   replay/index/keys.cc replay/index/link_audit.cc replay/index/links.cc
   replay/index/observation_hashes.cc replay/index/plan.cc replay/index/query.cc
   replay/index/selector.cc replay/index/slice_index.cc replay/index/sum_tree.cc replay/index/tail.cc
-  replay/index/tail_matcher.cc
+  replay/index/slice_indexes.cc replay/index/tail_matcher.cc
   replay/sampling/draw.cc replay/sampling/prefetch_window.cc replay/sampling/reader.cc
   replay/sampling/sampler.cc
   replay/storage/image_ring.cc replay/storage/row_snapshot.cc replay/storage/slot_columns.cc
-  replay/storage/storage.cc
+  replay/storage/copy_queue.cc replay/storage/row_store.cc
   sharing/lease.cc sharing/response_buffer.cc sharing/ring.cc)
 target_link_libraries(forebay_server_logic
-  PUBLIC forebay_core absl::flat_hash_map
+  PUBLIC forebay_server_runtime absl::flat_hash_map
   PRIVATE absl::flat_hash_set absl::strings tomlplusplus::tomlplusplus)
 target_include_directories(forebay_server_logic SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 
@@ -36,6 +45,7 @@ add_library(forebay_server_calls STATIC
   rpc/handlers/collector_handlers.cc rpc/handlers/configure_handlers.cc
   rpc/handlers/lease_handlers.cc rpc/handlers/sample_handlers.cc rpc/handlers/server_handlers.cc
   rpc/handlers/table_handlers.cc rpc/handlers/worker_handlers.cc
+  rpc/handlers/prepare_write.cc rpc/handlers/write_handlers.cc
   rpc/transport/peer_user.cc)
 target_link_libraries(forebay_server_calls PUBLIC forebay_server_logic PRIVATE absl::time)
 target_include_directories(forebay_server_calls SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")

@@ -134,7 +134,7 @@ StatusOr<bool> HasOwnKeys(const Batch& batch, size_t index,
   return own;
 }
 
-// One step of the way in, for a whole column.
+// One inward cast of a whole column.
 Status CastInward(const std::byte* from, DType dtype, int64_t count, CastStep step, std::byte* to) {
   for (int64_t i = 0; i < count; ++i, from += SizeOf(dtype), to += SizeOf(step.dtype)) {
     const double given = convert::LoadReal(from, dtype);
@@ -282,6 +282,16 @@ std::vector<CastStep> Casts::StepsInward(const Column& given,
   }
   std::reverse(steps.begin(), steps.end());
   return steps;
+}
+
+double Casts::InwardGrowth(const v1::Tensor& tensor) const {
+  if (casts_.empty() || !IsDType(tensor.dtype())) return 0;
+  const auto given = static_cast<DType>(tensor.dtype());
+  int64_t bytes = 0;
+  for (const CastStep& step : StepsInward({tensor.name(), given})) {
+    if (step.dtype != given || step.scale != 1) bytes += SizeOf(step.dtype);
+  }
+  return static_cast<double>(bytes) / static_cast<double>(SizeOf(given));
 }
 
 StatusOr<SchemaPtr> Casts::Inward(const SchemaPtr& schema) const {

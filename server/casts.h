@@ -9,6 +9,7 @@
 #include "core/batch.h"
 #include "core/data/device_casts.h"
 #include "core/device/gather.h"
+#include "forebay/v1/batch.pb.h"
 
 namespace forebay::server {
 
@@ -24,18 +25,20 @@ class Casts {
  public:
   explicit Casts(const TransformList& transforms);
 
-  // Refuses a cast that would meet no column. `added` are those that the way out can add.
+  // Refuses a cast that would meet no column. `added` are those that a sample or batch can gain.
   Status CheckColumns(const Schema& schema, std::initializer_list<std::string_view> added) const;
 
-  // The way out.
+  // Outward casts, for samples and batches.
   CastChain ChainFor(const std::string& name) const;
   Column Outward(Column column) const;
   StatusOr<Batch> Outward(const Batch& on_host) const;
 
-  // The way in. It refuses a value that its orig_dtype cannot hold, and one that could not come out
-  // again, so that a gather on any device need check nothing.
+  // Inward casts, for writes. They refuse a value that its orig_dtype cannot hold, and one that
+  // could not come out again, so that a gather on any device need check nothing.
   StatusOr<SchemaPtr> Inward(const SchemaPtr& schema) const;
   StatusOr<Batch> Inward(const Batch& on_host) const;
+  // The bytes that those allocate for each byte of a tensor, which need not have been checked.
+  double InwardGrowth(const v1::Tensor& tensor) const;
   // For a caller's write to a table whose columns are `stored`. If the batch's "sample/key" are
   // that table's own, its values have come out through every cast, so those without an orig_dtype
   // are undone too.

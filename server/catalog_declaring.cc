@@ -12,6 +12,7 @@ namespace {
 template <typename Item, typename Options>
 Status ApplyEdits(Item& item, const Options& wanted,
                   const google::protobuf::Map<std::string, Options>& declared) {
+  const DomainLock entered({item.domain()});
   if (const Status same = ExpectSameFixedOptions(item.options(), wanted); !same.ok()) {
     return Within("the configuration differs from the checkpoint", item.Named(same));
   }
@@ -33,16 +34,16 @@ Status Catalog::Declare(const v1::ServerOptions& options) {
   v1::ServerOptions declared;
   for (const auto& section : options.tables()) {
     const std::string& name = section.first;
-    if (!tables_.contains(name)) FOREBAY_TRY(CreateTable(name, section.second).status());
+    if (!FindTable(name).ok()) FOREBAY_TRY(CreateTable(name, section.second).status());
     FOREBAY_ASSIGN((*declared.mutable_tables())[name], Resolve(section.second));
-    FOREBAY_TRY(ApplyEdits(*tables_[name], declared.tables().at(name), declared_.tables()));
+    FOREBAY_TRY(ApplyEdits(**FindTable(name), declared.tables().at(name), declared_.tables()));
   }
   for (const auto& section : options.collectors()) {
     const std::string& name = section.first;
-    if (!collectors_.contains(name)) FOREBAY_TRY(CreateCollector(name, section.second).status());
+    if (!FindCollector(name).ok()) FOREBAY_TRY(CreateCollector(name, section.second).status());
     FOREBAY_ASSIGN((*declared.mutable_collectors())[name], Resolve(section.second));
     FOREBAY_TRY(
-        ApplyEdits(*collectors_[name], declared.collectors().at(name), declared_.collectors()));
+        ApplyEdits(**FindCollector(name), declared.collectors().at(name), declared_.collectors()));
   }
   declared_ = std::move(declared);
   return OkStatus();

@@ -9,13 +9,16 @@
 #include "server/rpc/handlers/handlers.h"
 #include "server/rpc/transport/port_check.h"
 #include "server/rpc/transport/transport.h"
+#include "server/runtime/available_memory.h"
 
 namespace forebay::server {
 namespace {
 
-Catalog::Limits LimitsOf(const v1::ServerOptions& options) {
+Catalog::Limits LimitsOf(const v1::ServerOptions& options,
+                         void (*on_memory_change)(int64_t) = nullptr) {
   return {options.memory_limit(), options.shared_memory_limit(),
-          static_cast<size_t>(options.max_tables()), static_cast<size_t>(options.max_collectors())};
+          static_cast<size_t>(options.max_tables()), static_cast<size_t>(options.max_collectors()),
+          on_memory_change};
 }
 
 Status CheckResolved(const v1::ServerOptions& options) {
@@ -31,12 +34,14 @@ Status CheckResolved(const v1::ServerOptions& options) {
 class RunningDaemon final : public Daemon {
  public:
   explicit RunningDaemon(v1::ServerOptions options)
-      : options_(std::move(options)), catalog_(scheduler_, LimitsOf(options_)) {}
+      : options_(std::move(options)),
+        runtime_(options_.copy_threads()),
+        catalog_(runtime_, LimitsOf(options_, KeepFreedMemoryWithin)) {}
 
   ~RunningDaemon() override { StopServing(); }
 
   Status Start() {
-    // The first look at CUDA can take seconds, which must not be spent under the lock.
+    // The first look at CUDA can take seconds, which must not be spent in a domain.
     Gpus().IgnoreError();
     // Before a restore, which can take minutes and would take a wrong option for damage.
     FOREBAY_TRY(CheckResolved(options_));
@@ -48,20 +53,18 @@ class RunningDaemon final : public Daemon {
     CounterBaseline baseline(catalog_);
     FOREBAY_ASSIGN(
         transport_,
-        Transport::Start(options_, history_,
-                         AllHandlers(catalog_, checkpointer_.get(),
-                                     std::bind_front(&RunningDaemon::Describe, this)),
-                         scheduler_, std::bind_front(&Exporter::CountCall, exporter_.get())));
-    transport_->Run([this] { serving_ = transport_.get(); });
+        Transport::Listen(options_, history_,
+                          AllHandlers(catalog_, checkpointer_.get(),
+                                      std::bind_front(&RunningDaemon::Describe, this)),
+                          runtime_, std::bind_front(&Exporter::CountCall, exporter_.get())));
+    serving_ = transport_.get();
+    transport_->Serve();
     address_ = transport_->address();
     exporter_->Expose([this, baseline = std::move(baseline)](auto& status, auto& at_start) {
-      transport_->Inspect([&] {
-        Describe(status);
-        at_start = baseline.Remaining();
-      });
+      Describe(status, /*brief=*/false);
+      at_start = baseline.Remaining();
     });
-    if (checkpointer_ != nullptr)
-      checkpointer_->StartThread(std::bind_front(&Transport::Run, transport_.get()));
+    if (checkpointer_ != nullptr) checkpointer_->StartThread();
     return OkStatus();
   }
 
@@ -69,7 +72,9 @@ class RunningDaemon final : public Daemon {
   Status Stop() override {
     if (checkpointer_ != nullptr) checkpointer_->SayStopping();
     StopServing();
-    return checkpointer_ != nullptr ? checkpointer_->WriteLast() : OkStatus();
+    Status saved = checkpointer_ != nullptr ? checkpointer_->WriteLast() : OkStatus();
+    runtime_.Stop();
+    return saved;
   }
 
   std::string address() const override { return address_; }
@@ -88,30 +93,31 @@ class RunningDaemon final : public Daemon {
     if (std::exchange(stopped_, true)) return;
     if (checkpointer_ != nullptr) checkpointer_->StopThread();
     if (exporter_ != nullptr) exporter_->Stop();
-    if (transport_ == nullptr) return;
-    transport_->Run([this] {
-      serving_ = nullptr;
-      for (const auto& [name, collector] : catalog_.collectors()) collector->Suspend();
+    catalog_.domain()->Run([this] {
+      for (const auto& [name, collector] : catalog_.collectors())
+        collector->domain()->Run(std::bind_front(&Collector::Suspend, collector.get()));
     });
     transport_.reset();
+    runtime_.Stop();
   }
 
-  void Describe(v1::ServerStatus& status) const {
-    catalog_.Describe(status);
+  void Describe(v1::ServerStatus& status, bool brief) const {
+    brief ? catalog_.DescribeServices(status) : catalog_.Describe(status);
+    runtime_.Describe(status);
     status.set_history(history_);
     status.set_dropped_log_lines(DroppedLogLines());
-    if (serving_ != nullptr) serving_->Describe(status);
+    serving_->Describe(status);
     if (checkpointer_ != nullptr) *status.mutable_checkpoints() = checkpointer_->status();
   }
 
   const v1::ServerOptions options_;
-  Scheduler scheduler_;
+  ThreadedRuntime runtime_;
   Catalog catalog_;
   // Null without a state directory.
   std::unique_ptr<Checkpointer> checkpointer_;
   std::unique_ptr<Exporter> exporter_;
   std::unique_ptr<Transport> transport_;
-  // The transport again, set under its lock.
+  // The transport again, for the calls that it still serves while it is destroyed.
   Transport* serving_ = nullptr;
   std::string history_;
   std::string address_;

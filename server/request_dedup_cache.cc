@@ -7,8 +7,6 @@ namespace forebay::server {
 namespace {
 
 constexpr size_t kMaxSenders = 16384;
-// The newest sample is kept whatever its size.
-constexpr int64_t kMaxSampleBytes = 256 << 20;
 
 Status UsedForAnother(const v1::RequestId& id) {
   return Invalid("sender {} has used the number {} for another request", Quote(id.sender()),
@@ -30,64 +28,79 @@ StatusOr<const RequestDedupCache::Entry*> RequestDedupCache::Find(const v1::Requ
 
 StatusOr<bool> RequestDedupCache::Repeat(const v1::RequestId& id,
                                          google::protobuf::Message& response) const {
-  FOREBAY_ASSIGN(const Entry* const receipt, Find(id));
-  if (receipt == nullptr) return false;
-  if (receipt->sample || !response.ParseFromString(receipt->answer)) return UsedForAnother(id);
+  MutexLock lock(mutex_);
+  FOREBAY_ASSIGN(const Entry* const entry, Find(id));
+  if (entry == nullptr) return false;
+  if (entry->sample || !response.ParseFromString(entry->answer)) return UsedForAnother(id);
   return true;
 }
 
 StatusOr<std::optional<Batch>> RequestDedupCache::RepeatSample(const v1::RequestId& id) const {
-  FOREBAY_ASSIGN(const Entry* const receipt, Find(id));
-  if (receipt == nullptr) return std::optional<Batch>();
-  if (!receipt->sample) return UsedForAnother(id);
-  return receipt->sample;
+  MutexLock lock(mutex_);
+  FOREBAY_ASSIGN(const Entry* const entry, Find(id));
+  if (entry == nullptr) return std::optional<Batch>();
+  if (!entry->sample) return UsedForAnother(id);
+  return entry->sample;
 }
 
 void RequestDedupCache::Keep(const v1::RequestId& id, const google::protobuf::Message& response) {
   if (!id.sender().empty()) Add({id.sender(), id.number(), response.SerializeAsString()});
 }
 
-void RequestDedupCache::KeepSample(const v1::RequestId& id, Batch sample) {
-  if (!id.sender().empty()) Add({id.sender(), id.number(), "", std::move(sample)});
+void RequestDedupCache::KeepSample(const v1::RequestId& id, Batch sample, int64_t max_bytes) {
+  if (!id.sender().empty()) Add({id.sender(), id.number(), "", std::move(sample)}, max_bytes);
 }
 
-void RequestDedupCache::Add(Entry receipt) {
-  if (const auto last = by_sender_.find(receipt.sender); last != by_sender_.end())
-    Drop(last->second);
+bool RequestDedupCache::LastIsAfter(const v1::RequestId& id, const v1::RequestId& up_to) const {
+  MutexLock lock(mutex_);
+  const auto last = by_sender_.find(id.sender());
+  return last != by_sender_.end() && id.sender() == up_to.sender() &&
+         last->second->number > id.number() && last->second->number <= up_to.number();
+}
+
+void RequestDedupCache::Clear() {
+  MutexLock lock(mutex_);
+  while (!entries_.empty()) Drop(entries_.begin());
+}
+
+void RequestDedupCache::Add(Entry entry, int64_t max_sample_bytes) {
+  MutexLock lock(mutex_);
+  if (const auto last = by_sender_.find(entry.sender); last != by_sender_.end()) Drop(last->second);
   if (entries_.size() == kMaxSenders) Drop(entries_.begin());
-  if (receipt.sample) {
-    sample_bytes_ += receipt.sample->bytes();
-    for (auto old = entries_.begin(); old != entries_.end() && sample_bytes_ > kMaxSampleBytes;) {
+  if (entry.sample) {
+    sample_bytes_ += entry.sample->bytes();
+    for (auto old = entries_.begin(); old != entries_.end() && sample_bytes_ > max_sample_bytes;) {
       old->sample ? Drop(old++) : void(++old);
     }
   }
-  const auto added = entries_.insert(entries_.end(), std::move(receipt));
+  const auto added = entries_.insert(entries_.end(), std::move(entry));
   by_sender_[added->sender] = added;
 }
 
-void RequestDedupCache::Drop(std::list<Entry>::iterator receipt) {
-  if (receipt->sample) sample_bytes_ -= receipt->sample->bytes();
-  by_sender_.erase(receipt->sender);
-  entries_.erase(receipt);
+void RequestDedupCache::Drop(std::list<Entry>::iterator entry) {
+  if (entry->sample) sample_bytes_ -= entry->sample->bytes();
+  by_sender_.erase(entry->sender);
+  entries_.erase(entry);
 }
 
 void RequestDedupCache::Save(v1::SavedCatalog& saved, Attachments& attachments) const {
-  for (const Entry& receipt : entries_) {
-    v1::SavedReceipt& entry = *saved.add_receipts();
-    entry.set_sender(receipt.sender);
-    entry.set_number(receipt.number);
-    entry.set_answer(receipt.answer);
-    if (receipt.sample) entry.set_sample(attachments.Add(*receipt.sample));
+  MutexLock lock(mutex_);
+  for (const Entry& entry : entries_) {
+    v1::SavedReceipt& kept = *saved.add_receipts();
+    kept.set_sender(entry.sender);
+    kept.set_number(entry.number);
+    kept.set_answer(entry.answer);
+    if (entry.sample) kept.set_sample(attachments.Add(*entry.sample));
   }
 }
 
 Status RequestDedupCache::Restore(const v1::SavedCatalog& saved, const Attachments& attachments) {
-  for (const v1::SavedReceipt& entry : saved.receipts()) {
-    Entry receipt = {entry.sender(), entry.number(), entry.answer()};
-    if (entry.has_sample()) {
-      FOREBAY_ASSIGN(receipt.sample, attachments.Get(entry.sample()));
+  for (const v1::SavedReceipt& kept : saved.receipts()) {
+    Entry entry = {kept.sender(), kept.number(), kept.answer()};
+    if (kept.has_sample()) {
+      FOREBAY_ASSIGN(entry.sample, attachments.Get(kept.sample()));
     }
-    Add(std::move(receipt));
+    Add(std::move(entry));
   }
   return OkStatus();
 }

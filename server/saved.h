@@ -30,7 +30,7 @@ inline Status Sound(bool holds, std::string_view what) {
 }
 
 // The host batches that a checkpoint refers to by number. They never change, so they are shared
-// under the daemon's lock and encoded outside it.
+// in their domains and encoded outside them.
 class Attachments {
  public:
   // `fill`, if any, writes its values when they are taken.

@@ -22,11 +22,6 @@ add_subdirectory(fuzz)
 
 # Tests compile in half the time unoptimised, and the code they test is not theirs.
 add_compile_options(-O0)
-# Most of the rest goes on the libraries' headers, which a batch of files reads once.
-if(NOT CMAKE_UNITY_BUILD)
-  set(CMAKE_UNITY_BUILD ON)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 5)
-endif()
 
 add_library(test_support STATIC
   support/checkpoints.cc support/collector_rig.cc support/loopback.cc

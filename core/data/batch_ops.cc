@@ -35,6 +35,16 @@ StatusOr<Batch> Concatenate(std::span<const Batch> parts) {
   return whole;
 }
 
+Batch KeepingAlive(const Batch& batch, std::shared_ptr<const void> owner) {
+  // The memory goes first, so that the owner may be what counts it.
+  const auto both =
+      std::make_shared<std::pair<std::shared_ptr<const void>, Batch>>(std::move(owner), batch);
+  std::vector<Buffer> columns;
+  columns.reserve(batch.schema().size());
+  for (size_t i = 0; i < batch.schema().size(); ++i) columns.emplace_back(both, batch.data(i));
+  return {batch.shared_schema(), batch.shape(), std::move(columns), {batch.device()}};
+}
+
 StatusOr<Batch> CastColumn(const Batch& source, size_t index, const Column& as,
                            const CastChain& chain) {
   FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create({as}));

@@ -19,6 +19,9 @@ StatusOr<Batch> GatherRows(const Batch& source, std::span<const int64_t> plan, S
 // The rows of all parts, which share a schema, under the shape {rows}. There is at least one.
 StatusOr<Batch> Concatenate(std::span<const Batch> parts);
 
+// A view that keeps `owner` alive for as long as any of its columns is held.
+Batch KeepingAlive(const Batch& batch, std::shared_ptr<const void> owner);
+
 // A batch of one column: the source's column `index` in the dtype and shape of `as`, which has
 // as many elements.
 StatusOr<Batch> CastColumn(const Batch& source, size_t index, const Column& as,

@@ -147,12 +147,23 @@ void GatherInterleaved(const GatherColumn& column, const int64_t* plan, size_t r
 
 }  // namespace
 
+void GatherRowsOnHost(const GatherColumn& column, const int64_t* plan, int64_t first, int64_t end) {
+  while (first < end) {
+    GatherColumn part = column;
+    part.target = column.TargetOf(first);
+    // Groups are counted from a part's first row, so one that begins within a group ends with it.
+    const int64_t offset = column.group_rows > 0 ? first % column.group_rows : 0;
+    const int64_t rows =
+        offset > 0 ? std::min(end - first, column.group_rows - offset) : end - first;
+    (part.stack > 0 ? GatherInterleaved : MoverFor(part, rows))(part, plan + first, rows);
+    first += rows;
+  }
+}
+
 void GatherOnHost(const GatherColumn* columns, size_t column_count, const int64_t* plan,
                   size_t rows) {
-  for (size_t i = 0; i < column_count; ++i) {
-    const GatherColumn& column = columns[i];
-    (column.stack > 0 ? GatherInterleaved : MoverFor(column, rows))(column, plan, rows);
-  }
+  for (size_t i = 0; i < column_count; ++i)
+    GatherRowsOnHost(columns[i], plan, 0, static_cast<int64_t>(rows));
 }
 
 }  // namespace forebay

@@ -67,5 +67,8 @@ struct GatherColumn {
 
 void GatherOnHost(const GatherColumn* columns, size_t column_count, const int64_t* plan,
                   size_t rows);
+// Fills only the rows from `first` up to `end`, which hold whole stacks. A scatter is not split, so
+// its `first` is 0.
+void GatherRowsOnHost(const GatherColumn& column, const int64_t* plan, int64_t first, int64_t end);
 
 }  // namespace forebay

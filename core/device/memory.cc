@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <map>
@@ -53,7 +54,14 @@ struct Return {
 // The source of one kind of memory, and its released blocks.
 class Pool {
  public:
-  explicit Pool(Place place) : place_(place) {}
+  explicit Pool(Place place)
+      : place_(place),
+        idle_limit_(int64_t{place.device.is_cuda() || place.pinned ? 1024 : 256} << 20) {}
+
+  void LimitIdle(int64_t bytes) {
+    idle_limit_ = bytes;
+    FreeIdle(bytes);
+  }
 
   StatusOr<Buffer> Take(int64_t bytes, Reuse reuse) {
     const int64_t size = reuse == Reuse::kPool ? SizeClass(bytes) : RoundUp(bytes, kAlignment);
@@ -97,7 +105,7 @@ class Pool {
   }
 
   void KeepIdle(Idle block, int64_t size) {
-    const int64_t limit = int64_t{place_.device.is_cuda() || place_.pinned ? 1024 : 256} << 20;
+    const int64_t limit = idle_limit_;
     {
       MutexLock lock(mutex_);
       block.released_at = ++releases_;
@@ -175,6 +183,7 @@ class Pool {
   }
 
   const Place place_;
+  std::atomic<int64_t> idle_limit_;
   Mutex& mutex_ = PoolMutex();
   std::multimap<int64_t, Idle> idle_ ABSL_GUARDED_BY(mutex_);
   int64_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
@@ -209,6 +218,8 @@ Pool& PoolFor(Place place) {
 StatusOr<Buffer> AllocateBuffer(int64_t bytes, Place place, Reuse reuse) {
   return PoolFor(place).Take(std::max<int64_t>(bytes, 1), reuse);
 }
+
+void LimitIdleHostMemory(int64_t bytes) { PoolFor({}).LimitIdle(bytes); }
 
 StatusOr<Buffer> AllocateZeros(int64_t bytes) {
   FOREBAY_ASSIGN(Buffer buffer, AllocateBuffer(bytes, {}, Reuse::kNever));

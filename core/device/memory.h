@@ -34,6 +34,9 @@ inline constexpr int64_t kAlignment = 64;
 // Uninitialised, and aligned.
 StatusOr<Buffer> AllocateBuffer(int64_t bytes, Place place, Reuse reuse = Reuse::kPool);
 
+// The most released host memory that is kept for reuse: 256 MiB until this is called.
+void LimitIdleHostMemory(int64_t bytes);
+
 // Host memory that reads as zeros. A large block becomes resident only as it is written to.
 StatusOr<Buffer> AllocateZeros(int64_t bytes);
 

@@ -104,9 +104,9 @@ class GrpcStream final : public ClientStream {
 
   bool CanWrite() const override { return writable_; }
 
-  void Write(const Message& message) override {
+  void Write(const Message& message, const ZeroCopyWriter& zero_copy) override {
     writable_ = false;
-    call_->Write(Serialize(message), &write_tag_);
+    call_->Write(Serialize(message, zero_copy), &write_tag_);
   }
 
   void CloseWrites() override {

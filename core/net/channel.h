@@ -36,7 +36,8 @@ class ClientStream {
 
   // One write is in flight at a time. Write and CloseWrites need CanWrite.
   virtual bool CanWrite() const = 0;
-  virtual void Write(const google::protobuf::Message& message) = 0;
+  virtual void Write(const google::protobuf::Message& message, const ZeroCopyWriter& zero_copy) = 0;
+  void Write(const google::protobuf::Message& message) { Write(message, ZeroCopyWriter()); }
   virtual void CloseWrites() = 0;
 
   // Makes the current or the next Poll return. The one method that other threads may call.

@@ -22,6 +22,13 @@ struct Wait {
             interrupted};
   }
 
+  // What is left of a wait whose timeout runs out at `deadline`.
+  Wait Within(Time deadline) const {
+    return {
+        timeout ? std::optional(std::max(0.0, ToSeconds(deadline - Clock::now()))) : std::nullopt,
+        interrupted};
+  }
+
   // When a blocked call with this deadline must next wake up.
   Time NextCheck(Time deadline) const {
     return interrupted ? std::min(deadline, Clock::now() + std::chrono::milliseconds(100))

@@ -29,6 +29,7 @@ class ABSL_LOCKABLE Mutex {
   }
 
   void Notify() { changed_.notify_all(); }
+  void NotifyOne() { changed_.notify_one(); }
 
  private:
   std::mutex mutex_;

@@ -16,6 +16,11 @@ inline constexpr int64_t kMaxPrefetch = 65536;
 // Refuses `rows` rows of `row_bytes` that would not fit in a message.
 Status CheckFitsMessage(int64_t rows, int64_t row_bytes);
 
+template <typename T>
+std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& field) {
+  return {field.data(), static_cast<size_t>(field.size())};
+}
+
 using TensorList = google::protobuf::RepeatedPtrField<v1::Tensor>;
 
 // A schema travels as tensors without data.

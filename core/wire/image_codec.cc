@@ -136,6 +136,16 @@ std::vector<v1::ImageColumn> ImageColumnsOf(const v1::TableOptions& options) {
   return columns;
 }
 
+double UnpackedBytes(const v1::PackedImages& packed) {
+  if (packed.images().columns().empty()) return 0;
+  const v1::Tensor& images = packed.images().columns(0);
+  if (images.shape().empty() || !IsDType(images.dtype())) return 0;
+  const Shape shape(images.shape().begin() + 1, images.shape().end());
+  return static_cast<double>(packed.sources_size()) *
+         static_cast<double>(CountElements(shape).value_or(0) *
+                             SizeOf(static_cast<DType>(images.dtype())));
+}
+
 Batch ImagePacker::Pack(const Batch& frames, int64_t lanes, PackedImageList& packed) {
   Batch rest = frames;
   for (size_t i = 0; i < columns_.size() && frames.rows() >= lanes; ++i) {

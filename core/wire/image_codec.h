@@ -18,6 +18,9 @@ using PackedImageList = google::protobuf::RepeatedPtrField<v1::PackedImages>;
 // Those of a table's resolved options.
 std::vector<v1::ImageColumn> ImageColumnsOf(const v1::TableOptions& options);
 
+// The bytes that unpacking would allocate. `packed` need not have been checked.
+double UnpackedBytes(const v1::PackedImages& packed);
+
 class ImagePacker {
  public:
   explicit ImagePacker(std::vector<v1::ImageColumn> columns = {})

@@ -14,16 +14,27 @@ size_t ZeroCopyWriter::Spliced::size() const {
 }
 
 void ZeroCopyWriter::Encode(const Batch& batch, v1::Batch& message) {
+  EncodeUnfilled(batch, message);
+  CopySmallColumns();
+}
+
+void ZeroCopyWriter::CopySmallColumns() {
+  for (const auto& [tensor, column] : std::exchange(small_, {}))
+    tensor->mutable_data()->assign(reinterpret_cast<const char*>(column.data.get()), column.size);
+}
+
+void ZeroCopyWriter::EncodeUnfilled(const Batch& batch, v1::Batch& message) {
   const int first = message.columns_size();
   EncodeOutline(batch, message);
   const auto owner = std::make_shared<Batch>(batch);
   for (size_t i = 0; i < batch.schema().size(); ++i) {
     v1::Tensor* const tensor = message.mutable_columns(first + static_cast<int>(i));
     const int64_t bytes = batch.bytes(i);
+    Insert column = {0, Buffer(owner, batch.data(i)), static_cast<size_t>(bytes)};
     if (bytes < wire::kLargeBytes) {
-      tensor->mutable_data()->assign(reinterpret_cast<const char*>(batch.data(i)), bytes);
+      small_.emplace_back(tensor, std::move(column));
     } else {
-      inserts_[tensor] = {0, Buffer(owner, batch.data(i)), static_cast<size_t>(bytes)};
+      inserts_[tensor] = std::move(column);
     }
   }
 }

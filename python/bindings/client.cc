@@ -114,6 +114,10 @@ void BindConnection(nb::module_& module) {
            [](const Self& self, Timeout timeout) {
              return ToDict(WithTimeout<Client>(&Client::Checkpoint)(self, timeout));
            })
+      .def("drain_writes",
+           [](const Self& self) {
+             Waiting(std::nullopt, [&](const Wait& wait) { return self.handle.DrainWrites(wait); });
+           })
       .def("transport_status", TransportOf)
       .def("release_shared_memory",
            [](const Self& self) {

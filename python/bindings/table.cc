@@ -21,7 +21,7 @@ DrawOptions DrawOptionsOf(const BoundTable& self, const nb::dict& given) {
   return OptionsOf<DrawOptions>("table " + Quote(self.handle.name()), given);
 }
 
-// For Add and Extend.
+// For Add, Extend and SendFrames.
 template <auto kMethod>
 auto Write(const BoundTable& self, const Batch& batch, const Vector<double>& priorities,
            const OptionalText& writer, const OptionalText& origin, Timeout timeout) {
@@ -40,6 +40,14 @@ nb::bytearray AddStep(const BoundTable& self, const Vector<bool>& mask, const Ba
   return BytesOf(self.Ask(timeout, [&](const Wait& wait) {
     return self.handle.AddStep(step, SpanOf(mask), {SpanOf(priorities), writer, wait, origin});
   }));
+}
+
+void SendStep(const BoundTable& self, const Vector<bool>& mask, const Batch& step,
+              const Vector<double>& priorities, const OptionalText& writer,
+              const OptionalText& origin, Timeout timeout) {
+  self.Ask(timeout, [&](const Wait& wait) {
+    return self.handle.SendStep(step, SpanOf(mask), {SpanOf(priorities), writer, wait, origin});
+  });
 }
 
 // For UpdatePriorities and SendPriorities.
@@ -98,6 +106,12 @@ void BindTable(nb::module_& module) {
             return BytesOf(Write<&Table::Extend>(self, batch, priorities, writer, origin, timeout));
           })
       .def("add_step", AddStep)
+      .def("send_frames", Write<&Table::SendFrames>)
+      .def("send_step", SendStep)
+      .def("drain_writes",
+           [](const BoundTable& self) {
+             Waiting(std::nullopt, [&](const Wait& wait) { return self.handle.DrainWrites(wait); });
+           })
       .def("end_episodes", WithTimeout<Table, OptionalText>(&Table::EndEpisodes))
       .def("sample", SampleOnce)
       .def("samples", OpenSamples)

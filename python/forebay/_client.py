@@ -250,7 +250,11 @@ class Client:
             "transforms": transforms,
             "seed": seed,
         }
-        return Table(self, self._client.create_table(text(name, "name"), options, seconds(timeout)))
+        return Table(
+            self._client.create_table(text(name, "name"), options, seconds(timeout)),
+            self.address,
+            self,
+        )
 
     def create_collector(
         self,
@@ -315,7 +319,7 @@ class Client:
         return self._watch(created)
 
     def table(self, name: str, timeout: float | None = None) -> Table:
-        return Table(self, self._client.table(text(name, "name"), seconds(timeout)))
+        return Table(self._client.table(text(name, "name"), seconds(timeout)), self.address, self)
 
     def collector(self, name: str, timeout: float | None = None) -> Collector:
         """A new handle, with its own place among the collector's episodes."""
@@ -344,16 +348,18 @@ class Client:
     def close(self) -> None:
         """Ends the workers and the daemon that this client started. Its batches stay valid.
 
-        With a `state_dir`, it waits for the last checkpoint, and raises `DataLoss` if that fails or
-        the daemon was killed before it.
+        It first waits for the writes that were sent with `wait=False`, and raises if one has failed
+        or a table holds one back for ten seconds. With a `state_dir`, it waits for the last
+        checkpoint, and raises `DataLoss` if that fails or the daemon was killed before it.
         """
-        try:
-            while self._workers:
-                self._workers.pop().close()
-        finally:
-            self._client.release_shared_memory()
+        # Each step is taken, from the last to the first, even if an earlier one fails.
+        with contextlib.ExitStack() as steps:
             if self._daemon is not None:
-                self._daemon.close()
+                steps.callback(self._daemon.close)
+            steps.callback(self._client.release_shared_memory)
+            while self._workers:
+                steps.callback(self._workers.pop(0).close)
+            self._client.drain_writes()
         self._client.deliver_warnings()
 
     def __enter__(self) -> Client:

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
+from typing import Any, Literal, Protocol, TypedDict, cast
 
 from forebay import _core, _spawned
 from forebay._arrays import to_numpy
 from forebay._batch import Batch
 from forebay._checks import device_name, quote, seconds, text, whole
 from forebay._columns import pack
-from forebay._connection import FilePath
+from forebay._connection import Connection, FilePath
 from forebay._process.env_options import AUTO, Autoreset
 from forebay._process.job import Job
 from forebay._processes import Processes
 from forebay._ray import RayTasks, address_for_cluster
 from forebay._workers import Backend, EnvSource, PolicySource, Workers, start_workers
 from forebay.errors import FailedPrecondition, InvalidArgument, _warn
-
-if TYPE_CHECKING:
-    from forebay._client import Client
 
 _Episode = TypedDict(
     "_Episode",
@@ -34,13 +31,24 @@ class Episode(_Episode, total=False):
     env_return: float
 
 
+class _Client(Protocol):
+    """What a collector needs of the client that made it."""
+
+    _worker_connection: Connection
+
+    @property
+    def address(self) -> str: ...
+
+    def _adopt(self, workers: Workers) -> None: ...
+
+
 class Collector(Iterator[Batch]):
     """A handle on one of the daemon's collectors, which iterates over its batches.
 
     A worker that dies or stalls is told of by a `WorkerWarning`, during a call on the same client.
     """
 
-    def __init__(self, client: Client, collector: _core.Collector) -> None:
+    def __init__(self, client: _Client, collector: _core.Collector) -> None:
         self._client = client
         self._collector = collector
 

@@ -3,42 +3,44 @@
 from __future__ import annotations
 
 import functools
-import math
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from forebay import _core
-from forebay._arrays import dtype_named, to_numpy, type_text
 from forebay._batch import Batch, own_batch_dims
-from forebay._checks import device_name, quote, seconds, text, whole
-from forebay._columns import KnownDTypes, flatten, pack, path
+from forebay._checks import device_name, seconds, text, whole
+from forebay._columns import path
 from forebay._priorities import key_array, priority_array
 from forebay._samples import BetaSchedule, Samples
-from forebay._transforms import cast_columns
-from forebay.errors import InvalidArgument
+from forebay._writes import Writes, mask_array
+from forebay.errors import Error, InvalidArgument
 
-if TYPE_CHECKING:
-    from forebay._client import Client
-
-Written = TypeVar("Written")
 Normalize = Literal["table", "batch"]
 Columns = Sequence[str | tuple[str, ...]]
-
-_NO_PRIORITIES = np.empty(0)
-_NO_MASK = np.empty(0, np.bool_)
 
 
 class Table:
     """A handle on one of the daemon's tables. Threads may share it."""
 
-    def __init__(self, client: Client, table: _core.Table) -> None:
-        self._client = client
+    def __init__(self, table: _core.Table, address: str, client: object) -> None:
         self._table = table
-        self._dtypes: KnownDTypes = {}
-        self._cast_one_way: set[str] = set()
+        self._address = address
+        # It may own the daemon.
+        self._client = client
+        self._writes = Writes(table)
+        self._has_skipped_waiting = False
+
+    def __del__(self) -> None:
+        """Sees the writes that did not wait into the table, while the client is still there."""
+        try:
+            if self._has_skipped_waiting:
+                self._table.drain_writes()
+        except Error as error:
+            warnings.warn(str(error), RuntimeWarning, stacklevel=2)
 
     @property
     def name(self) -> str:
@@ -56,17 +58,44 @@ class Table:
         """Its size, counts, options and columns: the fields of `TableStatus` in the wire API."""
         return self._table.status(seconds(timeout))
 
+    @overload
     def add(
         self,
         row: Mapping[Any, Any],
         priority: float | None = None,
         *,
         writer: str | None = None,
+        wait: Literal[True] = True,
         timeout: float | None = None,
-    ) -> int:
+    ) -> int: ...
+    @overload
+    def add(
+        self,
+        row: Mapping[Any, Any],
+        priority: float | None = None,
+        *,
+        writer: str | None = None,
+        wait: Literal[False],
+        timeout: float | None = None,
+    ) -> None: ...
+    def add(
+        self,
+        row: Mapping[Any, Any],
+        priority: float | None = None,
+        *,
+        writer: str | None = None,
+        wait: bool = True,
+        timeout: float | None = None,
+    ) -> int | None:
         """Writes one frame, as `extend` would, and returns its key."""
-        return self._write(self._table.add, row, own_batch_dims(row), priority, writer, timeout)
+        dims = own_batch_dims(row)
+        # A batch in place of a frame is refused at once.
+        if dims == 0 and self._skips_waiting(wait, timeout):
+            return self._writes.write(self._table.send_frames, row, 0, priority, writer, timeout)
+        key = self._writes.write(self._table.add, row, dims, priority, writer, timeout)
+        return key if wait else None
 
+    @overload
     def extend(
         self,
         batch: Mapping[Any, Any],
@@ -74,8 +103,30 @@ class Table:
         priorities: Any = None,
         *,
         writer: str | None = None,
+        wait: Literal[True] = True,
         timeout: float | None = None,
-    ) -> NDArray[np.int64]:
+    ) -> NDArray[np.int64]: ...
+    @overload
+    def extend(
+        self,
+        batch: Mapping[Any, Any],
+        batch_dims: int = 1,
+        priorities: Any = None,
+        *,
+        writer: str | None = None,
+        wait: Literal[False],
+        timeout: float | None = None,
+    ) -> None: ...
+    def extend(
+        self,
+        batch: Mapping[Any, Any],
+        batch_dims: int = 1,
+        priorities: Any = None,
+        *,
+        writer: str | None = None,
+        wait: bool = True,
+        timeout: float | None = None,
+    ) -> NDArray[np.int64] | None:
         """Writes frames, whole or not at all, and returns their keys. Padding is dropped.
 
         `batch` maps names to arrays, tensors, lists or more such mappings. Their first `batch_dims`
@@ -86,13 +137,22 @@ class Table:
         `priorities` have the batch's shape. Frames are linked into episodes as their ids or
         observations show. A `writer` keeps its frames apart from others, and declares the last of
         the batch's axes to be time.
+
+        With `wait=False` it copies the data and returns `None`, blocking only while 64 MiB are
+        unsent. Writes stay in order, and this handle's later calls see them, except those that the
+        table is holding back. If one fails, those behind it are dropped, and the handle's next
+        call raises the error.
         """
         dims = own_batch_dims(batch)
         if dims == 0 and not isinstance(batch, Batch):
             dims = whole(batch_dims, "batch_dims", 0)
-        keys = self._write(self._table.extend, batch, dims, priorities, writer, timeout)
-        return np.frombuffer(keys, np.int64)
+        write = self._writes.write
+        if self._skips_waiting(wait, timeout):
+            return write(self._table.send_frames, batch, dims, priorities, writer, timeout)
+        keys = write(self._table.extend, batch, dims, priorities, writer, timeout)
+        return np.frombuffer(keys, np.int64) if wait else None
 
+    @overload
     def add_step(
         self,
         step: Mapping[Any, Any],
@@ -100,22 +160,48 @@ class Table:
         priorities: Any = None,
         writer: str | None = None,
         *,
+        wait: Literal[True] = True,
         timeout: float | None = None,
-    ) -> NDArray[np.int64]:
+    ) -> NDArray[np.int64]: ...
+    @overload
+    def add_step(
+        self,
+        step: Mapping[Any, Any],
+        mask: Any = None,
+        priorities: Any = None,
+        writer: str | None = None,
+        *,
+        wait: Literal[False],
+        timeout: float | None = None,
+    ) -> None: ...
+    def add_step(
+        self,
+        step: Mapping[Any, Any],
+        mask: Any = None,
+        priorities: Any = None,
+        writer: str | None = None,
+        *,
+        wait: bool = True,
+        timeout: float | None = None,
+    ) -> NDArray[np.int64] | None:
         """Writes one step of P envs, and returns P keys. Row i of each column is always env i.
 
         Where `mask` is false the row is not stored, its env's episode is cut, and its key is -1.
-        Each vector env needs a handle or a `writer` of its own.
+        Each vector env needs a handle or a `writer` of its own. `wait` is as for `extend`.
         """
-        send = functools.partial(self._table.add_step, _mask_array(mask))
+        method = (
+            self._table.send_step if self._skips_waiting(wait, timeout) else self._table.add_step
+        )
+        send = functools.partial(method, mask_array(mask))
+        dims = own_batch_dims(step) or 1
         try:
-            keys = self._write(send, step, own_batch_dims(step) or 1, priorities, writer, timeout)
+            keys = self._writes.write(send, step, dims, priorities, writer, timeout)
         except InvalidArgument as error:
             if "batch_dims" not in str(error):
                 raise
             advice = "Each column of a step needs a row for each env; for a single env, use add"
             raise InvalidArgument(f"{error}. {advice}") from None
-        return np.frombuffer(keys, np.int64)
+        return np.frombuffer(keys, np.int64) if wait and keys is not None else None
 
     def end_episodes(self, writer: str | None = None, timeout: float | None = None) -> int:
         """Says that envs were reset by hand, so that their next frames begin episodes.
@@ -244,7 +330,7 @@ class Table:
         return send(numbers.reshape(-1), values, seconds(timeout))
 
     def flush(self, timeout: float | None = None) -> None:
-        """Waits until the updates that were sent with `wait=False` are applied."""
+        """Waits until the writes and updates that were sent with `wait=False` are applied."""
         self._table.flush(seconds(timeout))
 
     def delete(self, keys: Any, timeout: float | None = None) -> int:
@@ -274,7 +360,13 @@ class Table:
         self._table.set_rate_limit(samples_per_insert, tolerance, seconds(timeout))
 
     def __repr__(self) -> str:
-        return f"Table({self.name!r}, address={self._client.address!r})"
+        return f"Table({self.name!r}, address={self._address!r})"
+
+    def _skips_waiting(self, wait: bool, timeout: float | None) -> bool:
+        if wait or not self._writes.may_skip_waiting(timeout):
+            return False
+        self._has_skipped_waiting = True
+        return True
 
     def _sample(
         self,
@@ -289,84 +381,6 @@ class Table:
                 whole(n, "n"), options, device_name(device), bool(non_blocking), seconds(timeout)
             )
         )
-
-    def _write(
-        self,
-        send: Callable[[_core.Batch, NDArray[Any], str | None, str | None, float | None], Written],
-        columns: Mapping[Any, Any],
-        batch_dims: int,
-        priorities: Any,
-        writer: str | None,
-        timeout: float | None,
-    ) -> Written:
-        origin = _device_of(columns) if self._table.device_option == "auto" else None
-        if isinstance(columns, Batch) and columns.device.startswith("cuda"):
-            columns = columns.to("cpu")
-        name, wait = None if writer is None else text(writer, "writer"), seconds(timeout)
-        dtypes = self._dtypes or self._ask_for_dtypes(timeout)
-        try:
-            return send(*self._pack(columns, batch_dims, priorities, dtypes), name, origin, wait)
-        except InvalidArgument:
-            # Another writer may have fixed the columns since, or the table been made anew.
-            if (newer := self._ask_for_dtypes(timeout)) == dtypes:
-                raise
-        return send(*self._pack(columns, batch_dims, priorities, newer), name, origin, wait)
-
-    def _pack(
-        self, columns: Mapping[Any, Any], dims: int, priorities: Any, dtypes: KnownDTypes
-    ) -> tuple[_core.Batch, NDArray[Any]]:
-        try:
-            # The daemon turns a sample back into what was stored.
-            if self._cast_one_way and "sample/key" in flatten(columns):
-                dtypes = {**dtypes, **dict.fromkeys(self._cast_one_way)}
-            batch = pack(columns, dims, dtypes)
-            if priorities is None:
-                return batch, _NO_PRIORITIES
-            return batch, priority_array(priorities, tuple(batch.shape), (math.prod(batch.shape),))
-        except InvalidArgument as error:
-            message = f"table {quote(self.name)}: {error}; nothing was written"
-            raise InvalidArgument(message) from None
-
-    def _ask_for_dtypes(self, timeout: float | None) -> KnownDTypes:
-        status = self.status(timeout)
-        stored = {column["name"]: dtype_named(column["dtype"]) for column in status["columns"]}
-        transforms = status["options"]["transforms"]
-        dtypes = stored | dict.fromkeys(cast_columns(transforms, with_orig_dtype=True))
-        self._cast_one_way = cast_columns(transforms, with_orig_dtype=False)
-        self._dtypes = dtypes if stored else {}
-        return dtypes
-
-
-def _mask_array(mask: Any) -> NDArray[np.bool_]:
-    if mask is None:
-        return _NO_MASK
-    array = to_numpy(mask, "mask")
-    is_flags = array.dtype == np.bool_ or (
-        array.dtype.kind in "iuf" and np.isin(array, (0, 1)).all()
-    )
-    if not is_flags or array.size == 0 or array.shape not in ((array.size,), (array.size, 1)):
-        raise InvalidArgument(
-            "mask must be True or False for each env, such as ~autoreset, not "
-            f"{type_text(array.dtype, array.shape)} with other values or another shape"
-        )
-    return array.astype(np.bool_, order="C", copy=False).reshape(-1)
-
-
-def _device_of(columns: Mapping[Any, Any]) -> str:
-    """A GPU that a column is on, or else the host."""
-    if isinstance(columns, Batch):
-        return columns.device
-    pending = list(flatten(columns).values())
-    while pending:
-        value = pending.pop()
-        if isinstance(value, Mapping):
-            pending.extend(value.values())
-        elif isinstance(value, list | tuple):
-            # A tuple may be a branch. In a list, the first frame speaks for all.
-            pending.extend(value if isinstance(value, tuple) else value[:1])
-        elif (device := str(getattr(value, "device", ""))).startswith("cuda"):
-            return device
-    return "cpu"
 
 
 def _draw(

@@ -9,13 +9,16 @@ StatusOr<std::unique_ptr<Checkpointer>> Checkpointer::Open(const v1::ServerOptio
                                                            Catalog& catalog) {
   FOREBAY_ASSIGN(std::unique_ptr<StateDir> folder, StateDir::Lock(options.state_dir()));
   std::unique_ptr<Checkpointer> made(new Checkpointer(options, catalog, std::move(folder)));
-  FOREBAY_TRY(made->folder_->Restore(options, catalog, made->status_));
+  v1::CheckpointStatus status;
+  FOREBAY_TRY(made->folder_->Restore(options, catalog, status));
   if (made->folder_->lost_nothing()) made->saved_fingerprint_ = catalog.Fingerprint();
+  MutexLock lock(made->mutex_);
+  made->status_ = std::move(status);
   return made;
 }
 
-void Checkpointer::StartThread(Locked locked) {
-  thread_ = std::thread([this, locked = std::move(locked)] { Run(locked); });
+void Checkpointer::StartThread() {
+  thread_ = std::thread([this] { Run(); });
 }
 
 void Checkpointer::StopThread() {
@@ -34,7 +37,7 @@ bool Checkpointer::Stopping() {
 
 Status Checkpointer::WriteLast() {
   return Within("the last checkpoint failed, so what no earlier one has is lost",
-                Write([](const auto& function) { function(); }, /*last=*/true));
+                Write(/*last=*/true));
 }
 
 int64_t Checkpointer::Request() {
@@ -47,10 +50,15 @@ int64_t Checkpointer::Request() {
 std::optional<StatusOr<v1::CheckpointInfo>> Checkpointer::Outcome(int64_t ticket) const {
   if (attempts_ended_ < ticket) return std::nullopt;
   if (!last_failure_.ok()) return Within("the checkpoint failed", last_failure_);
-  return status_.last();
+  return status().last();
 }
 
-void Checkpointer::Run(const Locked& locked) {
+v1::CheckpointStatus Checkpointer::status() const {
+  MutexLock lock(mutex_);
+  return status_;
+}
+
+void Checkpointer::Run() {
   for (;;) {
     const Time due = interval_ > 0 ? Clock::now() + FromSeconds(interval_) : kNever;
     bool wanted = false;
@@ -61,33 +69,25 @@ void Checkpointer::Run(const Locked& locked) {
       if (stopping_) return;
       wanted = requested_;
     }
-    if (!wanted) locked([&] { wanted = catalog_.Fingerprint() != saved_fingerprint_; });
-    if (!wanted) continue;
-    const Status written = Write(locked, /*last=*/false);
+    if (!wanted && catalog_.Fingerprint() == saved_fingerprint_) continue;
+    const Status written = Write(/*last=*/false);
     if (!written.ok() && !absl::IsCancelled(written))
       LogWarning("a checkpoint failed: " + MessageOf(written));
   }
 }
 
-Status Checkpointer::Write(const Locked& locked, bool last) {
-  std::string fingerprint;
-  locked([&] {
+Status Checkpointer::Write(bool last) {
+  catalog_.domain()->Run([&] {
     ++attempts_begun_;
-    status_.set_in_progress(true);
-    fingerprint = catalog_.Fingerprint();
     MutexLock lock(mutex_);
+    status_.set_in_progress(true);
     requested_ = false;
   });
+  std::string fingerprint = catalog_.Fingerprint();
   const double now =
       std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
   Duration longest_turn = {};
-  const auto timed = [&](const std::function<void()>& turn) {
-    locked([&] {
-      const Time start = Clock::now();
-      turn();
-      longest_turn = std::max(longest_turn, Clock::now() - start);
-    });
-  };
+  const auto timed = [&](Duration turn) { longest_turn = std::max(longest_turn, turn); };
   const SaveOptions options = {timed, buffer_bytes_, now, [&] { return !last && Stopping(); },
                                [](Duration time) { std::this_thread::sleep_for(time); }};
   const StatusOr<v1::CheckpointInfo> info = folder_->Save(catalog_, options, last);
@@ -100,9 +100,10 @@ Status Checkpointer::Write(const Locked& locked, bool last) {
                     info->path(), FormatBytes(static_cast<double>(info->bytes())), info->seconds(),
                     1000 * ToSeconds(longest_turn)));
   }
-  locked([&] {
+  catalog_.domain()->Run([&] {
     ++attempts_ended_;
     last_failure_ = info.status();
+    MutexLock lock(mutex_);
     status_.set_in_progress(false);
     status_.set_error(Printable(MessageOf(last_failure_)));
     if (info.ok()) *status_.mutable_last() = *info;

@@ -6,34 +6,34 @@
 
 namespace forebay::server {
 
-// Writes checkpoints on a thread of its own, on a timer and on request. Its own mutex is taken
-// after the daemon's lock, never before.
+// Writes checkpoints on a thread of its own, on a timer and on request. That thread enters the
+// catalog's domain, and the tables', for brief turns. Its own mutex is a leaf.
 class Checkpointer {
  public:
-  using Locked = decltype(SaveOptions::locked);
-
   // Locks the state directory of resolved options, and restores the empty catalog from it.
   static StatusOr<std::unique_ptr<Checkpointer>> Open(const v1::ServerOptions& options,
                                                       Catalog& catalog);
   ~Checkpointer() { StopThread(); }
 
-  // These five are called in this order, and not under the daemon's lock.
+  // These five are called in this order, and in no domain.
   Status BeginRun() { return folder_->BeginRun(catalog_); }
-  void StartThread(Locked locked);
+  void StartThread();
   void SayStopping() const { folder_->SayStopping(); }
   // Gives up the checkpoint that is under way. It may be called again.
   void StopThread();
   // Once nothing else uses the catalog.
   Status WriteLast();
 
-  // The rest are called under the daemon's lock.
+  // Any thread may call it.
+  v1::CheckpointStatus status() const;
+
+  // The rest are called in the catalog's domain.
 
   // Asks for a checkpoint that begins after now, and returns a ticket for Outcome.
   int64_t Request();
   // Empty until then, when changed() is notified.
   std::optional<StatusOr<v1::CheckpointInfo>> Outcome(int64_t ticket) const;
   Signal& changed() { return changed_; }
-  const v1::CheckpointStatus& status() const { return status_; }
 
  private:
   Checkpointer(const v1::ServerOptions& options, Catalog& catalog, std::unique_ptr<StateDir> folder)
@@ -42,8 +42,8 @@ class Checkpointer {
         catalog_(catalog),
         folder_(std::move(folder)) {}
 
-  void Run(const Locked& locked);
-  Status Write(const Locked& locked, bool last);
+  void Run();
+  Status Write(bool last);
   bool Stopping();
 
   const double interval_;
@@ -53,14 +53,14 @@ class Checkpointer {
   // Of the catalog as the last checkpoint has it. Only the thread uses it.
   std::string saved_fingerprint_;
 
-  // Guarded by the daemon's lock.
-  v1::CheckpointStatus status_;
+  // These belong to the catalog's domain.
   int64_t attempts_begun_ = 0;
   int64_t attempts_ended_ = 0;
   Status last_failure_;
   Signal changed_;
 
-  Mutex mutex_;
+  mutable Mutex mutex_;
+  v1::CheckpointStatus status_ ABSL_GUARDED_BY(mutex_);
   bool requested_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;

@@ -70,11 +70,11 @@ class Restore {
     for (Filling& filling : tables_) {
       if (filling.contents) FOREBAY_TRY(filling.table->Named(filling.contents->Finish(restoring_)));
     }
-    options_.before_collectors();
     for (const v1::SavedCollector& kept : saved.collectors()) {
-      FOREBAY_TRY(Sound(!catalog_.collectors().contains(kept.name()), "a name that comes twice"));
+      FOREBAY_TRY(Sound(!catalog_.FindCollector(kept.name()).ok(), "a name that comes twice"));
       FOREBAY_ASSIGN(const auto collector, catalog_.CreateCollector(kept.name(), kept.options()));
-      FOREBAY_TRY(collector->Named(collector->Restore(kept, restoring_, catalog_.budget())));
+      const DomainLock entered({collector->domain()});
+      FOREBAY_TRY(collector->Named(collector->Restore(kept, restoring_)));
     }
     FOREBAY_TRY(catalog_.dedup_cache().Restore(saved, attachments_));
     catalog_.declared() = saved.declared();
@@ -100,7 +100,7 @@ class Restore {
   }
 
   Status BeginTable(const v1::SavedTable& saved) {
-    FOREBAY_TRY(Sound(!catalog_.tables().contains(saved.name()), "a name that comes twice"));
+    FOREBAY_TRY(Sound(!catalog_.FindTable(saved.name()).ok(), "a name that comes twice"));
     v1::TableOptions options = saved.options();
     const auto declared = options_.server.tables().find(saved.name());
     const bool is_declared = declared != options_.server.tables().end();

@@ -12,8 +12,6 @@ struct RestoreOptions {
   bool crashed = true;
   // The manifest's. Null if that is lost.
   const v1::Reservations* reservations = nullptr;
-  // Restoring tables takes time, which must not count against the workers that are awaited.
-  std::function<void()> before_collectors = [] {};
   // From the file's name, if it is to be checked.
   std::optional<int64_t> number;
 };

@@ -15,8 +15,7 @@ namespace {
 
 constexpr auto kLongestRest = std::chrono::milliseconds(20);
 
-// The arrays of all tables, as they were at one moment. All but SaveTails runs under the daemon's
-// lock.
+// The arrays of all tables, as they were at one moment. It enters each table's domain as it must.
 class Snapshot {
  public:
   struct Piece {
@@ -27,11 +26,22 @@ class Snapshot {
   };
 
   explicit Snapshot(int64_t buffer_bytes) : buffer_{buffer_bytes} {}
-  ~Snapshot() { WakeWriters(); }
+  ~Snapshot() {
+    for (Entry& entry : tables_) {
+      InDomainOf(entry, [&entry] {
+        entry.contents.reset();
+        std::exchange(entry.table, nullptr)->changed().Notify();
+      });
+    }
+  }
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;
 
   Status Take(Catalog& catalog, v1::SavedCatalog& saved, Attachments& attachments) {
+    const DomainLock names({catalog.domain()});
+    const DomainLock all(catalog.Domains());
+    const Time start = Clock::now();
+    const absl::Cleanup count_turn = [&] { longest_turn_ = Clock::now() - start; };
     catalog.id_allocator().Save(*saved.mutable_reservations());
     *saved.mutable_declared() = catalog.declared();
     catalog.dedup_cache().Save(saved, attachments);
@@ -49,7 +59,7 @@ class Snapshot {
       if (contents == nullptr) continue;
       if (contents->storage().device().is_cuda()) FOREBAY_TRY(table->Named(FatalGpuError()));
       tables_.push_back(
-          {table, index,
+          {table->domain(), table, index,
            std::make_unique<ContentsSnapshot>(*contents, buffer_, *entry.mutable_contents())});
     }
     return OkStatus();
@@ -61,31 +71,32 @@ class Snapshot {
     }
   }
 
-  // What takes up the buffer goes first. Then every table's slots, since samplers change those and
-  // cannot be made to wait. Sets `done` when there is no more.
+  // Sets `done` when there is no more.
   StatusOr<std::optional<Piece>> Next(bool& done) {
-    if (buffer_.full()) WakeWriters();
-    for (const int pass : {0, 1, 2}) {
-      for (const Entry& entry : tables_) {
-        for (int array = 0; RowSnapshot & rows : entry.contents->arrays()) {
-          if (pass == 0 ? rows.has_full_piece() : !rows.done() && (pass == 2 || array == 0)) {
-            StatusOr<std::optional<RowSnapshot::Piece>> piece = rows.Next();
-            FOREBAY_TRY(entry.table->Named(piece.status()));
-            if (!piece->has_value()) return std::optional<Piece>();
-            return std::optional(Piece{entry.index, array, **std::move(piece)});
-          }
-          ++array;
-        }
-      }
+    Candidate best;
+    for (Entry& entry : tables_) {
+      if (!entry.done) InDomainOf(entry, [&] { Survey(entry, best); });
     }
-    done = true;
-    return std::optional<Piece>();
+    done = best.entry == nullptr;
+    if (done) return std::optional<Piece>();
+    const Entry& entry = *best.entry;
+    StatusOr<std::optional<RowSnapshot::Piece>> piece;
+    InDomainOf(entry, [&] {
+      piece = entry.contents->arrays()[best.array].Next();
+      WakeWritersIfFree(entry);
+    });
+    FOREBAY_TRY(entry.table->Named(piece.status()));
+    if (!piece->has_value()) return std::optional<Piece>();
+    return std::optional(Piece{entry.index, best.array, **std::move(piece)});
   }
+
+  // The longest time in a domain since the last call.
+  Duration TakeLongestTurn() { return std::exchange(longest_turn_, {}); }
 
   // Whether samples were drawn a moment ago, and writers are far from having to wait.
   bool ShouldGiveWay(Time now) {
     int64_t sampled = 0;
-    for (const Entry& entry : tables_) sampled += entry.table->sampled();
+    for (const Entry& entry : tables_) sampled += entry.sampled;
     if (std::exchange(sampled_, sampled).value_or(sampled) != sampled) {
       busy_until_ = now + std::chrono::milliseconds(100);
     }
@@ -94,20 +105,54 @@ class Snapshot {
 
  private:
   struct Entry {
+    DomainPtr domain;
     // Keeps the contents of a table that is deleted meanwhile.
     std::shared_ptr<Table> table;
     int index;
     std::unique_ptr<ContentsSnapshot> contents;
+    bool done = false;
+    int64_t sampled = 0;
   };
 
-  void WakeWriters() {
-    for (const Entry& entry : tables_) entry.table->changed().Notify();
+  // An array that has rows left. The one with the lowest rank goes first.
+  struct Candidate {
+    int rank = INT32_MAX;
+    Entry* entry = nullptr;
+    int array = 0;
+  };
+
+  void InDomainOf(const Entry& entry, absl::FunctionRef<void()> turn) {
+    entry.domain->Run([&] {
+      const Time start = Clock::now();
+      turn();
+      longest_turn_ = std::max(longest_turn_, Clock::now() - start);
+    });
+  }
+
+  // What takes up the buffer goes first. Then every table's slots, since samplers change those and
+  // cannot be made to wait.
+  static void Survey(Entry& entry, Candidate& best) {
+    WakeWritersIfFree(entry);
+    entry.sampled = entry.table->totals().sampled;
+    entry.done = true;
+    const std::deque<RowSnapshot>& arrays = entry.contents->arrays();
+    for (int array = 0; array < std::ssize(arrays); ++array) {
+      if (arrays[array].done()) continue;
+      entry.done = false;
+      const int rank = arrays[array].has_full_piece() ? 0 : (array == 0 ? 1 : 2);
+      if (rank < best.rank) best = {rank, &entry, array};
+    }
+  }
+
+  static void WakeWritersIfFree(const Entry& entry) {
+    if (entry.contents->Refresh()) entry.table->changed().Notify();
   }
 
   SnapshotBuffer buffer_;
   std::vector<Entry> tables_;
   std::optional<int64_t> sampled_;
   Time busy_until_;
+  Duration longest_turn_{};
 };
 
 Status EncodePiece(const Snapshot::Piece& piece, v1::SavedPiece& saved) {
@@ -157,14 +202,13 @@ StatusOr<int64_t> SaveCheckpoint(Catalog& catalog, const SaveOptions& options, c
   head.mutable_catalog()->set_version(kVersion);
   head.mutable_catalog()->set_number(options.number);
   Attachments attachments;
-  std::optional<Snapshot> snapshot;
-  const absl::Cleanup end = [&] { options.locked([&] { snapshot.reset(); }); };
-  Status taken;
-  options.locked([&] {
-    taken =
-        snapshot.emplace(options.buffer_bytes).Take(catalog, *head.mutable_catalog(), attachments);
-  });
-  FOREBAY_TRY(taken);
+  std::optional<Snapshot> snapshot(std::in_place, options.buffer_bytes);
+  const absl::Cleanup end = [&] {
+    snapshot.reset();
+    options.after_turn({});
+  };
+  FOREBAY_TRY(snapshot->Take(catalog, *head.mutable_catalog(), attachments));
+  options.after_turn(snapshot->TakeLongestTurn());
   snapshot->SaveTails(*head.mutable_catalog());
 
   RecordWriter writer(file);
@@ -180,13 +224,10 @@ StatusOr<int64_t> SaveCheckpoint(Catalog& catalog, const SaveOptions& options, c
   v1::CheckpointRecord record;
   for (bool done = false; !done;) {
     if (options.cancelled()) return absl::CancelledError("the daemon is stopping");
-    StatusOr<std::optional<Snapshot::Piece>> piece;
-    bool give_way = false;
     const Time start = Clock::now();
-    options.locked([&] {
-      piece = snapshot->Next(done);
-      give_way = snapshot->ShouldGiveWay(start);
-    });
+    const StatusOr<std::optional<Snapshot::Piece>> piece = snapshot->Next(done);
+    const bool give_way = snapshot->ShouldGiveWay(start);
+    options.after_turn(snapshot->TakeLongestTurn());
     FOREBAY_TRY(piece.status());
     if (!piece->has_value()) continue;
     FOREBAY_TRY(EncodePiece(**piece, *record.mutable_piece()));

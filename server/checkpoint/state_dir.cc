@@ -148,11 +148,9 @@ Status StateDir::RestoreNewest(const v1::ServerOptions& options,
     FOREBAY_TRY(file.status());
     lost_nothing_ = faults.empty() && manifest && manifest->stopped() &&
                     manifest->newest_checkpoint() == number;
-    const StatusOr<double> time =
-        RestoreCheckpoint(*file,
-                          {options, !lost_nothing_, manifest ? &manifest->reservations() : nullptr,
-                           [&catalog] { catalog.scheduler().SetTime(Clock::now()); }, number},
-                          catalog);
+    const StatusOr<double> time = RestoreCheckpoint(
+        *file, {options, !lost_nothing_, manifest ? &manifest->reservations() : nullptr, number},
+        catalog);
     if (absl::IsDataLoss(time.status())) {
       faults += fmt::format("{} is damaged: {}; ", path, MessageOf(time.status()));
       damaged_.insert(number);
@@ -186,14 +184,15 @@ Status StateDir::BeginRun(Catalog& catalog) {
   for (const std::string& path : leftovers_) unlink(path.c_str());
   const int64_t restored = numbers_.empty() ? 0 : *numbers_.rbegin();
   // The manifest goes on naming a damaged checkpoint, and each start warns, until there is a newer.
-  FOREBAY_TRY(
-      catalog.id_allocator().StoreWith([this, restored](const v1::Reservations& reservations) {
+  FOREBAY_TRY(catalog.id_allocator().StoreWith(
+      [this, restored](const v1::Reservations& reservations) {
         return manifest_.Update([&](v1::Manifest& manifest) {
           manifest.set_newest_checkpoint(std::max(manifest.newest_checkpoint(), restored));
           manifest.set_stopped(false);
           *manifest.mutable_reservations() = reservations;
         });
-      }));
+      },
+      std::bind_front(&Runtime::RunInBackground, &catalog.runtime())));
   // Kept for whoever wants to know what happened, and out of the way of the good ones.
   for (const int64_t number : damaged_)
     FOREBAY_TRY(Rename(PathOf(number), PathOf(number) + kDamaged));

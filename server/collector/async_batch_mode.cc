@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/collector/assembly.h"
 
@@ -13,7 +12,7 @@ int64_t AsyncBatchMode::Share(EnvLayout layout) const {
 }
 
 Status AsyncBatchMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
-  return CheckFitsMessage(layout.envs * Share(layout), row_bytes);
+  return state_.CheckBatch(layout.envs * Share(layout), row_bytes);
 }
 
 Status AsyncBatchMode::Advance() {

@@ -15,6 +15,8 @@ constexpr double kBytesAheadPerWorker = 8 << 20;
 // policy.
 constexpr double kBytesAheadInAll = 64 << 20;
 
+bool AdmitsWrite(const std::shared_ptr<Table>& table) { return table->admission().AdmitsWrite(); }
+
 // How many frames a worker or a collector makes up for after a late start or a pause. The others
 // wait meanwhile, so it must be a small part of any table.
 int64_t MaxLagIn(const std::vector<std::shared_ptr<Table>>& tables) {
@@ -30,13 +32,13 @@ AsyncTableMode::AsyncTableMode(CollectorState& state)
   for (const auto& table : state.tables)
     places_
         .emplace_back(
-            table->writer_line(), [this] { return TablesAdmit(); }, max_lag_)
+            table->admission().writer_line(), [this] { return TablesAdmit(); }, max_lag_)
         .StartBehind();
 }
 
 Status AsyncTableMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
   for (const auto& table : state_.tables) {
-    if (table->has_remover() || layout.envs <= table->options().capacity()) continue;
+    if (table->kinds().has_remover() || layout.envs <= table->options().capacity()) continue;
     return table->Named(Invalid("a step of {} envs cannot go into a capacity of {} with no remover",
                                 layout.envs, table->options().capacity()));
   }
@@ -54,9 +56,11 @@ Status AsyncTableMode::Advance() {
 bool AsyncTableMode::TablesAdmit() const {
   const auto& tables = state_.tables;
   if (state_.HeldByCheckpoint()) return false;
-  return std::all_of(tables.begin(), tables.end(), std::mem_fn(&Table::AdmitsWrite)) ||
-         (std::all_of(tables.begin(), tables.end(), std::mem_fn(&Table::HasRoom)) &&
-          std::any_of(tables.begin(), tables.end(), std::mem_fn(&Table::StarvesASampler)));
+  return std::all_of(tables.begin(), tables.end(), AdmitsWrite) ||
+         (std::all_of(tables.begin(), tables.end(),
+                      [](const auto& table) { return table->admission().HasRoom(); }) &&
+          std::any_of(tables.begin(), tables.end(),
+                      [](const auto& table) { return table->admission().StarvesASampler(); }));
 }
 
 void AsyncTableMode::Stop() {
@@ -67,10 +71,9 @@ void AsyncTableMode::Stop() {
 bool AsyncTableMode::AskForTurn() {
   const auto& tables = state_.tables;
   const bool admitted = TablesAdmit();
-  if (!admitted && tables[line_]->AdmitsWrite()) {
+  if (!admitted && tables[line_]->admission().AdmitsWrite()) {
     places_[line_].Leave();
-    line_ = std::find_if_not(tables.begin(), tables.end(), std::mem_fn(&Table::AdmitsWrite)) -
-            tables.begin();
+    line_ = std::find_if_not(tables.begin(), tables.end(), AdmitsWrite) - tables.begin();
   }
   return places_[line_].Ask(admitted);
 }
@@ -92,7 +95,7 @@ int64_t AsyncTableMode::StepsToStore(const Worker& worker) const {
   const int64_t envs = worker.queue.layout().envs;
   int64_t steps = worker.queue.oldest_chunk_steps();
   for (const auto& table : state_.tables) {
-    if (!table->has_remover()) steps = std::min(steps, table->options().capacity() / envs);
+    if (!table->kinds().has_remover()) steps = std::min(steps, table->options().capacity() / envs);
   }
   if (state_.options.has_total_frames()) {
     steps = std::min(
@@ -113,10 +116,10 @@ Status AsyncTableMode::Store() {
   }
   if (!held) places_[line_].Leave();
   for (size_t i = 0; i < held_.size(); ++i) {
-    if (!held || state_.tables[i]->AdmitsWrite()) {
+    if (!held || state_.tables[i]->admission().AdmitsWrite()) {
       held_[i].reset();
     } else if (!held_[i]) {
-      held_[i].emplace(state_.tables[i]->writers());
+      held_[i].emplace(state_.tables[i]->admission().writers());
     }
   }
   return OkStatus();
@@ -127,13 +130,14 @@ double AsyncTableMode::FramesAheadPerWorker() const {
   const Contents* const contents = state_.tables[0]->contents();
   if (contents == nullptr) return 0;
   const auto live = static_cast<double>(std::max<int64_t>(state_.registry.CountLive(), 1));
-  double frames = std::min(kBytesAheadPerWorker, kBytesAheadInAll / live) /
+  const double in_all = std::min(kBytesAheadInAll, static_cast<double>(state_.budget.room()) / 2);
+  double frames = std::min(kBytesAheadPerWorker, in_all / live) /
                   static_cast<double>(contents->schema().row_bytes());
   for (const auto& table : state_.tables) {
     if (const std::optional<RateLimit>& limit = table->rate_limit()) {
       frames = std::min(frames, limit->tolerance / limit->samples_per_insert / live);
     }
-    if (!table->has_remover()) {
+    if (!table->kinds().has_remover()) {
       frames = std::min(frames, static_cast<double>(table->options().capacity()) / live);
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/data/batch_ops.h"
 #include "core/data/columns.h"
 #include "core/util/log.h"
 #include "core/util/text.h"
@@ -20,31 +21,29 @@ constexpr size_t kMaxParams = 4096;
 StatusOr<std::shared_ptr<Collector>> Collector::Create(std::string name,
                                                        v1::CollectorOptions options,
                                                        std::vector<std::shared_ptr<Table>> tables,
-                                                       Scheduler& scheduler,
-                                                       IdAllocator& id_allocator) {
+                                                       const CollectorServices& services) {
+  FOREBAY_ASSIGN(const CollectorKinds kinds, CollectorKinds::Parse(options));
   for (const auto& table : tables) {
-    if (options.mode() == "sync" && (table->rate_limit() || !table->has_remover())) {
+    if (kinds.sync && (table->rate_limit() || !table->kinds().has_remover())) {
       return Invalid(
           "table {} has {}, so it can make writers wait, and a sync "
           "round would wait for the trainer that waits for it; use mode \"async\"",
           Quote(table->name()), table->rate_limit() ? "samples_per_insert" : "no remover");
     }
   }
-  FOREBAY_ASSIGN(const IdAllocator::Marks floors, id_allocator.FloorsFor("collector", name));
-  return std::shared_ptr<Collector>(new Collector(
-      std::move(name), std::move(options), std::move(tables), scheduler, id_allocator, floors));
+  return std::shared_ptr<Collector>(
+      new Collector(std::move(name), std::move(options), std::move(tables), services));
 }
 
 Collector::Collector(std::string name, v1::CollectorOptions options,
-                     std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler,
-                     IdAllocator& id_allocator, const IdAllocator::Marks& floors)
+                     std::vector<std::shared_ptr<Table>> tables, const CollectorServices& services)
     : name_(std::move(name)),
-      state_(name_, std::move(options), std::move(tables), scheduler, id_allocator, floors),
-      casts_(state_.options.transforms()),
-      next_version_(std::max<int64_t>(1, floors[IdAllocator::kVersion])),
-      advance_(scheduler, [this] { Advance(); }),
-      wake_samplers_(scheduler, [this] { WakeSamplers(); }) {
-  if (state_.options.mode() == "sync") {
+      state_(name_, std::move(options), std::move(tables), services),
+      casts_(std::make_shared<Casts>(state_.options.transforms())),
+      next_version_(std::max<int64_t>(1, services.floors[IdAllocator::kVersion])),
+      advance_(state_.scheduler, [this] { Advance(); }),
+      wake_samplers_(state_.scheduler, [this] { WakeSamplers(); }) {
+  if (state_.kinds.sync) {
     auto sync = std::make_unique<SyncMode>(state_);
     sync_ = sync.get();
     mode_ = std::move(sync);
@@ -55,7 +54,7 @@ Collector::Collector(std::string name, v1::CollectorOptions options,
   }
   for (const auto& table : state_.tables) {
     advance_.Listen(table->changed());
-    table->AddFeeder(*this);
+    table->feeders().Add(*this);
   }
   wake_samplers_.Listen(state_.registry.changed());
 }
@@ -69,7 +68,7 @@ void Collector::Close() {
   for (Worker& worker : state_.registry.workers()) {
     if (worker.connected()) state_.registry.Leave(worker);
   }
-  for (const auto& table : state_.tables) table->RemoveFeeder(*this);
+  for (const auto& table : state_.tables) table->feeders().Remove(*this);
   changed_.Notify();
   warned().Notify();
 }
@@ -126,9 +125,9 @@ StatusOr<Worker*> Collector::Join(const v1::Hello& hello, WorkerLink& link) {
 double Collector::GatherSeconds() const {
   const v1::CollectorOptions& options = state_.options;
   // These end a round by the frame counter, which must keep up.
-  if (options.quota() == "elastic" || options.preemptive_threshold() < 1) return 0.001;
+  if (state_.kinds.elastic || options.preemptive_threshold() < 1) return 0.001;
   // A batch waits for the steps that spend a worker's credit, and those are sent at once.
-  const bool feeds_samplers = options.mode() == "async" && !state_.tables.empty();
+  const bool feeds_samplers = !state_.kinds.sync && !state_.tables.empty();
   return std::min(feeds_samplers ? 0.005 : 0.05, options.stall_timeout() / 10);
 }
 
@@ -153,16 +152,16 @@ Status Collector::Admit(const WorkerShape& shape) {
   if (shape.schema == nullptr) return mode_->CheckWorker(shape.layout, /*row_bytes=*/1);
   FOREBAY_TRY(CheckWorkerColumns(*shape.schema));
   if (schema_ != nullptr) FOREBAY_TRY(schema_->Expect(*shape.schema, "the worker"));
-  FOREBAY_ASSIGN(const SchemaPtr taken_in, casts_.Inward(shape.schema));
+  FOREBAY_ASSIGN(const SchemaPtr taken_in, casts_->Inward(shape.schema));
   std::vector<Column> columns = taken_in->columns();
   const std::vector<Column>& labels = EpisodeTracker::LabelSchema()->columns();
   columns.insert(columns.end(), labels.begin(), labels.end());
   FOREBAY_ASSIGN(const SchemaPtr labelled, Schema::Create(std::move(columns)));
-  FOREBAY_TRY(casts_.CheckColumns(*labelled, {column::kMask, column::kCut}));
-  int64_t row_bytes = casts_.Outward(*column::Fixed(column::kMask)).bytes() +
-                      casts_.Outward(*column::Fixed(column::kCut)).bytes();
+  FOREBAY_TRY(casts_->CheckColumns(*labelled, {column::kMask, column::kCut}));
+  int64_t row_bytes = casts_->Outward(*column::Fixed(column::kMask)).bytes() +
+                      casts_->Outward(*column::Fixed(column::kCut)).bytes();
   for (const Column& c : labelled->columns())
-    row_bytes += std::max(c.bytes(), casts_.Outward(c).bytes());
+    row_bytes += std::max(c.bytes(), casts_->Outward(c).bytes());
   FOREBAY_TRY(mode_->CheckWorker(shape.layout, row_bytes));
   FOREBAY_TRY(Table::ReserveAll(state_.tables, labelled,
                                 InwardDevice(options().transforms()).value_or("cpu")));
@@ -188,26 +187,30 @@ void Collector::OnReady(Worker& worker, const v1::Ready& ready) {
   Advance();
 }
 
-Status Collector::Receive(Worker& worker, const v1::Progress& progress,
-                          const std::shared_ptr<const void>& owner) {
+StatusOr<ChunkDecoder> Collector::DecoderFor(const Worker& worker) const {
   if (!worker.ready()) return Invalid("the worker sent Progress before Ready");
+  ChunkDecoder decoder = {worker.session.layout, state_.weights->version, worker.session.images,
+                          casts_};
+  for (const auto& table : state_.tables) {
+    if (!table->options().transforms().empty())
+      decoder.table_casts.emplace_back(table->name(), table->casts());
+  }
+  return decoder;
+}
+
+Status Collector::Receive(Worker& worker, const v1::Progress& progress, DecodedChunks decoded) {
   Session& session = worker.session;
-  std::vector<Chunk> chunks;
+  std::vector<Chunk>& chunks = decoded.chunks;
   int64_t steps = session.steps_received;
-  for (const v1::Chunk& message : progress.chunks()) {
-    FOREBAY_ASSIGN(Chunk chunk, DecodeChunk(message, owner, session.layout, state_.weights->version,
-                                            session.images));
-    for (const auto& table : state_.tables) FOREBAY_TRY(table->CheckPriorityColumn(chunk.frames));
-    if (steps == 0 || schema_ == nullptr)
-      FOREBAY_TRY(Admit({session.layout, chunk.frames.shared_schema()}));
-    FOREBAY_TRY(schema_->Expect(chunk.frames.schema(), "the chunk"));
-    FOREBAY_ASSIGN(chunk.frames, casts_.Inward(chunk.frames));
-    // Only as a check: a value that a table refused later would cost every worker's frames.
-    for (const auto& table : state_.tables) FOREBAY_TRY(table->CastIn(chunk.frames).status());
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    const SchemaPtr& sent = decoded.sent_schemas[i];
+    for (const auto& table : state_.tables)
+      FOREBAY_TRY(table->CheckPriorityColumn(chunks[i].frames));
+    if (steps == 0 || schema_ == nullptr) FOREBAY_TRY(Admit({session.layout, sent}));
+    FOREBAY_TRY(schema_->Expect(*sent, "the chunk"));
     // A new process never continues its predecessor's episodes.
-    chunk.after_reset = chunk.after_reset || steps == 0;
-    steps += chunk.steps();
-    chunks.push_back(std::move(chunk));
+    chunks[i].after_reset = chunks[i].after_reset || steps == 0;
+    steps += chunks[i].steps();
   }
   if (steps > session.steps_allowed) {
     return Invalid("the worker sent {} steps with credit for {}", steps, session.steps_allowed);
@@ -223,6 +226,7 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress,
   }
 
   if (!chunks.empty() || report.id() != 0) state_.registry.MarkActive(worker);
+  session.images = std::move(decoded.images);
   session.steps_received = steps;
   session.step_in_progress = progress.step_in_progress();
   session.stop_answered = std::max(session.stop_answered, progress.stop_answered());
@@ -236,8 +240,9 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress,
 }
 
 void Collector::OnProgress(Worker& worker, const v1::Progress& progress,
-                           const std::shared_ptr<const void>& owner) {
-  const Status received = Receive(worker, progress, owner);
+                           StatusOr<DecodedChunks> decoded) {
+  const Status received =
+      decoded.ok() ? Receive(worker, progress, *std::move(decoded)) : decoded.status();
   received.ok() ? Advance() : Refuse(worker, received);
 }
 
@@ -302,6 +307,10 @@ StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_
     if (!finished()) FOREBAY_TRY(FatalError());
     return batch;
   }
+  // The batch waits for its reader to ask for the next, so it counts as a call that waits.
+  MemoryBudget::LoanPtr loan = state_.budget.Count((*batch)->bytes());
+  loan->Park().IgnoreError();
+  *batch = KeepingAlive(**batch, std::move(loan));
   if (last != deliveries_.end()) deliveries_.erase(last);
   if (!reader.empty()) deliveries_.push_front({reader, received, *batch});
   if (deliveries_.size() > kMaxRememberedReaders) deliveries_.pop_back();

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "server/collector/chunk_decoder.h"
 #include "server/collector/mode.h"
 #include "server/collector/worker_messages.h"
 
@@ -14,15 +15,17 @@ class SyncMode;
 
 // Turns its workers' chunks into batches and table rows. Events go in through the methods; orders
 // come out through each WorkerLink. It never blocks: a caller who gets nothing asks again when
-// changed() is notified. Not thread-safe.
+// changed() is notified. It belongs to domain(), which its tables share, and is destroyed there.
 class Collector final : public Feeder {
  public:
   // `options` are resolved, and `tables` are those they name.
   static StatusOr<std::shared_ptr<Collector>> Create(std::string name, v1::CollectorOptions options,
                                                      std::vector<std::shared_ptr<Table>> tables,
-                                                     Scheduler& scheduler,
-                                                     IdAllocator& id_allocator);
+                                                     const CollectorServices& services);
   ~Collector() override;
+
+  // Any thread may read it.
+  const DomainPtr& domain() const { return state_.domain; }
 
   // Workers. A worker that breaks the protocol is dismissed, and nothing of that message is kept.
   StatusOr<Worker*> Join(const v1::Hello& hello, WorkerLink& link);
@@ -30,8 +33,9 @@ class Collector final : public Feeder {
   std::vector<v1::ImageColumn> ImageColumns() const;
   double GatherSeconds() const;
   void OnReady(Worker& worker, const v1::Ready& ready);
-  void OnProgress(Worker& worker, const v1::Progress& progress,
-                  const std::shared_ptr<const void>& owner);
+  // For the worker's next Progress, which OnProgress takes once it is decoded.
+  StatusOr<ChunkDecoder> DecoderFor(const Worker& worker) const;
+  void OnProgress(Worker& worker, const v1::Progress& progress, StatusOr<DecodedChunks> decoded);
   void OnGoodbye(Worker& worker, const v1::Goodbye& goodbye);
   void OnConnectionLost(Worker& worker);
   void Refuse(Worker& worker, const Status& reason);
@@ -55,8 +59,8 @@ class Collector final : public Feeder {
   Status Configure(const v1::CollectorOptions& wanted, const OptionNames& names);
 
   const v1::CollectorOptions& options() const { return state_.options; }
-  // It does the way in. The way out is left to whoever sends a batch.
-  const Casts& casts() const { return casts_; }
+  // The collector applies them inward. Whoever sends a batch applies them outward.
+  const Casts& casts() const { return *casts_; }
   const EpisodeTracker& episode_tracker() const { return state_.episode_tracker; }
   const RecentLog<v1::Warning>& warnings() const { return state_.registry.warnings(); }
   Signal& changed() { return changed_; }
@@ -71,7 +75,7 @@ class Collector final : public Feeder {
   }
   Status Save(v1::SavedCollector& saved, Attachments& attachments) const;
   // For a new collector whose tables are restored.
-  Status Restore(const v1::SavedCollector& saved, const Restoring& restoring, MemoryBudget& budget);
+  Status Restore(const v1::SavedCollector& saved, const Restoring& restoring);
 
   // Sends the workers home. From then on, closed() is the error for every caller.
   void Close();
@@ -93,13 +97,11 @@ class Collector final : public Feeder {
   };
 
   Collector(std::string name, v1::CollectorOptions options,
-            std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler,
-            IdAllocator& id_allocator, const IdAllocator::Marks& floors);
+            std::vector<std::shared_ptr<Table>> tables, const CollectorServices& services);
 
   Status CheckRestoredSteps();
   Status Admit(const WorkerShape& shape);
-  Status Receive(Worker& worker, const v1::Progress& progress,
-                 const std::shared_ptr<const void>& owner);
+  Status Receive(Worker& worker, const v1::Progress& progress, DecodedChunks decoded);
   // Brings everything up to date after an event, and wakes the callers that wait.
   void Advance();
   void Settle();
@@ -108,7 +110,7 @@ class Collector final : public Feeder {
 
   const std::string name_;
   CollectorState state_;
-  const Casts casts_;
+  const std::shared_ptr<const Casts> casts_;
   std::unique_ptr<Mode> mode_;
   SyncMode* sync_ = nullptr;
   // What workers send, before any cast; the first one fixes it.

@@ -28,14 +28,13 @@ Status Collector::Save(v1::SavedCollector& saved, Attachments& attachments) cons
   return state_.episode_tracker.Save(saved, attachments);
 }
 
-Status Collector::Restore(const v1::SavedCollector& saved, const Restoring& restoring,
-                          MemoryBudget& budget) {
+Status Collector::Restore(const v1::SavedCollector& saved, const Restoring& restoring) {
   const Attachments& attachments = restoring.attachments;
   auto weights = std::make_shared<Weights>(Weights{saved.weights().version()});
   for (const auto& param : saved.weights().params()) weights->params[param.first] = param.second;
   if (saved.has_tensors()) {
     FOREBAY_ASSIGN(Batch tensors, attachments.Get(saved.tensors()));
-    FOREBAY_ASSIGN(weights->tensors, WithinBudget(std::move(tensors), budget));
+    FOREBAY_ASSIGN(weights->tensors, WithinBudget(std::move(tensors), state_.budget));
   }
   FOREBAY_TRY(Sound(saved.next_version() > weights->version, "the weights' version"));
   state_.weights = weights;
@@ -65,7 +64,7 @@ Status Collector::CheckRestoredSteps() {
     for (const Chunk& chunk : worker.queue.chunks()) {
       FOREBAY_TRY(Sound(schema_ != nullptr, "steps with no columns"));
       FOREBAY_TRY(Admit({chunk.layout, schema_}));
-      FOREBAY_ASSIGN(const SchemaPtr taken_in, casts_.Inward(schema_));
+      FOREBAY_ASSIGN(const SchemaPtr taken_in, casts_->Inward(schema_));
       FOREBAY_TRY(taken_in->Expect(chunk.frames.schema(), "the checkpoint"));
     }
   }

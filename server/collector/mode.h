@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/util/text.h"
+#include "core/wire/codec.h"
 #include "server/collector/credit_scheduler.h"
 #include "server/collector/episode_tracker.h"
 #include "server/collector/worker_registry.h"
@@ -14,24 +15,36 @@
 
 namespace forebay::server {
 
+// What a collector is given by the daemon. The references outlive it.
+struct CollectorServices {
+  // That of its tables, if it has any.
+  DomainPtr domain;
+  MemoryBudget& budget;
+  IdAllocator& id_allocator;
+  // Where its numbers begin.
+  IdAllocator::Marks floors;
+};
+
 // What a collector shares with its mode.
 struct CollectorState {
   CollectorState(const std::string& name, v1::CollectorOptions options,
-                 std::vector<std::shared_ptr<Table>> tables, Scheduler& scheduler,
-                 IdAllocator& id_allocator, const IdAllocator::Marks& floors)
-      : label("collector " + Quote(name)),
+                 std::vector<std::shared_ptr<Table>> tables, const CollectorServices& services)
+      : domain(services.domain),
+        label("collector " + Quote(name)),
         source(SourceOfCollector(name)),
         options(std::move(options)),
+        kinds(*CollectorKinds::Parse(this->options)),
         tables(std::move(tables)),
-        scheduler(scheduler),
-        id_allocator(id_allocator),
-        registry(label, this->options, scheduler, id_allocator,
-                 static_cast<int>(floors[IdAllocator::kIncarnation])),
+        scheduler(domain->scheduler()),
+        budget(services.budget),
+        id_allocator(services.id_allocator),
+        registry(label, this->options, kinds, scheduler, id_allocator,
+                 static_cast<int>(services.floors[IdAllocator::kIncarnation])),
         credits(registry, this->options.init_random_frames()),
         // Episode numbers go on from any earlier collector's, whose readers still have cursors.
-        episode_tracker(floors[IdAllocator::kTrajectory],
+        episode_tracker(services.floors[IdAllocator::kTrajectory],
                         id_allocator.claimed(IdAllocator::kTrajectory)) {
-    for (const auto& table : this->tables) registry.ShareSeedsWith(table->collector_ids());
+    for (const auto& table : this->tables) registry.ShareSeedsWith(table->feeders().ids());
   }
 
   bool finished() const {
@@ -39,12 +52,13 @@ struct CollectorState {
   }
 
   bool HeldByCheckpoint() const {
-    return std::any_of(tables.begin(), tables.end(), std::mem_fn(&Table::HeldByCheckpoint));
+    return std::any_of(tables.begin(), tables.end(),
+                       [](const auto& table) { return table->admission().HeldByCheckpoint(); });
   }
 
   // Labels the worker's oldest steps, and stores them in every table.
   StatusOr<Batch> Deliver(Worker& worker, int64_t steps) {
-    for (const auto& table : tables) episode_tracker.SkipIds(table->collector_ids().next_traj_id);
+    for (const auto& table : tables) episode_tracker.SkipIds(table->feeders().ids().next_traj_id);
     FOREBAY_TRY(
         id_allocator.Claim(IdAllocator::kTrajectory,
                            episode_tracker.next_number() + steps * worker.queue.layout().envs));
@@ -57,18 +71,28 @@ struct CollectorState {
     return frames;
   }
 
+  // Refuses a batch that could never be put together.
+  Status CheckBatch(int64_t rows, int64_t row_bytes) const {
+    FOREBAY_TRY(CheckFitsMessage(rows, row_bytes));
+    // The workers' chunks, those joined, and the batch.
+    return budget.CheckFits("putting a batch together", 3 * static_cast<double>(rows * row_bytes));
+  }
+
   void NoteIdsInTables() const {
     for (const auto& table : tables) {
-      int64_t& next = table->collector_ids().next_traj_id;
+      int64_t& next = table->feeders().ids().next_traj_id;
       next = std::max(next, episode_tracker.next_traj_id());
     }
   }
 
+  const DomainPtr domain;
   const std::string label;
   const uint64_t source;
   v1::CollectorOptions options;
+  const CollectorKinds kinds;
   const std::vector<std::shared_ptr<Table>> tables;
   Scheduler& scheduler;
+  MemoryBudget& budget;
   IdAllocator& id_allocator;
   WorkerRegistry registry;
   CreditScheduler credits;

@@ -4,9 +4,9 @@
 
 namespace forebay::server {
 
-Round::Round(const v1::CollectorOptions& options, int64_t envs, int64_t share,
+Round::Round(const v1::CollectorOptions& options, bool elastic, int64_t envs, int64_t share,
              const WeightsPtr& newest_weights, WorkerRegistry& registry, CreditScheduler& credits)
-    : elastic_(options.quota() == "elastic"),
+    : elastic_(elastic),
       preemptive_(options.preemptive_threshold() < 1),
       grace_(FromSeconds(options.preemption_grace())),
       envs_(envs),

@@ -13,7 +13,7 @@ namespace forebay::server {
 class Round {
  public:
   // `share` is T. Steps already queued count first. `newest_weights` is followed as it changes.
-  Round(const v1::CollectorOptions& options, int64_t envs, int64_t share,
+  Round(const v1::CollectorOptions& options, bool elastic, int64_t envs, int64_t share,
         const WeightsPtr& newest_weights, WorkerRegistry& registry, CreditScheduler& credits);
 
   // Counts what has arrived, and gives or takes credit. Returns true when the round is over, which

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/util/log.h"
-#include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/collector/assembly.h"
 #include "server/collector/worker_messages.h"
@@ -22,9 +21,9 @@ std::optional<EnvLayout> LayoutOfReadyWorkers(const WorkerRegistry& registry) {
   return std::nullopt;
 }
 
-Arrangement ArrangementOf(const std::string& cat_results) {
-  if (cat_results == "stack") return Arrangement::kStack;
-  return cat_results == "0" ? Arrangement::kJoinEnvs : Arrangement::kJoinTime;
+Arrangement ArrangementOf(CatResults cat_results) {
+  if (cat_results == CatResults::kStack) return Arrangement::kStack;
+  return cat_results == CatResults::kFirstAxis ? Arrangement::kJoinEnvs : Arrangement::kJoinTime;
 }
 
 }  // namespace
@@ -44,7 +43,7 @@ Status SyncMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
   // An elastic batch is at its largest when all rows are padded to the fastest worker's.
   const double stretch = std::clamp<double>(options.max_share(), 1, options.num_workers());
   const int64_t rows = options.num_workers() * layout.envs * Share(layout.envs);
-  return CheckFitsMessage(static_cast<int64_t>(static_cast<double>(rows) * stretch), row_bytes);
+  return state_.CheckBatch(static_cast<int64_t>(static_cast<double>(rows) * stretch), row_bytes);
 }
 
 Status SyncMode::Advance() {
@@ -70,8 +69,8 @@ bool SyncMode::MayBegin() {
 StatusOr<std::optional<Batch>> SyncMode::TakeBatch() {
   if (!batch_ && !state_.finished() && !state_.HeldByCheckpoint() && MayBegin()) {
     state_.registry.WarnOfAbsences();
-    round_.emplace(state_.options, layout_->envs, Share(layout_->envs), state_.weights,
-                   state_.registry, state_.credits);
+    round_.emplace(state_.options, state_.kinds.elastic, layout_->envs, Share(layout_->envs),
+                   state_.weights, state_.registry, state_.credits);
     FOREBAY_TRY(Advance());
   }
   return std::exchange(batch_, std::nullopt);
@@ -90,11 +89,10 @@ Status SyncMode::FinishRound() {
     if (steps[worker.index] == 0) continue;
     FOREBAY_ASSIGN(parts[worker.index], state_.Deliver(worker, steps[worker.index]));
   }
-  const int64_t length = state_.options.quota() == "elastic"
-                             ? *std::max_element(steps.begin(), steps.end())
-                             : Share(layout_->envs);
+  const int64_t length =
+      state_.kinds.elastic ? *std::max_element(steps.begin(), steps.end()) : Share(layout_->envs);
   FOREBAY_ASSIGN(batch_,
-                 Assemble(parts, *layout_, ArrangementOf(state_.options.cat_results()), length));
+                 Assemble(parts, *layout_, ArrangementOf(state_.kinds.cat_results), length));
   padded_frames_ += batch_->rows() - (state_.episode_tracker.frames() - frames_before);
   return OkStatus();
 }

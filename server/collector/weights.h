@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/batch.h"
-#include "server/memory_budget.h"
+#include "server/runtime/memory_budget.h"
 
 namespace forebay::server {
 

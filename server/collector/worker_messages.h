@@ -26,7 +26,7 @@ StatusOr<WorkerShape> DecodeReady(const v1::Ready& ready);
 StatusOr<Chunk> DecodeChunk(const v1::Chunk& message, const std::shared_ptr<const void>& owner,
                             EnvLayout layout, int64_t newest_version, ImageUnpacker& images);
 
-// The same for frames that came another way than their message, and the way back.
+// DecodeChunk for frames that came apart from their message, and EncodeNotes as its inverse.
 StatusOr<Chunk> ChunkOf(Batch frames, const v1::Chunk& message, EnvLayout layout,
                         int64_t newest_version);
 void EncodeNotes(const Chunk& chunk, v1::Chunk& notes);

@@ -51,13 +51,13 @@ const char* StateOf(const Worker& worker) {
 }  // namespace
 
 WorkerRegistry::WorkerRegistry(std::string label, const v1::CollectorOptions& options,
-                               const Scheduler& clock, IdAllocator& id_allocator,
-                               int incarnation_floor)
+                               const CollectorKinds& kinds, const Scheduler& clock,
+                               IdAllocator& id_allocator, int incarnation_floor)
     : label_(std::move(label)),
       positions_(options.has_num_workers() ? options.num_workers() : kMaxPositions),
       stall_timeout_(FromSeconds(options.stall_timeout())),
       start_timeout_(stall_timeout_ + kStartWait),
-      raises_(options.on_worker_failure() == "raise"),
+      raises_(kinds.raises_on_worker_failure),
       clock_(clock),
       id_allocator_(id_allocator),
       incarnation_floor_(incarnation_floor) {}

@@ -6,9 +6,10 @@
 #include "forebay/v1/service.pb.h"
 #include "server/collector/recent_log.h"
 #include "server/collector/worker.h"
+#include "server/config/kinds.h"
 #include "server/replay/collector_ids.h"
+#include "server/runtime/scheduler.h"
 #include "server/saved.h"
-#include "server/scheduler.h"
 
 namespace forebay::server {
 
@@ -16,8 +17,9 @@ namespace forebay::server {
 class WorkerRegistry {
  public:
   // `label` begins every message, such as `collector "train"`.
-  WorkerRegistry(std::string label, const v1::CollectorOptions& options, const Scheduler& clock,
-                 IdAllocator& id_allocator, int incarnation_floor);
+  WorkerRegistry(std::string label, const v1::CollectorOptions& options,
+                 const CollectorKinds& kinds, const Scheduler& clock, IdAllocator& id_allocator,
+                 int incarnation_floor);
 
   // Its workers get no seeds that another collector's have had in that table, which outlives it.
   void ShareSeedsWith(CollectorIds& table) { tables_.push_back(&table); }

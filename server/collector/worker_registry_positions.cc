@@ -11,6 +11,9 @@
 namespace forebay::server {
 namespace {
 
+// The most positions that one request can add.
+constexpr size_t kMaxAtOnce = 4096;
+
 Status CheckHello(const v1::Hello& hello) {
   if (!hello.identity().empty()) FOREBAY_TRY(CheckName("worker", hello.identity()));
   constexpr size_t kMaxHelloBytes = 4096;
@@ -117,8 +120,11 @@ StatusOr<Worker*> WorkerRegistry::Rejoin(const v1::Hello& hello, WorkerLink& lin
   const auto taken = [&](const Worker& w) {
     return w.connected() && (&w == own) != (&w == &workers_[index]);
   };
-  while (index < positions_ && workers_.size() <= index) AddPosition();
-  if (index >= positions_ || Find(taken) != nullptr) {
+  // A daemon that has gone back to a checkpoint may not know the position. Positions are for good,
+  // so a worker that is too far beyond those it knows makes way for a new process.
+  const size_t limit = std::min(positions_, workers_.size() + kMaxAtOnce);
+  while (index < limit && workers_.size() <= index) AddPosition();
+  if (index >= limit || Find(taken) != nullptr) {
     return Error(kWorkerError, "{}: position {} is no longer this worker's", label_,
                  hello.rejoin().index());
   }
@@ -160,7 +166,6 @@ Status WorkerRegistry::Expect(const std::vector<std::string>& identities) {
                  "{} takes {} workers (num_workers) and has {}, so there is no room for {} more",
                  label_, positions_, present, identities.size());
   }
-  constexpr size_t kMaxAtOnce = 4096;
   if (identities.size() > kMaxAtOnce) {
     return Invalid("{}: {} workers are announced at once; the most is {}", label_,
                    identities.size(), kMaxAtOnce);

@@ -11,8 +11,9 @@
 #include "core/util/text.h"
 #include "server/casts.h"
 #include "server/checks.h"
+#include "server/config/kinds.h"
 #include "server/config/network_options.h"
-#include "server/memory_budget.h"
+#include "server/runtime/available_memory.h"
 
 namespace forebay::server {
 namespace {
@@ -26,11 +27,6 @@ Status ResolveSelectors(v1::TableOptions& options) {
   if (!options.has_remover()) options.set_remover("fifo");
   if (!options.has_alpha()) options.set_alpha(0.6);
   if (!options.has_eps()) options.set_eps(1e-8);
-  std::vector<std::string> kinds = {"uniform",  "prioritized",        "fifo", "lifo", "max_heap",
-                                    "min_heap", "without_replacement"};
-  FOREBAY_TRY(OneOf("sampler", options.sampler(), kinds));
-  kinds.back() = "none";
-  FOREBAY_TRY(OneOf("remover", options.remover(), kinds));
   FOREBAY_TRY(InRange("alpha", options.alpha(), 0, kMaxAlpha));
   FOREBAY_TRY(InRange("eps", options.eps(), 0));
   return options.has_max_times_sampled()
@@ -38,14 +34,14 @@ Status ResolveSelectors(v1::TableOptions& options) {
              : OkStatus();
 }
 
-Status ResolveFrameStack(v1::TableOptions& options) {
+Status ResolveFrameStack(v1::TableOptions& options, const TableKinds& kinds) {
   if (!options.has_frame_stack()) {
     if (options.has_frame_capacity()) return Invalid("frame_capacity needs frame_stack");
     return options.frame_columns().empty() ? OkStatus()
                                            : Invalid("frame_columns needs frame_stack");
   }
   FOREBAY_TRY(InRange("frame_stack", options.frame_stack(), 1, kMaxFrameStack));
-  if (options.remover() != "fifo") {
+  if (kinds.remover != SelectorKind::kFifo) {
     return Invalid(
         "frame_stack needs the remover \"fifo\", since images leave in the order they came");
   }
@@ -79,11 +75,10 @@ Status ResolveSync(v1::CollectorOptions& options) {
   if (!options.has_quota()) options.set_quota("fixed");
   if (!options.has_preemptive_threshold()) options.set_preemptive_threshold(1);
   if (!options.has_preemption_grace()) options.set_preemption_grace(0.02);
-  FOREBAY_TRY(OneOf("cat_results", options.cat_results(), {"stack", "0", "-1"}));
-  FOREBAY_TRY(OneOf("quota", options.quota(), {"fixed", "elastic"}));
+  FOREBAY_ASSIGN(const CollectorKinds kinds, CollectorKinds::Parse(options));
   FOREBAY_TRY(Positive("preemptive_threshold", options.preemptive_threshold(), 1));
   FOREBAY_TRY(InRange("preemption_grace", options.preemption_grace(), 0, 3600));
-  if (options.quota() == "fixed") {
+  if (!kinds.elastic) {
     return options.has_max_share() ? Invalid("max_share needs quota \"elastic\"") : OkStatus();
   }
   if (options.preemptive_threshold() < 1) {
@@ -109,12 +104,12 @@ Status ResolveAsync(const v1::CollectorOptions& options) {
   return OkStatus();
 }
 
-Status CheckCollectorCasts(const v1::CollectorOptions& options) {
+Status CheckCollectorCasts(const v1::CollectorOptions& options, const CollectorKinds& kinds) {
   for (const v1::Transform& transform : options.transforms()) {
     if (!transform.has_dtype_cast()) continue;
     const v1::DTypeCast& cast = transform.dtype_cast();
     const std::string label = "the DTypeCast of " + Quote(cast.column());
-    if (!cast.has_orig_dtype() && options.mode() == "async" && !options.tables().empty()) {
+    if (!cast.has_orig_dtype() && !kinds.sync && !options.tables().empty()) {
       return Invalid(
           "{} would do nothing, since this collector makes no batches; give it to the table",
           label);
@@ -158,7 +153,8 @@ StatusOr<v1::TableOptions> Resolve(v1::TableOptions options) {
   if (!options.has_min_size()) options.set_min_size(1);
   FOREBAY_TRY(InRange("capacity", options.capacity(), 1, kMaxCapacity));
   FOREBAY_TRY(ResolveSelectors(options));
-  FOREBAY_TRY(ResolveFrameStack(options));
+  FOREBAY_ASSIGN(const TableKinds kinds, TableKinds::Parse(options));
+  FOREBAY_TRY(ResolveFrameStack(options, kinds));
   FOREBAY_TRY(InRange("min_size", options.min_size(), 1));
   if (options.min_size() > options.capacity()) {
     return Invalid("min_size is {} but capacity is {}, so sampling could never begin",
@@ -190,12 +186,12 @@ StatusOr<v1::CollectorOptions> Resolve(v1::CollectorOptions options) {
   if (!options.has_init_random_frames()) options.set_init_random_frames(0);
   if (!options.has_stall_timeout()) options.set_stall_timeout(60);
   if (!options.has_on_worker_failure()) options.set_on_worker_failure("continue");
-  FOREBAY_TRY(OneOf("mode", options.mode(), {"sync", "async"}));
-  FOREBAY_TRY(options.mode() == "sync" ? ResolveSync(options) : ResolveAsync(options));
-  FOREBAY_TRY(OneOf("on_worker_failure", options.on_worker_failure(), {"continue", "raise"}));
+  if (options.mode() == "sync") FOREBAY_TRY(ResolveSync(options));
+  FOREBAY_ASSIGN(const CollectorKinds kinds, CollectorKinds::Parse(options));
+  if (!kinds.sync) FOREBAY_TRY(ResolveAsync(options));
   FOREBAY_TRY(Device::CheckSpelling(options.device()));
   FOREBAY_TRY(ResolveTransforms(*options.mutable_transforms()));
-  FOREBAY_TRY(CheckCollectorCasts(options));
+  FOREBAY_TRY(CheckCollectorCasts(options, kinds));
   FOREBAY_TRY(InRange("init_random_frames", options.init_random_frames(), 0));
   if (!(options.stall_timeout() > 0)) return Positive("stall_timeout", options.stall_timeout());
   if (options.has_num_workers()) {
@@ -221,11 +217,12 @@ StatusOr<v1::ServerOptions> Resolve(v1::ServerOptions options) {
   FOREBAY_TRY(InRange("max_tables", options.max_tables(), 0));
   FOREBAY_TRY(InRange("max_collectors", options.max_collectors(), 0));
   FOREBAY_TRY(ResolveNetwork(options));
-  if (!options.has_memory_limit()) options.set_memory_limit(AvailableMemory());
-  if (!options.has_io_threads()) {
-    options.set_io_threads(
-        std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / 4, 1, 4));
-  }
+  // The rest is for the daemon's own code and threads, the kernel, and other processes' growth.
+  if (!options.has_memory_limit()) options.set_memory_limit(AvailableMemory() / 10 * 9);
+  const auto cores = static_cast<int>(std::thread::hardware_concurrency());
+  if (!options.has_io_threads()) options.set_io_threads(std::clamp(cores / 4, 1, 4));
+  if (!options.has_copy_threads()) options.set_copy_threads(std::clamp(cores, 2, 16));
+  FOREBAY_TRY(InRange("copy_threads", options.copy_threads(), 1, 64));
   FOREBAY_TRY(InRange("memory_limit", options.memory_limit(), 1, 1e18));
   if (!options.has_shared_memory_limit())
     options.set_shared_memory_limit(options.memory_limit() / 4);

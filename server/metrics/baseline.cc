@@ -2,23 +2,21 @@
 
 namespace forebay::server {
 
-CounterBaseline::CounterBaseline(const Catalog& catalog)
-    : catalog_(catalog),
-      tables_(catalog.tables().begin(), catalog.tables().end()),
-      collectors_(catalog.collectors().begin(), catalog.collectors().end()) {
+CounterBaseline::CounterBaseline(const Catalog& catalog) : catalog_(catalog) {
+  for (const auto& [name, table] : catalog.tables()) tables_[name] = table;
+  for (const auto& [name, collector] : catalog.collectors()) collectors_[name] = collector;
   catalog.Describe(status_);
 }
 
 v1::ServerStatus CounterBaseline::Remaining() const {
-  const auto keep = [](const auto& described, const auto& then, const auto& now, auto& kept) {
+  const auto keep = [this](const auto& described, const auto& then, auto& kept) {
     for (const auto& item : described) {
-      const auto found = now.find(item.name());
-      if (found != now.end() && found->second == then.at(item.name()).lock()) *kept.Add() = item;
+      if (catalog_.Contains(item.name(), then.at(item.name()))) *kept.Add() = item;
     }
   };
   v1::ServerStatus remaining;
-  keep(status_.tables(), tables_, catalog_.tables(), *remaining.mutable_tables());
-  keep(status_.collectors(), collectors_, catalog_.collectors(), *remaining.mutable_collectors());
+  keep(status_.tables(), tables_, *remaining.mutable_tables());
+  keep(status_.collectors(), collectors_, *remaining.mutable_collectors());
   return remaining;
 }
 

@@ -11,7 +11,8 @@ namespace forebay::server {
 
 // The tables and collectors as they were when the daemon started. Counters are reported less these
 // counts: Prometheus takes a counter that has fallen for one that began at 0, so one that a crash
-// had set back to its checkpoint would look like a burst. Use it under the daemon's lock.
+// had set back to its checkpoint would look like a burst. It is made before the daemon serves,
+// and is thread-safe from then on.
 class CounterBaseline {
  public:
   explicit CounterBaseline(const Catalog& catalog);

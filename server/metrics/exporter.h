@@ -27,7 +27,7 @@ class Exporter {
 
   const std::string& url() const { return url_; }
 
-  // Fills in the two statuses of ToMetricFamilies, as of one moment.
+  // Fills in the two statuses of ToMetricFamilies.
   using Describe = std::function<void(v1::ServerStatus& status, v1::ServerStatus& at_start)>;
 
   // Scrapes call `describe` from now on.

@@ -233,11 +233,14 @@ std::vector<prometheus::MetricFamily> ToMetricFamilies(const v1::ServerStatus& s
               status.dropped_log_lines());
   if (status.has_checkpoints()) AddCheckpoints(status.checkpoints(), out);
   AddConnections(status.connections(), out);
-  out.Histogram("lock_wait_seconds", "Time an event waited for the daemon's lock.",
+  out.Histogram("lock_wait_seconds", "Time an event waited for its table's or collector's lock.",
                 status.lock_wait());
-  out.Histogram("lock_hold_seconds", "Time an event held the daemon's lock.", status.lock_hold());
-  out.Gauge("reserved_bytes", "Host memory counted against memory_limit.", {},
+  out.Histogram("lock_hold_seconds", "Time an event held that lock.", status.lock_hold());
+  out.Gauge("reserved_bytes", "Host memory that tables, indexes and weights have reserved.", {},
             status.reserved_bytes());
+  out.Gauge("borrowed_bytes", "Host memory that calls in progress are using.", {},
+            status.borrowed_bytes());
+  out.Gauge("memory_limit_bytes", "The limit on both together.", {}, status.memory_limit());
   for (const v1::MemoryStatus& memory : status.memory()) {
     const Labels labels = {{"memory", memory.kind()}};
     out.Counter("memory_allocations_total", "Device and pinned allocations.", labels,

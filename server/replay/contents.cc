@@ -1,50 +1,52 @@
 #include "server/replay/contents.h"
 
 #include <algorithm>
+#include <array>
 
+#include "core/util/out_of_memory.h"
 #include "core/wire/codec.h"
 #include "server/replay/contents_snapshot.h"
 #include "server/replay/storage/slot_columns.h"
-#include "server/replay/storage/storage.h"
 
 namespace forebay::server {
 namespace {
 
-constexpr size_t kMaxSliceIndexes = 8;
 // A write makes several passes over this many rows at a time.
 constexpr int64_t kRowsInCache = 1024;
 
 // A frame is added before one is evicted, and a table with no remover may overfill by one write.
-int64_t SlotsFor(const v1::TableOptions& options) {
-  return options.remover() == "none" ? 2 * options.capacity() - 1 : options.capacity() + 1;
+int64_t SlotsFor(const v1::TableOptions& options, TableKinds kinds) {
+  return kinds.has_remover() ? options.capacity() + 1 : 2 * options.capacity() - 1;
 }
 
 }  // namespace
 
-Contents::Contents(const v1::TableOptions& options, SchemaPtr schema, int64_t first_key,
-                   MemoryBudget& budget)
+Contents::Contents(const v1::TableOptions& options, TableKinds kinds, SchemaPtr schema,
+                   int64_t first_key, MemoryBudget& budget)
     : options_(options),
       schema_(std::move(schema)),
       budget_(budget),
-      slots_(SlotsFor(options)),
+      slots_(SlotsFor(options, kinds)),
       keys_(slots_, first_key, arena_),
       links_(slots_, keys_, arena_),
-      priorities_(arena_.Take<double>(UsesPriorities(options) ? slots_ : 0)),
+      priorities_(arena_.Take<double>(kinds.uses_priorities() ? slots_ : 0)),
       draws_left_by_slot_(arena_.Take<int32_t>(options.has_max_times_sampled() ? slots_ : 0)),
       pending_draws_by_slot_(arena_.Take<int32_t>(std::ssize(draws_left_by_slot_))),
-      facts_{options, slots_, keys_, priorities_},
-      sampler_(MakeSelector(options.sampler(), facts_, Arrival::kInKeyOrder, arena_)),
-      remover_(MakeSelector(options.remover(), facts_, Arrival::kInKeyOrder, arena_)) {}
+      facts_{options, kinds, slots_, keys_, priorities_},
+      sampler_(MakeSelector(kinds.sampler, facts_, Arrival::kInKeyOrder, arena_)),
+      remover_(MakeSelector(kinds.remover, facts_, Arrival::kInKeyOrder, arena_)) {}
 
 StatusOr<std::unique_ptr<Contents>> Contents::Create(const v1::TableOptions& options,
-                                                     SchemaPtr schema, Device device,
-                                                     int64_t first_key, MemoryBudget& budget) {
-  std::unique_ptr<Contents> contents(new Contents(options, std::move(schema), first_key, budget));
-  FOREBAY_TRY(contents->Allocate(device));
+                                                     TableKinds kinds, SchemaPtr schema,
+                                                     Device device, int64_t first_key,
+                                                     const TableServices& services) {
+  std::unique_ptr<Contents> contents(
+      new Contents(options, kinds, std::move(schema), first_key, services.budget));
+  FOREBAY_TRY(contents->Allocate(device, services));
   return contents;
 }
 
-Status Contents::Allocate(Device device) {
+Status Contents::Allocate(Device device, const TableServices& services) {
   double bytes = 0;
   for (const std::string& name : options_.frame_columns()) {
     FOREBAY_ASSIGN(ImageLayout layout, ImageLayout::Find(*schema_, name, options_.frame_stack()));
@@ -57,24 +59,62 @@ Status Contents::Allocate(Device device) {
   FOREBAY_ASSIGN(SchemaPtr plain, Schema::Create(std::move(columns)));
   bytes += static_cast<double>(slots_) * static_cast<double>(plain->row_bytes());
 
-  FOREBAY_ASSIGN(
-      share_, budget_.Take(fmt::format("a capacity of {}", options_.capacity()),
-                           static_cast<double>(arena_.bytes()) + (device.is_cuda() ? 0 : bytes)));
+  const TableKinds& kinds = facts_.kinds;
+  const bool leave_in_order =
+      (kinds.has_remover() ? kinds.remover : kinds.sampler) == SelectorKind::kFifo;
+  const int64_t index_bytes =
+      arena_.bytes() + (leave_in_order ? 0 : slots_ * Keys::kBytesOutOfOrder);
+  FOREBAY_ASSIGN(share_,
+                 budget_.Take(fmt::format("a capacity of {}", options_.capacity()),
+                              static_cast<double>(index_bytes) + (device.is_cuda() ? 0 : bytes)));
   FOREBAY_TRY(arena_.status());
-  FOREBAY_ASSIGN(stream_, Stream::Create(device));
-  FOREBAY_ASSIGN(storage_, AllocateStorage(std::move(plain), slots_, device));
-  for (const auto& ring : rings_) FOREBAY_TRY(ring->Allocate(device));
+  FOREBAY_ASSIGN(queue_, CopyQueue::Create(device, *services.domain, services.copy_engine));
+  FOREBAY_ASSIGN(storage_, AllocateRowStore(std::move(plain), slots_, device, *queue_));
+  for (const auto& ring : rings_) FOREBAY_TRY(ring->Allocate(device, *queue_));
   device_bytes_ = static_cast<int64_t>(bytes);
   // CUDA loads a kernel at its first launch, which takes memory. That must not fail a write whose
   // frames are already counted.
   const GatherColumn nothing = {
       .source_dtype = DType::kUint8, .target_dtype = DType::kUint8, .elements = 0};
-  return device.is_cuda() ? stream_->Gather({&nothing, 1}, {&kZeroRow, 1}) : OkStatus();
+  return device.is_cuda() ? queue_->Gather({&nothing, 1}, {&kZeroRow, 1}) : OkStatus();
 }
 
 bool Contents::IsImage(const Column& column) const {
   return std::any_of(rings_.begin(), rings_.end(),
                      [&](const auto& ring) { return ring->layout().Covers(column); });
+}
+
+Status Contents::ReserveForOpenEpisodes() {
+  // A hash table that grows has its old memory, and twice as much, for a moment.
+  int64_t bytes = 3 * links_.tail_bytes();
+  for (const auto& ring : rings_) bytes += ring->newest_bytes();
+  // In whole MiB, rounded down, so that most tables never reserve any.
+  bytes = bytes >> 20 << 20;
+  if (bytes < open_episode_bytes_ / 2) {
+    open_episode_shares_.clear();
+    open_episode_bytes_ = 0;
+  }
+  if (bytes <= open_episode_bytes_) return OkStatus();
+  constexpr char kWhat[] = "keeping track of so many unfinished episodes";
+  const auto more = static_cast<double>(bytes - open_episode_bytes_);
+  StatusOr<MemoryBudget::Share> share = budget_.Take(kWhat, more);
+  if (!share.ok()) share = budget_.TakeSpare(kWhat, more);
+  if (!share.ok()) {
+    return Error(share.status().code(), "{}. An episode ends with next/done, or by end_episodes",
+                 MessageOf(share.status()));
+  }
+  open_episode_shares_.push_back(*std::move(share));
+  open_episode_bytes_ = bytes;
+  return OkStatus();
+}
+
+Status Contents::BeginWrite(const Incoming& incoming) {
+  FOREBAY_TRY(ReserveForOpenEpisodes());
+  for (const auto& ring : rings_) FOREBAY_TRY(ring->BeginWrite(incoming.frames));
+  return UnlessOutOfMemory([&] {
+    write_plan_.resize(incoming.frames.rows());
+    return OkStatus();
+  });
 }
 
 Status Contents::Write(const Incoming& incoming, Random& random) {
@@ -84,31 +124,32 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
   links_.BeginWrite(columns);
   if (snapshot_ != nullptr) snapshot_->BeforeImagesOf(frames.rows());
   // The oldest frames are the same before an add and after it, so they can go first and in bulk.
-  const bool in_bulk = remover_ == nullptr || options_.remover() == "fifo";
+  const bool in_bulk = remover_ == nullptr || facts_.kinds.remover == SelectorKind::kFifo;
   const int64_t piece = in_bulk ? std::min(options_.capacity(), kRowsInCache) : 1;
-  std::vector<Slot> slots(frames.rows());
+  std::vector<int64_t> plan = std::move(write_plan_);
+  std::array<Slot, kRowsInCache> slots;
   Status status;
   for (int64_t first = 0; first < frames.rows(); first += piece) {
     const int64_t count = std::min(piece, frames.rows() - first);
     if (in_bulk) EvictDownTo(options_.capacity() - count, random);
-    status.Update(Add(columns, first, std::span(slots).subspan(first, count)));
+    status.Update(Add(columns, first, std::span(slots).first(count)));
+    std::copy_n(slots.begin(), count, plan.begin() + first);
     EvictDownTo(options_.capacity(), random);
   }
-  std::vector<int64_t> plan(frames.rows());
   for (int64_t row = 0; row < frames.rows(); ++row) {
-    plan[row] = keys_.KeyOf(slots[row]) == first_key + row ? slots[row] : kZeroRow;
+    if (keys_.KeyOf(static_cast<Slot>(plan[row])) != first_key + row) plan[row] = kZeroRow;
   }
   links_.EndWrite(columns);
-  for (const auto& index : slice_indexes_) {
-    for (const int64_t slot : plan) {
-      if (slot != kZeroRow && links_[slot].after == kNoSlot) index->OnGrown(slot);
-    }
-  }
-  for (const auto& ring : rings_) status.Update(ring->EndWrite(*stream_));
+  slice_indexes_.OnWritten(plan);
+  for (const auto& ring : rings_) status.Update(ring->EndWrite(*queue_));
   if (snapshot_ != nullptr) snapshot_->BeforeFrames(plan);
-  status.Update(StoreRows(frames.Select([this](const Column& c) { return !IsImage(c); }), plan,
-                          storage_, *stream_));
-  status.Update(stream_->Hold(std::make_shared<Batch>(frames)));
+  status.Update(
+      storage_->Write(frames.Select([this](const Column& c) { return !IsImage(c); }), plan));
+  status.Update(queue_->Hold(std::make_shared<Batch>(frames)));
+  // A GPU's queue keeps its last few holds even when they are done, which would keep other calls
+  // waiting for memory.
+  if (!storage_->device().is_cuda()) status.Update(queue_->Hold(incoming.loan));
+  queue_->Submit();
   return status;
 }
 
@@ -129,7 +170,7 @@ Status Contents::Add(const LinkColumns& columns, int64_t first_row, std::span<Sl
   Status status;
   for (const auto& ring : rings_) {
     for (int64_t row = first_row; const Slot slot : slots) {
-      status.Update(ring->Add(slot, columns.incoming, row++, *stream_));
+      status.Update(ring->Add(slot, columns.incoming, row++));
     }
   }
   for (const auto& ring : rings_) {
@@ -164,7 +205,7 @@ void Contents::Remove(Slot slot) {
 void Contents::Release(std::span<const Slot> slots) {
   if (draws_left_by_slot_.empty()) sampler_->Remove(slots);
   for (const Slot slot : slots) {
-    for (const auto& index : slice_indexes_) index->OnLeaving(slot);
+    slice_indexes_.OnLeaving(slot);
     for (const auto& ring : rings_) ring->Remove(slot);
     if (!draws_left_by_slot_.empty()) {
       if (InSampler(slot)) sampler_->Remove({&slot, 1});
@@ -190,18 +231,13 @@ int64_t Contents::UpdatePriorities(std::span<const int64_t> keys,
   if (remover_ != nullptr) remover_->OnPriorityChanged(slots);
   std::erase_if(slots, [this](Slot slot) { return !InSampler(slot); });
   sampler_->OnPriorityChanged(slots);
-  for (const auto& index : slice_indexes_) {
-    for (const Slot slot : slots) index->OnPriorityChanged(slot);
-  }
+  slice_indexes_.OnPriorityChanged(slots);
   return stored;
 }
 
 int64_t Contents::Delete(std::span<const int64_t> keys) {
   const int64_t before = keys_.size();
-  // Each frame can cost an index a walk of its length. Past this, it is cheaper to build it again.
-  const int64_t affordable = std::max<int64_t>(before, 1 << 24);
-  slice_indexes_.remove_if(
-      [&](const auto& index) { return index->length() * std::ssize(keys) > affordable; });
+  slice_indexes_.BeforeDeleting(std::ssize(keys));
   for (const int64_t key : keys) {
     if (const Slot slot = keys_.Find(key); slot != kNoSlot) Remove(slot);
   }
@@ -212,7 +248,7 @@ int64_t Contents::Delete(std::span<const int64_t> keys) {
 }
 
 void Contents::Clear() {
-  slice_indexes_.clear();
+  slice_indexes_.Clear();
   deleted_ += keys_.size();
   full_of_images_ = false;
   for (Slot slot = 0; slot < keys_.slots_used(); ++slot) {
@@ -222,7 +258,7 @@ void Contents::Clear() {
 }
 
 void Contents::Reweigh() {
-  slice_indexes_.clear();
+  slice_indexes_.Clear();
   for (Selector* const selector : {sampler_.get(), remover_.get()}) {
     if (selector == nullptr || selector->masses() == nullptr) continue;
     selector->OnOptionsChanged();
@@ -271,27 +307,6 @@ bool Contents::HasPendingDraws(std::span<const int64_t> keys) const {
          });
 }
 
-StatusOr<SliceIndex*> Contents::SliceIndexFor(int64_t length) {
-  const auto found =
-      std::find_if(slice_indexes_.begin(), slice_indexes_.end(),
-                   [length](const auto& index) { return index->length() == length; });
-  if (found != slice_indexes_.end()) {
-    slice_indexes_.splice(slice_indexes_.begin(), slice_indexes_, found);
-  } else {
-    if (slice_indexes_.size() == kMaxSliceIndexes) slice_indexes_.pop_back();
-    FOREBAY_ASSIGN(auto built, SliceIndex::Create(length, facts_, links_, budget_));
-    slice_indexes_.push_front(std::move(built));
-  }
-  return slice_indexes_.front().get();
-}
-
-const SliceIndex* Contents::FindSliceIndex(int64_t length) const {
-  for (const auto& index : slice_indexes_) {
-    if (index->length() == length) return index.get();
-  }
-  return nullptr;
-}
-
 bool Contents::holds_writes() const { return snapshot_ != nullptr && snapshot_->holds_writes(); }
 
 Batch Contents::SlotArrays() const {
@@ -303,9 +318,7 @@ Batch Contents::SlotArrays() const {
 }
 
 void Contents::Describe(v1::TableStatus& status) const {
-  int64_t index_bytes = arena_.bytes();
-  for (const auto& index : slice_indexes_) index_bytes += index->bytes();
-  status.set_index_bytes(index_bytes);
+  status.set_index_bytes(arena_.bytes() + slice_indexes_.bytes() + open_episode_bytes_);
   status.set_bytes(device_bytes_);
   status.set_evicted(evicted_);
   status.set_evicted_early(evicted_early_);

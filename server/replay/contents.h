@@ -1,12 +1,10 @@
 #pragma once
 
-#include <list>
 #include <memory>
 #include <vector>
 
-#include "core/device/stream.h"
 #include "forebay/v1/status.pb.h"
-#include "server/replay/index/slice_index.h"
+#include "server/replay/index/slice_indexes.h"
 #include "server/replay/storage/image_ring.h"
 
 namespace forebay::server {
@@ -19,27 +17,40 @@ struct PendingDraw {
   int64_t key;
 };
 
-// A table's frames and all that is known of them, from the moment that its schema is. It keeps
-// keys, links, selectors and indexes in step as frames come and go. All device work goes down one
-// stream, which orders every read after the writes before it. Not thread-safe.
+// What a table is given by the daemon. The references outlive it.
+struct TableServices {
+  DomainPtr domain;
+  CopyEngine& copy_engine;
+  MemoryBudget& budget;
+};
+
+// A table's frames and all that is known of them, from the moment that its schema is. It keeps the
+// index in step as frames come and go: keys, links, selectors and starts. From the index it makes
+// plans, which the stores carry out through one CopyQueue. It belongs to the table's domain.
 class Contents {
  public:
   // `options` are resolved, and outlive it.
   static StatusOr<std::unique_ptr<Contents>> Create(const v1::TableOptions& options,
-                                                    SchemaPtr schema, Device device,
-                                                    int64_t first_key, MemoryBudget& budget);
+                                                    TableKinds kinds, SchemaPtr schema,
+                                                    Device device, int64_t first_key,
+                                                    const TableServices& services);
 
   const Schema& schema() const { return *schema_; }
+  const SchemaPtr& shared_schema() const { return schema_; }
   const Keys& keys() const { return keys_; }
   const Links& links() const { return links_; }
   // The columns that are not images.
-  const Batch& storage() const { return storage_; }
+  RowStore& storage() const { return *storage_; }
   const std::vector<std::unique_ptr<ImageRing>>& rings() const { return rings_; }
-  Stream& stream() { return *stream_; }
+  MemoryBudget& budget() const { return budget_; }
+  CopyQueue& queue() { return *queue_; }
   Selector& sampler() { return *sampler_; }
+  SliceIndexes& slice_indexes() { return slice_indexes_; }
 
   // The next frame gets this key, which is above those of all earlier frames.
   void SkipToKey(int64_t key) { keys_.SkipTo(key); }
+  // Gets the memory that the next Write needs, and changes no frame.
+  Status BeginWrite(const Incoming& incoming);
   // Each frame is added, and then the remover may take any, that one included. The frames
   // should be pinned if the table is on a GPU. An error is the device's, and leaves the contents
   // unusable.
@@ -66,12 +77,6 @@ class Contents {
   std::span<const int32_t> draws_left_by_slot() const { return draws_left_by_slot_; }
   int64_t draws_left() const { return draws_left_; }
 
-  // Builds the index unless it is among the few used last. It lasts until the next call, Delete or
-  // Clear.
-  StatusOr<SliceIndex*> SliceIndexFor(int64_t length);
-  // Null if there is no such index now.
-  const SliceIndex* FindSliceIndex(int64_t length) const;
-
   // Frames have left for want of room for images, and none has been deleted or consumed since.
   bool full_of_images() const { return full_of_images_; }
   void Describe(v1::TableStatus& status) const;
@@ -85,12 +90,14 @@ class Contents {
   friend class ContentsRestorer;
   friend class ContentsSnapshot;
 
-  Contents(const v1::TableOptions& options, SchemaPtr schema, int64_t first_key,
+  Contents(const v1::TableOptions& options, TableKinds kinds, SchemaPtr schema, int64_t first_key,
            MemoryBudget& budget);
 
   // A view of the arrays that say what is known of each slot: see slot_columns.h.
   Batch SlotArrays() const;
-  Status Allocate(Device device);
+  Status Allocate(Device device, const TableServices& services);
+  // Counts what is kept for unfinished episodes, which grows with their number.
+  Status ReserveForOpenEpisodes();
   bool IsImage(const Column& column) const;
   // Gives the rows from `first_row` on their slots.
   Status Add(const LinkColumns& columns, int64_t first_row, std::span<Slot> slots);
@@ -107,6 +114,8 @@ class Contents {
   const SchemaPtr schema_;
   MemoryBudget& budget_;
   MemoryBudget::Share share_;
+  std::vector<MemoryBudget::Share> open_episode_shares_;
+  int64_t open_episode_bytes_ = 0;
   const int64_t slots_;
 
   Arena arena_;
@@ -120,14 +129,15 @@ class Contents {
   const std::unique_ptr<Selector> sampler_;
   // Null if a full table makes writers wait.
   const std::unique_ptr<Selector> remover_;
-  // The one used last comes first.
-  std::list<std::unique_ptr<SliceIndex>> slice_indexes_;
+  SliceIndexes slice_indexes_{facts_, links_, budget_};
 
   // Set while a checkpoint is under way.
   ContentsSnapshot* snapshot_ = nullptr;
 
   // Only to spare EvictDownTo an allocation.
   std::vector<Slot> evicting_;
+  // By row of the write that has begun.
+  std::vector<int64_t> write_plan_;
 
   double largest_priority_ = 1;
   int64_t draws_left_ = 0;
@@ -137,11 +147,11 @@ class Contents {
   int64_t consumed_ = 0;
   int64_t deleted_ = 0;
 
-  Batch storage_;
+  std::unique_ptr<RowStore> storage_;
   std::vector<std::unique_ptr<ImageRing>> rings_;
   int64_t device_bytes_ = 0;
   // Destroyed first, which waits for its work on the storage.
-  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<CopyQueue> queue_;
 };
 
 }  // namespace forebay::server

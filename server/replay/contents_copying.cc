@@ -2,8 +2,8 @@
 // a checkpoint might have them, and leaves the rest to the code that restores one.
 
 #include <algorithm>
+#include <numeric>
 
-#include "core/data/batch_ops.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/replay/contents_restorer.h"
 #include "server/replay/contents_snapshot.h"
@@ -42,22 +42,31 @@ void FitImages(const ImageRing& ring, int64_t room, std::vector<int64_t>& slots)
   }
 }
 
-// Row i of `to` gets row plan[i] of `from`. In pieces, since a GPU needs a copy of the plan.
-Status CopyPlannedRows(const Batch& from, std::span<const int64_t> plan, const Batch& to,
-                       Stream& stream) {
-  constexpr int64_t kRowsAtOnce = 1 << 20;
-  for (int64_t first = 0; first < std::ssize(plan); first += kRowsAtOnce) {
-    const int64_t count = std::min(kRowsAtOnce, std::ssize(plan) - first);
-    const std::vector<GatherColumn> columns = GatherColumns(from, to.Rows(first, count));
-    if (!columns.empty()) FOREBAY_TRY(stream.Gather(columns, plan.subspan(first, count)));
+// Row i of `to` gets row plan[i] of `from`, by way of a small batch on the host.
+Status CopyPlannedRows(RowStore& from, CopyQueue& from_queue, std::span<const int64_t> plan,
+                       RowStore& to, CopyQueue& to_queue) {
+  constexpr int64_t kBytesAtOnce = 4 << 20;
+  const int64_t row_bytes = from.schema()->row_bytes();
+  if (row_bytes == 0) return OkStatus();
+  const int64_t at_once = CeilDivide(kBytesAtOnce, row_bytes + sizeof(int64_t));
+  for (int64_t first = 0; first < std::ssize(plan); first += at_once) {
+    std::vector<int64_t> rows(std::min(at_once, std::ssize(plan) - first));
+    std::iota(rows.begin(), rows.end(), first);
+    FOREBAY_ASSIGN(const Batch values, Batch::Allocate(from.schema(), {std::ssize(rows)},
+                                                       {.pinned = from.device().is_cuda()}));
+    Status status = from.ReadRows(plan.subspan(first, rows.size()), values);
+    status.Update(from_queue.Synchronize());
+    if (status.ok()) status = to.Write(values, rows);
+    status.Update(to_queue.Synchronize());
+    FOREBAY_TRY(status);
   }
-  return stream.Synchronize();
+  return OkStatus();
 }
 
-// Packs the images that the first `frames` slots of `to` use, oldest first, and renumbers the
-// places in those slots, which are still those of `from`.
-Status CopyImages(const ImageRing& from, const ImageRing& to, int64_t frames, Stream& stream,
-                  v1::SavedImageRing& saved) {
+// Plans the packing of the images that the first `frames` slots of `to` use, oldest first, and
+// renumbers the places in those slots, which are still those of `from`.
+std::vector<int64_t> PlanImages(const ImageRing& from, const ImageRing& to, int64_t frames,
+                                v1::SavedImageRing& saved) {
   const std::span<int32_t> places = to.places().first(frames * to.layout().per_row());
   const int64_t capacity = from.images().rows();
   std::vector<int32_t> new_places(capacity, -1);
@@ -73,7 +82,7 @@ Status CopyImages(const ImageRing& from, const ImageRing& to, int64_t frames, St
   for (int32_t& place : places) place = new_places[place];
   saved.set_oldest(0);
   saved.set_stored(std::ssize(plan));
-  return CopyPlannedRows(from.images(), plan, to.images(), stream);
+  return plan;
 }
 
 // The first links are copies of those of the `kept` slots, and still name the old slots.
@@ -109,13 +118,17 @@ Status ContentsRestorer::CopyNewest(Contents& from, Contents& to) {
                                      [&](int64_t slot) { return places[slot] < *unpicked; }));
   }
 
-  FOREBAY_TRY(from.stream().Synchronize());
-  FOREBAY_TRY(CopyPlannedRows(from.SlotArrays(), kept, to.SlotArrays(), **Stream::Create({})));
+  const std::unique_ptr<CopyQueue> now = CopyQueue::CreateImmediate();
+  FOREBAY_TRY(CopyPlannedRows(*ViewAsRowStore(from.SlotArrays(), *now), *now, kept,
+                              *ViewAsRowStore(to.SlotArrays(), *now), *now));
   RenumberLinks(kept, from.keys_.slots_used(), to.links_.by_slot());
-  FOREBAY_TRY(CopyPlannedRows(from.storage_, kept, to.storage_, to.stream()));
+  FOREBAY_TRY(CopyPlannedRows(from.storage(), from.queue(), kept, to.storage(), to.queue()));
   for (int i = 0; i < saved.rings_size(); ++i) {
-    FOREBAY_TRY(
-        CopyImages(*from.rings_[i], *to.rings_[i], frames, to.stream(), *saved.mutable_rings(i)));
+    const ImageRing& old_ring = *from.rings_[i];
+    const ImageRing& new_ring = *to.rings_[i];
+    FOREBAY_TRY(CopyPlannedRows(old_ring.images(), from.queue(),
+                                PlanImages(old_ring, new_ring, frames, *saved.mutable_rings(i)),
+                                new_ring.images(), to.queue()));
   }
   const Attachments none;
   return ContentsRestorer(to, saved).Rebuild({none});

@@ -5,7 +5,6 @@
 #include "core/data/priorities.h"
 #include "forebay/v1/checkpoint.pb.h"
 #include "server/replay/storage/slot_columns.h"
-#include "server/replay/storage/storage.h"
 
 namespace forebay::server {
 namespace {
@@ -25,15 +24,18 @@ StatusOr<ContentsRestorer> ContentsRestorer::Begin(Contents& contents,
   FOREBAY_TRY(Sound(saved.slots_used() <= contents.slots_, "the number of slots"));
   FOREBAY_TRY(Sound(saved.rings_size() == std::ssize(contents.rings_), "the number of rings"));
   ContentsRestorer restorer(contents, saved);
-  for (const Batch& live : {contents.SlotArrays(), contents.storage_}) {
-    restorer.arrays_.push_back({live, std::vector<bool>(saved.slots_used())});
-  }
+  restorer.immediate_ = CopyQueue::CreateImmediate();
+  restorer.slots_ = ViewAsRowStore(contents.SlotArrays(), *restorer.immediate_);
+  const std::vector<bool> no_slot(saved.slots_used());
+  restorer.arrays_.push_back({restorer.slots_.get(), restorer.immediate_.get(), no_slot});
+  restorer.arrays_.push_back({&contents.storage(), &contents.queue(), no_slot});
   for (int i = 0; i < saved.rings_size(); ++i) {
-    const Batch& images = contents.rings_[i]->images();
+    RowStore& images = contents.rings_[i]->images();
     // A ring orders its frames by doubles.
     FOREBAY_TRY(Sound(saved.rings(i).stored() < int64_t{1} << 52, "the number of images"));
     restorer.arrays_.push_back(
-        {images, std::vector<bool>(std::min(saved.rings(i).stored(), images.rows()))});
+        {&images, &contents.queue(),
+         std::vector<bool>(std::min(saved.rings(i).stored(), images.rows()))});
   }
   return restorer;
 }
@@ -63,12 +65,15 @@ Status ContentsRestorer::Add(const v1::SavedPiece& piece, Batch values) {
   if (of_slots) {
     FOREBAY_ASSIGN(values, PackLinks(values));
   }
-  FOREBAY_TRY(array.live.schema().Expect(values.schema(), "the checkpoint"));
-  if (!array.live.device().is_cuda())
-    return StoreRows(values, plan, array.live, **Stream::Create({}));
-  FOREBAY_ASSIGN(values, values.PinMemory());
-  Status stored = StoreRows(values, plan, array.live, contents_->stream());
-  stored.Update(contents_->stream().Hold(std::make_shared<Batch>(values)));
+  FOREBAY_TRY(array.live->schema()->Expect(values.schema(), "the checkpoint"));
+  // `values` is only a view, so the host copies it at once, and a GPU is given a copy.
+  const bool on_gpu = array.live->device().is_cuda();
+  if (on_gpu) {
+    FOREBAY_ASSIGN(values, values.PinMemory());
+  }
+  Status stored = array.live->Write(values, plan);
+  stored.Update(on_gpu ? array.queue->Hold(std::make_shared<Batch>(values))
+                       : array.queue->Synchronize());
   return stored;
 }
 
@@ -111,7 +116,7 @@ Status ContentsRestorer::RestoreSelectors(const std::vector<Slot>& stored) {
 }
 
 Status ContentsRestorer::Finish(const Restoring& restoring) {
-  FOREBAY_TRY(contents_->stream().Synchronize());
+  FOREBAY_TRY(contents_->queue().Synchronize());
   FOREBAY_TRY(CheckFilled());
   return Rebuild(restoring);
 }

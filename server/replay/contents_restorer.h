@@ -22,7 +22,8 @@ class ContentsRestorer {
 
  private:
   struct Array {
-    Batch live;
+    RowStore* live;
+    CopyQueue* queue;
     std::vector<bool> filled;
   };
 
@@ -36,6 +37,8 @@ class ContentsRestorer {
 
   Contents* contents_;
   const v1::SavedContents* saved_;
+  std::unique_ptr<CopyQueue> immediate_;
+  std::unique_ptr<RowStore> slots_;
   // As in ContentsSnapshot.
   std::vector<Array> arrays_;
 };

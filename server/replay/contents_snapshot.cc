@@ -9,10 +9,11 @@ ContentsSnapshot::ContentsSnapshot(Contents& contents, SnapshotBuffer& buffer,
                                    v1::SavedContents& saved)
     : contents_(contents),
       buffer_(buffer),
+      slots_(ViewAsRowStore(contents.SlotArrays(), *immediate_)),
       had_frame_(contents.keys_.slots_used()),
       tails_(contents.links_.CopyTails()) {
   EncodeSchema(contents.schema(), *saved.mutable_columns());
-  saved.set_device(contents.storage_.device().Name());
+  saved.set_device(contents.storage().device().Name());
   contents.keys_.Save(saved);
   saved.set_largest_priority(contents.largest_priority_);
   if (const Slot* const unpicked = contents.sampler_->unpicked()) saved.set_unpicked(*unpicked);
@@ -23,19 +24,20 @@ ContentsSnapshot::ContentsSnapshot(Contents& contents, SnapshotBuffer& buffer,
   saved.set_deleted(contents.deleted_);
 
   const int64_t slots = saved.slots_used();
-  arrays_.emplace_back(contents.SlotArrays(), slots, *host_, buffer, [this](int64_t slot) {
+  arrays_.emplace_back(*slots_, slots, *immediate_, buffer, [this](int64_t slot) {
     if (contents_.keys_.KeyOf(static_cast<Slot>(slot)) >= 0) had_frame_.Set(slot);
     return true;
   });
-  arrays_.emplace_back(contents.storage_, slots, contents.stream(), buffer,
+  arrays_.emplace_back(contents.storage(), slots, contents.queue(), buffer,
                        [this](int64_t slot) -> bool { return had_frame_[slot]; });
   for (const auto& ring : contents.rings_) {
     v1::SavedImageRing& numbers = *saved.add_rings();
     ring->Save(numbers);
-    arrays_.emplace_back(ring->images(), std::min(numbers.stored(), ring->images().rows()),
-                         contents.stream(), buffer,
-                         [ring = ring.get(), stored = numbers.stored(), oldest = numbers.oldest()](
-                             int64_t place) { return ring->NumberAt(place, stored) >= oldest; });
+    arrays_.emplace_back(
+        ring->images(), std::min(numbers.stored(), ring->images().rows()), contents.queue(), buffer,
+        [ring = ring.get(), stored = numbers.stored(), oldest = numbers.oldest()](int64_t place) {
+          return ring->NumberAt(place, stored) >= oldest;
+        });
   }
   contents.arena_.watch().snapshot = &arrays_[0];
   contents.snapshot_ = this;
@@ -58,9 +60,16 @@ void ContentsSnapshot::BeforeImagesOf(int64_t frames) {
   }
 }
 
-bool ContentsSnapshot::holds_writes() const {
-  return buffer_.full() &&
-         !std::all_of(arrays_.begin(), arrays_.end(), std::mem_fn(&RowSnapshot::done));
+void ContentsSnapshot::BeforeFrames(std::span<const int64_t> slots) {
+  arrays_[1].Keep(slots);
+  // Only the checkpoint's own Refresh lets writers go, since it also wakes them.
+  if (!holds_writes_) Refresh();
+}
+
+bool ContentsSnapshot::Refresh() {
+  const bool holds = buffer_.full() &&
+                     !std::all_of(arrays_.begin(), arrays_.end(), std::mem_fn(&RowSnapshot::done));
+  return std::exchange(holds_writes_, holds) && !holds;
 }
 
 }  // namespace forebay::server

@@ -23,15 +23,22 @@ class ContentsSnapshot {
   // Call it once. It needs no lock.
   void SaveTails(v1::SavedContents& saved) { std::exchange(tails_, {}).Save(saved); }
 
+  // Looks again at the buffer, which other domains fill too. Returns whether writes were held, and
+  // are so no longer.
+  bool Refresh();
+
   // For Contents.
-  void BeforeFrames(std::span<const int64_t> slots) { arrays_[1].Keep(slots); }
+  void BeforeFrames(std::span<const int64_t> slots);
   void BeforeImagesOf(int64_t frames);
-  bool holds_writes() const;
+  // As of the last write or Refresh, so that it does not change within a job.
+  bool holds_writes() const { return holds_writes_; }
 
  private:
   Contents& contents_;
   const SnapshotBuffer& buffer_;
-  const std::unique_ptr<Stream> host_ = *Stream::Create(Device());
+  bool holds_writes_ = false;
+  const std::unique_ptr<CopyQueue> immediate_ = CopyQueue::CreateImmediate();
+  const std::unique_ptr<RowStore> slots_;
   // By slot, whether it had a frame. It is known once the slot is copied, which is before any write
   // can reach that frame.
   LazyBits had_frame_;

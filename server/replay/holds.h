@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "server/replay/contents.h"
-#include "server/scheduler.h"
+#include "server/runtime/scheduler.h"
 
 namespace forebay::server {
 

@@ -36,7 +36,7 @@ StatusOr<bool> Table::Configure(const v1::TableOptions& wanted, const OptionName
       WithChanges(sets_limit ? WithRateLimit(options_, rate_limit()) : options_, wanted, names);
   FOREBAY_TRY(Named(next.status()));
   const std::optional<RateLimit> limit = sets_limit ? RateLimitOf(*next) : rate_limit();
-  FOREBAY_TRY(CheckRateLimit(limit));
+  if (limit) FOREBAY_TRY(Named(feeders_.CheckRateLimit()));
 
   const bool resizes =
       contents_ != nullptr && (next->capacity() != options_.capacity() ||
@@ -58,35 +58,27 @@ StatusOr<bool> Table::Configure(const v1::TableOptions& wanted, const OptionName
   }
   if (reweighs && contents_ != nullptr) contents_->Reweigh();
   if (limit != rate_limit() || options_.min_size() != before.min_size()) {
-    limiter_.SetLimit(limit, options_.min_size());
+    admission_.limiter().SetLimit(limit, options_.min_size());
   }
   changed_.Notify();
   return true;
 }
 
 Status Table::CheckCapacity(int64_t capacity) const {
-  if (has_remover()) return OkStatus();
+  if (kinds_.has_remover()) return OkStatus();
   if (size() > capacity) {
     return Error(StatusCode::kFailedPrecondition,
                  "it holds {} frames and has no remover, so a capacity of {} would drop frames "
                  "that nobody has taken; sample or delete some first",
                  size(), capacity);
   }
-  for (const Feeder* feeder : feeders_) {
-    if (feeder->LargestStep() <= capacity) continue;
-    return Error(StatusCode::kFailedPrecondition,
-                 "collector {} has a worker with {} envs, whose steps cannot go into a capacity of "
-                 "{} with no remover",
-                 Quote(feeder->name()), feeder->LargestStep(), capacity);
-  }
-  return OkStatus();
+  return feeders_.CheckCapacityWithoutRemover(capacity);
 }
 
 Status Table::Resize() {
-  FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create(contents_->schema().columns()));
   FOREBAY_ASSIGN(std::unique_ptr<Contents> resized,
-                 Contents::Create(options_, std::move(schema), contents_->storage().device(),
-                                  key_ranges_.next(), budget_));
+                 Contents::Create(options_, kinds_, contents_->shared_schema(),
+                                  contents_->storage().device(), key_ranges_.next(), services_));
   FOREBAY_TRY(ContentsRestorer::CopyNewest(*contents_, *resized));
   LogInfo(fmt::format("table {}: its capacity is now {}, and it keeps {} of its {} frames",
                       Quote(name_), options_.capacity(), resized->keys().size(), size()));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/scheduler.h"
+#include "server/runtime/scheduler.h"
 
 namespace forebay::server {
 

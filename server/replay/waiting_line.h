@@ -6,7 +6,7 @@
 #include <optional>
 #include <tuple>
 
-#include "server/scheduler.h"
+#include "server/runtime/scheduler.h"
 
 namespace forebay::server {
 

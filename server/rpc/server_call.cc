@@ -4,74 +4,196 @@
 
 namespace forebay::server {
 
-void ServerCall::OnArrived(std::unique_ptr<Handler> handler, Time now) {
-  handler_ = std::move(handler);
-  arrival_ = now;
-  wants_read_ = handler_ != nullptr;
-  touched_();
-}
-
-void ServerCall::OnEvent(Event event, bool ok, const Request& request) {
-  if (event == Event::kRead) {
-    OnRead(ok, request);
-  } else if (event == Event::kDone) {
-    done_ = true;
-  } else {
-    writing_ = false;
-    if (!ok) Finish(absl::CancelledError("the client has gone"));
-    if (!finished()) handler_->OnSent();
+void ServerCall::OnArrived(const StatusOr<const Method*>& served, OnOver on_over) {
+  served_ = served.value_or(nullptr);
+  {
+    MutexLock lock(mutex_);
+    on_over_ = std::move(on_over);
+    wants_read_ = true;
+    if (!served.ok() && !status_) status_ = served.status();
   }
-  touched_();
+  Advance();
 }
 
-void ServerCall::OnRead(bool ok, const Request& request) {
-  reading_ = false;
-  if (finished()) return;
-  if (!ok)
-    return Finish(method_.client_streaming() ? OkStatus() : Invalid("the call has no request"));
-  if (!request.ok()) return Finish(request.status());
-  wants_read_ = method_.client_streaming();
-  handler_->OnRequest(*request);
+void ServerCall::OnEvent(Event event, bool ok, Request request) {
+  // Another thread may find the call over as soon as the state changes.
+  const std::shared_ptr<ServerCall> self = shared_from_this();
+  if (event == Event::kRead) return OnRead(ok, std::move(request));
+  DomainPtr domain;
+  {
+    MutexLock lock(mutex_);
+    (event == Event::kDone ? done_ : writing_) = event == Event::kDone;
+    if (has_handler_) domain = bound_;
+  }
+  if (!ok && event != Event::kDone) return End(absl::CancelledError("the client has gone"));
+  Advance();
+  if (domain == nullptr) return;
+  domain->Post([self, event] {
+    if (event == Event::kDone) self->Finish(absl::CancelledError());
+    if (!self->finished_) self->handler_->OnSent();
+  });
 }
 
-void ServerCall::Send(std::unique_ptr<Message> response, ZeroCopyWriter zero_copy) {
-  if (finished()) return;
-  outbox_.push_back(
-      std::make_shared<Outgoing>(Outgoing{std::move(response), std::move(zero_copy)}));
-  touched_();
+void ServerCall::OnRead(bool ok, Request request) {
+  DomainPtr domain;
+  bool ended = false;
+  {
+    MutexLock lock(mutex_);
+    reading_ = false;
+    domain = bound_;
+    ended = status_ || done_;
+  }
+  if (ended) return Advance();
+  if (!ok) return End(method_.client_streaming() ? OkStatus() : Invalid("the call has no request"));
+  if (!request.ok()) return End(request.status());
+  if (domain == nullptr) return Route(*std::move(request));
+  domain->Post([self = shared_from_this(), request = *std::move(request)]() mutable {
+    self->Deliver(std::move(request));
+  });
+}
+
+void ServerCall::Route(std::shared_ptr<const Message> request) {
+  const StatusOr<DomainPtr> domain = served_->route(*request);
+  if (!domain.ok()) return End(domain.status());
+  (*domain)->Post([self = shared_from_this(), domain = *domain, request]() mutable {
+    self->Bind(domain, std::move(request));
+  });
+}
+
+void ServerCall::Bind(const DomainPtr& domain, std::shared_ptr<const Message> request) {
+  // While the job was queued, the name may have gone to another table. From here on it cannot,
+  // until the job returns, since a deletion enters the domain.
+  if (served_->route(*request).value_or(nullptr) != domain) {
+    return domain->Defer([self = shared_from_this(), request] { self->Route(request); },
+                         Domain::Length::kBrief);
+  }
+  {
+    MutexLock lock(mutex_);
+    if (status_ || done_) return;
+    bound_ = domain;
+    has_handler_ = true;
+  }
+  domain_ = domain.get();
+  handler_ = served_->make_handler(*this);
+  Deliver(std::move(request));
+}
+
+void ServerCall::Deliver(std::shared_ptr<const Message> request) {
+  if (finished_) return;
+  handler_->OnRequest(std::move(request));
+  if (!method_.client_streaming()) return;
+  Touch();
+  MutexLock lock(mutex_);
+  wants_read_ = true;
+}
+
+void ServerCall::End(const Status& status) {
+  DomainPtr domain;
+  {
+    MutexLock lock(mutex_);
+    if (has_handler_) domain = bound_;
+    if (!has_handler_ && !status_ && !done_) status_ = status;
+  }
+  if (domain != nullptr)
+    domain->Post([self = shared_from_this(), status] { self->Finish(status); });
+  Advance();
+}
+
+int ServerCall::unsent() const {
+  MutexLock lock(mutex_);
+  // Nothing leaves any more, and the handler is about to hear of that.
+  if (done_ || status_) return INT32_MAX;
+  return static_cast<int>(outbox_.size()) + (writing_ ? 1 : 0);
+}
+
+void ServerCall::Send(Answer answer) {
+  if (finished_) return;
+  const CompletionPtr filled = answer.filled;
+  {
+    MutexLock lock(mutex_);
+    if (!status_) outbox_.push_back(std::move(answer));
+  }
+  if (filled != nullptr) filled->OnComplete([self = shared_from_this()] { self->Advance(); });
+  Touch();
+}
+
+void ServerCall::PauseReads(bool paused) {
+  if (!paused) Touch();
+  MutexLock lock(mutex_);
+  reads_paused_ = paused;
 }
 
 void ServerCall::Finish(const Status& status) {
-  if (finished()) return;
-  status_ = status;
-  touched_();
-}
-
-void ServerCall::TakeOperations(std::vector<Operation>& operations) {
-  // With several threads, the news that a call is done can overtake its arrival.
-  if (!arrival_) return;
-  if (finished()) handler_.reset();
-  if (done_) return;
-  if (std::exchange(wants_read_, false) && !finished()) {
-    reading_ = true;
-    operations.emplace_back([self = shared_from_this()] { self->StartRead(); });
-  }
-  if (!writing_ && !finish_started_ && (status_ || !outbox_.empty())) {
-    writing_ = true;
-    operations.push_back(NextWrite());
+  if (!std::exchange(finished_, true)) {
+    Touch();
+    MutexLock lock(mutex_);
+    if (!status_ && !done_) status_ = status;
   }
 }
 
-ServerCall::Operation ServerCall::NextWrite() {
-  std::shared_ptr<ServerCall> self = shared_from_this();
-  if (outbox_.empty()) {
-    finish_started_ = true;
-    return [self, status = *status_] { self->StartFinish(status); };
+void ServerCall::Touch() {
+  if (std::exchange(touched_, true)) return;
+  domain_->AfterJob([self = shared_from_this()] {
+    if (self->finished_) {
+      self->handler_.reset();
+      MutexLock lock(self->mutex_);
+      self->has_handler_ = false;
+    }
+    self->touched_ = false;
+    self->domain_->Defer([self] { self->Advance(); }, Domain::Length::kBrief);
+  });
+}
+
+std::optional<Answer> ServerCall::TakeAnswer() {
+  if (outbox_.empty()) return std::nullopt;
+  const CompletionPtr& filled = outbox_.front().filled;
+  const std::optional<Status> outcome = filled != nullptr ? filled->outcome() : OkStatus();
+  if (!outcome) return std::nullopt;
+  if (!outcome->ok()) {
+    status_ = outcome;
+    outbox_.clear();
+    return std::nullopt;
   }
-  const std::shared_ptr<Outgoing> outgoing = std::move(outbox_.front());
+  std::optional<Answer> answer = std::move(outbox_.front());
   outbox_.pop_front();
-  finish_started_ = outbox_.empty() && status_ && status_->ok();
-  return [self, outgoing, is_last = finish_started_] { self->StartWrite(*outgoing, is_last); };
+  return answer;
+}
+
+void ServerCall::Advance() {
+  bool read = false;
+  std::optional<Answer> answer;
+  std::optional<Status> finish;
+  // Freed once the lock is.
+  std::deque<Answer> dropped;
+  OnOver on_over;
+  StatusCode outcome = StatusCode::kCancelled;
+  {
+    MutexLock lock(mutex_);
+    // With several threads, the news that a call is done can overtake its arrival.
+    if (on_over_ == nullptr) return;
+    if (done_) {
+      dropped.swap(outbox_);
+      if (!reading_ && !writing_ && !has_handler_) on_over.swap(on_over_);
+      if (status_) outcome = status_->code();
+    } else {
+      read = wants_read_ && !reads_paused_ && !status_;
+      if (read) std::swap(wants_read_, reading_);
+      if (!writing_ && !finish_started_) {
+        answer = TakeAnswer();
+        if (outbox_.empty() && status_ && (!answer || status_->ok())) finish = status_;
+        writing_ = answer || finish;
+        finish_started_ = finish.has_value();
+      }
+    }
+  }
+  if (on_over != nullptr) return on_over(outcome);
+  if (read) StartRead();
+  if (answer) {
+    answer->zero_copy.CopySmallColumns();
+    StartWrite(*answer, /*is_last=*/finish.has_value());
+  } else if (finish) {
+    StartFinish(*finish);
+  }
 }
 
 }  // namespace forebay::server

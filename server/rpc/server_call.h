@@ -4,75 +4,96 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "core/util/clock.h"
+#include "core/util/mutex.h"
 #include "server/rpc/call.h"
 
 namespace forebay::server {
 
-// The state of one RPC between its handler and a transport. It decides what is read and written
-// next, with at most one read and one write in flight. A subclass does the reading and writing, and
-// reports each completion to the Executor, whose lock guards all of this class.
+// One RPC, between a transport's threads and its handler's domain. It brings requests to the
+// domain, and decides what is read and written next, with at most one read and one write in flight.
+// A subclass does the reading and writing.
+//
+// The methods of Call are for the domain, and the others for any thread. The call's lock is a leaf.
 class ServerCall : public Call, public std::enable_shared_from_this<ServerCall> {
  public:
-  // Starts a read or a write. It is run without the lock, and keeps the call alive.
-  using Operation = std::function<void()>;
   using Request = StatusOr<std::shared_ptr<const Message>>;
   // kDone: the call has ended or was cancelled. It can come before any other, kArrived included.
   enum class Event { kArrived, kRead, kWritten, kFinished, kDone };
 
   const google::protobuf::MethodDescriptor& method() const { return method_; }
   // `request` is what a successful kRead brought. Arrivals go to Executor::Begin.
-  void OnEvent(Event event, bool ok, const Request& request);
+  void OnEvent(Event event, bool ok, Request request);
 
-  bool CanSend() const final { return !finished() && !writing_ && outbox_.empty(); }
-  void Send(std::unique_ptr<Message> response, ZeroCopyWriter zero_copy) final;
+  Domain& domain() final { return *domain_; }
+  int unsent() const final;
+  void Send(Answer answer) final;
+  void PauseReads(bool paused) final;
   void Finish(const Status& status) final;
-  bool finished() const final { return status_ || done_; }
+  bool finished() const final { return finished_; }
 
  protected:
-  struct Outgoing {
-    std::unique_ptr<Message> message;
-    ZeroCopyWriter zero_copy;
-  };
-
   explicit ServerCall(const google::protobuf::MethodDescriptor& method) : method_(method) {}
 
-  // These are called without the lock, and each leads to one event.
+  // These are called under no lock, and each leads to one event.
 
   // To kRead.
   virtual void StartRead() = 0;
   // To kWritten or, if the call ends with OK after this message, to kFinished.
-  virtual void StartWrite(const Outgoing& outgoing, bool is_last) = 0;
+  virtual void StartWrite(const Answer& answer, bool is_last) = 0;
   // To kFinished.
   virtual void StartFinish(const Status& status) = 0;
 
  private:
   friend class Executor;
 
-  // With no handler, nothing is read.
-  void OnArrived(std::unique_ptr<Handler> handler, Time now);
-  void OnRead(bool ok, const Request& request);
-  // Drops the handler if the call has finished, and adds what is to be started next.
-  void TakeOperations(std::vector<Operation>& operations);
-  Operation NextWrite();
-  // No event of this call is still to come.
-  bool over() const { return arrival_ && done_ && !reading_ && !writing_ && handler_ == nullptr; }
+  // Told the call's outcome once no event of it is still to come, and its handler is gone.
+  using OnOver = std::function<void(StatusCode)>;
+
+  // A call that is refused, by an error in place of its method, is not read.
+  void OnArrived(const StatusOr<const Method*>& served, OnOver on_over);
+  // As Finish, from any thread.
+  void End(const Status& status);
+
+  void OnRead(bool ok, Request request);
+  void Route(std::shared_ptr<const Message> request);
+  // Starts whatever is due: a read, a write or the finish.
+  void Advance() ABSL_LOCKS_EXCLUDED(mutex_);
+  // The next answer, if it is filled and may be written.
+  std::optional<Answer> TakeAnswer() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  // These three run in the domain.
+  void Bind(const DomainPtr& domain, std::shared_ptr<const Message> request);
+  void Deliver(std::shared_ptr<const Message> request);
+  // After the running job: drops the handler if the call has finished, and has Advance called.
+  void Touch();
 
   const google::protobuf::MethodDescriptor& method_;
-  // Tells the executor that TakeOperations has something new to do.
-  std::function<void()> touched_;
-  std::optional<Time> arrival_;
+  // Set before the first read.
+  const Method* served_ = nullptr;
+
+  // These belong to the domain.
+  Domain* domain_ = nullptr;
   std::unique_ptr<Handler> handler_;
-  std::deque<std::shared_ptr<Outgoing>> outbox_;
-  std::optional<Status> status_;
-  bool wants_read_ = false;
-  bool reading_ = false;
+  bool finished_ = false;
+  bool touched_ = false;
+
+  mutable Mutex mutex_;
+  // Set from the call's arrival until it is over.
+  OnOver on_over_ ABSL_GUARDED_BY(mutex_);
+  // Set from the first request on. It keeps domain_ alive.
+  DomainPtr bound_ ABSL_GUARDED_BY(mutex_);
+  bool has_handler_ ABSL_GUARDED_BY(mutex_) = false;
+  std::deque<Answer> outbox_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Status> status_ ABSL_GUARDED_BY(mutex_);
+  bool wants_read_ ABSL_GUARDED_BY(mutex_) = false;
+  bool reads_paused_ ABSL_GUARDED_BY(mutex_) = false;
+  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   // A write or the finish is in flight.
-  bool writing_ = false;
-  bool finish_started_ = false;
-  bool done_ = false;
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool finish_started_ ABSL_GUARDED_BY(mutex_) = false;
+  bool done_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace forebay::server

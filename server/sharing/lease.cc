@@ -27,8 +27,12 @@ int64_t FilesForRings() {
 
 }  // namespace
 
-Leases::Leases(Scheduler& scheduler, int64_t limit)
-    : scheduler_(scheduler), budget_(limit, "shared_memory_limit"), files_(FilesForRings()) {
+Leases::Leases(DomainPtr domain, int64_t limit, MemoryBudget& memory)
+    : domain_(std::move(domain)),
+      memory_(memory),
+      budget_(limit, "shared_memory_limit"),
+      files_(FilesForRings()),
+      watch_(domain_->scheduler(), [this] { Watch(); }) {
   StatusOr<std::unique_ptr<SharedMemory>> probe =
       limit > 0 ? SharedMemory::Create(kRingHeaderBytes) : Invalid("its shared_memory_limit is 0");
   if (!probe.ok()) {
@@ -40,29 +44,70 @@ Leases::Leases(Scheduler& scheduler, int64_t limit)
   *status_.mutable_probe() = probe_->file();
 }
 
-Lease* Leases::Find(const std::string& name) const {
+std::shared_ptr<Lease> Leases::Open() {
+  auto lease = std::make_shared<Lease>(*this);
+  MutexLock lock(mutex_);
+  by_name_[lease->name()] = lease;
+  return lease;
+}
+
+std::shared_ptr<Lease> Leases::Find(const std::string& name) const {
+  if (name.empty()) return nullptr;
+  MutexLock lock(mutex_);
   const auto found = by_name_.find(name);
-  return found == by_name_.end() ? nullptr : found->second;
+  return found == by_name_.end() ? nullptr : found->second.lock();
 }
 
 void Leases::Describe(v1::SharingStatus& status) const {
   status = status_;
-  status.set_leases(std::ssize(by_name_));
+  status.set_grpc_batches(counts_.grpc);
+  status.set_shared_memory_batches(counts_.shared_memory);
+  status.set_cuda_ipc_batches(counts_.cuda_ipc);
   status.set_bytes(budget_.taken());
+  MutexLock lock(mutex_);
+  status.set_leases(std::ssize(by_name_));
 }
 
-Lease::Lease(Leases& leases)
-    : leases_(leases), name_(UniqueToken()), watch_(leases.scheduler_, [this] { Watch(); }) {
-  leases_.by_name_[name_] = this;
+void Leases::WatchSoon() {
+  if (watch_asked_.exchange(true)) return;
+  domain_->Wake([this] {
+    watch_period_ = kWatchPeriod;
+    watch_.RunBy(domain_->scheduler().now() + watch_period_);
+  });
 }
 
-Lease::~Lease() { leases_.by_name_.erase(name_); }
+void Leases::Watch() {
+  watch_asked_ = false;
+  std::vector<std::weak_ptr<Lease>> leases;
+  {
+    MutexLock lock(mutex_);
+    for (const auto& [name, lease] : by_name_) leases.push_back(lease);
+  }
+  Lease::Activity most = Lease::Activity::kNone;
+  for (const std::weak_ptr<Lease>& weak : leases) {
+    if (const std::shared_ptr<Lease> lease = weak.lock()) most = std::max(most, lease->Watch());
+  }
+  if (most == Lease::Activity::kNone) return;
+  // Ever more seldom for a ring that is to be closed, since a client that is idle closes nothing.
+  watch_period_ = most == Lease::Activity::kGathering ? kWatchPeriod : 2 * watch_period_;
+  watch_.RunBy(domain_->scheduler().now() + watch_period_);
+}
 
-StatusOr<Lease::Reservation> Lease::Reserve(Device device, int64_t bytes, int64_t window,
+Lease::Lease(Leases& leases) : leases_(leases), name_(UniqueToken()) {}
+
+Lease::~Lease() {
+  // First, so that a status that counts no lease counts none of its memory either.
+  rings_.clear();
+  MutexLock lock(leases_.mutex_);
+  leases_.by_name_.erase(name_);
+}
+
+StatusOr<Lease::Reservation> Lease::Reserve(Device device, int64_t bytes, int64_t window, Time now,
                                             v1::SharedBlock& block) {
+  MutexLock lock(mutex_);
   if (unmappable_[KindOf(device)])
     return absl::FailedPreconditionError("the client could not map a ring");
-  if (device.is_cuda()) WatchSoon();
+  if (device.is_cuda()) leases_.WatchSoon();
   FreeClosedRings();
   int64_t fresh_window = std::max(window, kSmallestWindow);
   for (const auto& ring : rings_) {
@@ -76,28 +121,28 @@ StatusOr<Lease::Reservation> Lease::Reserve(Device device, int64_t bytes, int64_
       fresh_window = std::max(fresh_window, ring->window());
     }
   }
-  FOREBAY_ASSIGN(std::unique_ptr<Ring> made, MakeRing(device, fresh_window));
+  FOREBAY_ASSIGN(std::unique_ptr<Ring> made, MakeRing(device, fresh_window, now));
   for (const auto& ring : rings_) {
     if (ring->device() == device && ring->window() < fresh_window) ring->Retire();
   }
   FreeClosedRings();
   // The client closes those as it opens this one.
-  WatchSoon();
+  leases_.WatchSoon();
   Ring& ring = *rings_.emplace_back(std::move(made));
   return Reservation{&ring, ring.Reserve(bytes, block)};
 }
 
-StatusOr<std::unique_ptr<Ring>> Lease::MakeRing(Device device, int64_t window) {
+StatusOr<std::unique_ptr<Ring>> Lease::MakeRing(Device device, int64_t window, Time now) {
   if (rings_.size() == kMaxRings) {
     return Error(StatusCode::kResourceExhausted, "the client has {} rings, and none has room",
                  kMaxRings);
   }
-  const Time now = leases_.scheduler_.now();
   Setback& setback = setbacks_[KindOf(device)];
   if (now < setback.until && window >= setback.window) return setback.reason;
-  FOREBAY_ASSIGN(
-      MemoryBudget::Share share,
-      leases_.budget_.Take("a ring", static_cast<double>(Ring::BytesFor(device, window))));
+  const auto bytes = static_cast<double>(Ring::BytesFor(device, window));
+  FOREBAY_ASSIGN(MemoryBudget::Share share, leases_.budget_.Take("a ring", bytes));
+  FOREBAY_ASSIGN(MemoryBudget::Share on_host,
+                 leases_.memory_.TakeSpare("a ring", device.is_cuda() ? 0 : bytes));
   StatusOr<MemoryBudget::Share> file = leases_.files_.Take("", 1);
   if (!file.ok()) {
     return Error(StatusCode::kResourceExhausted,
@@ -105,31 +150,41 @@ StatusOr<std::unique_ptr<Ring>> Lease::MakeRing(Device device, int64_t window) {
                  leases_.files_.taken());
   }
   StatusOr<std::unique_ptr<Ring>> ring =
-      Ring::Create(device, window, {std::move(share), *std::move(file)});
+      Ring::Create(device, window, {std::move(share), *std::move(file), std::move(on_host)});
   if (!ring.ok()) setback = {ring.status(), window, now + kSetbackTime};
   return ring;
 }
 
 void Lease::FreeClosedRings() { std::erase_if(rings_, std::mem_fn(&Ring::Sweep)); }
 
-void Lease::WatchSoon() {
-  watch_period_ = kWatchPeriod;
-  watch_.RunBy(leases_.scheduler_.now() + watch_period_);
-}
-
-void Lease::Watch() {
+Lease::Activity Lease::Watch() {
+  MutexLock lock(mutex_);
   FreeClosedRings();
   // Nothing else here waits for those gathers, so if one faults, only asking shows it. Meanwhile
   // the client would wait for ever.
-  if (std::any_of(rings_.begin(), rings_.end(), std::mem_fn(&Ring::Busy))) return WatchSoon();
-  // Ever more seldom, since a client that is idle closes nothing.
-  if (std::any_of(rings_.begin(), rings_.end(), std::mem_fn(&Ring::retiring))) {
-    watch_period_ *= 2;
-    watch_.RunBy(leases_.scheduler_.now() + watch_period_);
-  }
+  if (std::any_of(rings_.begin(), rings_.end(), std::mem_fn(&Ring::Busy)))
+    return Activity::kGathering;
+  const bool retiring = std::any_of(rings_.begin(), rings_.end(), std::mem_fn(&Ring::retiring));
+  return retiring ? Activity::kRetiring : Activity::kNone;
+}
+
+Status Lease::FilledBy(Ring& ring, Stream& stream, v1::SharedBlock& block) {
+  MutexLock lock(mutex_);
+  return ring.FilledBy(stream, block);
+}
+
+void Lease::Keep(Ring& ring, int ticket, std::vector<Batch> batches) {
+  MutexLock lock(mutex_);
+  ring.Keep(ticket, std::move(batches));
+}
+
+void Lease::TakeBack(Ring& ring, int ticket) {
+  MutexLock lock(mutex_);
+  ring.TakeBack(ticket);
 }
 
 Status Lease::ReadBlock(const v1::SharedBlock& block, v1::Batches& batches) {
+  MutexLock lock(mutex_);
   for (const auto& ring : rings_) {
     if (ring->file().name() != block.ring().name()) continue;
     unmappable_[KindOf(ring->device())] = true;

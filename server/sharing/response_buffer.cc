@@ -8,10 +8,11 @@
 namespace forebay::server {
 
 ResponseBuffer::ResponseBuffer(Leases& leases, const v1::Sharing& request,
-                               ZeroCopyWriter& zero_copy, int64_t ahead)
+                               ZeroCopyWriter& zero_copy, Time now, int64_t ahead)
     : leases_(leases),
       request_(request),
       zero_copy_(zero_copy),
+      now_(now),
       ahead_(ahead),
       lease_(leases.Find(request.lease())) {
   if (lease_ == nullptr && !request.lease().empty()) {
@@ -21,7 +22,7 @@ ResponseBuffer::ResponseBuffer(Leases& leases, const v1::Sharing& request,
 }
 
 ResponseBuffer::~ResponseBuffer() {
-  if (ring_ != nullptr) ring_->TakeBack(result_.block().ticket());
+  if (ring_ != nullptr) lease_->TakeBack(*ring_, result_.block().ticket());
 }
 
 StatusOr<Buffer> ResponseBuffer::Reserve(Device device, const BlockLayout& layout, int64_t count) {
@@ -32,7 +33,7 @@ StatusOr<Buffer> ResponseBuffer::Reserve(Device device, const BlockLayout& layou
   }
   v1::SharedBlock block;
   StatusOr<Lease::Reservation> reservation = lease_->Reserve(
-      device, count * layout.bytes(), std::max(ahead_, count) * layout.bytes(), block);
+      device, count * layout.bytes(), std::max(ahead_, count) * layout.bytes(), now_, block);
   if (!reservation.ok()) {
     const Status why =
         Within(device.is_cuda() ? "no CUDA IPC" : "no shared memory", reservation.status());
@@ -47,29 +48,29 @@ StatusOr<Buffer> ResponseBuffer::Reserve(Device device, const BlockLayout& layou
 }
 
 void ResponseBuffer::Send(std::vector<Batch> batches, const std::function<v1::Batch&()>& add) {
-  v1::SharingStatus& counts = leases_.counts();
+  Leases::Counts& counts = leases_.counts();
   if (ring_ == nullptr) {
-    counts.set_grpc_batches(counts.grpc_batches() + std::ssize(batches));
+    counts.grpc += std::ssize(batches);
     for (const Batch& batch : batches) {
       v1::Batch& message = add();
-      zero_copy_.Encode(batch, message);
+      zero_copy_.EncodeUnfilled(batch, message);
       if (!request_.lease().empty()) *message.mutable_sharing() = result_;
     }
     return;
   }
   if (ring_->device().is_cuda()) {
-    counts.set_cuda_ipc_batches(counts.cuda_ipc_batches() + std::ssize(batches));
+    counts.cuda_ipc += std::ssize(batches);
     const size_t key = batches[0].schema().Find(column::kKey).value();
     for (const Batch& batch : batches) {
       result_.mutable_block()->mutable_keys()->append(
           reinterpret_cast<const char*>(batch.data(key)), batch.bytes(key));
     }
   } else {
-    counts.set_shared_memory_batches(counts.shared_memory_batches() + std::ssize(batches));
+    counts.shared_memory += std::ssize(batches);
   }
   v1::Batch& message = add();
   EncodeOutline(batches[0], message);
-  std::exchange(ring_, nullptr)->Keep(result_.block().ticket(), std::move(batches));
+  lease_->Keep(*std::exchange(ring_, nullptr), result_.block().ticket(), std::move(batches));
   *message.mutable_sharing() = std::move(result_);
 }
 

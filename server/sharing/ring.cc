@@ -38,7 +38,7 @@ Status Ring::Allocate() {
   new (memory_->data()) RingHeader{.bytes = bytes_};
   if (!device_.is_cuda()) {
     header().lendable_bytes = kLendableWindows * window_;
-    data_ = Buffer(Buffer(), memory_->data() + kRingHeaderBytes);
+    data_ = Buffer(memory_, memory_->data() + kRingHeaderBytes);
     return OkStatus();
   }
   header().on_gpu = 1;
@@ -61,7 +61,8 @@ Ring::~Ring() {
 bool Ring::Sweep() {
   bool on_their_way = false;
   std::erase_if(blocks_, [&](const Block& block) {
-    const RingHeader::TicketState state = header().tickets[block.ticket];
+    const RingHeader::TicketState state =
+        block.reserved ? RingHeader::kSent : header().tickets[block.ticket].load();
     if (state == RingHeader::kSpoilt) retiring_ = true;
     if (state == RingHeader::kSent) on_their_way = true;
     if (state != RingHeader::kFree) return false;
@@ -87,7 +88,7 @@ Buffer Ring::Reserve(int64_t bytes, v1::SharedBlock& block) {
   *block.mutable_ring() = file();
   block.set_ticket(ticket);
   block.set_offset(offset);
-  return {Buffer(), data_.get() + offset};
+  return {device_.is_cuda() ? Buffer() : data_, data_.get() + offset};
 }
 
 Ring::Block* Ring::Find(int ticket) {
@@ -107,13 +108,21 @@ Status Ring::FilledBy(Stream& stream, v1::SharedBlock& block) {
 
 void Ring::Keep(int ticket, std::vector<Batch> batches) {
   known_to_client_ = true;
-  Find(ticket)->batches = std::move(batches);
+  Block& block = *Find(ticket);
+  block.reserved = false;
+  block.batches = std::move(batches);
+}
+
+void Ring::TakeBack(int ticket) {
+  Find(ticket)->reserved = false;
+  header().tickets[ticket] = RingHeader::kFree;
 }
 
 StatusOr<std::vector<Batch>> Ring::Read(int ticket) {
   Sweep();
   const Block* const block = Find(ticket);
-  if (block == nullptr) return Error(StatusCode::kNotFound, "the ring has no block {}", ticket);
+  if (block == nullptr || block->reserved)
+    return Error(StatusCode::kNotFound, "the ring has no block {}", ticket);
   if (block->event) FOREBAY_TRY(events_[*block->event]->Wait());
   return block->batches;
 }

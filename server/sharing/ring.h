@@ -7,17 +7,17 @@
 
 #include "core/shared/ring_format.h"
 #include "core/shared/shared_memory.h"
-#include "server/memory_budget.h"
+#include "server/runtime/memory_budget.h"
 
 namespace forebay::server {
 
 // The daemon's end of a ring. It hands blocks out, lowest address first, and takes them back in any
 // order. Of what the client can write to it reads only the header's flags, so a client can spoil
-// nothing but its own batches. Not thread-safe.
+// nothing but its own batches. Its lease's lock guards it.
 class Ring {
  public:
-  // Of the limits on memory and on open files.
-  using Shares = std::array<MemoryBudget::Share, 2>;
+  // Of the limits on rings, on open files and on host memory.
+  using Shares = std::array<MemoryBudget::Share, 3>;
 
   // `window` is the most that will be on its way to the client at once.
   static int64_t BytesFor(Device device, int64_t window);
@@ -29,8 +29,8 @@ class Ring {
   int64_t window() const { return window_; }
   const v1::SharedFile& file() const { return memory_->file(); }
 
-  // Returns the block's memory, which lasts as long as the ring does. Null if there is no room, as
-  // of the last Sweep.
+  // Returns the block's memory, which on the host outlasts the ring if it is held. Null if there is
+  // no room, as of the last Sweep. The block is the daemon's until Keep or TakeBack.
   Buffer Reserve(int64_t bytes, v1::SharedBlock& block);
   // Names the event after which the stream has filled the block. With none to be had, it waits.
   Status FilledBy(Stream& stream, v1::SharedBlock& block);
@@ -38,7 +38,7 @@ class Ring {
   void Keep(int ticket, std::vector<Batch> batches);
   // The batches of a block that is out, once it is filled.
   StatusOr<std::vector<Batch>> Read(int ticket);
-  void TakeBack(int ticket) { header().tickets[ticket] = RingHeader::kFree; }
+  void TakeBack(int ticket);
 
   // It takes no more blocks, and once those on their way have arrived the client is asked to close
   // it.
@@ -55,6 +55,7 @@ class Ring {
     int64_t offset;
     int64_t bytes;
     int ticket;
+    bool reserved = true;
     std::optional<int> event;
     std::vector<Batch> batches;
   };
@@ -69,7 +70,7 @@ class Ring {
   const int64_t window_;
   const int64_t bytes_;
   const Shares shares_;
-  std::unique_ptr<SharedMemory> memory_;
+  std::shared_ptr<SharedMemory> memory_;
   Buffer data_;
   std::vector<std::unique_ptr<Event>> events_;
   // By offset.

@@ -39,7 +39,7 @@ std::string BytesOf(const server::File& file) {
 class Stage::Client final : public server::Call {
  public:
   Client(Stage& stage, std::string verb) : stage_(stage), verb_(std::move(verb)) {
-    handler_ = stage.handlers_.at(verb_)(*this);
+    handler_ = stage.handlers_.at(verb_).make_handler(*this);
   }
   ~Client() override {
     finished_ = true;
@@ -47,7 +47,7 @@ class Stage::Client final : public server::Call {
   }
 
   bool Takes(const std::string& verb) const {
-    return verb == verb_ && (verb == "Work" || verb == "StreamSamples");
+    return verb == verb_ && (verb == "Work" || verb == "Write" || verb == "StreamSamples");
   }
   server::Handler& handler() { return *handler_; }
   void ToggleReading() { reading_ = !reading_; }
@@ -59,13 +59,18 @@ class Stage::Client final : public server::Call {
     return true;
   }
 
-  bool CanSend() const override { return !unread_; }
+  server::Domain& domain() override { return *stage_.catalog_.domain(); }
+  int unsent() const override { return unread_ ? INT32_MAX : 0; }
+  void PauseReads(bool paused) override { paused_ = paused; }
+  bool paused() const { return paused_; }
   bool finished() const override { return finished_; }
 
-  void Send(std::unique_ptr<Message> response, ZeroCopyWriter zero_copy) override {
+  void Send(server::Answer answer) override {
     if (finished_) return;
+    const std::unique_ptr<Message>& response = answer.message;
+    answer.zero_copy.CopySmallColumns();
     unread_ = true;
-    Require(response->ParseFromString(Joined(zero_copy.Splice(*response))),
+    Require(response->ParseFromString(Joined(answer.zero_copy.Splice(*response))),
             "an answer does not parse");
     if (const auto* const lease = dynamic_cast<v1::LeaseResponse*>(response.get())) {
       stage_.lease_ = lease->lease();
@@ -91,6 +96,7 @@ class Stage::Client final : public server::Call {
   bool finished_ = false;
   bool reading_ = true;
   bool unread_ = false;
+  bool paused_ = false;
   std::unique_ptr<server::Handler> handler_;
 };
 
@@ -98,7 +104,8 @@ Stage::Stage()
     : catalog_(scheduler_,
                {.memory = 32 << 20, .shared_memory = 32 << 20, .tables = 8, .collectors = 8}),
       handlers_(server::AllHandlers(
-          catalog_, nullptr, [this](v1::ServerStatus& status) { catalog_.Describe(status); })) {}
+          catalog_, nullptr,
+          [this](v1::ServerStatus& status, bool /*brief*/) { catalog_.Describe(status); })) {}
 
 Stage::~Stage() = default;
 
@@ -122,13 +129,12 @@ void Stage::Play(const Script& script) {
 
 server::File Stage::Save(const std::function<void()>& between) {
   server::File file = FileInMemory();
-  const auto locked = [&](const std::function<void()>& part) {
-    part();
+  const auto after_turn = [&](Duration /*held*/) {
     Settle();
     between();
   };
   // So small that writers wait.
-  Require(SaveCheckpoint(catalog_, {.locked = locked, .buffer_bytes = 1024}, file).status(),
+  Require(SaveCheckpoint(catalog_, {.after_turn = after_turn, .buffer_bytes = 1024}, file).status(),
           "a checkpoint fails");
   return file;
 }
@@ -160,7 +166,7 @@ void Stage::Send(const Step& step) {
   FillInNames(*request);
   std::unique_ptr<Client>& call = calls_[step.number];
   if (call == nullptr || !call->Takes(step.verb)) call = std::make_unique<Client>(*this, step.verb);
-  call->handler().OnRequest(std::move(request));
+  if (!call->paused()) call->handler().OnRequest(std::move(request));
 }
 
 // Keys begin at a random point, so a script gives its frames' numbers in their place.

@@ -43,14 +43,14 @@ TEST(AsyncTables, WorkersRunOnlyALittleAheadOfARateLimit) {
     rig.workers[i % 2].Step(std::min<int64_t>(rig.workers[i % 2].credit(), 2));
   EXPECT_EQ(table.size(), 22);
   EXPECT_LE(rig.workers[0].sent() + rig.workers[1].sent(), 22 + 40 / 2);
-  EXPECT_EQ(table.writers().waiting(), 1);
+  EXPECT_EQ(table.admission().writers().waiting(), 1);
   rig.Pass(1000);
   EXPECT_THAT(rig.States(), Each("idle"));
 
   SampleOf(table, 100);
   rig.scheduler.RunDue();
   EXPECT_EQ(table.size(), rig.workers[0].sent() + rig.workers[1].sent());
-  EXPECT_EQ(table.writers().waiting(), 0);
+  EXPECT_EQ(table.admission().writers().waiting(), 0);
   EXPECT_THAT(rig.States(), Each("running"));
 }
 
@@ -107,11 +107,11 @@ TEST(AsyncTables, StopAtTotalFramesAndSendTheWorkersHome) {
   rig.AddWorkers(2, 2);
   EXPECT_TRUE(Fails(rig.TryNext(), StatusCode::kFailedPrecondition, "sample the table"));
   for (int i = 0; rig.workers[0].connected(); ++i) {
-    EXPECT_FALSE(table.FeedersFinished());
+    EXPECT_FALSE(table.feeders().Finished());
     rig.workers[i % 2].Step(rig.workers[i % 2].credit());
   }
   EXPECT_EQ(table.size(), 26);
-  EXPECT_TRUE(table.FeedersFinished());
+  EXPECT_TRUE(table.feeders().Finished());
   EXPECT_THAT(rig.States(), Each("left"));
   EXPECT_FALSE(rig.AddWorker().connected());
 }
@@ -122,7 +122,7 @@ TEST(AsyncTables, AWorkerThatOneTableRefusesLeavesAllAsTheyWere) {
   Must(rig.AddTable("b", "capacity: 10").Write({NumberedRows(0, {1})}));
   rig.Start("mode: 'async' tables: ['a', 'b']");
   EXPECT_TRUE(IsInvalid(rig.AddWorker().dismissal(), "table \"b\": column \"id\" is missing"));
-  EXPECT_TRUE(IsInvalid(empty.FeederFatalError(), "column \"id\" is missing"));
+  EXPECT_TRUE(IsInvalid(empty.feeders().FatalError(), "column \"id\" is missing"));
   EXPECT_TRUE(empty.Write({NumberedRows(0, {1})}).ok());
 }
 
@@ -143,8 +143,8 @@ TEST(AsyncTables, ASamplerThatNeedNotWaitHearsOnceThatNoWorkerIsLeft) {
     Rig::FakeWorker& worker = rig.AddWorker();
     worker.Step(5);
     worker.SayGoodbye("oops");
-    EXPECT_TRUE(Fails(table.TakeFeederError(), kWorkerError, "no worker is left"));
-    EXPECT_TRUE(table.TakeFeederError().ok());
+    EXPECT_TRUE(Fails(table.feeders().TakeErrorForSampler(), kWorkerError, "no worker is left"));
+    EXPECT_TRUE(table.feeders().TakeErrorForSampler().ok());
   }
 }
 

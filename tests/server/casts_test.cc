@@ -100,7 +100,7 @@ TEST_F(DTypeCasts, ATablesOwnSampleIsTakenBackThroughEveryCast) {
   Table& table = Make(kQueueOf256 + CastText("observation", "float32", "scale: 0.5") +
                       CastText("observation", "float64", "scale: 3"));
   Extend(table, Observations(std::vector<uint8_t>{7}));
-  Extend(table, Must(table.CastInFromCaller(SampleOf(table, 1))));
+  Extend(table, Must(table.CastsForCaller()(SampleOf(table, 1))));
   EXPECT_THAT(Reals(SampleOf(table, 1), column::kNextObservation), ElementsAre(10.5));
 }
 

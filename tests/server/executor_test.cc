@@ -1,100 +1,11 @@
-#include "server/rpc/executor.h"
-
 #include <filesystem>
-#include <future>
 
 #include "core/util/random.h"
 #include "core/wire/codec.h"
-#include "server/checkpoint/checkpointer.h"
-#include "server/rpc/handlers/handlers.h"
-#include "tests/support/loopback.h"
-#include "tests/support/testing.h"
+#include "tests/support/threaded_daemon.h"
 
 namespace forebay::server {
 namespace {
-
-// The daemon's threads, handlers and checkpoints, without gRPC.
-class ThreadedDaemon {
- public:
-  explicit ThreadedDaemon(const TempFolder& folder, int64_t max_calls = 100)
-      : executor_(scheduler_, max_calls,
-                  [this](const std::string& method, StatusCode code, std::optional<Duration>) {
-                    ++ended_[{method, code}];
-                  }) {
-    auto options = Proto<v1::ServerOptions>("checkpoint_buffer: 1048576");
-    options.set_state_dir(folder.Path(""));
-    checkpointer_ = Must(Checkpointer::Open(options, catalog_));
-    Must(checkpointer_->BeginRun());
-    const auto describe = [this](v1::ServerStatus& status)
-                              ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
-                                catalog_.Describe(status);
-                                executor_.Describe(status);
-                              };
-    transport_.emplace(executor_, AllHandlers(catalog_, checkpointer_.get(), describe), 3);
-    checkpointer_->StartThread(std::bind_front(&LoopbackTransport::Run, &*transport_));
-  }
-  ~ThreadedDaemon() { checkpointer_->StopThread(); }
-
-  std::shared_ptr<LoopbackCall> Open(const std::string& method, const Message& request) {
-    return transport_->Open(method, request);
-  }
-
-  template <typename Response>
-  Response Ask(const std::string& method, const Message& request) {
-    const std::shared_ptr<LoopbackCall> call = Open(method, request);
-    Must(call->Await());
-    Response response;
-    EXPECT_TRUE(call->Read(response));
-    return response;
-  }
-
-  void CreateTable(const std::string& options) {
-    Ask<v1::TableStatus>("CreateTable",
-                         Proto<v1::CreateTableRequest>("table: 't' options {" + options + "}"));
-  }
-
-  void Write(int64_t first, int64_t rows) {
-    auto request = Proto<v1::ExtendRequest>("table: 't'");
-    EncodeBatch(NumberedRows(first, {rows}), *request.mutable_batch());
-    EXPECT_EQ(Ask<v1::ExtendResponse>("Extend", request).count(), rows);
-  }
-
-  // As a scrape reads it.
-  v1::ServerStatus Describe() {
-    v1::ServerStatus status;
-    executor_.Inspect([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
-      catalog_.Describe(status);
-      executor_.Describe(status);
-    });
-    return status;
-  }
-
-  // Once all calls have ended: how many of that method did so with that code.
-  int Ended(const std::string& method, StatusCode code) {
-    executor_.AwaitIdle();
-    return ended_[{method, code}];
-  }
-
- private:
-  Scheduler scheduler_;
-  Catalog catalog_{scheduler_, {int64_t{1} << 30}};
-  std::unique_ptr<Checkpointer> checkpointer_;
-  std::map<std::pair<std::string, StatusCode>, int> ended_;
-  Executor executor_;
-  std::optional<LoopbackTransport> transport_;
-};
-
-v1::SampleRequest SampleOfTable(int64_t rows) {
-  return Proto<v1::SampleRequest>(fmt::format("table: 't' batch_size: {}", rows));
-}
-
-// Each task has a thread. An exception in any fails the test.
-void RunSideBySide(const std::vector<std::function<void()>>& tasks) {
-  std::vector<std::future<void>> running;
-  running.reserve(tasks.size());
-  for (const auto& task : tasks) running.push_back(std::async(std::launch::async, task));
-  for (std::future<void>& task : running) task.get();
-}
 
 TEST(Executor, NoRowIsTornOrLostAmongWritesSamplesCheckpointsAndCancellations) {
   constexpr int64_t kWrites = 100;
@@ -150,7 +61,7 @@ TEST(Executor, NoRowIsTornOrLostAmongWritesSamplesCheckpointsAndCancellations) {
   EXPECT_EQ(daemon->Describe().tables(0).inserted(), 2 * kWrites * kRows);
 }
 
-TEST(Executor, OneWriteAnswersMoreCallsThanAStepStartsAtOnce) {
+TEST(Executor, OneWriteAnswersMoreCallsThanOneThreadTakesOn) {
   const TempFolder folder;
   ThreadedDaemon daemon(folder);
   daemon.CreateTable("capacity: 10");
@@ -163,7 +74,7 @@ TEST(Executor, OneWriteAnswersMoreCallsThanAStepStartsAtOnce) {
 
 TEST(Executor, ACancelledCallFreesItsPlaceAmongMaxCalls) {
   const TempFolder folder;
-  ThreadedDaemon daemon(folder, /*max_calls=*/1);
+  ThreadedDaemon daemon(folder, {.max_calls = 1});
   daemon.CreateTable("capacity: 10");
   EXPECT_EQ(daemon.Ended("CreateTable", StatusCode::kOk), 1);
   const std::shared_ptr<LoopbackCall> waiting = daemon.Open("Sample", SampleOfTable(1));

@@ -104,7 +104,7 @@ TEST_F(FrameStack, StacksThatDoNotOverlapLeaveEarlyAndStillMeetMinSize) {
       Make("capacity: 100 min_size: 100 frame_stack: 4 samples_per_insert: 1 tolerance: 10");
   ::testing::internal::CaptureStderr();
   StackedEnvs envs(StackedEnvs::Kind::kApart, 1, 4, 1000);
-  while (table.AdmitsWrite()) Extend(table, envs.Step(1));
+  while (table.admission().AdmitsWrite()) Extend(table, envs.Step(1));
   const std::string log = ::testing::internal::GetCapturedStderr();
   EXPECT_THAT(log, HasSubstr("Raise frame_capacity from 116"));
   EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1);

@@ -11,7 +11,8 @@ namespace {
 class IdAllocatorTest : public ::testing::Test {
  protected:
   void Start(bool crashed) {
-    id_allocator = {};
+    std::destroy_at(&id_allocator);
+    std::construct_at(&id_allocator);
     if (writes > 0) Must(id_allocator.Resume(disk, crashed));
     Must(id_allocator.StoreWith([this](const v1::Reservations& reservations) {
       if (failure.ok()) disk = reservations;

@@ -1,4 +1,4 @@
-#include "server/memory_budget.h"
+#include "server/runtime/available_memory.h"
 
 #include <map>
 

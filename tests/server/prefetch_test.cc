@@ -50,10 +50,10 @@ TEST_F(Prefetching, BatchesAreDrawnAnewOnceAQuarterOfTheTableHasChanged) {
   Open("capacity: 100", 100, "prefetch: 4");
   Write(24);
   NextIds();
-  EXPECT_EQ(table->sampled(), 5 * 8);
+  EXPECT_EQ(table->totals().sampled, 5 * 8);
   // However often that happens, nothing is drawn until the trainer asks.
   for (int i = 0; i < 5; ++i) Write(100);
-  EXPECT_EQ(table->sampled(), 5 * 8);
+  EXPECT_EQ(table->totals().sampled, 5 * 8);
   EXPECT_THAT(NextIds(), Each(::testing::Ge(524)));
   v1::TableStatus status;
   table->Describe(status);

@@ -85,7 +85,7 @@ class QueueTrial {
   }
 
   void Write() {
-    if (!queue_.table().AdmitsWrite()) return;
+    if (!queue_.table().admission().AdmitsWrite()) return;
     const int64_t count = 1 + Below(8);
     const int64_t first_key = Extend(queue_.table(), NumberedRows(std::ssize(keys_), {count}));
     for (int64_t i = 0; i < count; ++i) {
@@ -129,7 +129,7 @@ class QueueTrial {
   }
 
   void Prioritize() {
-    if (keys_.empty() || !UsesPriorities(queue_.table().options())) return;
+    if (keys_.empty() || !queue_.table().kinds().uses_priorities()) return;
     std::vector<double> priorities(keys_.size());
     for (double& priority : priorities) priority = random_.Uniform();
     EXPECT_EQ(Must(queue_.table().UpdatePriorities(keys_, priorities)), std::ssize(left_));

@@ -77,10 +77,10 @@ TEST_F(Selectors, AQueueTakesAWriteWholeAndSoMeetsASampleThatWaits) {
   Extend(queue, NumberedRows(0, {7}));
   EXPECT_TRUE(Fails(TrySample(queue, 8), StatusCode::kDeadlineExceeded,
                     "leaves 7 draws, and the sample needs 8"));
-  ASSERT_TRUE(queue.AdmitsWrite());
+  ASSERT_TRUE(queue.admission().AdmitsWrite());
   Extend(queue, NumberedRows(7, {5}));
-  EXPECT_FALSE(queue.AdmitsWrite());
-  EXPECT_THAT(MessageOf(queue.WriteTimeout()), HasSubstr("holds 12 of 10 frames"));
+  EXPECT_FALSE(queue.admission().AdmitsWrite());
+  EXPECT_THAT(MessageOf(queue.admission().WriteTimeout()), HasSubstr("holds 12 of 10 frames"));
   EXPECT_EQ(Integers(SampleOf(queue, 3), "id"), Range(0, 3));
   Extend(queue, NumberedRows(12, {10}));
   EXPECT_EQ(Integers(SampleOf(queue, 10), "id"), Range(3, 10));
@@ -111,9 +111,9 @@ TEST_F(Selectors, AQueueGivesPaddedSlicesThatDoNotOverlap) {
 TEST_F(Selectors, AClearedTableUnderARateLimitLetsOneSideGoOn) {
   Table& table = Make("capacity: 100 min_size: 5 samples_per_insert: 1 tolerance: 2");
   Extend(table, NumberedRows(0, {50}));
-  ASSERT_FALSE(table.AdmitsWrite());
+  ASSERT_FALSE(table.admission().AdmitsWrite());
   EXPECT_EQ(table.Clear(), 50);
-  ASSERT_TRUE(table.AdmitsWrite());
+  ASSERT_TRUE(table.admission().AdmitsWrite());
   EXPECT_EQ(Extend(table, NumberedRows(50, {5})), 50);
   EXPECT_THAT(Integers(SampleOf(table, 20), "id"), Each(::testing::Ge(50)));
 }
@@ -123,7 +123,7 @@ TEST_F(Selectors, ARateLimitHoldsNoSamplerWhileWritersWaitForRoom) {
       Make("capacity: 20 remover: 'none' max_times_sampled: 8 samples_per_insert: 1 tolerance: 2");
   for (int turn = 0; turn < 200; ++turn) {
     if (!TrySample(table, 5).ok()) {
-      ASSERT_TRUE(table.AdmitsWrite());
+      ASSERT_TRUE(table.admission().AdmitsWrite());
       Extend(table, NumberedRows(0, {3}));
     }
   }
@@ -133,12 +133,12 @@ TEST_F(Selectors, ARateLimitHoldsNoWriterWhileASamplerWaitsForData) {
   for (const char* options : {"slice_len: 6", "episodes: true"}) {
     Table& table = Make("capacity: 100 samples_per_insert: 1 tolerance: 2");
     Extend(table, Steps(0, 0, {1, 1, 1, 1}));
-    ASSERT_FALSE(table.AdmitsWrite());
+    ASSERT_FALSE(table.admission().AdmitsWrite());
     const auto sampler = OpenSampler(table, 2, options);
     ASSERT_FALSE(Must(sampler->Admitted()));
-    ASSERT_TRUE(table.AdmitsWrite());
+    ASSERT_TRUE(table.admission().AdmitsWrite());
     Extend(table, Steps(0, 4, {1, 1}, Ending::kTerminated));
-    EXPECT_FALSE(table.AdmitsWrite());
+    EXPECT_FALSE(table.admission().AdmitsWrite());
     ASSERT_TRUE(Must(sampler->Admitted()));
     EXPECT_EQ(Must(sampler->Draw(std::array{0.4, 0.4})).size(), 1);
     EXPECT_TRUE(Fails(TrySample(table, 1), StatusCode::kDeadlineExceeded, "7 frames ahead"));

@@ -58,6 +58,7 @@ TEST(Ring, BlocksThatAreOutNeverOverlapAndAllRoomComesBack) {
       ASSERT_LE(block.offset() + bytes, after == out.end() ? size : after->first);
       ASSERT_TRUE(after == out.begin() || std::prev(after)->second.first <= block.offset());
       for (const auto& [offset, other] : out) ASSERT_NE(other.second, block.ticket());
+      ring->Keep(block.ticket(), {});
       out[block.offset()] = {block.offset() + bytes, block.ticket()};
     } else {
       ++refused;
@@ -82,7 +83,9 @@ class ResponseBuffers : public ::testing::Test {
   StatusOr<v1::Batch> Send(int64_t rows) {
     v1::Batch sent;
     ZeroCopyWriter zero_copy;
-    FOREBAY_TRY(ResponseBuffer(leases, request, zero_copy).SendCopy(NumberedRows(0, {rows}), sent));
+    FOREBAY_TRY(ResponseBuffer(leases, request, zero_copy, scheduler.now())
+                    .SendCopy(NumberedRows(0, {rows}), sent));
+    zero_copy.CopySmallColumns();
     v1::Batch received;
     EXPECT_TRUE(received.ParseFromString(Joined(zero_copy.Splice(sent))));
     return received;
@@ -95,8 +98,10 @@ class ResponseBuffers : public ::testing::Test {
   }
 
   Scheduler scheduler;
-  Leases leases{scheduler, 8 << 20};
-  std::optional<Lease> lease{leases};
+  const DomainPtr domain = MakeSerialRuntime(scheduler)->MakeDomain();
+  MemoryBudget memory{int64_t{1} << 30};
+  Leases leases{domain, 8 << 20, memory};
+  std::shared_ptr<Lease> lease = leases.Open();
   v1::Sharing request;
 };
 
@@ -142,21 +147,25 @@ TEST_F(ResponseBuffers, RingsLeaveMostDescriptorsToConnections) {
   getrlimit(RLIMIT_NOFILE, &limit);
   const rlimit low = {40, limit.rlim_max};
   setrlimit(RLIMIT_NOFILE, &low);
-  Leases few(scheduler, int64_t{1} << 30);
+  Leases few(domain, int64_t{1} << 30, memory);
   setrlimit(RLIMIT_NOFILE, &limit);
-  std::deque<Lease> clients;
+  std::deque<std::shared_ptr<Lease>> clients;
   v1::SharedBlock block;
-  for (int i = 0; i < 10; ++i) Must(clients.emplace_back(few).Reserve(Device(), 64, 64, block));
-  EXPECT_TRUE(Fails(clients.emplace_back(few).Reserve(Device(), 64, 64, block),
+  for (int i = 0; i < 10; ++i)
+    Must(clients.emplace_back(few.Open())->Reserve(Device(), 64, 64, Time(), block));
+  EXPECT_TRUE(Fails(clients.emplace_back(few.Open())->Reserve(Device(), 64, 64, Time(), block),
                     StatusCode::kResourceExhausted, "limit on open files"));
   clients.pop_front();
-  EXPECT_TRUE(clients.back().Reserve(Device(), 64, 64, block).ok());
+  EXPECT_TRUE(clients.back()->Reserve(Device(), 64, 64, Time(), block).ok());
 }
 
 TEST_F(ResponseBuffers, ABlockThatIsNotSentIsTakenBack) {
   const BlockLayout layout(NumberedRows(0, {1}).shared_schema(), {1});
   ZeroCopyWriter zero_copy;
-  EXPECT_NE(Must(ResponseBuffer(leases, request, zero_copy).Reserve(Device(), layout, 1)), nullptr);
+  EXPECT_NE(
+      Must(
+          ResponseBuffer(leases, request, zero_copy, scheduler.now()).Reserve(Device(), layout, 1)),
+      nullptr);
   EXPECT_EQ(Must(Send(1)).sharing().block().offset(), 0);
 }
 

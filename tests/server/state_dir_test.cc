@@ -26,9 +26,7 @@ class FolderUser {
     return *Must(catalog_.CreateTable("../../replay", Proto<v1::TableOptions>("capacity: 99")));
   }
   int64_t Write() { return Extend(table(), NumberedRows(table().size(), {1})); }
-  void Save(bool last = false) {
-    Must(folder_->Save(catalog_, {[](const auto& step) { step(); }}, last));
-  }
+  void Save(bool last = false) { Must(folder_->Save(catalog_, {}, last)); }
   std::string warnings() const {
     return fmt::format("{}", fmt::join(status_.restore_warnings(), "\n"));
   }

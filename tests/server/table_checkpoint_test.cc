@@ -52,7 +52,7 @@ class Traffic {
 
  private:
   std::string Write(Table& table) {
-    if (!table.HasRoom()) return "full";
+    if (!table.admission().HasRoom()) return "full";
     auto& [id, step] = episodes_[random_.Below(episodes_.size())];
     const int64_t count = 1 + random_.Below(9);
     const bool ends = random_.Below(3) == 0;
@@ -164,13 +164,13 @@ TEST(TableCheckpoint, AFullBufferHoldsWritersAndNotSamplers) {
       daemon.catalog,
       [&] {
         const int64_t before = next;
-        while (table.AdmitsWrite() && next < 2000)
+        while (table.admission().AdmitsWrite() && next < 2000)
           Extend(table, NumberedRows(std::exchange(next, next + 1), {1}));
-        if (table.AdmitsWrite()) return;
+        if (table.admission().AdmitsWrite()) return;
         // A row and its slot take about 70 bytes. Each has a piece being filled beside the buffer.
         EXPECT_LT(next - before, 120);
-        EXPECT_TRUE(
-            Fails(table.WriteTimeout(), StatusCode::kDeadlineExceeded, "checkpoint_buffer"));
+        EXPECT_TRUE(Fails(table.admission().WriteTimeout(), StatusCode::kDeadlineExceeded,
+                          "checkpoint_buffer"));
         EXPECT_TRUE(AreNumberedRows(SampleOf(table, 5).Select(
             [](const Column& c) { return !c.name.starts_with("sample/"); })));
         daemon.scheduler.RunDue();
@@ -179,7 +179,7 @@ TEST(TableCheckpoint, AFullBufferHoldsWritersAndNotSamplers) {
       4096);
   EXPECT_GT(holds, 10);
   EXPECT_GT(wakes, holds);
-  EXPECT_TRUE(table.AdmitsWrite());
+  EXPECT_TRUE(table.admission().AdmitsWrite());
   RestoreInto(daemon.catalog, file);
   const std::set<Ints> ids = Distinct(SampleOf(daemon.table(), 30000), "id");
   EXPECT_EQ(ids.size(), 1000);

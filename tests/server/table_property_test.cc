@@ -70,11 +70,11 @@ class ModelledTable {
 
   void Write() {
     const bool full = table_.size() >= options_.capacity();
-    ASSERT_EQ(table_.AdmitsWrite(), table_.has_remover() || !full);
-    if (!table_.AdmitsWrite()) return;
+    ASSERT_EQ(table_.admission().AdmitsWrite(), table_.kinds().has_remover() || !full);
+    if (!table_.admission().AdmitsWrite()) return;
     const int64_t writer = random_.Below(2);
     const int64_t most =
-        random_.Below(12) > 0 ? 4 : options_.capacity() * (table_.has_remover() ? 2 : 1);
+        random_.Below(12) > 0 ? 4 : options_.capacity() * (table_.kinds().has_remover() ? 2 : 1);
     std::vector<TableModel::Frame> frames(1 + random_.Below(most));
     std::vector<Batch> rows;
     std::vector<double> priorities(random_.Below(2) * frames.size());
@@ -87,7 +87,7 @@ class ModelledTable {
       frames[i].priority = priorities.empty() ? model_.largest_priority : priorities[i];
       model_.largest_priority = std::max(model_.largest_priority, frames[i].priority);
       model_.frames[model_.next_key++] = frames[i];
-      if (table_.has_remover() && std::ssize(model_.frames) > options_.capacity()) Evict();
+      if (table_.kinds().has_remover() && std::ssize(model_.frames) > options_.capacity()) Evict();
     }
   }
 

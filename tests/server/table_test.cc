@@ -35,13 +35,13 @@ TEST(Table, CountsTheTimeThatAnyoneWaited) {
   Rig rig;
   Table& table = rig.AddTable("t", "capacity: 5");
   {
-    const WaitCounter::Waiter first(table.samplers());
+    const WaitCounter::Waiter first(table.admission().samplers());
     rig.Pass(2);
-    const WaitCounter::Waiter second(table.samplers());
+    const WaitCounter::Waiter second(table.admission().samplers());
     rig.Pass(1);
   }
   rig.Pass(5);
-  EXPECT_DOUBLE_EQ(table.samplers().seconds(), 3);
+  EXPECT_DOUBLE_EQ(table.admission().samplers().seconds(), 3);
 }
 
 TEST(RateLimiter, FollowsItsFormula) {

@@ -24,12 +24,11 @@ std::string ContentOf(const std::string& path) {
 
 File CheckpointOf(Catalog& catalog, const std::function<void()>& between, int64_t buffer_bytes) {
   File file = ScratchFile();
-  const auto locked = [&](const std::function<void()>& step) {
-    step();
-    catalog.scheduler().RunDue();
+  const auto after_turn = [&](Duration /*held*/) {
+    catalog.domain()->scheduler().RunDue();
     if (between) between();
   };
-  Must(SaveCheckpoint(catalog, {locked, buffer_bytes}, file));
+  Must(SaveCheckpoint(catalog, {after_turn, buffer_bytes}, file));
   return file;
 }
 

@@ -71,7 +71,9 @@ v1::Progress Rig::FakeWorker::Steps(int64_t steps) {
 
 void Rig::FakeWorker::Send(const v1::Progress& progress) {
   const auto owned = std::make_shared<v1::Progress>(progress);
-  rig_.collector->OnProgress(*worker_, *owned, owned);
+  const StatusOr<ChunkDecoder> decoder = rig_.collector->DecoderFor(*worker_);
+  rig_.collector->OnProgress(*worker_, *owned,
+                             decoder.ok() ? decoder->Decode(*owned, owned) : decoder.status());
   rig_.scheduler.RunDue();
 }
 

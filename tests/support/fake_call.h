@@ -15,10 +15,12 @@ template <typename Response>
 class FakeCall final : public Call {
  public:
   FakeCall(Catalog& catalog, const char* method, const Message& request)
-      : scheduler_(catalog.scheduler()),
-        handlers_(AllHandlers(catalog, nullptr, [](v1::ServerStatus& /*status*/) {})),
+      : domain_(*catalog.domain()),
+        scheduler_(domain_.scheduler()),
+        handlers_(
+            AllHandlers(catalog, nullptr, [](v1::ServerStatus& /*status*/, bool /*brief*/) {})),
         sent_(scheduler_, [this] { OnSent(); }) {
-    handler_ = handlers_.at(method)(*this);
+    handler_ = handlers_.at(method).make_handler(*this);
     Write(request);
   }
   ~FakeCall() override {
@@ -41,10 +43,14 @@ class FakeCall final : public Call {
   std::deque<Response>& answers() { return answers_; }
   const Status& status() const { return status_.value(); }
 
-  bool CanSend() const override { return !finished(); }
+  Domain& domain() override { return domain_; }
+  int unsent() const override { return finished() ? INT32_MAX : 0; }
+  void PauseReads(bool /*paused*/) override {}
   bool finished() const override { return status_.has_value(); }
-  void Send(std::unique_ptr<Message> response, ZeroCopyWriter zero_copy) override {
-    EXPECT_TRUE(answers_.emplace_back().ParseFromString(Joined(zero_copy.Splice(*response))));
+  void Send(Answer answer) override {
+    answer.zero_copy.CopySmallColumns();
+    EXPECT_TRUE(
+        answers_.emplace_back().ParseFromString(Joined(answer.zero_copy.Splice(*answer.message))));
     sent_.RunSoon();
   }
   void Finish(const Status& status) override {
@@ -55,6 +61,7 @@ class FakeCall final : public Call {
  private:
   void OnSent() { finished() ? handler_.reset() : handler_->OnSent(); }
 
+  Domain& domain_;
   Scheduler& scheduler_;
   const Handlers handlers_;
   std::deque<Response> answers_;

@@ -16,69 +16,47 @@ void WaitForDaemon(Mutex& mutex) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
 
 }  // namespace
 
-LoopbackTransport::LoopbackTransport(Executor& executor, Handlers handlers, int threads)
-    : executor_(executor), handlers_(std::move(handlers)) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Serve(); });
+LoopbackTransport::LoopbackTransport(ThreadedRuntime& runtime, Executor& executor,
+                                     Handlers handlers, int threads)
+    : runtime_(runtime), executor_(executor), handlers_(std::move(handlers)) {
+  threads_.emplace(runtime, threads, [this] { return NextEvent(); });
 }
 
 LoopbackTransport::~LoopbackTransport() {
-  executor_.Step([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
-    executor_.FinishAll(absl::UnavailableError("the transport is shutting down"));
-  });
+  executor_.FinishAll(absl::UnavailableError("the transport is shutting down"));
   executor_.AwaitIdle();
   {
     MutexLock lock(mutex_);
     stopping_ = true;
     mutex_.Notify();
   }
-  for (std::thread& thread : threads_) thread.join();
+  threads_.reset();
+  runtime_.pool().AwaitIdle();
 }
 
 std::shared_ptr<LoopbackCall> LoopbackTransport::Open(const std::string& method,
                                                       const Message& request) {
   const auto* service = v1::Empty::descriptor()->file()->FindServiceByName("Forebay");
   auto call = std::make_shared<LoopbackCall>(*this, *service->FindMethodByName(method));
-  executor_.Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) { executor_.Add(call); });
+  executor_.Add(call);
   call->Write(request);
-  Post([this, call, method]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
-    executor_.Begin(*call, OkStatus(), [&] { return handlers_.at(method)(*call); });
-  });
+  Post([this, call, method] { executor_.Begin(*call, &handlers_.at(method)); });
   return call;
-}
-
-void LoopbackTransport::Run(const std::function<void()>& change) {
-  executor_.Step(change);
-  // The change may have set a timer.
-  Post([] {});
 }
 
 void LoopbackTransport::Post(std::function<void()> event) {
   MutexLock lock(mutex_);
   events_.push_back(std::move(event));
-  mutex_.Notify();
+  mutex_.NotifyOne();
 }
 
-void LoopbackTransport::Serve() {
-  Executor::Backlog backlog;
-  for (Time deadline = kNever;;) {
-    if (!backlog.empty()) {
-      backlog.front()();
-      backlog.pop_front();
-      deadline = Clock::now();
-    }
-    std::function<void()> event = [] {};
-    {
-      MutexLock lock(mutex_);
-      while (events_.empty() && !stopping_ && mutex_.Wait(deadline)) {
-      }
-      if (stopping_) return;
-      if (!events_.empty()) {
-        event = std::move(events_.front());
-        events_.pop_front();
-      }
-    }
-    deadline = executor_.Step(event, &backlog);
-  }
+std::function<void()> LoopbackTransport::NextEvent() {
+  MutexLock lock(mutex_);
+  while (events_.empty() && !stopping_) mutex_.Wait();
+  if (events_.empty()) return nullptr;
+  std::function<void()> event = std::move(events_.front());
+  events_.pop_front();
+  return event;
 }
 
 void LoopbackCall::Write(const Message& request) {
@@ -115,8 +93,8 @@ void LoopbackCall::StartRead() {
   DeliverRequest();
 }
 
-void LoopbackCall::StartWrite(const Outgoing& outgoing, bool is_last) {
-  std::string bytes = Joined(outgoing.zero_copy.Splice(*outgoing.message));
+void LoopbackCall::StartWrite(const Answer& answer, bool is_last) {
+  std::string bytes = Joined(answer.zero_copy.Splice(*answer.message));
   MutexLock lock(mutex_);
   if (!outcome_) responses_.push_back(std::move(bytes));
   mutex_.Notify();

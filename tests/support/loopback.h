@@ -1,9 +1,9 @@
 #pragma once
 
 #include <deque>
-#include <thread>
 
 #include "server/rpc/executor.h"
+#include "server/runtime/io_threads.h"
 
 // A transport with threads and no sockets, so that ThreadSanitizer sees all of the daemon's work.
 namespace forebay::server {
@@ -13,26 +13,25 @@ class LoopbackCall;
 // Its threads take events from one queue, in no fixed order, as gRPC's do.
 class LoopbackTransport {
  public:
-  LoopbackTransport(Executor& executor, Handlers handlers, int threads);
+  LoopbackTransport(ThreadedRuntime& runtime, Executor& executor, Handlers handlers, int threads);
   // Ends every call with kUnavailable.
   ~LoopbackTransport();
 
   // A call of the Forebay service, with its first request.
   std::shared_ptr<LoopbackCall> Open(const std::string& method, const Message& request);
-  // As Transport::Run.
-  void Run(const std::function<void()>& change);
-  // Has one of the threads apply `event` in a step.
+  // Has one of the threads handle `event`.
   void Post(std::function<void()> event);
 
  private:
-  void Serve();
+  std::function<void()> NextEvent();
 
+  ThreadedRuntime& runtime_;
   Executor& executor_;
   const Handlers handlers_;
   Mutex mutex_;
   std::deque<std::function<void()>> events_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  std::vector<std::thread> threads_;
+  std::optional<IoThreads> threads_;
 };
 
 // Both ends of one call. The client's methods are thread-safe.
@@ -50,7 +49,7 @@ class LoopbackCall final : public ServerCall {
 
  private:
   void StartRead() override;
-  void StartWrite(const Outgoing& outgoing, bool is_last) override;
+  void StartWrite(const Answer& answer, bool is_last) override;
   void StartFinish(const Status& status) override;
 
   void Report(Event event, bool ok, std::shared_ptr<const Message> request = nullptr);

@@ -28,6 +28,7 @@ int64_t DeclaredTails::End(const Writers& writers) {
     const auto seen = entry++;
     if (end(seen->second)) tails_.erase(seen);
   }
+  if (ended > 0) tails_.rehash(0);
   return ended;
 }
 
@@ -46,10 +47,15 @@ void DeclaredTails::Recall(EpisodeId id, Entry& recent) {
   const auto found = tails_.extract(id);
   recent_id = id;
   tail = found ? found.mapped() : Tail();
-  if (tails_.size() < forget_at_) return;
+  if (tails_.size() >= forget_at_) ForgetDeparted();
+}
+
+void DeclaredTails::ForgetDeparted() {
+  if (tails_.size() < kAlwaysKept) return;
   absl::erase_if(tails_, [this](const auto& entry) {
     return entry.second.slot == kNoSlot || keys_.KeyOf(entry.second.slot) != entry.second.key;
   });
+  tails_.rehash(0);
   forget_at_ = std::max(kAlwaysKept, 2 * tails_.size());
 }
 

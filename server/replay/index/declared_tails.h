@@ -51,6 +51,10 @@ class DeclaredTails {
   // These writers' next frames will begin episodes. Returns how many were open.
   int64_t End(const Writers& writers);
 
+  // Forgets the episodes whose last frames have left, if there are many.
+  void ForgetDeparted();
+  int64_t bytes() const { return static_cast<int64_t>(tails_.capacity() * (sizeof(Entry) + 1)); }
+
   // For checkpoints.
   std::vector<Entry> Copy() const;
   void Restore(EpisodeId id, const Tail& tail) { tails_[id] = tail; }

@@ -52,6 +52,8 @@ struct Incoming {
   bool after_crash = false;
   // Where the writer had them, as the daemon numbers its devices.
   Device origin;
+  // What counts their memory, if anything does. The table keeps it until they are copied.
+  std::shared_ptr<const void> loan;
 };
 
 // What a caller says of its batch, besides the writer. The fields are ExtendRequest's.

@@ -13,6 +13,9 @@ namespace forebay::server {
 // order is written in order too.
 class Keys {
  public:
+  // For each slot, the most that hashing takes when frames do not leave in order.
+  static constexpr int64_t kBytesOutOfOrder = 40;
+
   Keys(int64_t slots, int64_t first_key, Arena& arena)
       : watch_(arena.watch()),
         by_slot_(arena.Take<int64_t>(slots)),

@@ -97,6 +97,7 @@ void Links::EndWrite(const LinkColumns& columns) {
 
 void Links::OnCleared() {
   audit_ = {};
+  declared_.ForgetDeparted();
   matcher_.OnCleared();
 }
 

@@ -68,6 +68,9 @@ class Links {
   // These writers' next frames will begin episodes. Returns how many were open.
   int64_t EndEpisodes(const Writers& writers);
 
+  // Of what is known about unfinished episodes.
+  int64_t tail_bytes() const { return declared_.bytes() + matcher_.bytes(); }
+
   // For checkpoints, which leave `after` out.
   std::span<Link> by_slot() const { return links_; }
   // A plain copy, which takes far less time than messages would. Any thread may save it.

@@ -31,7 +31,7 @@ Status CheckDrawOptions(const v1::DrawOptions& options) {
 
 }  // namespace
 
-Status CheckServable(const Query& query, const v1::TableOptions& table) {
+Status CheckServable(const Query& query, const v1::TableOptions& table, const TableKinds& kinds) {
   if (query.starts() > table.capacity()) {
     return Invalid("slice_len is {} but capacity is {}", query.slice_len, table.capacity());
   }
@@ -46,8 +46,7 @@ Status CheckServable(const Query& query, const v1::TableOptions& table) {
     return Invalid("it has max_times_sampled, so the steps that burn_in asks for would have left");
   }
   // Without a remover, a full table may hold only frames that have one draw left.
-  const int64_t draws =
-      table.capacity() * (table.remover() == "none" ? 1 : table.max_times_sampled());
+  const int64_t draws = table.capacity() * (kinds.has_remover() ? table.max_times_sampled() : 1);
   if (query.draws_needed() > draws) {
     return Invalid(
         "the sample takes up to {} frames, more than a capacity of {} can be sure to give",
@@ -59,7 +58,7 @@ Status CheckServable(const Query& query, const v1::TableOptions& table) {
 Status CheckBeta(double beta) { return InRange("beta", beta, 0, 100); }
 
 StatusOr<Query> Query::Create(int64_t batch_size, const v1::DrawOptions& options,
-                              const v1::TableOptions& table) {
+                              const v1::TableOptions& table, const TableKinds& kinds) {
   if (batch_size < 1) return Invalid("batch_size is {}; it must be at least 1", batch_size);
   // By its keys alone, which also keeps the products below from overflowing.
   FOREBAY_TRY(CheckFitsMessage(batch_size, sizeof(int64_t)));
@@ -71,11 +70,11 @@ StatusOr<Query> Query::Create(int64_t batch_size, const v1::DrawOptions& options
                  .pad = options.pad(),
                  .burn_in = options.burn_in(),
                  .episodes = options.episodes(),
-                 .has_weights = table.sampler() == "prioritized",
+                 .has_weights = kinds.sampler == SelectorKind::kPrioritized,
                  .beta = options.has_beta() ? options.beta() : 0.4,
                  .normalize_by_batch = options.normalize() == "batch",
                  .columns = {options.columns().begin(), options.columns().end()}};
-  FOREBAY_TRY(CheckServable(query, table));
+  FOREBAY_TRY(CheckServable(query, table, kinds));
   return query;
 }
 

@@ -6,13 +6,14 @@
 
 #include "core/util/status.h"
 #include "forebay/v1/options.pb.h"
+#include "server/config/kinds.h"
 
 namespace forebay::server {
 
 // What a sampler asks for, checked against its table's options: see DrawOptions.
 struct Query {
   static StatusOr<Query> Create(int64_t batch_size, const v1::DrawOptions& options,
-                                const v1::TableOptions& table);
+                                const v1::TableOptions& table, const TableKinds& kinds);
 
   bool has_time_axis() const { return slice_len > 0 || episodes; }
   bool has_mask() const { return pad || burn_in > 0 || episodes; }
@@ -40,6 +41,6 @@ struct Query {
 Status CheckBeta(double beta);
 
 // Refuses a query that would wait for ever on a table with these options.
-Status CheckServable(const Query& query, const v1::TableOptions& table);
+Status CheckServable(const Query& query, const v1::TableOptions& table, const TableKinds& kinds);
 
 }  // namespace forebay::server

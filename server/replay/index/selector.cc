@@ -281,15 +281,16 @@ class SelectorOf final : public Selector {
 
 }  // namespace
 
-std::unique_ptr<Selector> MakeSelector(std::string_view kind, const FrameFacts& facts,
-                                       Arrival arrival, Arena& arena) {
-  if (kind == "none") return nullptr;
-  if (kind == "uniform") return std::make_unique<SelectorOf<UniformPicker>>(facts.slots, arena);
-  if (kind == "prioritized") return std::make_unique<SelectorOf<PrioritizedPicker>>(facts, arena);
-  if (kind == "without_replacement") {
+std::unique_ptr<Selector> MakeSelector(SelectorKind kind, const FrameFacts& facts, Arrival arrival,
+                                       Arena& arena) {
+  using enum SelectorKind;
+  if (kind == kNone) return nullptr;
+  if (kind == kUniform) return std::make_unique<SelectorOf<UniformPicker>>(facts.slots, arena);
+  if (kind == kPrioritized) return std::make_unique<SelectorOf<PrioritizedPicker>>(facts, arena);
+  if (kind == kWithoutReplacement) {
     return std::make_unique<SelectorOf<WithoutReplacementPicker>>(facts.slots, arena);
   }
-  const bool lowest = kind == "fifo" || kind == "min_heap";
+  const bool lowest = kind == kFifo || kind == kMinHeap;
   if (!UsesPriorities(kind) && arrival == Arrival::kInKeyOrder) {
     return std::make_unique<SelectorOf<ListPicker>>(lowest, facts.slots, arena);
   }

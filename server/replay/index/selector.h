@@ -2,10 +2,10 @@
 
 #include <memory>
 #include <span>
-#include <string_view>
 
 #include "core/util/random.h"
 #include "forebay/v1/options.pb.h"
+#include "server/config/kinds.h"
 #include "server/replay/index/keys.h"
 #include "server/replay/index/sum_tree.h"
 
@@ -13,6 +13,10 @@ namespace forebay::server {
 
 // Picks among the slots that it was given: for a sample, or for the frame that must leave. It takes
 // many at a time, since a call for each frame would be most of the cost of a write.
+//
+// To add a kind, write a picker in selector.cc, and name it in SelectorKind and MakeSelector. A
+// selector belongs to its table's domain. It may read FrameFacts and keep arrays from the Arena,
+// and never sees a frame's bytes, a call or the clock.
 class Selector {
  public:
   virtual ~Selector() = default;
@@ -44,6 +48,7 @@ class Selector {
 // What selectors know of a table's frames. It outlives them.
 struct FrameFacts {
   const v1::TableOptions& options;
+  TableKinds kinds;
   int64_t slots;
   const Keys& keys;
   // Empty unless one of the table's selectors uses them.
@@ -52,16 +57,8 @@ struct FrameFacts {
 
 enum class Arrival { kInKeyOrder, kInAnyOrder };
 
-// `kind` is a resolved sampler or remover. Null for "none".
-std::unique_ptr<Selector> MakeSelector(std::string_view kind, const FrameFacts& facts,
-                                       Arrival arrival, Arena& arena);
-
-inline bool UsesPriorities(std::string_view kind) {
-  return kind == "prioritized" || kind.ends_with("_heap");
-}
-
-inline bool UsesPriorities(const v1::TableOptions& options) {
-  return UsesPriorities(options.sampler()) || UsesPriorities(options.remover());
-}
+// Null for kNone.
+std::unique_ptr<Selector> MakeSelector(SelectorKind kind, const FrameFacts& facts, Arrival arrival,
+                                       Arena& arena);
 
 }  // namespace forebay::server

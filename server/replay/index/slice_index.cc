@@ -6,13 +6,15 @@ SliceIndex::SliceIndex(int64_t length, const FrameFacts& facts, const Links& lin
     : length_(length),
       links_(links),
       marks_(arena_.Take<Mark>(facts.slots)),
-      selector_(MakeSelector(facts.options.sampler(), facts, Arrival::kInAnyOrder, arena_)) {}
+      selector_(MakeSelector(facts.kinds.sampler, facts, Arrival::kInAnyOrder, arena_)) {}
 
 StatusOr<std::unique_ptr<SliceIndex>> SliceIndex::Create(int64_t length, const FrameFacts& facts,
-                                                         const Links& links, MemoryBudget& budget) {
+                                                         const Links& links, MemoryBudget& budget,
+                                                         bool spare) {
   std::unique_ptr<SliceIndex> index(new SliceIndex(length, facts, links));
+  const auto take = spare ? &MemoryBudget::TakeSpare : &MemoryBudget::Take;
   FOREBAY_ASSIGN(index->share_,
-                 budget.Take("the index of starts", static_cast<double>(index->bytes())));
+                 (budget.*take)("the index of starts", static_cast<double>(index->bytes())));
   FOREBAY_TRY(index->arena_.status());
   for (Slot slot = 0; slot < facts.keys.slots_used(); ++slot) {
     if (facts.keys.KeyOf(slot) >= 0 && links[slot].after == kNoSlot) index->OnGrown(slot);
@@ -23,9 +25,11 @@ StatusOr<std::unique_ptr<SliceIndex>> SliceIndex::Create(int64_t length, const F
 void SliceIndex::OnGrown(Slot last) {
   if (length_ == kWholeEpisodes) {
     if (!links_[last].done || !links_[FirstOfRun(last)].begins_episode) return;
-    for (Slot slot = last; slot != kNoSlot; slot = links_[slot].before) {
+    int64_t steps = 0;
+    for (Slot slot = last; slot != kNoSlot; slot = links_[slot].before, ++steps) {
       Set(slot, links_[slot].before == kNoSlot ? Mark::kStart : Mark::kInside);
     }
+    longest_episode_ = std::max(longest_episode_, steps);
     return;
   }
   // Every step before a start is one already.

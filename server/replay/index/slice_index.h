@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "server/memory_budget.h"
 #include "server/replay/index/links.h"
 #include "server/replay/index/selector.h"
+#include "server/runtime/memory_budget.h"
 
 namespace forebay::server {
 
@@ -15,12 +15,16 @@ class SliceIndex {
   // In place of a length.
   static constexpr int64_t kWholeEpisodes = 0;
 
+  // A `spare` index takes its memory as MemoryBudget::TakeSpare does.
   static StatusOr<std::unique_ptr<SliceIndex>> Create(int64_t length, const FrameFacts& facts,
-                                                      const Links& links, MemoryBudget& budget);
+                                                      const Links& links, MemoryBudget& budget,
+                                                      bool spare);
 
   int64_t length() const { return length_; }
   bool empty() const { return size_ == 0; }
   int64_t bytes() const { return arena_.bytes(); }
+  // Of the whole episodes that it has ever had.
+  int64_t longest_episode() const { return longest_episode_; }
   Selector& selector() { return *selector_; }
 
   // After a write, once for each run of steps that it lengthened, with the last of them.
@@ -45,6 +49,7 @@ class SliceIndex {
   std::span<Mark> marks_;
   std::unique_ptr<Selector> selector_;
   int64_t size_ = 0;
+  int64_t longest_episode_ = 0;
 };
 
 }  // namespace forebay::server

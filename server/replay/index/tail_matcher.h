@@ -57,6 +57,10 @@ class TailMatcher {
   // The tails stay, so that the frames that follow them are not taken for starts.
   void OnCleared();
 
+  int64_t bytes() const {
+    return static_cast<int64_t>(tails_.capacity() * (sizeof(decltype(tails_)::value_type) + 1));
+  }
+
   Snapshot Copy() const;
   // All but the tails, which come one by one.
   void Restore(const v1::SavedTailMatcher& saved, bool crashed);

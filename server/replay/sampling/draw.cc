@@ -4,28 +4,35 @@
 #include <cmath>
 
 #include "core/data/columns.h"
+#include "core/util/out_of_memory.h"
 #include "core/wire/codec.h"
 #include "server/replay/index/plan.h"
 
 namespace forebay::server {
 namespace {
 
-// All other calls wait while they are added up.
+// The table's other calls wait while they are added up.
 constexpr int64_t kMaxStepsOfReturns = 1 << 28;
 
 // The state of one call of DrawSamples. A draw is a frame, a slice or an episode.
 class Drawing {
  public:
-  Drawing(const Query& query, int64_t batches, Contents& contents, const Reader& reader,
-          ResponseBuffer* response_buffer)
-      : query_(query),
-        contents_(contents),
-        reader_(reader),
-        response_buffer_(response_buffer),
-        starts_(batches * query.batch_size) {
-    if (query.has_weights) odds_.resize(starts_.size());
+  Drawing(const DrawRequest& request, Contents& contents)
+      : request_(request), query_(request.query), contents_(contents), reader_(request.reader) {}
+
+  StatusOr<std::vector<Sample>> Run(Selector& selector, Random& random, bool consumes) {
+    StatusOr<std::vector<Sample>> samples =
+        UnlessOutOfMemory([&]() -> StatusOr<std::vector<Sample>> {
+          starts_.resize(request_.betas.size() * query_.batch_size);
+          if (query_.has_weights) odds_.resize(starts_.size());
+          FOREBAY_TRY(consumes ? DrawAndConsume(selector, random) : Draw(selector, random));
+          return Finish(request_.betas);
+        });
+    if (!samples.ok()) contents_.ReturnDraws(draws_);
+    return samples;
   }
 
+ private:
   Status Draw(Selector& selector, Random& random) {
     const int64_t draws = std::ssize(starts_);
     for (int64_t first = 0; first < draws; first += query_.batch_size) {
@@ -62,21 +69,23 @@ class Drawing {
     for (int64_t batch = 0; query_.has_weights && batch < std::ssize(betas); ++batch) {
       Weigh(batch * query_.batch_size, betas[batch]);
     }
-    StatusOr<std::vector<Batch>> read = reader_.Read(plan_, last_steps_, output_.value());
-    if (!read.ok()) contents_.ReturnDraws(draws_);
-    FOREBAY_ASSIGN(std::vector<Batch> batches, std::move(read));
     std::vector<Sample> samples;
-    samples.reserve(batches.size());
+    samples.reserve(betas.size());
+    FOREBAY_ASSIGN(Reader::Batches read, reader_.Read(plan_, last_steps_, output_.value()));
+    const Buffer& keys = computed_.buffer(computed_.schema().Find(column::kKey).value());
     const int64_t rows = query_.batch_size * length_;
-    for (auto plan = plan_.begin(); Batch & batch : batches) {
+    for (auto plan = plan_.begin(); Batch & batch : read.batches) {
       const int64_t padding = query_.has_mask() ? std::count(plan, plan + rows, kZeroRow) : 0;
-      samples.push_back({std::move(batch), rows - padding, std::exchange(draws_, {})});
+      samples.push_back({std::move(batch),
+                         read.filled,
+                         {keys, keys_ + samples.size() * query_.batch_size},
+                         rows - padding,
+                         std::exchange(draws_, {})});
       plan += rows;
     }
     return samples;
   }
 
- private:
   // As they were when the draw was made.
   struct Odds {
     double mass;
@@ -107,9 +116,19 @@ class Drawing {
     }
     Shape shape = {query_.batch_size};
     if (query_.has_time_axis()) shape.push_back(length);
-    FOREBAY_ASSIGN(
-        Reader::OutputBlock output,
-        reader_.Allocate(shape, std::ssize(starts_) / query_.batch_size, response_buffer_));
+    const int64_t draws = std::ssize(starts_);
+    const auto working_bytes = static_cast<int64_t>(WorkingBytes(query_, reader_, draws, length));
+    const int64_t bytes = draws * length * reader_.schema()->row_bytes();
+    // Only now is it known how large they are.
+    if (query_.episodes && !contents_.storage().device().is_cuda())
+      FOREBAY_TRY(
+          contents_.budget().CheckFits("the sample", static_cast<double>(working_bytes + bytes)));
+    FOREBAY_ASSIGN(Reader::OutputBlock output,
+                   reader_.Allocate(shape, draws / query_.batch_size, request_.response_buffer,
+                                    request_.loan));
+    const bool in_ring =
+        request_.response_buffer != nullptr && request_.response_buffer->has_block();
+    request_.loan->Resize(working_bytes + (in_ring && output.pinned == nullptr ? 0 : bytes));
     computed_ = output.computed;
     output_ = std::move(output);
     plan_.resize(computed_.rows());
@@ -149,10 +168,10 @@ class Drawing {
     }
   }
 
+  const DrawRequest& request_;
   const Query& query_;
   Contents& contents_;
   const Reader& reader_;
-  ResponseBuffer* const response_buffer_;
   // By draw.
   std::vector<Slot> starts_;
   std::vector<Odds> odds_;
@@ -169,18 +188,21 @@ class Drawing {
 
 }  // namespace
 
-StatusOr<std::vector<Sample>> DrawSamples(const Query& query, std::span<const double> betas,
-                                          bool consumes, Contents& contents, const Reader& reader,
-                                          Random& random, ResponseBuffer* response_buffer) {
+double WorkingBytes(const Query& query, const Reader& reader, int64_t draws, int64_t length) {
+  // A start and its odds; a plan and the queue's copy of it; for returns, two more and a walk.
+  const int64_t per_draw = query.has_weights ? 28 : 4;
+  const int64_t per_row = reader.working_bytes() + (query.n_step > 0 ? 56 : 16);
+  return static_cast<double>(draws) * static_cast<double>(per_draw + length * per_row);
+}
+
+StatusOr<std::vector<Sample>> DrawSamples(const DrawRequest& request, bool consumes,
+                                          Contents& contents, Random& random) {
   Selector* selector = &contents.sampler();
-  if (const std::optional<int64_t> length = query.starts()) {
-    FOREBAY_ASSIGN(SliceIndex* const starts, contents.SliceIndexFor(*length));
+  if (const std::optional<int64_t> length = request.query.starts()) {
+    FOREBAY_ASSIGN(SliceIndex* const starts, contents.slice_indexes().For(*length));
     selector = &starts->selector();
   }
-  Drawing drawing(query, std::ssize(betas), contents, reader, response_buffer);
-  FOREBAY_TRY(consumes ? drawing.DrawAndConsume(*selector, random)
-                       : drawing.Draw(*selector, random));
-  return drawing.Finish(betas);
+  return Drawing(request, contents).Run(*selector, random, consumes);
 }
 
 }  // namespace forebay::server

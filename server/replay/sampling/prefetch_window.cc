@@ -23,7 +23,7 @@ PrefetchWindow::PrefetchWindow(Table& table, const Scheduler& clock,
 bool PrefetchWindow::stale() const {
   if (unused_.empty() || table_.options().has_max_times_sampled()) return false;
   // A dropped batch may be too late to rejoin its pass, so the whole table must have left since.
-  const bool in_passes = table_.options().sampler() == "without_replacement";
+  const bool in_passes = table_.kinds().sampler == SelectorKind::kWithoutReplacement;
   const Unused& drawn = in_passes ? unused_.back() : unused_.front();
   const int64_t arrived = table_.inserted() - drawn.inserted;
   const int64_t departed = drawn.size + arrived - table_.size();
@@ -38,14 +38,14 @@ int64_t PrefetchWindow::Open(int64_t limit) {
 }
 
 void PrefetchWindow::Add(int64_t frames) {
-  if (!unused_.empty()) table_.CountPrefetched(frames);
+  if (!unused_.empty()) table_.admission().CountPrefetched(frames);
   unused_.push_back({frames, table_.inserted(), table_.size()});
   ++sent_;
 }
 
 void PrefetchWindow::PopOldest() {
   unused_.pop_front();
-  if (!unused_.empty()) table_.CountPrefetched(-unused_.front().frames);
+  if (!unused_.empty()) table_.admission().CountPrefetched(-unused_.front().frames);
 }
 
 void PrefetchWindow::Report(int64_t consumed, bool waited) {

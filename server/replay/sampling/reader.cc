@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/data/columns.h"
 #include "core/util/text.h"
 
@@ -11,6 +12,12 @@ namespace {
 
 bool IsUnder(const std::string& name, const std::string& path) {
   return name.starts_with(path) && (name.size() == path.size() || name[path.size()] == '/');
+}
+
+std::vector<int64_t> InOrder(int64_t rows) {
+  std::vector<int64_t> plan(rows);
+  std::iota(plan.begin(), plan.end(), 0);
+  return plan;
 }
 
 std::vector<Column> AddedColumns(const Query& query) {
@@ -54,9 +61,10 @@ StatusOr<SchemaPtr> SchemaOfSamples(const Schema& stored, const Query& query) {
 
 }  // namespace
 
-StatusOr<Reader> Reader::Create(Contents& contents, const Query& query, const Casts& casts) {
+StatusOr<Reader> Reader::Create(Contents& contents, const Query& query, const Casts& casts,
+                                Domain& domain) {
   FOREBAY_ASSIGN(const SchemaPtr uncast, SchemaOfSamples(contents.schema(), query));
-  Reader reader(contents);
+  Reader reader(contents, domain);
   std::vector<Column> cast;
   std::vector<Column> computed;
   for (const Column& c : uncast->columns()) {
@@ -67,7 +75,7 @@ StatusOr<Reader> Reader::Create(Contents& contents, const Query& query, const Ca
                                 .target_dtype = cast.back().dtype,
                                 .elements = c.elements(),
                                 .chain = casts.ChainFor(c.name)},
-                     .column = contents.storage().schema().Find(c.name).value_or(0)};
+                     .column = contents.storage().schema()->Find(c.name).value_or(0)};
     if (!contents.schema().Find(c.name) || (query.n_step > 0 && c.name == column::kReward)) {
       source.kind = Source::Kind::kComputed;
       source.column = computed.size();
@@ -76,20 +84,26 @@ StatusOr<Reader> Reader::Create(Contents& contents, const Query& query, const Ca
     for (const auto& ring : contents.rings()) {
       if (!ring->layout().Covers(c)) continue;
       source.ring = ring.get();
+      // The places of its images, and the queue's copy of those.
+      reader.working_bytes_ += 2 * ring->layout().stack * int64_t{sizeof(int64_t)};
       source.is_next = c.name != ring->layout().image.name;
     }
     reader.sources_.push_back(source);
   }
   FOREBAY_ASSIGN(reader.schema_, Schema::Create(std::move(cast)));
   FOREBAY_ASSIGN(reader.computed_, Schema::Create(std::move(computed)));
+  reader.working_bytes_ += reader.computed_->row_bytes();
   return reader;
 }
 
 StatusOr<Reader::OutputBlock> Reader::Allocate(const Shape& shape, int64_t count,
-                                               ResponseBuffer* response_buffer) const {
+                                               ResponseBuffer* response_buffer,
+                                               MemoryBudget::LoanPtr loan) const {
   const Device device = contents_->storage().device();
-  OutputBlock output = {
-      .layout = {schema_, shape}, .count = count, .response_buffer = response_buffer};
+  OutputBlock output = {.layout = {schema_, shape},
+                        .count = count,
+                        .response_buffer = response_buffer,
+                        .loan = std::move(loan)};
   const int64_t bytes = count * output.layout.bytes();
   const auto reserve = [&](Device on) {
     return response_buffer == nullptr ? Buffer()
@@ -110,54 +124,88 @@ StatusOr<Reader::OutputBlock> Reader::Allocate(const Shape& shape, int64_t count
     FOREBAY_ASSIGN(output.block, reserve(Device()));
   }
   if (output.block == nullptr) {
-    FOREBAY_ASSIGN(output.block,
+    FOREBAY_ASSIGN(Buffer own,
                    output.pinned != nullptr ? output.pinned : AllocateBuffer(bytes, {}));
+    // The block counts until the transport lets go of it, which may be after the call has ended.
+    const auto counted =
+        std::make_shared<std::pair<MemoryBudget::LoanPtr, Buffer>>(output.loan, std::move(own));
+    output.block = Buffer(counted, counted->second.get());
   }
   FOREBAY_ASSIGN(output.computed, Batch::Allocate(computed_, {count * output.layout.rows()},
                                                   {.pinned = output.place.device.is_cuda()}));
   return output;
 }
 
-StatusOr<std::vector<Batch>> Reader::Read(std::span<const int64_t> plan,
-                                          std::span<const int64_t> last_steps,
-                                          const OutputBlock& output) const {
+StatusOr<Reader::Batches> Reader::Read(std::span<const int64_t> plan,
+                                       std::span<const int64_t> last_steps,
+                                       const OutputBlock& output) const {
   FOREBAY_TRY(CheckComputed(output));
-  Stream& stream = contents_->stream();
-  const int64_t bytes = output.count * output.layout.bytes();
-  Status status = GatherStored(Source::Kind::kStored, plan, output);
-  status.Update(GatherStored(Source::Kind::kFromLastStep, last_steps, output));
   Buffer keys;
   if (output.place.device.is_cuda()) {
-    status.Update(GatherComputed(output, stream));
-    status.Update(output.response_buffer->FilledBy(stream));
-    if (!status.ok()) stream.Synchronize().IgnoreError();
     // A copy, so that a client that is slow to give the block back keeps no pinned memory.
     const int64_t key_bytes =
         output.count * output.layout.bytes(schema_->Find(column::kKey).value());
     FOREBAY_ASSIGN(keys, AllocateBuffer(key_bytes, {}));
     std::copy_n(output.computed.data<std::byte>(column::kKey), key_bytes, keys.get());
-  } else {
-    if (output.pinned != nullptr) {
-      status.Update(stream.Copy(output.pinned.get(), output.on_device.get(), bytes));
-      status.Update(stream.Synchronize());
-      if (output.block != output.pinned)
-        std::copy_n(output.pinned.get(), bytes, output.block.get());
-    }
-    FOREBAY_ASSIGN(const std::unique_ptr<Stream> on_host, Stream::Create(Device()));
-    status.Update(GatherComputed(output, *on_host));
   }
-  FOREBAY_TRY(status);
-  std::vector<Batch> batches;
-  batches.reserve(output.count);
+  Batches read;
+  read.batches.reserve(output.count);
   for (int64_t i = 0; i < output.count; ++i)
-    batches.push_back(output.layout.View(output.block, i, output.place, keys));
-  return batches;
+    read.batches.push_back(output.layout.View(output.block, i, output.place, keys));
+
+  // After a failure, no step may be left to write into a block that goes to another sample.
+  absl::Cleanup finish_steps = [this] { contents_->queue().Synchronize().IgnoreError(); };
+  FOREBAY_TRY(GatherStored(Source::Kind::kStored, plan, output));
+  FOREBAY_TRY(GatherStored(Source::Kind::kFromLastStep, last_steps, output));
+  if (output.place.device.is_cuda()) {
+    FOREBAY_TRY(FinishOnGpu(output));
+  } else {
+    FOREBAY_ASSIGN(read.filled,
+                   output.on_device != nullptr ? FinishByDownload(output) : FinishOnHost(output));
+  }
+  std::move(finish_steps).Cancel();
+  return read;
+}
+
+StatusOr<CompletionPtr> Reader::FinishOnHost(const OutputBlock& output) const {
+  CopyQueue& queue = contents_->queue();
+  FOREBAY_TRY(GatherComputed(output));
+  FOREBAY_TRY(queue.Hold(output.block));
+  FOREBAY_TRY(queue.Hold(output.loan));
+  return queue.Submit();
+}
+
+Status Reader::FinishOnGpu(const OutputBlock& output) const {
+  FOREBAY_TRY(GatherComputed(output));
+  return output.response_buffer->FilledBy(*contents_->queue().gpu_stream());
+}
+
+StatusOr<CompletionPtr> Reader::FinishByDownload(const OutputBlock& output) const {
+  CopyQueue& queue = contents_->queue();
+  const int64_t bytes = output.count * output.layout.bytes();
+  FOREBAY_TRY(queue.Copy(output.pinned.get(), output.on_device.get(), bytes));
+  FOREBAY_ASSIGN(std::shared_ptr<Event> downloaded, queue.Record());
+  auto filled = std::make_shared<Completion>();
+  auto finish = [output = std::optional(output), columns = ComputedColumns(output), bytes,
+                 downloaded, filled]() mutable {
+    const Status status = downloaded->Wait();
+    if (status.ok()) {
+      std::byte* const block = output->block.get();
+      if (block != output->pinned.get()) std::copy_n(output->pinned.get(), bytes, block);
+      GatherOnHost(columns.data(), columns.size(), InOrder(output->count).data(), output->count);
+    }
+    // Before the answer, so that the next sample finds these buffers in their pools.
+    output.reset();
+    filled->Complete(status);
+  };
+  domain_->Defer(std::move(finish), Domain::Length::kLong);
+  return filled;
 }
 
 Status Reader::GatherStored(Source::Kind kind, std::span<const int64_t> plan,
                             const OutputBlock& output) const {
   std::byte* const block = (output.on_device != nullptr ? output.on_device : output.block).get();
-  std::vector<GatherColumn> columns;
+  std::vector<RowStore::Output> columns;
   for (size_t i = 0; i < sources_.size(); ++i) {
     const Source& source = sources_[i];
     if (source.kind != kind) continue;
@@ -168,14 +216,13 @@ Status Reader::GatherStored(Source::Kind kind, std::span<const int64_t> plan,
       gather.group_bytes = output.layout.bytes();
     }
     if (source.ring != nullptr) {
-      FOREBAY_TRY(source.ring->Gather(plan, source.is_next, gather, contents_->stream()));
+      FOREBAY_TRY(source.ring->Gather(plan, source.is_next, gather));
     } else {
-      gather.source = contents_->storage().data(source.column);
       columns.reserve(sources_.size());
-      columns.push_back(gather);
+      columns.push_back({source.column, gather});
     }
   }
-  return contents_->stream().Gather(columns, plan);
+  return columns.empty() ? OkStatus() : contents_->storage().Read(columns, plan);
 }
 
 Status Reader::CheckComputed(const OutputBlock& output) const {
@@ -191,7 +238,7 @@ Status Reader::CheckComputed(const OutputBlock& output) const {
 }
 
 // Each sample's part of a column is read as one long row.
-Status Reader::GatherComputed(const OutputBlock& output, Stream& stream) const {
+std::vector<GatherColumn> Reader::ComputedColumns(const OutputBlock& output) const {
   std::vector<GatherColumn> columns;
   for (size_t i = 0; i < sources_.size(); ++i) {
     const Column& c = (*schema_)[i];
@@ -205,11 +252,14 @@ Status Reader::GatherComputed(const OutputBlock& output, Stream& stream) const {
     gather.group_rows = 1;
     gather.group_bytes = output.layout.bytes();
   }
+  return columns;
+}
+
+Status Reader::GatherComputed(const OutputBlock& output) const {
+  const std::vector<GatherColumn> columns = ComputedColumns(output);
   if (columns.empty()) return OkStatus();
-  std::vector<int64_t> in_order(output.count);
-  std::iota(in_order.begin(), in_order.end(), 0);
-  Status status = stream.Gather(columns, in_order);
-  status.Update(stream.Hold(std::make_shared<Batch>(output.computed)));
+  Status status = contents_->queue().Gather(columns, InOrder(output.count));
+  status.Update(contents_->queue().Hold(std::make_shared<Batch>(output.computed)));
   return status;
 }
 

@@ -26,22 +26,31 @@ class Reader {
     Buffer on_device;
     Buffer pinned;
     ResponseBuffer* response_buffer;
+    // Counts the call's memory for as long as the work on it lasts.
+    MemoryBudget::LoanPtr loan;
+  };
+  // The samples of an OutputBlock, whose values are there once `filled` is complete.
+  struct Batches {
+    std::vector<Batch> batches;
+    CompletionPtr filled;
   };
 
-  static StatusOr<Reader> Create(Contents& contents, const Query& query, const Casts& casts);
+  // `domain` is the table's.
+  static StatusOr<Reader> Create(Contents& contents, const Query& query, const Casts& casts,
+                                 Domain& domain);
 
   // The stored columns that were asked for and those that sampling computes, after their casts.
   const SchemaPtr& schema() const { return schema_; }
+  // The host memory that reading one row takes, beside the row itself.
+  int64_t working_bytes() const { return working_bytes_; }
 
   // With no response buffer, or no block from it, the samples are in the daemon's own host memory.
-  StatusOr<OutputBlock> Allocate(const Shape& shape, int64_t count,
-                                 ResponseBuffer* response_buffer) const;
+  StatusOr<OutputBlock> Allocate(const Shape& shape, int64_t count, ResponseBuffer* response_buffer,
+                                 MemoryBudget::LoanPtr loan) const;
 
-  // `last_steps` is the plan for the next/ columns of n-step returns. It waits for a GPU once, or
-  // not at all if the samples stay there.
-  StatusOr<std::vector<Batch>> Read(std::span<const int64_t> plan,
-                                    std::span<const int64_t> last_steps,
-                                    const OutputBlock& output) const;
+  // `last_steps` is the plan for the next/ columns of n-step returns. It waits for nothing.
+  StatusOr<Batches> Read(std::span<const int64_t> plan, std::span<const int64_t> last_steps,
+                         const OutputBlock& output) const;
 
  private:
   struct Source {
@@ -56,15 +65,24 @@ class Reader {
     size_t column = 0;
   };
 
-  explicit Reader(Contents& contents) : contents_(&contents) {}
+  Reader(Contents& contents, Domain& domain) : contents_(&contents), domain_(&domain) {}
+
+  // One for each of the three places where a table and its samples can be.
+  StatusOr<CompletionPtr> FinishOnHost(const OutputBlock& output) const;
+  Status FinishOnGpu(const OutputBlock& output) const;
+  StatusOr<CompletionPtr> FinishByDownload(const OutputBlock& output) const;
 
   Status GatherStored(Source::Kind kind, std::span<const int64_t> plan,
                       const OutputBlock& output) const;
   // Stored values were checked against their casts when they were written. These are new.
   Status CheckComputed(const OutputBlock& output) const;
-  Status GatherComputed(const OutputBlock& output, Stream& stream) const;
+  // What takes the computed columns into the block, with a plan that names each sample in turn.
+  std::vector<GatherColumn> ComputedColumns(const OutputBlock& output) const;
+  Status GatherComputed(const OutputBlock& output) const;
 
   Contents* contents_;
+  Domain* domain_;
+  int64_t working_bytes_ = 0;
   SchemaPtr schema_;
   SchemaPtr computed_;
   // By column of the schema.

@@ -18,13 +18,14 @@ Sampler::Sampler(std::shared_ptr<Table> table, Query query)
     : table_(std::move(table)),
       query_(std::move(query)),
       place_(
-          table_->sampler_line(), [this] { return gathering() || TableAdmits(); },
+          table_->admission().sampler_line(), [this] { return gathering() || TableAdmits(); },
           MaxLagOf(query_)),
-      end_gathering_(table_->scheduler(), [this] { EndGatheringIfDue(); }) {}
+      end_gathering_(table_->domain()->scheduler(), [this] { EndGatheringIfDue(); }),
+      borrower_(table_->budget(), *table_->domain(), [this] { table_->changed().Notify(); }) {}
 
 StatusOr<std::unique_ptr<Sampler>> Sampler::Open(std::shared_ptr<Table> table, int64_t batch_size,
                                                  const v1::DrawOptions& options) {
-  StatusOr<Query> query = Query::Create(batch_size, options, table->options());
+  StatusOr<Query> query = Query::Create(batch_size, options, table->options(), table->kinds());
   FOREBAY_TRY(table->Named(query.status()));
   return std::unique_ptr<Sampler>(new Sampler(std::move(table), *std::move(query)));
 }
@@ -43,23 +44,24 @@ Status Sampler::HoldSamples(Holds::Id id, double seconds) {
 StatusOr<bool> Sampler::Admitted(bool prefetching) {
   prefetching_ = prefetching;
   FOREBAY_TRY(table_->closed());
-  FOREBAY_TRY(table_->TakeFeederError());
+  FOREBAY_TRY(table_->feeders().TakeErrorForSampler());
   // The table's capacity may have changed since the last call.
-  FOREBAY_TRY(table_->Named(CheckServable(query_, table_->options())));
+  FOREBAY_TRY(table_->Named(CheckServable(query_, table_->options(), table_->kinds())));
   if (std::exchange(resizes_, table_->resizes()) != table_->resizes()) reader_.reset();
   if (Contents* const contents = table_->contents()) FOREBAY_TRY(table_->Named(Prepare(*contents)));
   FOREBAY_TRY(table_->Named(ReturnAbandonedHolds()));
   const bool admitted = TableAdmits();
   const bool competes = table_->rate_limit() || table_->options().has_max_times_sampled();
   if (competes ? place_.Ask(admitted, prefetching) : admitted) {
-    StopWaiting();
+    LeaveLine();
     return true;
   }
-  if (!admitted && table_->holds().empty()) FOREBAY_TRY(table_->FeederFatalError());
+  borrower_.StopWaiting();
+  if (!admitted && table_->holds().empty()) FOREBAY_TRY(table_->feeders().FatalError());
   if (!waiter_) {
-    waiter_.emplace(table_->samplers());
-    table_->AddWaiting(query_);
-    sampled_before_ = table_->sampled();
+    waiter_.emplace(table_->admission().samplers());
+    table_->admission().AddWaiting(query_);
+    sampled_before_ = table_->totals().sampled;
     inserted_seen_ = table_->inserted();
   }
   if (!admitted) GatherIfOvertaken();
@@ -84,31 +86,34 @@ void Sampler::GatherIfOvertaken() {
   const int64_t inserted = table_->inserted();
   const bool written = std::exchange(inserted_seen_, inserted) != inserted;
   if (!written || prefetching_ || !table_->options().has_max_times_sampled() ||
-      table_->sampled() - sampled_before_ < query_.draws_needed()) {
+      table_->totals().sampled - sampled_before_ < query_.draws_needed()) {
     return;
   }
-  gathering_until_ = table_->scheduler().now() + kLongestPause;
+  gathering_until_ = now() + kLongestPause;
   end_gathering_.RunBy(gathering_until_);
 }
 
 void Sampler::EndGatheringIfDue() {
   if (gathering()) return end_gathering_.RunBy(gathering_until_);
-  sampled_before_ = table_->sampled();
+  sampled_before_ = table_->totals().sampled;
   table_->changed().Notify();
 }
 
 bool Sampler::Exhausted(int64_t since) const {
-  const bool was_fed = !table_->feeders().empty() || table_->deleted_feeders() > since;
+  const bool was_fed = !table_->feeders().empty() || table_->feeders().deleted() > since;
   // Held frames may yet come back.
-  return waiter_ && was_fed && table_->FeedersFinished() && !TableAdmits() &&
+  return waiter_ && was_fed && table_->feeders().Finished() && !TableAdmits() &&
          table_->holds().empty();
 }
 
 StatusOr<std::vector<Sample>> Sampler::Draw(std::span<const double> betas,
                                             ResponseBuffer* response_buffer) {
-  if (!table_->sampler_line().empty()) betas = betas.first(1);
+  if (!table_->admission().sampler_line().empty()) betas = betas.first(1);
+  StatusOr<MemoryBudget::LoanPtr> loan = BorrowForOne(response_buffer);
+  FOREBAY_TRY(table_->Named(loan.status()));
+  if (*loan == nullptr) return std::vector<Sample>();
   FOREBAY_ASSIGN(std::vector<Sample> samples,
-                 table_->Draw(query_, betas, *reader_, response_buffer));
+                 table_->Draw({query_, betas, *reader_, response_buffer, *std::move(loan)}));
   has_drawn_ = true;
   for (Sample& sample : samples) {
     place_.CountServed(sample.frames);
@@ -122,20 +127,51 @@ StatusOr<std::vector<Sample>> Sampler::Draw(std::span<const double> betas,
   return samples;
 }
 
+StatusOr<MemoryBudget::LoanPtr> Sampler::BorrowForOne(const ResponseBuffer* response_buffer) {
+  Contents& contents = *table_->contents();
+  const Device device = contents.storage().device();
+  const bool stays_on_gpu =
+      device.is_cuda() && response_buffer != nullptr && response_buffer->WantsBlockOn(device);
+  const auto bytes_for = [&](int64_t length) {
+    const double rows = static_cast<double>(query_.batch_size) * static_cast<double>(length);
+    return WorkingBytes(query_, *reader_, query_.batch_size, length) +
+           (stays_on_gpu ? 0 : rows * static_cast<double>(reader_->schema()->row_bytes()));
+  };
+  double bytes = bytes_for(query_.length());
+  if (query_.episodes) {
+    // Their length is known only once they are drawn, so it borrows for the longest.
+    const SliceIndex& starts = *contents.slice_indexes().Find(SliceIndex::kWholeEpisodes);
+    bytes = std::max(bytes, std::min(bytes_for(starts.longest_episode()),
+                                     static_cast<double>(table_->budget().room())));
+  }
+  return borrower_.Borrow("the sample", bytes);
+}
+
+Status Sampler::Timeout() const {
+  return borrower_.waiting() ? table_->Named(Borrower::Timeout())
+                             : table_->admission().SampleTimeout(query_);
+}
+
 Status Sampler::Prepare(Contents& contents) {
   if (reader_ == nullptr) {
-    FOREBAY_ASSIGN(Reader reader, Reader::Create(contents, query_, table_->casts()));
+    FOREBAY_ASSIGN(Reader reader,
+                   Reader::Create(contents, query_, *table_->casts(), *table_->domain()));
     FOREBAY_TRY(
         CheckFitsMessage(query_.batch_size * query_.length(), reader.schema()->row_bytes()));
     reader_ = std::make_unique<Reader>(std::move(reader));
   }
   FOREBAY_TRY(contents.links().Check(query_, contents.schema()));
   const std::optional<int64_t> length = query_.starts();
-  return length ? contents.SliceIndexFor(*length).status() : OkStatus();
+  return length ? contents.slice_indexes().For(*length).status() : OkStatus();
 }
 
 void Sampler::StopWaiting() {
-  if (waiter_) table_->RemoveWaiting(query_);
+  LeaveLine();
+  borrower_.StopWaiting();
+}
+
+void Sampler::LeaveLine() {
+  if (waiter_) table_->admission().RemoveWaiting(query_);
   waiter_.reset();
   place_.Leave();
   gathering_until_ = {};

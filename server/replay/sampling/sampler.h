@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "server/replay/table.h"
+#include "server/runtime/borrower.h"
 
 namespace forebay::server {
 
@@ -31,10 +32,13 @@ class Sampler {
   // to use, and gives way to those that have none.
   StatusOr<bool> Admitted(bool prefetching = false);
   void StopWaiting();
-  // It waits for frames, and the collectors that have fed the table since deleted_feeders() was
+  // It waits for frames, and the collectors that have fed the table since feeders().deleted() was
   // `since` have finished or been deleted. If there was none, the table is left to writers, who
   // may yet come.
   bool Exhausted(int64_t since) const;
+
+  // Says what the caller is waiting for.
+  Status Timeout() const;
 
   // The rest need it to have been admitted.
 
@@ -43,17 +47,21 @@ class Sampler {
     return query_.batch_size * query_.length() * reader_->schema()->row_bytes();
   }
   // One sample for each of the first betas: at least one, and more as far as they are admitted and
-  // no other sampler is in line.
+  // no other sampler is in line. None if it must wait for memory, as for admission.
   StatusOr<std::vector<Sample>> Draw(std::span<const double> betas,
                                      ResponseBuffer* response_buffer = nullptr);
 
  private:
   Sampler(std::shared_ptr<Table> table, Query query);
 
+  // Null to wait.
+  StatusOr<MemoryBudget::LoanPtr> BorrowForOne(const ResponseBuffer* response_buffer);
+  void LeaveLine();
   Status Prepare(Contents& contents);
   Status ReturnAbandonedHolds();
-  bool TableAdmits() const { return table_->AdmitsSample(query_, prefetching_); }
-  bool gathering() const { return table_->scheduler().now() < gathering_until_; }
+  bool TableAdmits() const { return table_->admission().AdmitsSample(query_, prefetching_); }
+  Time now() const { return table_->domain()->scheduler().now(); }
+  bool gathering() const { return now() < gathering_until_; }
   void GatherIfOvertaken();
   void EndGatheringIfDue();
 
@@ -77,6 +85,7 @@ class Sampler {
   int64_t inserted_seen_ = 0;
   Time gathering_until_;
   Task end_gathering_;
+  Borrower borrower_;
 };
 
 }  // namespace forebay::server

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "forebay/v1/checkpoint.pb.h"
-#include "server/replay/storage/storage.h"
 
 namespace forebay::server {
 namespace {
@@ -24,9 +23,9 @@ ImageRing::ImageRing(ImageLayout layout, int64_t capacity, int64_t slots, const 
       places_(arena.Take<int32_t>(slots * layout_.per_row())),
       by_oldest_image_(slots, arena) {}
 
-Status ImageRing::Allocate(Device device) {
+Status ImageRing::Allocate(Device device, CopyQueue& queue) {
   FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create({layout_.image}));
-  FOREBAY_ASSIGN(ring_, AllocateStorage(std::move(schema), capacity_, device));
+  FOREBAY_ASSIGN(ring_, AllocateRowStore(std::move(schema), capacity_, device, queue));
   return OkStatus();
 }
 
@@ -54,11 +53,11 @@ ImageRing::Newest ImageRing::TakeStackBefore(Slot slot, std::span<const Image> i
 }
 
 Status ImageRing::BeginWrite(const Batch& frames) {
-  FOREBAY_ASSIGN(planar_, layout_.Planar(frames, {.pinned = ring_.device().is_cuda()}));
+  FOREBAY_ASSIGN(planar_, layout_.Planar(frames, {.pinned = ring_->device().is_cuda()}));
   return OkStatus();
 }
 
-Status ImageRing::Add(Slot slot, const Incoming& incoming, int64_t row, Stream& stream) {
+Status ImageRing::Add(Slot slot, const Incoming& incoming, int64_t row) {
   std::vector<Image> images(layout_.per_row());
   layout_.Locate(planar_, row, images);
   // Ids say all that there is to know, which spares collectors' frames the hashing.
@@ -70,14 +69,13 @@ Status ImageRing::Add(Slot slot, const Incoming& incoming, int64_t row, Stream& 
   const int64_t max_age = (still ? spare_ : capacity_) / 2;
   std::erase_if(before.images, [&](const Image& old) { return stored_ - old.id > max_age; });
 
-  const int64_t bytes = layout_.image.bytes();
   int64_t oldest = stored_;
   Status status;
   for (int64_t i = 0; i < layout_.per_row(); ++i) {
     const std::optional<int64_t> equal = FindEqualImage(layout_, before.images, images, i);
     images[i].id = equal ? *equal : stored_++;
     const int64_t place = images[i].id % capacity_;
-    if (!equal) status.Update(stream.Copy(ring_.data(0) + place * bytes, images[i].data, bytes));
+    if (!equal) status.Update(ring_->WriteRow(place, images[i].data));
     places_[slot * layout_.per_row() + i] = static_cast<int32_t>(place);
     oldest = std::min(oldest, images[i].id);
   }
@@ -94,7 +92,7 @@ Status ImageRing::Add(Slot slot, const Incoming& incoming, int64_t row, Stream& 
   return status;
 }
 
-Status ImageRing::EndWrite(Stream& stream) {
+Status ImageRing::EndWrite(CopyQueue& queue) {
   const int64_t bytes = layout_.image.bytes();
   const int64_t limit =
       std::clamp<int64_t>(kMaxNewestBytes / (bytes * layout_.stack), 1, kMaxNewestCount);
@@ -110,7 +108,7 @@ Status ImageRing::EndWrite(Stream& stream) {
   }
   Batch written = std::exchange(planar_, Batch());
   // Frames that needed no copy are the write's own, which its caller holds.
-  return layout_.interleaved() ? stream.Hold(std::make_shared<Batch>(std::move(written)))
+  return layout_.interleaved() ? queue.Hold(std::make_shared<Batch>(std::move(written)))
                                : OkStatus();
 }
 
@@ -146,8 +144,7 @@ Status ImageRing::Restore(const v1::SavedImageRing& saved, std::span<const Slot>
   return OkStatus();
 }
 
-Status ImageRing::Gather(std::span<const int64_t> plan, bool is_next, GatherColumn stacks,
-                         Stream& stream) const {
+Status ImageRing::Gather(std::span<const int64_t> plan, bool is_next, GatherColumn stacks) const {
   std::vector<int64_t> places;
   places.reserve(plan.size() * layout_.stack);
   for (const int64_t slot : plan) {
@@ -156,14 +153,14 @@ Status ImageRing::Gather(std::span<const int64_t> plan, bool is_next, GatherColu
       places.push_back(slot == kZeroRow ? kZeroRow : places_[first + i]);
     }
   }
-  stacks.source = ring_.data(0);
   stacks.elements /= layout_.stack;
   stacks.group_rows *= layout_.stack;
   if (layout_.interleaved()) {
     stacks.stack = layout_.stack;
     stacks.piece_elements = stacks.elements / layout_.interleaving.pieces;
   }
-  return stream.Gather({&stacks, 1}, places);
+  const RowStore::Output output = {0, stacks};
+  return ring_->Read({&output, 1}, places);
 }
 
 }  // namespace forebay::server

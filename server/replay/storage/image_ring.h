@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "core/data/images.h"
-#include "core/device/stream.h"
 #include "server/replay/index/links.h"
 #include "server/replay/index/slot_heap.h"
+#include "server/replay/storage/row_store.h"
 
 namespace forebay::server {
 
@@ -23,15 +23,19 @@ class ImageRing {
   double bytes() const {
     return static_cast<double>(capacity_) * static_cast<double>(layout_.image.bytes());
   }
-  Status Allocate(Device device);
+  // Of the host's copies of unfinished episodes' newest stacks.
+  int64_t newest_bytes() const {
+    return std::ssize(newest_) * layout_.stack * layout_.image.bytes();
+  }
+  Status Allocate(Device device, CopyQueue& queue);
 
   // Takes the frames of the next write. It comes before any change to the table, since interleaved
   // stacks need memory for a planar copy.
   Status BeginWrite(const Batch& frames);
   // Stores the new images of one of those frames, which has its key and links.
-  Status Add(Slot slot, const Incoming& incoming, int64_t row, Stream& stream);
-  // The stream keeps the frames until it has copied them.
-  Status EndWrite(Stream& stream);
+  Status Add(Slot slot, const Incoming& incoming, int64_t row);
+  // The queue keeps the frames until it has copied them.
+  Status EndWrite(CopyQueue& queue);
   void Remove(Slot slot);
 
   // A frame that has lost an image, and must be removed. kNoSlot if there is none.
@@ -39,11 +43,10 @@ class ImageRing {
 
   // Gathers the stacks of the slots in `plan`, from the next/ column if `is_next`. `stacks` has all
   // but its source.
-  Status Gather(std::span<const int64_t> plan, bool is_next, GatherColumn stacks,
-                Stream& stream) const;
+  Status Gather(std::span<const int64_t> plan, bool is_next, GatherColumn stacks) const;
 
   // For checkpoints.
-  const Batch& images() const { return ring_; }
+  RowStore& images() const { return *ring_; }
   std::span<int32_t> places() const { return places_; }
   int64_t stored() const { return stored_; }
   // The number of the image that a place in use held when `stored` had been stored.
@@ -78,7 +81,7 @@ class ImageRing {
   const int64_t spare_;
   const Keys& keys_;
   const Links& links_;
-  Batch ring_;
+  std::unique_ptr<RowStore> ring_;
   // The frames of the write that is under way.
   Batch planar_;
   int64_t stored_ = 0;

@@ -8,7 +8,7 @@
 namespace forebay::server {
 
 // Bits that begin unset. Their memory is taken a page at a time, as they are set: all of it at once
-// would hold the daemon's lock for tens of milliseconds.
+// would hold the table's domain for tens of milliseconds.
 class LazyBits {
  public:
   explicit LazyBits(int64_t size) : size_(size), pages_((size + kPageBits - 1) / kPageBits) {}

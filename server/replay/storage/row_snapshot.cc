@@ -1,26 +1,25 @@
 #include "server/replay/storage/row_snapshot.h"
 
-#include "core/data/batch_ops.h"
 #include "server/replay/index/slots.h"
 
 namespace forebay::server {
 
 void SlotWatch::Keep(int64_t slot) const { snapshot->Keep({&slot, 1}); }
 
-RowSnapshot::RowSnapshot(Batch live, int64_t rows, Stream& stream, SnapshotBuffer& buffer,
+RowSnapshot::RowSnapshot(RowStore& live, int64_t rows, CopyQueue& queue, SnapshotBuffer& buffer,
                          std::function<bool(int64_t)> wanted)
-    : live_(std::move(live)),
-      stream_(stream),
+    : live_(live),
+      queue_(queue),
       buffer_(buffer),
       wanted_(std::move(wanted)),
       piece_rows_(std::max<int64_t>(
           1, std::min(rows, buffer.piece_bytes() /
-                                std::max<int64_t>(live_.schema().row_bytes(), sizeof(int64_t))))),
+                                std::max<int64_t>(live_.schema()->row_bytes(), sizeof(int64_t))))),
       copied_(rows) {}
 
 RowSnapshot::~RowSnapshot() {
-  // A GPU may still be filling them.
-  if (filled_ > 0 || !full_.empty() || !status_.ok()) stream_.Synchronize().IgnoreError();
+  // The queue may still be filling them.
+  if (filled_ > 0 || !full_.empty() || !status_.ok()) queue_.Synchronize().IgnoreError();
 }
 
 bool RowSnapshot::Claim(int64_t row) {
@@ -40,11 +39,11 @@ void RowSnapshot::Keep(std::span<const int64_t> rows) {
 Status RowSnapshot::Append(std::span<const int64_t> rows) {
   while (!rows.empty()) {
     if (filled_ == 0) {
-      FOREBAY_ASSIGN(open_.values, Batch::Allocate(live_.shared_schema(), {piece_rows_},
+      FOREBAY_ASSIGN(open_.values, Batch::Allocate(live_.schema(), {piece_rows_},
                                                    {.pinned = live_.device().is_cuda()}));
     }
     const int64_t count = std::min(std::ssize(rows), piece_rows_ - filled_);
-    FOREBAY_TRY(CopyIntoOpen(rows.first(count)));
+    FOREBAY_TRY(live_.ReadRows(rows.first(count), open_.values.Rows(filled_, count)));
     for (const int64_t row : rows.first(count)) {
       std::vector<int64_t>& runs = open_.runs;
       if (!runs.empty() && runs[runs.size() - 2] + runs.back() == row) {
@@ -56,20 +55,6 @@ Status RowSnapshot::Append(std::span<const int64_t> rows) {
     filled_ += count;
     rows = rows.subspan(count);
     if (filled_ == piece_rows_) CloseOpen();
-  }
-  return OkStatus();
-}
-
-Status RowSnapshot::CopyIntoOpen(std::span<const int64_t> rows) {
-  const Schema& schema = live_.schema();
-  const auto apart = [](int64_t row, int64_t next) { return next != row + 1; };
-  if (std::adjacent_find(rows.begin(), rows.end(), apart) != rows.end()) {
-    return stream_.Gather(GatherColumns(live_, open_.values.Rows(filled_, std::ssize(rows))), rows);
-  }
-  for (size_t i = 0; i < schema.size(); ++i) {
-    const int64_t bytes = schema[i].bytes();
-    FOREBAY_TRY(stream_.Copy(open_.values.data(i) + filled_ * bytes,
-                             live_.data(i) + rows[0] * bytes, std::ssize(rows) * bytes));
   }
   return OkStatus();
 }
@@ -97,9 +82,12 @@ StatusOr<std::optional<RowSnapshot::Piece>> RowSnapshot::Next() {
     status_ = Append(claimed_);
     FOREBAY_TRY(status_);
     if (sweep_ == std::ssize(copied_) && filled_ > 0) CloseOpen();
-    if (full_.empty()) return std::optional<Piece>();
+    if (full_.empty()) {
+      queue_.Submit();
+      return std::optional<Piece>();
+    }
   }
-  FOREBAY_ASSIGN(full_.front().filled, stream_.Record());
+  FOREBAY_ASSIGN(full_.front().filled, queue_.Record());
   std::optional piece = std::move(full_.front());
   full_.pop_front();
   buffer_.used -= piece->values.bytes();

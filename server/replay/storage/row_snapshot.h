@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -7,23 +8,23 @@
 #include <span>
 #include <vector>
 
-#include "core/batch.h"
-#include "core/device/stream.h"
 #include "server/replay/storage/lazy_bits.h"
+#include "server/replay/storage/row_store.h"
 
 namespace forebay::server {
 
-// Counts the rows that one checkpoint has copied aside and not yet written.
+// Counts the rows that one checkpoint has copied aside and not yet written. The tables of all
+// domains share it.
 struct SnapshotBuffer {
   bool full() const { return used >= limit; }
   // Small enough that copying one holds no call up.
   int64_t piece_bytes() const { return std::min<int64_t>(limit / 4, 1 << 20); }
 
   int64_t limit;
-  int64_t used = 0;
+  std::atomic<int64_t> used = 0;
 };
 
-// Rows of a live array as they were at one moment, handed out piece by piece. Each row is copied
+// Rows of a live store as they were at one moment, handed out piece by piece. Each row is copied
 // once: just before it first changes, or when the sweep reaches it. Not thread-safe.
 class RowSnapshot {
  public:
@@ -35,16 +36,16 @@ class RowSnapshot {
     std::unique_ptr<Event> filled;
   };
 
-  // Of the first `rows` of `live`, all of whose writes go down `stream`. `wanted` is asked once of
+  // Of the first `rows` of `live`, whose work goes through `queue`. `wanted` is asked once of
   // each row, at the moment when it would be copied.
-  RowSnapshot(Batch live, int64_t rows, Stream& stream, SnapshotBuffer& buffer,
+  RowSnapshot(RowStore& live, int64_t rows, CopyQueue& queue, SnapshotBuffer& buffer,
               std::function<bool(int64_t)> wanted);
   ~RowSnapshot();
   RowSnapshot(const RowSnapshot&) = delete;
   RowSnapshot& operator=(const RowSnapshot&) = delete;
 
-  // Call it before the rows change. It ignores those out of range. A failure fails the snapshot,
-  // not the change.
+  // Call it before the rows change, whose work then starts the copy. It ignores rows out of range.
+  // A failure fails the snapshot, not the change.
   void Keep(std::span<const int64_t> rows);
 
   bool has_full_piece() const { return !full_.empty(); }
@@ -57,11 +58,10 @@ class RowSnapshot {
  private:
   bool Claim(int64_t row);
   Status Append(std::span<const int64_t> rows);
-  Status CopyIntoOpen(std::span<const int64_t> rows);
   void CloseOpen();
 
-  const Batch live_;
-  Stream& stream_;
+  RowStore& live_;
+  CopyQueue& queue_;
   SnapshotBuffer& buffer_;
   const std::function<bool(int64_t)> wanted_;
   const int64_t piece_rows_;

@@ -36,9 +36,9 @@ class NextBatchHandler final : public CollectorWaiter<v1::NextBatchRequest, v1::
     if (!batch) return collector()->finished();
     // The collector keeps its own for a retry, which the trainer must not be able to write to.
     FOREBAY_ASSIGN(const Batch cast, collector()->casts().Outward(*batch));
-    FOREBAY_TRY(
-        collector()->Named(ResponseBuffer(catalog().leases(), request()->sharing(), zero_copy())
-                               .SendCopy(cast, *response.mutable_batch())));
+    FOREBAY_TRY(collector()->Named(
+        ResponseBuffer(catalog().leases(), request()->sharing(), answer().zero_copy, now())
+            .SendCopy(cast, *response.mutable_batch())));
     return true;
   }
 };
@@ -105,7 +105,7 @@ class PublishHandler final : public Handler {
 class WatchWarningsHandler final : public Handler {
  public:
   WatchWarningsHandler(Call& call, Catalog& catalog)
-      : call_(call), catalog_(catalog), task_(catalog.scheduler(), [this] { Pump(); }) {}
+      : call_(call), catalog_(catalog), task_(call.domain().scheduler(), [this] { Pump(); }) {}
 
   void OnRequest(std::shared_ptr<const Message> message) override {
     const auto& request = static_cast<const v1::WatchWarningsRequest&>(*message);
@@ -140,33 +140,38 @@ class WatchWarningsHandler final : public Handler {
 }  // namespace
 
 void AddCollectorHandlers(Catalog& catalog, Handlers& handlers) {
-  AddImmediate<v1::CreateCollectorRequest, v1::CollectorStatus>(
-      handlers, "CreateCollector", [&catalog](const auto& request, auto& response) -> Status {
+  handlers["CreateCollector"] = Immediate<v1::CreateCollectorRequest, v1::CollectorStatus>(
+      RouteTo(catalog.domain()), [&catalog](const auto& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto collector,
                        catalog.CreateCollector(request.collector(), request.options()));
-        collector->Describe(response);
+        collector->domain()->Run([&] { collector->Describe(response); });
         return OkStatus();
       });
-  AddImmediate<v1::CollectorName, v1::CollectorStatus>(
-      handlers, "GetCollector", [&catalog](const auto& request, auto& response) -> Status {
+  handlers["GetCollector"] = Immediate<v1::CollectorName, v1::CollectorStatus>(
+      RouteByName<v1::CollectorName>(catalog),
+      [&catalog](const auto& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
         collector->Describe(response);
         return OkStatus();
       });
-  AddOnce<v1::CollectorName, v1::Empty>(handlers, "DeleteCollector", catalog.dedup_cache(),
-                                        [&catalog](const auto& request, auto&) {
-                                          return catalog.DeleteCollector(request.collector());
-                                        });
-  AddImmediate<v1::GetEpisodesRequest, v1::Episodes>(
-      handlers, "GetEpisodes", [&catalog](const auto& request, auto& response) -> Status {
+  handlers["DeleteCollector"] = Once<v1::CollectorName, v1::Empty>(
+      RouteTo(catalog.domain()), catalog.dedup_cache(), [&catalog](const auto& request, auto&) {
+        return catalog.DeleteCollector(request.collector());
+      });
+  handlers["GetEpisodes"] = Immediate<v1::GetEpisodesRequest, v1::Episodes>(
+      RouteByName<v1::GetEpisodesRequest>(catalog),
+      [&catalog](const auto& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
         collector->episode_tracker().ListEpisodes(request.cursor(), response);
         return OkStatus();
       });
-  AddHandler<NextBatchHandler>(handlers, "NextBatch", catalog);
-  AddHandler<EvaluateHandler>(handlers, "Evaluate", catalog);
-  AddHandler<PublishHandler>(handlers, "Publish", catalog);
-  AddHandler<WatchWarningsHandler>(handlers, "WatchWarnings", catalog);
+  handlers["NextBatch"] =
+      MethodOf<NextBatchHandler>(catalog, RouteByName<v1::NextBatchRequest>(catalog));
+  handlers["Evaluate"] =
+      MethodOf<EvaluateHandler>(catalog, RouteByName<v1::EvaluateRequest>(catalog));
+  handlers["Publish"] = MethodOf<PublishHandler>(catalog, RouteByName<v1::PublishRequest>(catalog));
+  handlers["WatchWarnings"] =
+      MethodOf<WatchWarningsHandler>(catalog, RouteByName<v1::WatchWarningsRequest>(catalog));
 }
 
 }  // namespace forebay::server

@@ -39,9 +39,11 @@ class ConfigureTableHandler final
 }  // namespace
 
 void AddConfigureHandlers(Catalog& catalog, Handlers& handlers) {
-  AddHandler<ConfigureTableHandler>(handlers, "ConfigureTable", catalog);
-  AddImmediate<v1::ConfigureCollectorRequest, v1::CollectorStatus>(
-      handlers, "ConfigureCollector", [&catalog](const auto& request, auto& response) -> Status {
+  handlers["ConfigureTable"] =
+      MethodOf<ConfigureTableHandler>(catalog, RouteByName<v1::ConfigureTableRequest>(catalog));
+  handlers["ConfigureCollector"] = Immediate<v1::ConfigureCollectorRequest, v1::CollectorStatus>(
+      RouteByName<v1::ConfigureCollectorRequest>(catalog),
+      [&catalog](const auto& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
         FOREBAY_TRY(collector->Configure(request.options(), OptionsNamedBy(request)));
         collector->Describe(response);

@@ -1,6 +1,6 @@
 #include <deque>
 
-#include "core/data/columns.h"
+#include "core/data/batch_ops.h"
 #include "core/wire/codec.h"
 #include "server/checks.h"
 #include "server/replay/sampling/prefetch_window.h"
@@ -40,7 +40,8 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
 
   StatusOr<bool> Attempt(v1::Batch& response) override {
     RequestDedupCache& dedup_cache = catalog().dedup_cache();
-    ResponseBuffer response_buffer(catalog().leases(), request()->sharing(), zero_copy());
+    ResponseBuffer response_buffer(catalog().leases(), request()->sharing(), answer().zero_copy,
+                                   now());
     FOREBAY_ASSIGN(const std::optional<Batch> earlier, dedup_cache.RepeatSample(request()->id()));
     if (earlier) return SendCopy(*earlier, response_buffer, response);
     FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted());
@@ -51,15 +52,12 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
     }
     // A probe draws nothing and so needs no turn, for which it might wait behind its own stream.
     if (request()->probe())
-      return sampler_->table().AdmitsSample(sampler_->query(), /*prefetching=*/false);
+      return sampler_->table().admission().AdmitsSample(sampler_->query(), /*prefetching=*/false);
     if (!admitted) return false;
     FOREBAY_ASSIGN(auto samples, sampler_->Draw({&sampler_->query().beta, 1}, &response_buffer));
-    if (MustKeep(samples[0].batch)) {
-      // The trainer may write to a ring. Without memory for a copy, the sample still goes out.
-      StatusOr<Batch> kept = samples[0].batch;
-      if (response_buffer.has_block()) kept = kept->CopyOnHost({});
-      if (kept.ok()) dedup_cache.KeepSample(request()->id(), *std::move(kept));
-    }
+    if (samples.empty()) return false;
+    if (MustKeep(samples[0].batch)) FOREBAY_TRY(Keep(samples[0]));
+    answer().filled = samples[0].filled;
     response_buffer.Send(TakeBatches(std::move(samples)), [&]() -> v1::Batch& { return response; });
     return true;
   }
@@ -71,6 +69,22 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
            !request()->id().sender().empty() && !sample.device().is_cuda();
   }
 
+  // A repeated request or a checkpoint may want the sample next, so this waits for its values.
+  Status Keep(const Sample& sample) {
+    FOREBAY_TRY(sampler_->table().contents()->queue().Synchronize());
+    FOREBAY_TRY(sample.filled->Wait());
+    // The trainer may write to a ring. Without memory for a copy, the sample still goes out.
+    const StatusOr<Batch> copy = sample.batch.CopyOnHost({});
+    if (!copy.ok()) return OkStatus();
+    MemoryBudget& budget = catalog().budget();
+    MemoryBudget::LoanPtr loan = budget.Count(copy->bytes());
+    loan->Park().IgnoreError();
+    catalog().dedup_cache().KeepSample(
+        request()->id(), KeepingAlive(*copy, std::move(loan)),
+        std::min(RequestDedupCache::kMaxSampleBytes, budget.room() / 4));
+    return OkStatus();
+  }
+
   // It goes in the message if there is no ring, even to a client that insists on one.
   static bool SendCopy(const Batch& sample, ResponseBuffer& response_buffer, v1::Batch& response) {
     if (!response_buffer.SendCopy(sample, response).ok()) {
@@ -79,7 +93,7 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
     return true;
   }
 
-  Status Timeout() override { return sampler_->table().SampleTimeout(sampler_->query()); }
+  Status Timeout() override { return sampler_->Timeout(); }
 
   std::unique_ptr<Sampler> sampler_;
 };
@@ -87,7 +101,9 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
 class StreamSamplesHandler final : public Handler {
  public:
   StreamSamplesHandler(Call& call, Catalog& catalog)
-      : call_(call), catalog_(catalog), task_(catalog.scheduler(), [this] { Check(Pump()); }) {}
+      : call_(call),
+        catalog_(catalog),
+        task_(call.domain().scheduler(), [this] { Check(Pump()); }) {}
 
   ~StreamSamplesHandler() override {
     if (window_ && (refundable_ || sampler_->next_hold())) TakeBackUnused();
@@ -126,17 +142,17 @@ class StreamSamplesHandler final : public Handler {
       return table.Named(
           Invalid("it has max_times_sampled, so frames that are prefetched and never used are "
                   "lost; give hold_seconds or prefetch, or ask for one sample at a time"));
-    } else if (sampler_->next_hold() || UsesPriorities(table.options().sampler()) ||
+    } else if (sampler_->next_hold() || UsesPriorities(table.kinds().sampler) ||
                sampler_->query().episodes) {
       // A batch drawn early misses updates, and an episode's size is not known beforehand.
       depth = PrefetchWindow::kLeastDepth;
     }
-    window_.emplace(table, catalog_.scheduler(), depth);
+    window_.emplace(table, call_.domain().scheduler(), depth);
     can_discard_ = request.can_discard();
     sharing_ = request.sample().sharing();
     deleted_feeders_ = request.sample().has_end_as_stream_since()
                            ? request.sample().end_as_stream_since()
-                           : table.deleted_feeders();
+                           : table.feeders().deleted();
     has_betas_ = !request.betas().empty();
     task_.Listen(table.changed());
     return OkStatus();
@@ -168,13 +184,13 @@ class StreamSamplesHandler final : public Handler {
 
   // With max_times_sampled, returning a hold does what RejoinPass does.
   bool in_passes() const {
-    const v1::TableOptions& options = sampler_->table().options();
-    return options.sampler() == "without_replacement" && !options.has_max_times_sampled();
+    const Table& table = sampler_->table();
+    return table.kinds().sampler == SelectorKind::kWithoutReplacement &&
+           !table.options().has_max_times_sampled();
   }
 
-  void NoteKeys(const Batch& batch) {
-    const auto keys = batch.Values<int64_t>(column::kKey).value_or(std::span<const int64_t>());
-    drawn_keys_.emplace_back(keys.begin(), keys.end());
+  void NoteKeys(const Sample& sample) {
+    drawn_keys_.emplace_back(sample.keys.get(), sample.keys.get() + sampler_->query().batch_size);
   }
 
   // The unused batches' frames join the pass under way, as new frames do.
@@ -192,7 +208,8 @@ class StreamSamplesHandler final : public Handler {
 
   // For slices and episodes, where a key does not show whether its frame still starts one.
   Status RestartPass(int64_t length) {
-    FOREBAY_ASSIGN(SliceIndex* const starts, sampler_->table().contents()->SliceIndexFor(length));
+    FOREBAY_ASSIGN(SliceIndex* const starts,
+                   sampler_->table().contents()->slice_indexes().For(length));
     *starts->selector().unpicked() = 0;
     return OkStatus();
   }
@@ -229,7 +246,8 @@ class StreamSamplesHandler final : public Handler {
       notice->set_stale(true);
       call_.Send(std::move(notice));
     }
-    if (said_stale_ || !call_.CanSend() || (has_betas_ && betas_.empty()) || window_->full()) {
+    if (said_stale_ || call_.unsent() >= most_unsent_ || (has_betas_ && betas_.empty()) ||
+        window_->full()) {
       sampler_->StopWaiting();
       return OkStatus();
     }
@@ -254,7 +272,7 @@ class StreamSamplesHandler final : public Handler {
     ZeroCopyWriter zero_copy;
     const int64_t depth = window_->MaxDepth(limit);
     ResponseBuffer response_buffer(catalog_.leases(), sharing_, zero_copy,
-                                   depth + std::min(fit, depth));
+                                   call_.domain().scheduler().now(), depth + std::min(fit, depth));
     std::unique_ptr<v1::StreamSamplesResponse> response = NewResponse();
     if (const std::optional<Holds::Id>& hold = sampler_->next_hold()) {
       response->mutable_hold()->set_sender(hold->first);
@@ -262,14 +280,22 @@ class StreamSamplesHandler final : public Handler {
     }
     // One gather for all of them: on a GPU, each launch can cost the trainer a time slice.
     FOREBAY_ASSIGN(std::vector<Sample> samples, sampler_->Draw(betas, &response_buffer));
+    if (samples.empty()) {
+      window_->NoteHeldBack();
+      return OkStatus();
+    }
+    const CompletionPtr filled = samples[0].filled;
     for (const Sample& sample : samples) {
       window_->Add(sample.frames);
-      if (in_passes() && !sampler_->query().starts()) NoteKeys(sample.batch);
+      if (in_passes() && !sampler_->query().starts()) NoteKeys(sample);
       if (has_betas_) betas_.pop_front();
     }
     response_buffer.Send(TakeBatches(std::move(samples)),
                          [&]() -> v1::Batch& { return *response->add_batches(); });
-    call_.Send(std::move(response), std::move(zero_copy));
+    call_.Send({std::move(response), std::move(zero_copy), filled});
+    // The next large batch is gathered while this one is sent. Small ones share a message instead.
+    most_unsent_ = fit == 1 ? 2 : 1;
+    if (most_unsent_ > 1) task_.RunSoon();
     return OkStatus();
   }
 
@@ -300,15 +326,16 @@ class StreamSamplesHandler final : public Handler {
   std::deque<std::vector<int64_t>> drawn_keys_;
   int64_t consumed_ = 0;
   bool refundable_ = true;
+  int most_unsent_ = 1;
   Task task_;
 };
 
 }  // namespace
 
 void AddSampleHandlers(Catalog& catalog, Handlers& handlers) {
-  AddHandler<SampleHandler>(handlers, "Sample", catalog);
-  AddOnce<v1::ConfirmSampleRequest, v1::ConfirmSampleResponse>(
-      handlers, "ConfirmSample", catalog.dedup_cache(),
+  handlers["Sample"] = MethodOf<SampleHandler>(catalog, RouteByName<v1::SampleRequest>(catalog));
+  handlers["ConfirmSample"] = Once<v1::ConfirmSampleRequest, v1::ConfirmSampleResponse>(
+      RouteByName<v1::ConfirmSampleRequest>(catalog), catalog.dedup_cache(),
       [&catalog](const auto& request, auto& response) -> Status {
         FOREBAY_ASSIGN(const auto table, catalog.FindTable(request.table()));
         const Holds::Id id = {request.hold().sender(), request.hold().number()};
@@ -318,7 +345,11 @@ void AddSampleHandlers(Catalog& catalog, Handlers& handlers) {
             (request.give_back() ? table->holds().Return(id) : table->holds().Confirm(id)));
         return OkStatus();
       });
-  AddHandler<StreamSamplesHandler>(handlers, "StreamSamples", catalog);
+  handlers["StreamSamples"] =
+      MethodOf<StreamSamplesHandler>(catalog, [&catalog](const Message& first) {
+        return catalog.DomainOfTable(
+            static_cast<const v1::StreamSamplesRequest&>(first).sample().table());
+      });
 }
 
 }  // namespace forebay::server

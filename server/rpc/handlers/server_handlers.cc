@@ -37,18 +37,24 @@ class CheckpointHandler final
 
 }  // namespace
 
-Handlers AllHandlers(Catalog& catalog, Checkpointer* checkpointer,
-                     const std::function<void(v1::ServerStatus&)>& describe) {
+Handlers AllHandlers(Catalog& catalog, Checkpointer* checkpointer, const DescribeServer& describe) {
   Handlers handlers;
-  AddImmediate<v1::GetStatusRequest, v1::ServerStatus>(
-      handlers, "GetStatus", [describe](const auto&, v1::ServerStatus& status) {
-        describe(status);
+  // A whole status waits for each table in turn, so it has a domain in which nothing else waits.
+  const auto status_route = [whole = catalog.runtime().MakeDomain(),
+                             brief = catalog.runtime().MakeDomain()](const Message& request) {
+    return static_cast<const v1::GetStatusRequest&>(request).brief() ? brief : whole;
+  };
+  handlers["GetStatus"] = Immediate<v1::GetStatusRequest, v1::ServerStatus>(
+      status_route, [describe](const auto& request, v1::ServerStatus& status) {
+        describe(status, request.brief());
         return OkStatus();
       });
-  handlers["Checkpoint"] = [&catalog, checkpointer](Call& call) {
-    return std::make_unique<CheckpointHandler>(call, catalog, checkpointer);
-  };
+  handlers["Checkpoint"] = {RouteTo(catalog.domain()), [&catalog, checkpointer](Call& call) {
+                              return std::make_unique<CheckpointHandler>(call, catalog,
+                                                                         checkpointer);
+                            }};
   AddTableHandlers(catalog, handlers);
+  AddWriteHandlers(catalog, handlers);
   AddSampleHandlers(catalog, handlers);
   AddCollectorHandlers(catalog, handlers);
   AddConfigureHandlers(catalog, handlers);

@@ -1,12 +1,20 @@
 #include "server/rpc/handlers/handlers.h"
+#include "server/runtime/borrower.h"
+#include "server/runtime/offload.h"
 
 namespace forebay::server {
 namespace {
 
+Status NoHello() { return Invalid("a worker's first message must be Hello"); }
+
 class WorkHandler final : public Handler, public WorkerLink {
  public:
   WorkHandler(Call& call, Catalog& catalog)
-      : call_(call), catalog_(catalog), task_(catalog.scheduler(), [this] { SendOrders(); }) {}
+      : call_(call),
+        catalog_(catalog),
+        task_(call.domain().scheduler(), [this] { SendOrders(); }),
+        borrower_(catalog.budget(), call.domain(), [this] { Decode(); }),
+        offload_(call.domain()) {}
 
   ~WorkHandler() override {
     if (worker_ != nullptr) collector_->OnConnectionLost(*worker_);
@@ -17,7 +25,10 @@ class WorkHandler final : public Handler, public WorkerLink {
     if (worker_ == nullptr) {
       if (const Status joined = Join(request); !joined.ok()) call_.Finish(joined);
     } else if (request.has_progress()) {
-      collector_->OnProgress(*worker_, request.progress(), message);
+      // Its messages are taken in order.
+      call_.PauseReads(true);
+      undecoded_ = std::static_pointer_cast<const v1::WorkRequest>(message);
+      Decode();
     } else if (request.has_ready()) {
       collector_->OnReady(*worker_, request.ready());
     } else if (request.has_goodbye()) {
@@ -43,7 +54,7 @@ class WorkHandler final : public Handler, public WorkerLink {
 
  private:
   Status Join(const v1::WorkRequest& request) {
-    if (!request.has_hello()) return Invalid("a worker's first message must be Hello");
+    if (!request.has_hello()) return NoHello();
     FOREBAY_ASSIGN(collector_, catalog_.FindCollector(request.hello().collector()));
     FOREBAY_ASSIGN(worker_, collector_->Join(request.hello(), *this));
     auto response = std::make_unique<v1::WorkResponse>();
@@ -59,6 +70,42 @@ class WorkHandler final : public Handler, public WorkerLink {
     return OkStatus();
   }
 
+  // The worker's credit bounds its frames, so they wait for memory only to be unpacked.
+  StatusOr<MemoryBudget::LoanPtr> BorrowFor(const v1::Progress& progress) {
+    const auto sent = static_cast<int64_t>(progress.ByteSizeLong());
+    double unpacked = 0;
+    for (const v1::Chunk& chunk : progress.chunks()) {
+      for (const v1::PackedImages& packed : chunk.images()) unpacked += UnpackedBytes(packed);
+    }
+    if (unpacked == 0) return catalog_.budget().Count(sent);
+    return borrower_.Borrow("unpacking the worker's images", static_cast<double>(sent) + unpacked,
+                            /*holds_memory=*/true);
+  }
+
+  void Decode() {
+    if (worker_ == nullptr || undecoded_ == nullptr) return;
+    StatusOr<ChunkDecoder> decoder = collector_->DecoderFor(*worker_);
+    const StatusOr<MemoryBudget::LoanPtr> loan =
+        decoder.ok() ? BorrowFor(undecoded_->progress()) : decoder.status();
+    if (!loan.ok()) return collector_->Refuse(*worker_, loan.status());
+    if (*loan == nullptr) return;
+    // The chunks keep both for as long as they wait in the collector.
+    const auto owner =
+        std::make_shared<std::pair<MemoryBudget::LoanPtr, std::shared_ptr<const v1::WorkRequest>>>(
+            *loan, std::move(undecoded_));
+    offload_.Start((*loan)->bytes(),
+                   [decoder = *std::move(decoder), owner] {
+                     return decoder.Decode(owner->second->progress(), owner);
+                   },
+                   [this, owner](StatusOr<DecodedChunks> decoded) {
+                     owner->first->Park().IgnoreError();
+                     call_.PauseReads(false);
+                     if (worker_ == nullptr) return;
+                     collector_->OnProgress(*worker_, owner->second->progress(),
+                                            std::move(decoded));
+                   });
+  }
+
   void SendOrders() {
     if (worker_ == nullptr || !orders_changed_ || !call_.CanSend()) return;
     auto response = std::make_unique<v1::WorkResponse>();
@@ -68,7 +115,7 @@ class WorkHandler final : public Handler, public WorkerLink {
     response->mutable_orders()->set_gather_seconds(collector_->GatherSeconds());
     sent_weights_ = worker_->session.orders.weights;
     orders_changed_ = false;
-    call_.Send(std::move(response), std::move(zero_copy));
+    call_.Send({std::move(response), std::move(zero_copy)});
   }
 
   Call& call_;
@@ -77,24 +124,36 @@ class WorkHandler final : public Handler, public WorkerLink {
   Worker* worker_ = nullptr;
   WeightsPtr sent_weights_;
   bool orders_changed_ = false;
+  // Set while a Progress waits for memory.
+  std::shared_ptr<const v1::WorkRequest> undecoded_;
   Task task_;
+  Borrower borrower_;
+  Offload offload_;
 };
 
 }  // namespace
 
 void AddWorkerHandlers(Catalog& catalog, Handlers& handlers) {
-  AddHandler<WorkHandler>(handlers, "Work", catalog);
-  AddImmediate<v1::ExpectWorkersRequest, v1::Empty>(
-      handlers, "ExpectWorkers", [&catalog](const auto& request, auto&) -> Status {
+  handlers["Work"] =
+      MethodOf<WorkHandler>(catalog, [&catalog](const Message& message) -> StatusOr<DomainPtr> {
+        const auto& request = static_cast<const v1::WorkRequest&>(message);
+        if (!request.has_hello()) return NoHello();
+        return catalog.DomainOfCollector(request.hello().collector());
+      });
+  handlers["ExpectWorkers"] = Immediate<v1::ExpectWorkersRequest, v1::Empty>(
+      RouteByName<v1::ExpectWorkersRequest>(catalog),
+      [&catalog](const auto& request, auto&) -> Status {
         FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
         return collector->Expect({request.identities().begin(), request.identities().end()});
       });
-  AddImmediate<v1::ReportWorkerExitRequest, v1::ReportWorkerExitResponse>(
-      handlers, "ReportWorkerExit", [&catalog](const auto& request, auto& response) -> Status {
-        FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
-        response = collector->OnExitReport(request);
-        return OkStatus();
-      });
+  handlers["ReportWorkerExit"] =
+      Immediate<v1::ReportWorkerExitRequest, v1::ReportWorkerExitResponse>(
+          RouteByName<v1::ReportWorkerExitRequest>(catalog),
+          [&catalog](const auto& request, auto& response) -> Status {
+            FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
+            response = collector->OnExitReport(request);
+            return OkStatus();
+          });
 }
 
 }  // namespace forebay::server

@@ -1,5 +1,6 @@
 #include "server/rpc/transport/grpc_call.h"
 
+#include "core/util/out_of_memory.h"
 #include "core/util/text.h"
 
 namespace forebay::server {
@@ -25,12 +26,15 @@ GrpcCall::Request GrpcCall::ParseRequest(int64_t max_bytes) {
   std::shared_ptr<Message> request(google::protobuf::MessageFactory::generated_factory()
                                        ->GetPrototype(method().input_type())
                                        ->New());
-  if (Parse(incoming_, *request)) return {std::move(request)};
-  return Invalid("the request is not a valid {}", std::string(method().input_type()->full_name()));
+  return UnlessOutOfMemory([&]() -> Request {
+    if (Parse(incoming_, *request)) return {std::move(request)};
+    return Invalid("the request is not a valid {}",
+                   std::string(method().input_type()->full_name()));
+  });
 }
 
-void GrpcCall::StartWrite(const Outgoing& outgoing, bool is_last) {
-  const grpc::ByteBuffer bytes = Serialize(*outgoing.message, outgoing.zero_copy);
+void GrpcCall::StartWrite(const Answer& answer, bool is_last) {
+  const grpc::ByteBuffer bytes = Serialize(*answer.message, answer.zero_copy);
   is_last ? stream_.WriteAndFinish(bytes, {}, grpc::Status::OK, &finished_tag_)
           : stream_.Write(bytes, &written_tag_);
 }

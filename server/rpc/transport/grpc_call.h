@@ -25,12 +25,12 @@ class GrpcCall final : public ServerCall {
   Stream& stream() { return stream_; }
   Tag& arrival_tag() { return arrived_tag_; }
 
-  // Parses what a read brought. Only the thread that got the event calls it, without the lock.
+  // Parses what a read brought. Only the thread that got the event calls it.
   Request ParseRequest(int64_t max_bytes);
 
  private:
   void StartRead() override { stream_.Read(&incoming_, &read_tag_); }
-  void StartWrite(const Outgoing& outgoing, bool is_last) override;
+  void StartWrite(const Answer& answer, bool is_last) override;
   void StartFinish(const Status& status) override;
 
   grpc::ServerContext context_;

@@ -8,7 +8,8 @@
 namespace forebay::server {
 
 // gRPC's health protocol as an ordinary handler. The library's own service starts threads that
-// poll every socket, and then have to wake ours for each message. It runs under the daemon's lock.
+// poll every socket, and then have to wake ours for each message. It belongs to the transport's
+// own domain, so no table holds it up.
 class Health {
  public:
   static const google::protobuf::ServiceDescriptor& Service();

@@ -1,10 +1,8 @@
 #include "server/rpc/transport/transport.h"
 
-#include <grpcpp/alarm.h>
 #include <grpcpp/impl/codegen/service_type.h>
 
 #include <filesystem>
-#include <thread>
 
 #include "core/device/device.h"
 #include "core/net/address.h"
@@ -16,6 +14,7 @@
 #include "server/rpc/transport/grpc_call.h"
 #include "server/rpc/transport/health.h"
 #include "server/rpc/transport/reflection.h"
+#include "server/runtime/io_threads.h"
 
 namespace forebay::server {
 namespace {
@@ -64,13 +63,21 @@ class RawService final : public grpc::Service {
 class GrpcTransport final : public Transport {
  public:
   GrpcTransport(v1::ServerOptions options, Access access, std::string history, Handlers handlers,
-                Scheduler& scheduler, Executor::Observer observer)
+                ThreadedRuntime& runtime, Executor::Observer observer)
       : options_(std::move(options)),
         access_(std::move(access)),
         history_(std::move(history)),
-        handlers_(std::move(handlers)),
-        executor_(scheduler, options_.max_calls(), std::move(observer)) {
+        runtime_(runtime),
+        executor_(options_.max_calls(), std::move(observer)) {
     served_.insert(served_.end(), {&Health::Service(), &ForebayService()});
+    for (const auto* service : served_) {
+      for (int i = 0; i < service->method_count(); ++i) {
+        const google::protobuf::MethodDescriptor& method = *service->method(i);
+        methods_[&method] = service == &ForebayService()
+                                ? std::move(handlers.at(std::string(method.name())))
+                                : OwnMethod(method);
+      }
+    }
   }
 
   Status Listen() {
@@ -78,148 +85,111 @@ class GrpcTransport final : public Transport {
     for (const auto* service : served_)
       builder.RegisterService(&services_.try_emplace(service, *service).first->second);
     queue_ = builder.AddCompletionQueue();
-    FOREBAY_TRY(gate_.Open(builder, server_));
-    {
-      MutexLock lock(executor_.mutex());
-      for (const auto* service : served_) {
-        for (int i = 0; i < service->method_count(); ++i) AwaitCall(*service->method(i));
-      }
-    }
-    for (int i = 0; i < options_.io_threads(); ++i) threads_.emplace_back([this] { Serve(); });
-    return OkStatus();
+    return gate_.Open(builder, server_);
+  }
+
+  void Serve() override {
+    for (const auto& [method, served] : methods_) AwaitCall(*method);
+    threads_.emplace(runtime_, options_.io_threads(), [this] { return NextEvent(); });
   }
 
   ~GrpcTransport() override {
     gate_.Close();
     if (server_ != nullptr) {
-      const Status fatal = FatalGpuError();
-      const Status why = Error(StatusCode::kUnavailable, "the daemon is shutting down{}",
-                               fatal.ok() ? "" : " after a fatal CUDA error: " + MessageOf(fatal));
-      executor_.Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
+      {
+        MutexLock lock(mutex_);
         stopping_ = true;
-        health_.StopServing();
-        executor_.FinishAll(why);
-      });
+      }
+      domain_->Run([this] { health_.StopServing(); });
+      const Status fatal = FatalGpuError();
+      executor_.FinishAll(
+          Error(StatusCode::kUnavailable, "the daemon is shutting down{}",
+                fatal.ok() ? "" : " after a fatal CUDA error: " + MessageOf(fatal)));
       // gRPC waits out the whole deadline for any client that is connected and idle.
       server_->Shutdown(ToGrpcDeadline(Clock::now() + std::chrono::milliseconds(50)));
       // Nothing may be started on a queue that has been shut down.
       executor_.AwaitIdle();
     }
-    if (queue_ != nullptr) queue_->Shutdown();
-    for (std::thread& thread : threads_) thread.join();
-    if (queue_ != nullptr && threads_.empty()) Serve();
+    if (queue_ != nullptr) threads_ ? queue_->Shutdown() : Drain(*queue_);
+    threads_.reset();
+    // A job may still hold a call that is over.
+    runtime_.pool().AwaitIdle();
   }
 
   std::string address() const override { return gate_.address(); }
 
-  void Describe(v1::ServerStatus& status) const override ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  void Describe(v1::ServerStatus& status) const override {
     gate_.Describe(*status.mutable_connections());
-    executor_.Describe(status);
+    status.mutable_connections()->set_calls(executor_.calls());
   }
-
-  // The threads that wait on the queue must learn of a timer that the change has set.
-  void Run(const std::function<void()>& change) override {
-    Time before;
-    const Time after = executor_.Step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
-      before = executor_.NextDeadline();
-      change();
-    });
-    MutexLock lock(executor_.mutex());
-    if (after >= before || stopping_ || std::exchange(waking_, true)) return;
-    wake_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), &wake_);
-  }
-
-  void Inspect(const std::function<void()>& read) override { executor_.Inspect(read); }
 
  private:
-  // Whichever thread sets a timer goes back to the queue with that deadline.
-  void Serve() {
-    // This thread starts one operation of the backlog between each two events.
-    Executor::Backlog backlog;
-    const auto step = [&](auto apply) { return executor_.Step(apply, &backlog); };
-    for (Time deadline = kNever;;) {
-      if (!backlog.empty()) {
-        backlog.front()();
-        backlog.pop_front();
-        deadline = Clock::now();
-      }
-      void* raw_tag = nullptr;
-      bool ok = false;
-      const auto result = queue_->AsyncNext(&raw_tag, &ok, ToGrpcDeadline(deadline));
-      if (result == grpc::CompletionQueue::SHUTDOWN) return;
-      if (result == grpc::CompletionQueue::TIMEOUT) {
-        deadline = step([] {});
-        continue;
-      }
-      if (raw_tag == &wake_) {
-        deadline =
-            step([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) { waking_ = false; });
-        continue;
-      }
-      const GrpcCall::Tag tag = *static_cast<GrpcCall::Tag*>(raw_tag);
-      if (tag.event == GrpcCall::Event::kArrived) {
-        GrpcCall& call = *tag.call;
-        const Status allowed = ok ? Admit(call) : OkStatus();
-        deadline = step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
-          ok ? OnArrival(call, allowed) : executor_.Remove(call);
-        });
-        continue;
-      }
-      // Held until the lock is free again, so that a large message is freed outside it.
-      const GrpcCall::Request request = tag.event == GrpcCall::Event::kRead && ok
-                                            ? tag.call->ParseRequest(options_.max_message_size())
-                                            : GrpcCall::Request(nullptr);
-      deadline = step([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
-        tag.call->OnEvent(tag.event, ok, request);
-      });
-    }
+  // Of health or reflection.
+  Method OwnMethod(const google::protobuf::MethodDescriptor& method) {
+    return {RouteTo(domain_), [this, &method](Call& call) {
+              return method.service() == &Health::Service()
+                         ? health_.MakeHandler(call, method)
+                         : MakeReflectionHandler(call, method, served_);
+            }};
   }
 
-  static bool IsHealth(const GrpcCall& call) {
-    return call.method().service() == &Health::Service();
+  std::function<void()> NextEvent() {
+    void* tag = nullptr;
+    bool ok = false;
+    if (!queue_->Next(&tag, &ok)) return nullptr;
+    return [this, ok, tag = *static_cast<GrpcCall::Tag*>(tag)] {
+      GrpcCall& call = *tag.call;
+      if (tag.event == GrpcCall::Event::kArrived)
+        return ok ? OnArrival(call) : executor_.Remove(call);
+      call.OnEvent(tag.event, ok,
+                   tag.event == GrpcCall::Event::kRead && ok
+                       ? call.ParseRequest(options_.max_message_size())
+                       : GrpcCall::Request(nullptr));
+    };
   }
 
-  Status Admit(GrpcCall& call) const {
-    if (IsHealth(call)) return OkStatus();
+  StatusOr<const Method*> Admit(GrpcCall& call) const {
     FOREBAY_TRY(access_.Admit(call.context(), std::string(call.method().full_name())));
-    return CheckHistory(call.context(), history_);
+    FOREBAY_TRY(CheckHistory(call.context(), history_));
+    return &methods_.at(&call.method());
   }
 
-  void AwaitCall(const google::protobuf::MethodDescriptor& method)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
+  void AwaitCall(const google::protobuf::MethodDescriptor& method) {
     const auto call = std::make_shared<GrpcCall>(method);
+    MutexLock lock(mutex_);
+    if (stopping_) return;
     executor_.Add(call);
     services_.at(method.service()).Await(*call, queue_.get());
   }
 
-  void OnArrival(GrpcCall& call, const Status& allowed)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex()) {
+  void OnArrival(GrpcCall& call) {
     const google::protobuf::MethodDescriptor& method = call.method();
-    if (!stopping_) AwaitCall(method);
-    if (IsHealth(call)) return executor_.BeginUncounted(call, health_.MakeHandler(call, method));
-    executor_.Begin(call, allowed, [&] {
-      return method.service() == &ForebayService() ? handlers_.at(std::string(method.name()))(call)
-                                                   : MakeReflectionHandler(call, method, served_);
-    });
+    AwaitCall(method);
+    if (method.service() == &Health::Service())
+      return executor_.BeginUncounted(call, methods_.at(&method));
+    executor_.Begin(call, Admit(call));
   }
 
   const v1::ServerOptions options_;
   const Access access_;
   const std::string history_;
-  const Handlers handlers_;
+  ThreadedRuntime& runtime_;
+  // For health and reflection.
+  const DomainPtr domain_ = runtime_.MakeDomain();
+  Health health_;
   Services served_ = ReflectionServices();
+  std::map<const google::protobuf::MethodDescriptor*, Method> methods_;
   std::map<const google::protobuf::ServiceDescriptor*, RawService> services_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   ConnectionGate gate_{options_, access_};
-  grpc::Alarm wake_;
-  std::vector<std::thread> threads_;
-
   // Besides the calls in progress, it has one for each method that waits for its next caller.
   Executor executor_;
-  Health health_ ABSL_GUARDED_BY(executor_.mutex());
-  bool waking_ ABSL_GUARDED_BY(executor_.mutex()) = false;
-  bool stopping_ ABSL_GUARDED_BY(executor_.mutex()) = false;
+  std::optional<IoThreads> threads_;
+
+  // Taken before the executor's lock.
+  Mutex mutex_;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace
@@ -236,14 +206,14 @@ Status Transport::Check(const v1::ServerOptions& options) {
   return Access::Load(options).status();
 }
 
-StatusOr<std::unique_ptr<Transport>> Transport::Start(const v1::ServerOptions& options,
-                                                      std::string history, Handlers handlers,
-                                                      Scheduler& scheduler,
-                                                      Executor::Observer observer) {
+StatusOr<std::unique_ptr<Transport>> Transport::Listen(const v1::ServerOptions& options,
+                                                       std::string history, Handlers handlers,
+                                                       ThreadedRuntime& runtime,
+                                                       Executor::Observer observer) {
   FOREBAY_ASSIGN(Access access, Access::Load(options));
   auto transport =
       std::make_unique<GrpcTransport>(options, std::move(access), std::move(history),
-                                      std::move(handlers), scheduler, std::move(observer));
+                                      std::move(handlers), runtime, std::move(observer));
   FOREBAY_TRY(transport->Listen());
   return {std::move(transport)};
 }

@@ -1,4 +1,4 @@
-#include "server/scheduler.h"
+#include "server/runtime/scheduler.h"
 
 namespace forebay::server {
 
@@ -8,6 +8,13 @@ void Scheduler::RunDue() {
     task.Unschedule();
     task.run_();
   }
+}
+
+void Scheduler::MergeInto(Scheduler& other) {
+  merged_into_ = &other;
+  other.SetTime(now_);
+  for (const auto& [time, task] : due_) task->entry_ = other.due_.emplace(time, task);
+  due_.clear();
 }
 
 Signal::~Signal() {
@@ -26,7 +33,7 @@ Task::~Task() {
 void Task::RunBy(Time time) {
   if (time == kNever || (entry_ && (*entry_)->first <= time)) return;
   Unschedule();
-  entry_ = scheduler_.due_.emplace(time, this);
+  entry_ = scheduler_.Root().due_.emplace(time, this);
 }
 
 void Task::Listen(Signal& signal) {
@@ -35,7 +42,7 @@ void Task::Listen(Signal& signal) {
 }
 
 void Task::Unschedule() {
-  if (entry_) scheduler_.due_.erase(*entry_);
+  if (entry_) scheduler_.Root().due_.erase(*entry_);
   entry_.reset();
 }
 

@@ -14,19 +14,25 @@ namespace forebay::server {
 
 class Task;
 
+// The clock and the due tasks of one domain.
 class Scheduler {
  public:
-  Time now() const { return now_; }
+  Time now() const { return merged_into_ != nullptr ? merged_into_->now() : now_; }
 
   // Moves the clock forward, without running anything.
   void SetTime(Time now) { now_ = std::max(now_, now); }
   // Runs every task that is due, those that they schedule included.
   void RunDue();
   Time NextDeadline() const { return due_.empty() ? kNever : due_.begin()->first; }
+  // From now on `other` keeps the time and runs this scheduler's tasks, and so must outlive them.
+  void MergeInto(Scheduler& other);
 
  private:
   friend class Task;
 
+  Scheduler& Root() { return merged_into_ != nullptr ? merged_into_->Root() : *this; }
+
+  Scheduler* merged_into_ = nullptr;
   Time now_;
   std::multimap<Time, Task*> due_;
 };

@@ -1,12 +1,16 @@
-#include "server/memory_budget.h"
+#include "server/runtime/available_memory.h"
 
+#include <malloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <fstream>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "core/util/text.h"
+#include "core/device/memory.h"
 
 namespace forebay::server {
 namespace {
@@ -29,10 +33,23 @@ int64_t CgroupLimit(std::filesystem::path folder, const std::filesystem::path& g
   return smallest;
 }
 
+// What the kernel could give a process without swapping, its page cache included.
+int64_t MachineAvailable(const std::filesystem::path& root) {
+  std::ifstream meminfo(root / "proc/meminfo");
+  int64_t kibibytes = 0;
+  for (std::string word; meminfo >> word;) {
+    if (word == "MemAvailable:" && meminfo >> kibibytes) return kibibytes * 1024;
+  }
+  return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+}
+
 }  // namespace
 
 int64_t AvailableMemory(const std::filesystem::path& root) {
-  int64_t smallest = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  rlimit address_space = {RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_AS, &address_space);
+  auto smallest =
+      static_cast<int64_t>(std::min<rlim_t>(address_space.rlim_cur, MachineAvailable(root)));
   const std::filesystem::path mount = root / "sys/fs/cgroup";
   // Each line is "ID:CONTROLLERS:GROUP", and that of cgroup v2 names no controllers.
   std::ifstream membership(root / "proc/self/cgroup");
@@ -48,17 +65,15 @@ int64_t AvailableMemory(const std::filesystem::path& root) {
   return smallest;
 }
 
-StatusOr<MemoryBudget::Share> MemoryBudget::Take(std::string_view what, double bytes) {
-  const int64_t left = limit_ - taken_;
-  if (bytes > static_cast<double>(left)) {
-    return Error(
-        StatusCode::kResourceExhausted,
-        "{} needs {:.0f} bytes ({}), and {} allows {} more ({}); ask for less, or raise {}", what,
-        bytes, FormatBytes(bytes), option_, left, FormatBytes(static_cast<double>(left)), option_);
-  }
-  const auto share = static_cast<int64_t>(bytes);
-  taken_ += share;
-  return Share(nullptr, [this, share](const void* /*nothing*/) { taken_ -= share; });
+void KeepFreedMemoryWithin(int64_t unused_bytes) {
+  LimitIdleHostMemory(std::clamp<int64_t>(unused_bytes / 2, 8 << 20, 256 << 20));
+  // Each of malloc's arenas keeps its own, so it keeps large blocks only while there is plenty.
+  static std::atomic<int> last = -1;
+  const int plenty = unused_bytes >= int64_t{1} << 30 ? 1 : 0;
+  if (last.exchange(plenty) == plenty) return;
+  mallopt(M_MMAP_THRESHOLD, plenty == 1 ? 32 << 20 : 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, plenty == 1 ? 64 << 20 : 8 << 20);
+  if (plenty == 0) malloc_trim(0);
 }
 
 }  // namespace forebay::server

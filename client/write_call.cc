@@ -1,0 +1,120 @@
+#include "client/write_call.h"
+
+#include "client/calls.h"
+
+namespace forebay {
+namespace {
+
+// A message from this size on is announced, so that the daemon has memory for it when it comes. The
+// round trip that this takes is small beside the sending.
+constexpr int64_t kAnnouncedBytes = 2 << 20;
+
+int64_t BytesOnTheWire(std::span<const OutgoingWrite> writes) {
+  int64_t bytes = 0;
+  for (const OutgoingWrite& write : writes)
+    bytes += write.frames.bytes() + static_cast<int64_t>(write.request.ByteSizeLong());
+  return bytes;
+}
+
+// The daemon's Write call, for the same writes any number of times.
+class WriteCall {
+ public:
+  WriteCall(Channel& channel, std::span<const OutgoingWrite> writes,
+            const std::function<void(bool)>& on_held_back, std::vector<v1::ExtendResponse>& stored)
+      : channel_(channel), on_held_back_(on_held_back), stored_(stored) {
+    v1::WriteSize& size = *announcement_.mutable_announce();
+    for (const OutgoingWrite& write : writes) {
+      v1::ExtendRequest& request = *request_.add_writes() = write.request;
+      size.set_bytes(size.bytes() + write.bytes + static_cast<int64_t>(request.ByteSizeLong()));
+      size.set_frames(size.frames() + write.frames.rows());
+      zero_copy_.Encode(write.frames, *request.mutable_batch());
+    }
+    announcement_.set_table(writes[0].request.table());
+    request_.set_table(announcement_.table());
+  }
+
+  Status Send(bool announce, const Wait& wait) {
+    return Persist(channel_, wait,
+                   [&](const Wait& rest) -> StatusOr<bool> {
+                     const Status sent = Attempt(announce, rest);
+                     on_held_back_(false);
+                     return sent.ok() ? StatusOr<bool>(true) : sent;
+                   })
+        .status();
+  }
+
+ private:
+  Status Attempt(bool announce, const Wait& wait) {
+    stored_.clear();
+    v1::WriteRequest* next = announce ? &announcement_ : &request_;
+    if (wait.timeout) next->set_timeout(*wait.timeout);
+    const Time deadline = DeadlineAfter(Clock::now(), wait.PlusAnswerTime().timeout);
+    FOREBAY_ASSIGN(const std::unique_ptr<ClientStream> stream, channel_.Open("Write"));
+    v1::WriteResponse response;
+    for (Time check = wait.NextCheck(deadline);;) {
+      if (next != nullptr && stream->CanWrite()) {
+        next == &request_ ? stream->Write(*next, zero_copy_) : stream->Write(*next);
+        next = nullptr;
+      }
+      const ClientStream::Event event = stream->Poll(response, check);
+      if (event == ClientStream::Event::kEnded) return Outcome(stream->status());
+      if (event == ClientStream::Event::kMessage) {
+        stored_.insert(stored_.end(), response.stored().begin(), response.stored().end());
+        on_held_back_(response.held_back());
+        if (response.go_ahead()) next = &request_;
+      }
+      if (Clock::now() < check) continue;
+      if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");
+      if (Clock::now() >= deadline)
+        return absl::UnavailableError("the daemon is unavailable: it did not answer in time");
+      check = wait.NextCheck(deadline);
+    }
+  }
+
+  Status Outcome(const Status& status) const {
+    // Whatever became of the call afterwards.
+    if (std::ssize(stored_) == request_.writes_size()) return OkStatus();
+    return status.ok() ? absl::InternalError("the daemon left a write unanswered") : status;
+  }
+
+  Channel& channel_;
+  const std::function<void(bool)>& on_held_back_;
+  std::vector<v1::ExtendResponse>& stored_;
+  v1::WriteRequest announcement_;
+  v1::WriteRequest request_;
+  ZeroCopyWriter zero_copy_;
+};
+
+}  // namespace
+
+// In both, a write that came unannounced may be refused for want of the memory in which to wait.
+// Announced, it waits here instead.
+
+StatusOr<v1::ExtendResponse> SendWrite(Channel& channel, OutgoingWrite& write, const Wait& wait) {
+  const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
+  const HeldId id(write.request);
+  if (BytesOnTheWire({&write, 1}) < kAnnouncedBytes) {
+    ZeroCopyWriter zero_copy;
+    zero_copy.Encode(write.frames, *write.request.mutable_batch());
+    StatusOr<v1::ExtendResponse> response = Persist(channel, wait, [&](const Wait& rest) {
+      return AskOnce<v1::ExtendResponse>(channel, "Extend", write.request, rest, zero_copy);
+    });
+    if (!absl::IsResourceExhausted(response.status())) return response;
+    write.request.clear_batch();
+  }
+  std::vector<v1::ExtendResponse> stored;
+  const std::function<void(bool)> ignore = [](bool /*held_back*/) {};
+  FOREBAY_TRY(WriteCall(channel, {&write, 1}, ignore, stored).Send(true, wait.Within(deadline)));
+  return stored[0];
+}
+
+Status SendWrites(Channel& channel, std::span<OutgoingWrite> writes, const Wait& wait,
+                  const std::function<void(bool)>& on_held_back,
+                  std::vector<v1::ExtendResponse>& stored) {
+  WriteCall call(channel, writes, on_held_back, stored);
+  const bool announce = BytesOnTheWire(writes) >= kAnnouncedBytes;
+  const Status sent = call.Send(announce, wait);
+  return announce || !absl::IsResourceExhausted(sent) ? sent : call.Send(true, wait);
+}
+
+}  // namespace forebay

@@ -1,0 +1,190 @@
+#include "client/write_queue.h"
+
+#include <set>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "core/util/log.h"
+#include "core/util/random.h"
+
+namespace forebay {
+namespace {
+
+constexpr int64_t kMaxQueuedBytes = 64 << 20;
+constexpr int64_t kBytesOfOneMessage = 1 << 20;
+constexpr auto kPatienceAtTheEnd = std::chrono::seconds(10);
+
+// With its names and shapes, which are most of a single step.
+int64_t QueuedBytes(const OutgoingWrite& write) { return write.bytes + 2048; }
+
+}  // namespace
+
+WriteQueue::~WriteQueue() {
+  if (!thread_.joinable()) return;
+  if (const Status drained = Drain({}); !drained.ok()) LogWarning(MessageOf(drained));
+  {
+    MutexLock lock(mutex_);
+    stopping_ = true;
+    mutex_.Notify();
+  }
+  thread_.join();
+}
+
+Status WriteQueue::Await(const Wait& wait, std::string_view what,
+                         const std::function<bool()>& done) {
+  FOREBAY_TRY(CheckNotForked());
+  Status failure;
+  FOREBAY_TRY(wait.Until(what, [&](Time until) {
+    MutexLock lock(mutex_);
+    while (failure_.ok() && !done()) {
+      if (!mutex_.Wait(until)) return false;
+    }
+    failure = std::exchange(failure_, OkStatus());
+    return true;
+  }));
+  return failure;
+}
+
+Status WriteQueue::Push(OutgoingWrite write, const Wait& wait) {
+  const Status pushed =
+      Await(wait, "the table to take earlier writes", [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+        if (bytes_ > 0 && bytes_ + QueuedBytes(write) > kMaxQueuedBytes) return false;
+        bytes_ += QueuedBytes(write);
+        ++pushed_;
+        unsent_.push_back(std::move(write));
+        if (!thread_.joinable()) thread_ = std::thread([this] { Run(); });
+        mutex_.Notify();
+        return true;
+      });
+  if (pushed.ok()) return pushed;
+  return Error(pushed.code(), "{}; this write was not taken either", MessageOf(pushed));
+}
+
+int64_t WriteQueue::Pushed() {
+  MutexLock lock(mutex_);
+  return pushed_;
+}
+
+Status WriteQueue::Settle(const Wait& wait) {
+  FOREBAY_TRY(CheckNotForked());
+  return Await(wait.PlusAnswerTime(), "the daemon to take earlier writes",
+               [this, due = Pushed()]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+                 return answered_ >= due || held_since_ != kNever;
+               });
+}
+
+Status WriteQueue::Flush(const Wait& wait) {
+  FOREBAY_TRY(CheckNotForked());
+  const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
+  const int64_t due = Pushed();
+  FOREBAY_TRY(Settle(wait));
+  return Await(wait.Within(deadline),
+               "the table to take the earlier writes that it is holding back",
+               [this, due]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return answered_ >= due; });
+}
+
+Status WriteQueue::Drain(const Wait& wait) {
+  FOREBAY_TRY(CheckNotForked());
+  const auto count_drainers = [this](int change) {
+    MutexLock lock(mutex_);
+    draining_ += change;
+  };
+  count_drainers(1);
+  const absl::Cleanup leave = [&] { count_drainers(-1); };
+  return Flush(wait);
+}
+
+std::vector<OutgoingWrite> WriteQueue::TakeMessage() {
+  MutexLock lock(mutex_);
+  while (unsent_.empty() && !stopping_) mutex_.Wait();
+  std::vector<OutgoingWrite> writes;
+  for (int64_t bytes = 0; !unsent_.empty(); unsent_.pop_front()) {
+    bytes += QueuedBytes(unsent_.front());
+    if (!writes.empty() && bytes > kBytesOfOneMessage) break;
+    writes.push_back(std::move(unsent_.front()));
+  }
+  return writes;
+}
+
+void WriteQueue::Run() {
+  v1::RequestId id;
+  id.set_sender(UniqueToken());
+  Time draining_since = kNever;
+  const Wait until_given_up = {.interrupted = [&] {
+    MutexLock lock(mutex_);
+    draining_since = draining_ > 0 ? std::min(draining_since, Clock::now()) : kNever;
+    return Clock::now() - kPatienceAtTheEnd > std::max(held_since_, draining_since);
+  }};
+  const std::function<void(bool)> on_held_back = [this](bool held) {
+    MutexLock lock(mutex_);
+    held_since_ = held ? Clock::now() : kNever;
+    if (held) mutex_.Notify();
+  };
+  for (std::vector<OutgoingWrite> writes; !(writes = TakeMessage()).empty();) {
+    std::set<uint64_t> threads;
+    std::set<std::string> writers;
+    for (OutgoingWrite& write : writes) {
+      id.set_number(id.number() + 1);
+      *write.request.mutable_id() = id;
+      history_->Describe(write.request, write.thread);
+      // The history does not have the message's earlier writes yet.
+      if (write.request.first_write() && !threads.insert(write.thread).second)
+        write.request.clear_first_write();
+      if (!writers.insert(write.request.writer()).second) write.request.clear_previous_key();
+    }
+    std::vector<v1::ExtendResponse> stored;
+    const Status status = SendWrites(*channel_, writes, until_given_up, on_held_back, stored);
+    for (size_t i = 0; i < std::min(stored.size(), writes.size()); ++i)
+      history_->Record(writes[i].request, stored[i], writes[i].thread);
+    OnAnswered(
+        writes, stored.size(),
+        absl::IsCancelled(status)
+            ? Error(StatusCode::kDataLoss,
+                    "the table was still holding them back {} s after their handle was closed",
+                    kPatienceAtTheEnd.count())
+            : status);
+  }
+}
+
+void WriteQueue::OnAnswered(std::span<const OutgoingWrite> writes, size_t stored,
+                            const Status& status) {
+  MutexLock lock(mutex_);
+  mutex_.Notify();
+  if (status.ok()) {
+    for (const OutgoingWrite& write : writes) bytes_ -= QueuedBytes(write);
+    answered_ += std::ssize(writes);
+    return;
+  }
+  const int64_t lost = pushed_ - answered_ - static_cast<int64_t>(stored);
+  // A lost connection leaves open whether the daemon got those that were on their way.
+  failure_ = Error(status.code(), "the last {} of the writes that were sent without waiting {}: {}",
+                   lost, absl::IsUnavailable(status) ? "may not be stored" : "were not stored",
+                   MessageOf(status));
+  unsent_.clear();
+  bytes_ = 0;
+  answered_ = pushed_;
+}
+
+void WriteQueues::Add(const std::shared_ptr<WriteQueue>& queue) {
+  MutexLock lock(mutex_);
+  std::erase_if(queues_, std::mem_fn(&std::weak_ptr<WriteQueue>::expired));
+  queues_.push_back(queue);
+}
+
+Status WriteQueues::ForEach(Status (WriteQueue::*method)(const Wait&), const Wait& wait) {
+  FOREBAY_TRY(CheckNotForked());
+  std::vector<std::weak_ptr<WriteQueue>> queues;
+  {
+    MutexLock lock(mutex_);
+    queues = queues_;
+  }
+  Status status;
+  for (const std::weak_ptr<WriteQueue>& weak : queues) {
+    if (const std::shared_ptr<WriteQueue> queue = weak.lock())
+      status.Update((*queue.*method)(wait));
+    if (absl::IsCancelled(status)) break;
+  }
+  return status;
+}
+
+}  // namespace forebay

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "client/write_call.h"
+#include "client/write_history.h"
+#include "core/util/mutex.h"
+
+namespace forebay {
+
+// Sends one handle's writes from a thread of its own, in order. Those that gather during a call
+// leave together in the next.
+//
+// When a write fails, all that were queued behind it are dropped, since storing them could link an
+// episode across the gap. The next method that is called reports that, once. Thread-safe. Not for
+// users.
+class WriteQueue {
+ public:
+  WriteQueue(std::shared_ptr<Channel> channel, std::shared_ptr<WriteHistory> history)
+      : channel_(std::move(channel)), history_(std::move(history)) {}
+  // Drains, and logs a failure.
+  ~WriteQueue();
+
+  // Waits only while the queue is full.
+  Status Push(OutgoingWrite write, const Wait& wait);
+  // Waits until the writes pushed so far are stored, or the table is holding one back.
+  Status Settle(const Wait& wait);
+  // Waits until they are stored.
+  Status Flush(const Wait& wait);
+  // As Flush, for the handle's end: it gives the writes up if the table holds one back for long.
+  Status Drain(const Wait& wait);
+
+ private:
+  void Run();
+  // Blocks for the writes of one message. Empty once the queue is being destroyed.
+  std::vector<OutgoingWrite> TakeMessage();
+  void OnAnswered(std::span<const OutgoingWrite> writes, size_t stored, const Status& status);
+  // Waits for `done`, which is asked under the lock, or for a failure, which it returns.
+  Status Await(const Wait& wait, std::string_view what, const std::function<bool()>& done);
+  int64_t Pushed();
+
+  const std::shared_ptr<Channel> channel_;
+  const std::shared_ptr<WriteHistory> history_;
+
+  Mutex mutex_;
+  std::deque<OutgoingWrite> unsent_ ABSL_GUARDED_BY(mutex_);
+  // Of the writes that are unsent or unanswered.
+  int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Counts of writes. Those that were dropped count as answered.
+  int64_t pushed_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t answered_ ABSL_GUARDED_BY(mutex_) = 0;
+  // kNever unless the table is holding a write back.
+  Time held_since_ ABSL_GUARDED_BY(mutex_) = kNever;
+  Status failure_ ABSL_GUARDED_BY(mutex_);
+  // Callers in Drain.
+  int draining_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  // Started by the first write.
+  std::thread thread_;
+};
+
+// The queues of one client's handles. Thread-safe. Not for users.
+class WriteQueues {
+ public:
+  void Add(const std::shared_ptr<WriteQueue>& queue);
+  // Calls the method of each that still exists, and returns the first error.
+  Status ForEach(Status (WriteQueue::*method)(const Wait&), const Wait& wait);
+
+ private:
+  Mutex mutex_;
+  std::vector<std::weak_ptr<WriteQueue>> queues_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace forebay

@@ -1,0 +1,296 @@
+#include <deque>
+
+#include "server/rpc/handlers/handlers.h"
+#include "server/rpc/handlers/prepare_write.h"
+#include "server/runtime/borrower.h"
+#include "server/runtime/offload.h"
+
+namespace forebay::server {
+namespace {
+
+// Takes the writes of one call through these stages, any of which may wait:
+//
+//   kAnnounced  for the table to admit a write, and for memory, before the frames are sent
+//   kArrived    for memory, unless the announcement has got it
+//   kPreparing  for the WritePreparer, outside the domain
+//   kStoring    for the table to admit each write in turn
+class WritingHandler : public Handler {
+ public:
+  WritingHandler(Call& call, Catalog& catalog)
+      : call_(call),
+        catalog_(catalog),
+        task_(call.domain().scheduler(), [this] { Advance(); }),
+        borrower_(catalog.budget(), call.domain(), [this] { task_.RunSoon(); }),
+        offload_(call.domain()) {}
+
+ protected:
+  enum class Stage { kIdle, kAnnounced, kArrived, kPreparing, kStoring };
+
+  Call& call() const { return call_; }
+  Stage stage() const { return stage_; }
+
+  // For the call's first request, which has a table and a timeout.
+  template <typename Request>
+  Status Open(const Request& request) {
+    FOREBAY_ASSIGN(deadline_, DeadlineOf(request, call_.domain().scheduler().now()));
+    FOREBAY_ASSIGN(table_, catalog_.FindTable(request.table()));
+    task_.Listen(table_->changed());
+    return OkStatus();
+  }
+
+  void Announce(const v1::WriteSize& size) {
+    peak_bytes_ = PeakBytes(size);
+    stage_ = Stage::kAnnounced;
+    Advance();
+  }
+
+  // `owner` has the requests.
+  void Receive(std::vector<const v1::ExtendRequest*> requests,
+               std::shared_ptr<const Message> owner) {
+    requests_ = std::move(requests);
+    owner_ = std::move(owner);
+    peak_bytes_ = 0;
+    for (const v1::ExtendRequest* request : requests_)
+      peak_bytes_ += PeakBytes(*request, *table_->casts());
+    stage_ = Stage::kArrived;
+    Advance();
+  }
+
+  // The announced frames may be sent.
+  virtual void OnGoAhead() {}
+  // The table makes the next write wait.
+  virtual void OnHeldBack() {}
+  virtual void OnStored(v1::ExtendResponse response) = 0;
+  // After the last write, or the first that failed.
+  virtual void OnEnd(const Status& status) = 0;
+
+ private:
+  // The writes before the first that could not be prepared, and that one's error.
+  struct Prepared {
+    std::deque<Incoming> writes;
+    Status error;
+  };
+
+  Status Refusal(const Status& why) const {
+    return why.ok() ? why : table_->Named(NothingWritten(why));
+  }
+
+  void Advance() {
+    if (call_.finished() || stage_ == Stage::kIdle || stage_ == Stage::kPreparing) return;
+    const StatusOr<bool> went_on = Attempt();
+    if (!went_on.ok()) return OnEnd(went_on.status());
+    if (*went_on) return;
+    if (call_.domain().scheduler().now() < deadline_) return task_.RunBy(deadline_);
+    OnEnd(borrower_.waiting() ? Refusal(Borrower::Timeout()) : table_->admission().WriteTimeout());
+  }
+
+  // False to wait.
+  StatusOr<bool> Attempt() {
+    if (stage_ == Stage::kStoring) return Store();
+    FOREBAY_TRY(table_->closed());
+    FOREBAY_TRY(Refusal(catalog_.budget().CheckFits("the write", peak_bytes_)));
+    return stage_ == Stage::kAnnounced ? BorrowAhead() : BorrowAndPrepare();
+  }
+
+  // A write that the table would hold back stays with its caller, and takes no memory here.
+  StatusOr<bool> BorrowAhead() {
+    if (!AskForTurn()) {
+      borrower_.StopWaiting();
+      return false;
+    }
+    StatusOr<MemoryBudget::LoanPtr> loan = borrower_.Borrow("the write", peak_bytes_);
+    FOREBAY_TRY(Refusal(loan.status()));
+    if (*loan == nullptr) return false;
+    loan_ = *std::move(loan);
+    announced_ = true;
+    stage_ = Stage::kIdle;
+    OnGoAhead();
+    return true;
+  }
+
+  StatusOr<bool> BorrowAndPrepare() {
+    if (announced_ && peak_bytes_ <= 2 * static_cast<double>(loan_->bytes())) {
+      loan_->Resize(static_cast<int64_t>(peak_bytes_));
+    } else {
+      announced_ = false;
+      loan_.reset();
+      StatusOr<MemoryBudget::LoanPtr> loan =
+          borrower_.Borrow("the write", peak_bytes_, /*holds_memory=*/true);
+      FOREBAY_TRY(Refusal(loan.status()));
+      const bool waits = *loan == nullptr;
+      loan_ = waits ? catalog_.budget().Count(static_cast<int64_t>(owner_->ByteSizeLong())) : *loan;
+      if (waits) {
+        FOREBAY_TRY(Refusal(loan_->Park()));
+        return false;
+      }
+    }
+    stage_ = Stage::kPreparing;
+    // The work holds the loan, since its memory is in use even if the call is cancelled.
+    offload_.Start(
+        static_cast<int64_t>(peak_bytes_ / 2),
+        [preparer = WritePreparer(*table_), requests = requests_, owner = owner_,
+         loan = loan_]() -> StatusOr<Prepared> {
+          Prepared prepared;
+          for (const v1::ExtendRequest* request : requests) {
+            StatusOr<Incoming> incoming = preparer.Prepare(*request, owner);
+            prepared.error = incoming.status();
+            if (!incoming.ok()) break;
+            prepared.writes.push_back(*std::move(incoming));
+          }
+          return prepared;
+        },
+        [this](StatusOr<Prepared> prepared) {
+          prepared_ = prepared.ok() ? *std::move(prepared) : Prepared{.error = prepared.status()};
+          stage_ = Stage::kStoring;
+          Advance();
+        });
+    return true;
+  }
+
+  StatusOr<bool> Store() {
+    for (; !prepared_.writes.empty(); prepared_.writes.pop_front(), ++stored_) {
+      v1::ExtendResponse response;
+      FOREBAY_ASSIGN(const bool done, StoreNext(response));
+      if (!done) {
+        // An announced write was admitted a moment ago, so few of those can be waiting.
+        if (const Status parked = loan_->Park(); !announced_) FOREBAY_TRY(Refusal(parked));
+        return false;
+      }
+      OnStored(std::move(response));
+    }
+    OnEnd(Refusal(prepared_.error));
+    return true;
+  }
+
+  StatusOr<bool> StoreNext(v1::ExtendResponse& response) {
+    const v1::ExtendRequest& request = *requests_[stored_];
+    RequestDedupCache& dedup_cache = catalog_.dedup_cache();
+    // Each time, since the first copy of the request may be waiting too.
+    if (stored_ + 1 < requests_.size() &&
+        dedup_cache.LastIsAfter(request.id(), /*up_to=*/requests_.back()->id())) {
+      return true;
+    }
+    FOREBAY_ASSIGN(const bool repeated, dedup_cache.Repeat(request.id(), response));
+    if (repeated) return true;
+    Incoming& incoming = prepared_.writes.front();
+    FOREBAY_TRY(table_->closed());
+    if (!waiter_) FOREBAY_TRY(table_->CheckWrite(incoming));
+    if (!AskForTurn()) return false;
+    loan_->Unpark();
+    incoming.loan = loan_;
+    incoming.after_crash =
+        request.has_previous_key() && table_->PredatesCrash(request.previous_key());
+    response.set_count(incoming.frames.rows());
+    response.mutable_skipped_rows()->Add(incoming.masked_lanes.begin(),
+                                         incoming.masked_lanes.end());
+    FOREBAY_ASSIGN(const int64_t first_key, table_->Write(std::move(incoming)));
+    response.set_first_key(first_key);
+    dedup_cache.Keep(request.id(), response);
+    place_->CountServed(response.count());
+    return true;
+  }
+
+  bool AskForTurn() {
+    Admission& admission = table_->admission();
+    if (!place_)
+      place_.emplace(admission.writer_line(), [&admission] { return admission.AdmitsWrite(); });
+    if (place_->Ask(admission.AdmitsWrite())) {
+      waiter_.reset();
+      return true;
+    }
+    if (!waiter_) {
+      waiter_.emplace(admission.writers());
+      OnHeldBack();
+    }
+    return false;
+  }
+
+  Call& call_;
+  Catalog& catalog_;
+  std::shared_ptr<Table> table_;
+  Time deadline_ = kNever;
+  Stage stage_ = Stage::kIdle;
+  double peak_bytes_ = 0;
+  MemoryBudget::LoanPtr loan_;
+  // Whether loan_ is the announcement's.
+  bool announced_ = false;
+  std::shared_ptr<const Message> owner_;
+  std::vector<const v1::ExtendRequest*> requests_;
+  Prepared prepared_;
+  size_t stored_ = 0;
+  std::optional<WaitCounter::Waiter> waiter_;
+  std::optional<WaitingLine::Place> place_;
+  Task task_;
+  Borrower borrower_;
+  Offload offload_;
+};
+
+class ExtendHandler final : public WritingHandler {
+ public:
+  using WritingHandler::WritingHandler;
+
+  void OnRequest(std::shared_ptr<const Message> message) override {
+    const auto& request = static_cast<const v1::ExtendRequest&>(*message);
+    const Status opened = Open(request);
+    opened.ok() ? Receive({&request}, std::move(message)) : OnEnd(opened);
+  }
+
+ private:
+  void OnStored(v1::ExtendResponse response) override {
+    call().Send(std::make_unique<v1::ExtendResponse>(std::move(response)));
+  }
+  void OnEnd(const Status& status) override { call().Finish(status); }
+};
+
+class WriteHandler final : public WritingHandler {
+ public:
+  using WritingHandler::WritingHandler;
+
+  void OnRequest(std::shared_ptr<const Message> message) override {
+    const auto& request = static_cast<const v1::WriteRequest&>(*message);
+    const bool first = !std::exchange(opened_, true);
+    if (const Status opened = first ? Open(request) : OkStatus(); !opened.ok())
+      return OnEnd(opened);
+    if (stage() != Stage::kIdle || request.has_announce() == !request.writes().empty() ||
+        (request.has_announce() && !first)) {
+      return OnEnd(Invalid("a Write has one request with writes, perhaps after an announcement"));
+    }
+    // The end of the client's side must not end the call before its writes are stored.
+    call().PauseReads(true);
+    if (request.has_announce()) return Announce(request.announce());
+    std::vector<const v1::ExtendRequest*> writes;
+    for (const v1::ExtendRequest& write : request.writes()) writes.push_back(&write);
+    Receive(std::move(writes), std::move(message));
+  }
+
+ private:
+  void OnGoAhead() override {
+    next_->set_go_ahead(true);
+    SendNext();
+    call().PauseReads(false);
+  }
+  void OnHeldBack() override {
+    next_->set_held_back(true);
+    SendNext();
+  }
+  void OnStored(v1::ExtendResponse response) override {
+    *next_->add_stored() = std::move(response);
+  }
+  void OnEnd(const Status& status) override {
+    if (!next_->stored().empty()) SendNext();
+    call().Finish(status);
+  }
+  void SendNext() { call().Send(std::exchange(next_, std::make_unique<v1::WriteResponse>())); }
+
+  bool opened_ = false;
+  std::unique_ptr<v1::WriteResponse> next_ = std::make_unique<v1::WriteResponse>();
+};
+
+}  // namespace
+
+void AddWriteHandlers(Catalog& catalog, Handlers& handlers) {
+  handlers["Extend"] = MethodOf<ExtendHandler>(catalog, RouteByName<v1::ExtendRequest>(catalog));
+  handlers["Write"] = MethodOf<WriteHandler>(catalog, RouteByName<v1::WriteRequest>(catalog));
+}
+
+}  // namespace forebay::server

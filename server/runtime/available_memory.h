@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+namespace forebay::server {
+
+// The bytes that this process can count on: the least of what the machine has available now, its
+// cgroup limits, v1 or v2, and its limit on address space. Tests give another `root` for /proc and
+// /sys.
+int64_t AvailableMemory(const std::filesystem::path& root = "/");
+
+// Tells the allocators how much of the memory limit is unused. They keep freed blocks for reuse,
+// which spares each large call its page faults, only as far as that leaves room. Thread-safe.
+void KeepFreedMemoryWithin(int64_t unused_bytes);
+
+}  // namespace forebay::server

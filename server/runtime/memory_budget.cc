@@ -1,0 +1,169 @@
+#include "server/runtime/memory_budget.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/util/text.h"
+
+namespace forebay::server {
+namespace {
+
+// Beyond the limit: for all calls, and then for small loans alone, so that those need not wait for
+// a large one.
+constexpr int64_t kAllowance = 24 << 20;
+constexpr int64_t kSmallAllowance = 8 << 20;
+constexpr int64_t kLargestSmallLoan = 1 << 20;
+
+}  // namespace
+
+MemoryBudget::MemoryBudget(int64_t limit, const char* option,
+                           std::function<void(int64_t)> on_change)
+    : limit_(limit), option_(option), on_change_(std::move(on_change)) {
+  ReportChange();
+}
+
+MemoryBudget::Kind MemoryBudget::KindOfLoan(int64_t bytes) {
+  return bytes <= kLargestSmallLoan ? kSmall : kLarge;
+}
+
+int64_t MemoryBudget::Room() const { return limit_ + kAllowance - bytes_[kTaken] - bytes_[kSpare]; }
+
+int64_t MemoryBudget::Borrowed() const { return bytes_[kSmall] + bytes_[kLarge] + bytes_[kParked]; }
+
+int64_t MemoryBudget::taken() const {
+  MutexLock lock(mutex_);
+  return bytes_[kTaken];
+}
+
+int64_t MemoryBudget::borrowed() const {
+  MutexLock lock(mutex_);
+  return Borrowed();
+}
+
+int64_t MemoryBudget::room() const {
+  MutexLock lock(mutex_);
+  return Room();
+}
+
+Status MemoryBudget::Refusal(std::string_view what, double bytes, int64_t left) const {
+  return Error(StatusCode::kResourceExhausted,
+               "{} needs {:.0f} bytes ({}), and {} allows {} more ({}); ask for less, or raise {}",
+               what, bytes, FormatBytes(bytes), option_, left,
+               FormatBytes(static_cast<double>(left)), option_);
+}
+
+StatusOr<MemoryBudget::Share> MemoryBudget::Take(std::string_view what, double bytes) {
+  return TakeAs(kTaken, what, bytes);
+}
+
+StatusOr<MemoryBudget::Share> MemoryBudget::TakeSpare(std::string_view what, double bytes) {
+  return TakeAs(kSpare, what, bytes);
+}
+
+StatusOr<MemoryBudget::Share> MemoryBudget::TakeAs(Kind kind, std::string_view what, double bytes) {
+  {
+    MutexLock lock(mutex_);
+    // Spare memory may use half of the allowance, and calls keep the other half.
+    const int64_t left = kind == kTaken ? std::min(limit_ - bytes_[kTaken], Room() - kAllowance / 2)
+                                        : (Room() + bytes_[kSpare]) / 2 - bytes_[kSpare];
+    if (bytes > static_cast<double>(left)) return Refusal(what, bytes, std::max<int64_t>(left, 0));
+    bytes_[kind] += static_cast<int64_t>(bytes);
+    // The first in line may never fit now.
+    WakeFirst();
+  }
+  ReportChange();
+  return Share(nullptr, [this, kind, share = static_cast<int64_t>(bytes)](const void* /*null*/) {
+    Change(kind, share, kind, 0);
+  });
+}
+
+Status MemoryBudget::CheckFits(std::string_view what, double bytes) const {
+  const int64_t most = room();
+  return bytes <= static_cast<double>(most) ? OkStatus() : Refusal(what, bytes, most);
+}
+
+bool MemoryBudget::FitsNow(int64_t bytes) const {
+  if (Borrowed() + bytes <= Room()) return true;
+  return KindOfLoan(bytes) == kSmall ? bytes_[kSmall] + bytes <= kSmallAllowance
+                                     : bytes_[kLarge] == 0;
+}
+
+StatusOr<MemoryBudget::LoanPtr> MemoryBudget::Borrow(std::string_view what, double wanted,
+                                                     Waiter& waiter, bool holds_memory) {
+  if (Status fits = CheckFits(what, wanted); !fits.ok()) {
+    Leave(waiter);
+    return fits;
+  }
+  const auto bytes = static_cast<int64_t>(wanted);
+  {
+    MutexLock lock(mutex_);
+    const bool passes = holds_memory || KindOfLoan(bytes) == kSmall;
+    if (!(passes || line_.empty() || line_.front() == &waiter) || !FitsNow(bytes)) {
+      waiter.bytes = bytes;
+      if (!waiter.place) waiter.place = line_.insert(passes ? line_.begin() : line_.end(), &waiter);
+      return LoanPtr();
+    }
+    bytes_[KindOfLoan(bytes)] += bytes;
+    if (waiter.place) line_.erase(*std::exchange(waiter.place, std::nullopt));
+    WakeFirst();
+  }
+  ReportChange();
+  return std::make_shared<Loan>(*this, bytes);
+}
+
+void MemoryBudget::Leave(Waiter& waiter) {
+  MutexLock lock(mutex_);
+  if (!waiter.place) return;
+  line_.erase(*std::exchange(waiter.place, std::nullopt));
+  WakeFirst();
+}
+
+MemoryBudget::LoanPtr MemoryBudget::Count(int64_t bytes) {
+  Change(kSmall, 0, KindOfLoan(bytes), bytes);
+  return std::make_shared<Loan>(*this, bytes);
+}
+
+void MemoryBudget::WakeFirst() {
+  if (line_.empty()) return;
+  const Waiter& first = *line_.front();
+  if (FitsNow(first.bytes) || first.bytes > Room()) first.wake();
+}
+
+void MemoryBudget::Change(Kind old_kind, int64_t old_bytes, Kind kind, int64_t bytes) {
+  {
+    MutexLock lock(mutex_);
+    bytes_[old_kind] -= old_bytes;
+    bytes_[kind] += bytes;
+    WakeFirst();
+  }
+  ReportChange();
+}
+
+void MemoryBudget::ReportChange() {
+  constexpr int64_t kStep = 16 << 20;
+  constexpr int64_t kPlenty = int64_t{2} << 30;
+  if (on_change_ == nullptr) return;
+  int64_t unused = 0;
+  {
+    MutexLock lock(mutex_);
+    unused = std::clamp<int64_t>(Room() - Borrowed(), 0, kPlenty) / kStep * kStep;
+    if (std::exchange(reported_, unused) == unused) return;
+  }
+  on_change_(unused);
+}
+
+void MemoryBudget::Loan::Set(Kind kind, int64_t bytes) {
+  if (kind == kind_ && bytes == bytes_) return;
+  budget_.Change(std::exchange(kind_, kind), std::exchange(bytes_, bytes), kind, bytes);
+}
+
+Status MemoryBudget::Loan::Park() {
+  Set(kParked, bytes_);
+  MutexLock lock(budget_.mutex_);
+  const int64_t over = budget_.bytes_[kParked] - budget_.Room();
+  if (over <= 0) return OkStatus();
+  return budget_.Refusal("beside the other calls that wait, it", static_cast<double>(bytes_),
+                         std::max<int64_t>(bytes_ - over, 0));
+}
+
+}  // namespace forebay::server
