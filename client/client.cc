@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "client/calls.h"
+#include "client/mailbox_channel.h"
 #include "client/receiver.h"
 #include "client/write_queue.h"
 #include "core/util/log.h"
@@ -117,15 +118,21 @@ StatusOr<Client> Client::Connect(const std::string& address, ClientOptions optio
   client.compatible_ = CheckDaemonVersion(address, status.version());
   client.channel_->FollowHistory(
       status.history(), [address, tell = client.on_warning_] { tell(CrashWarning(address)); });
-  FOREBAY_ASSIGN(client.receiver_,
-                 Receiver::Create(client.channel_, options.transport, status.sharing()));
+  const Status shares = CheckSharing(options.transport, status.sharing());
+  if (options.transport == TransportChoice::kShared)
+    FOREBAY_TRY(Within("the transport cannot be \"shared\"", shares));
+  if (shares.ok())
+    client.channel_ = client.mailbox_ = MakeForkSafe<MailboxChannel>(client.channel_, address);
+  client.receiver_ = MakeForkSafe<Receiver>(client.channel_, options.transport, shares);
   return client;
 }
 
 TransportStatus Client::transport() const { return receiver_->status(); }
 
 void Client::ReleaseSharedMemory() const {
-  if (CheckNotForked().ok()) receiver_->EndCommonLease();
+  if (!CheckNotForked().ok()) return;
+  receiver_->EndCommonLease();
+  if (mailbox_ != nullptr) mailbox_->Release();
 }
 
 Status Client::DrainWrites(const Wait& wait) const {

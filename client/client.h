@@ -10,6 +10,8 @@
 
 namespace forebay {
 
+class MailboxChannel;
+
 using v1::CollectorOptions;
 using v1::TableOptions;
 
@@ -72,6 +74,8 @@ class Client {
   Client() = default;
 
   std::shared_ptr<Channel> channel_;
+  // The channel again, or null if the daemon shares no memory with this client.
+  std::shared_ptr<MailboxChannel> mailbox_;
   std::shared_ptr<Receiver> receiver_;
   std::shared_ptr<HandleNames> handle_names_;
   std::shared_ptr<WriteQueues> write_queues_;

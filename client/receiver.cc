@@ -7,15 +7,6 @@
 namespace forebay {
 namespace {
 
-Status TryProbe(TransportChoice choice, const v1::SharingStatus& daemon) {
-  if (choice == TransportChoice::kGrpc) return absl::FailedPreconditionError("gRPC was asked for");
-  if (daemon.has_probe()) return MapRingMemory(daemon.probe()).status();
-  return absl::FailedPreconditionError(daemon.reason().empty() ? "the daemon shares no memory"
-                                                               : Printable(daemon.reason()));
-}
-
-Status CannotShare(const Status& why) { return Within("the transport cannot be \"shared\"", why); }
-
 const v1::Batch* BatchIn(const v1::Batch& response) { return &response; }
 const v1::Batch* BatchIn(const v1::NextBatchResponse& response) {
   return response.has_batch() ? &response.batch() : nullptr;
@@ -38,12 +29,11 @@ StatusOr<BlockLayout> LayoutOf(const v1::Batch& message) {
 
 }  // namespace
 
-StatusOr<std::shared_ptr<Receiver>> Receiver::Create(std::shared_ptr<Channel> channel,
-                                                     TransportChoice choice,
-                                                     const v1::SharingStatus& daemon) {
-  Status unshared = TryProbe(choice, daemon);
-  if (choice == TransportChoice::kShared) FOREBAY_TRY(CannotShare(unshared));
-  return MakeForkSafe<Receiver>(std::move(channel), choice, std::move(unshared));
+Status CheckSharing(TransportChoice choice, const v1::SharingStatus& daemon) {
+  if (choice == TransportChoice::kGrpc) return absl::FailedPreconditionError("gRPC was asked for");
+  if (daemon.has_probe()) return MapRingMemory(daemon.probe()).status();
+  return absl::FailedPreconditionError(daemon.reason().empty() ? "the daemon shares no memory"
+                                                               : Printable(daemon.reason()));
 }
 
 Receiver::Receiver(std::shared_ptr<Channel> channel, TransportChoice choice, Status unshared)

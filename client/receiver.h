@@ -20,14 +20,14 @@ struct Destination {
   bool non_blocking = false;
 };
 
+// Tries the daemon's probe. An error says why this client cannot use memory that it shares.
+Status CheckSharing(TransportChoice choice, const v1::SharingStatus& daemon);
+
 // Gets the batches of one client's calls into this process, by whichever transport works.
 // Thread-safe. Not for users.
 class Receiver {
  public:
-  // Tries the daemon's probe.
-  static StatusOr<std::shared_ptr<Receiver>> Create(std::shared_ptr<Channel> channel,
-                                                    TransportChoice choice,
-                                                    const v1::SharingStatus& daemon);
+  // `unshared` is what CheckSharing returned.
   Receiver(std::shared_ptr<Channel> channel, TransportChoice choice, Status unshared);
 
   TransportStatus status() const;

@@ -11,17 +11,16 @@ add_library(forebay_server_logic STATIC
   request_dedup_cache.cc
   collector/assembly.cc collector/async_batch_mode.cc collector/async_table_mode.cc
   collector/chunk_decoder.cc
-  collector/collector.cc collector/collector_configuring.cc collector/collector_saving.cc
-  collector/credit_scheduler.cc collector/episode_tracker.cc collector/episode_tracker_saving.cc
+  collector/collector.cc collector/collector_configuring.cc
+  collector/credit_scheduler.cc collector/episode_tracker.cc
   collector/evaluation.cc collector/round.cc collector/step_queue.cc collector/sync_mode.cc
   collector/worker_messages.cc collector/worker_registry.cc collector/worker_registry_positions.cc
-  collector/worker_registry_saving.cc
   config/config_file.cc config/config_syntax.cc config/network_options.cc config/option_changes.cc
   config/kinds.cc config/options.cc
   replay/admission.cc replay/feeders.cc
   replay/contents.cc replay/contents_copying.cc replay/contents_restorer.cc
   replay/contents_snapshot.cc replay/holds.cc replay/rate_limiter.cc replay/table.cc
-  replay/table_configuring.cc replay/table_saving.cc replay/waiting_line.cc
+  replay/table_configuring.cc replay/waiting_line.cc
   replay/index/declared_tails.cc replay/index/ingest.cc replay/index/key_ranges.cc
   replay/index/keys.cc replay/index/link_audit.cc replay/index/links.cc
   replay/index/observation_hashes.cc replay/index/plan.cc replay/index/query.cc
@@ -39,9 +38,11 @@ target_include_directories(forebay_server_logic SYSTEM PRIVATE "${XXHASH_INCLUDE
 
 # The state directory, and the handlers: still no gRPC.
 add_library(forebay_server_calls STATIC
+  checkpoint/collector_codec.cc checkpoint/episodes_codec.cc checkpoint/mode_codec.cc
+  checkpoint/table_codec.cc checkpoint/workers_codec.cc
   checkpoint/checkpointer.cc checkpoint/file.cc checkpoint/manifest.cc checkpoint/records.cc
   checkpoint/restore.cc checkpoint/save.cc checkpoint/state_dir.cc
-  rpc/executor.cc rpc/server_call.cc
+  rpc/executor.cc rpc/mailbox_server.cc rpc/server_call.cc
   rpc/handlers/collector_handlers.cc rpc/handlers/configure_handlers.cc
   rpc/handlers/lease_handlers.cc rpc/handlers/sample_handlers.cc rpc/handlers/server_handlers.cc
   rpc/handlers/table_handlers.cc rpc/handlers/worker_handlers.cc

@@ -56,7 +56,7 @@ class RunningDaemon final : public Daemon {
         Transport::Listen(options_, history_,
                           AllHandlers(catalog_, checkpointer_.get(),
                                       std::bind_front(&RunningDaemon::Describe, this)),
-                          runtime_, std::bind_front(&Exporter::CountCall, exporter_.get())));
+                          catalog_.leases(), runtime_, std::bind_front(&Exporter::CountCall, exporter_.get())));
     serving_ = transport_.get();
     transport_->Serve();
     address_ = transport_->address();

@@ -7,19 +7,13 @@
 #include "core/batch.h"
 #include "server/id_allocator.h"
 
-// What tables and collectors need to save and restore themselves. Only sources include
-// checkpoint.pb.h.
+// What checkpoint/ shares with the parts that save themselves: the services, which have their own
+// locks, and a table's index, whose saved form also serves a change of capacity.
 namespace forebay::v1 {
 class SavedCatalog;
-class SavedCollector;
 class SavedContents;
 class SavedImageRing;
-class SavedLedger;
-class SavedMode;
 class SavedPiece;
-class SavedRateLimiter;
-class SavedTable;
-class SavedWorker;
 }  // namespace forebay::v1
 
 namespace forebay::server {

@@ -46,6 +46,7 @@ add_executable(unit_tests
   server/sync_collector_test.cc server/table_property_test.cc
   server/table_test.cc server/worker_columns_test.cc server/worker_health_test.cc
   server/id_allocator_test.cc server/rejoin_test.cc server/state_dir_test.cc
+  server/domains_test.cc server/copy_engine_test.cc server/mailbox_test.cc
   server/configure_test.cc server/executor_test.cc server/memory_budget_test.cc
   server/config_file_test.cc server/recent_log_test.cc server/table_checkpoint_test.cc
   server/prefetch_test.cc server/queue_property_test.cc server/shares_test.cc
@@ -76,6 +77,7 @@ add_executable(e2e_tests
   e2e/monitoring_test.cc e2e/replay_test.cc e2e/stragglers_test.cc e2e/tables_test.cc
   e2e/checkpoints_test.cc e2e/reconnect_test.cc faults/audit.cc faults/fault_test.cc
   e2e/access_support.cc e2e/access_test.cc e2e/limits_test.cc e2e/reporting_test.cc
+  e2e/mailbox_test.cc e2e/memory_test.cc e2e/writes_test.cc
   e2e/queues_test.cc e2e/peer_user_test.cc e2e/sockets_test.cc e2e/tls_test.cc
   "${PROJECT_SOURCE_DIR}/server/metrics/families.cc")
 target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cli_text forebay_cuda_sim prometheus-cpp::core)

@@ -72,10 +72,11 @@ def _tcp(kind: str, work: str, title: str) -> Workload:
     targets = [Target("Reverb", 10 if kind == "small" else 2)]
     if kind == "pixel":
         sides.append(Side("Bare gRPC stream", "ceilings.stream", variables=_TUNED_MALLOC))
-        targets.append(Target("Bare*", 0.7))
+        targets.append(Target("Bare*", 0.8 if work == "writes" else 0.7))
     if (kind, work) == ("pixel", "writes"):
         sides.insert(1, _ours("Forebay, 2 threads", "forebay_replay.writes", kind=kind, threads=2))
-        targets.append(Target("Bare*", 0.7, "Forebay, 2 threads"))
+        sides.insert(1, _ours("Forebay, wait=False", "forebay_replay.writes", kind=kind, wait=False))
+        targets.append(Target("Bare*", 0.8, "Forebay, wait=False"))
     return Workload(f"tcp-{kind}-{work}", f"{title} over TCP", Unit.MICROSECONDS, sides, targets)
 
 
@@ -93,8 +94,8 @@ WORKLOADS = [
         ],
         [
             Target("TorchRL*", 40),
-            Target("Bare*", 0.6),
-            Target("Forebay", 0.5, "Forebay, 256 workers"),
+            Target("Bare*", 0.85),
+            Target("Forebay", 0.75, "Forebay, 256 workers"),
         ],
     ),
     *map(_sync, (1, 16, 64)),
@@ -111,7 +112,7 @@ WORKLOADS = [
             *_torchrl_settings("TorchRL", "torchrl_replay.uniform", kind="small"),
             *_in_process("small"),
         ],
-        [Target("TorchRL*", 5), Target("Forebay", 0.5, "Forebay, ten times the rows")],
+        [Target("TorchRL*", 5), Target("TorchRL*", 2, "Forebay, no prefetching"), Target("Forebay", 0.5, "Forebay, ten times the rows")],
     ),
     Workload(
         "prioritized",
@@ -120,10 +121,11 @@ WORKLOADS = [
         [
             _ours("Forebay", "forebay_replay.prioritized"),
             _ours("Forebay, prefetch=8", "forebay_replay.prioritized", prefetch=8),
+            _ours("Forebay, no prefetching", "forebay_replay.prioritized", prefetch=0),
             *_torchrl_settings("TorchRL", "torchrl_replay.prioritized"),
             _peer("cpprb", "cpprb", "cpprb_replay.prioritized"),
         ],
-        [Target("TorchRL*", 4), Target("TorchRL*", 4, "Forebay, prefetch=8")],
+        [Target("TorchRL*", 5, side) for side in ("Forebay", "Forebay, prefetch=8", "Forebay, no prefetching")],
     ),
     Workload(
         "slices",
@@ -149,7 +151,7 @@ WORKLOADS = [
             )[:2],
             *_in_process("pixel"),
         ],
-        [Target("TorchRL*", 1.5), Target("Bare*", 0.6)],
+        [Target("TorchRL*", 1.5), Target("NumPy ring", 0.95)],
     ),
     _tcp("small", "writes", "A write of 1,024 small rows"),
     _tcp("small", "samples", "256 small rows"),

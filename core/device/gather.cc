@@ -53,6 +53,29 @@ void CopyShortRows(const GatherColumn& column, const int64_t* plan, size_t rows)
   });
 }
 
+// For a plan whose rows mostly follow one another, as a slice's do.
+void CopyRuns(const GatherColumn& column, const int64_t* plan, size_t rows) {
+  const size_t bytes = column.elements * SizeOf(column.source_dtype);
+  const size_t group = column.group_rows > 0 ? column.group_rows : rows;
+  for (size_t row = 0, end = 0; row < rows; row = end) {
+    const size_t last = std::min(rows, (row / group + 1) * group);
+    const int64_t step = plan[row] == kZeroRow ? 0 : 1;
+    for (end = row + 1; end < last && plan[end] == plan[end - 1] + step;) ++end;
+    std::byte* const target = column.TargetOf(static_cast<int64_t>(row));
+    plan[row] == kZeroRow
+        ? std::memset(target, 0, (end - row) * bytes)
+        : std::memcpy(target, column.source + plan[row] * bytes, (end - row) * bytes);
+  }
+}
+
+// Judged by its first rows. Any mover gives the same bytes.
+bool HasLongRuns(const int64_t* plan, size_t rows) {
+  constexpr size_t kRun = 16;
+  return rows >= kRun && std::adjacent_find(plan, plan + kRun, [](int64_t row, int64_t next) {
+                           return next != row + 1;
+                         }) == plan + kRun;
+}
+
 void ScatterRows(const GatherColumn& column, const int64_t* plan, size_t rows) {
   const size_t bytes = column.elements * SizeOf(column.source_dtype);
   for (size_t row = 0; row < rows; ++row) {
@@ -98,7 +121,7 @@ RowMover LookUpFor(DType target) {
   return SizeOf(target) == 4 ? LookUpRows<From, uint32_t> : LookUpRows<From, uint64_t>;
 }
 
-RowMover MoverFor(const GatherColumn& column, size_t rows) {
+RowMover MoverFor(const GatherColumn& column, const int64_t* plan, size_t rows) {
   const int64_t size = SizeOf(column.source_dtype);
   if (column.scatter) return ScatterRows;
   if (column.casts()) {
@@ -107,6 +130,7 @@ RowMover MoverFor(const GatherColumn& column, size_t rows) {
     if (size == 2 && values > 1 << 17) return LookUpFor<uint16_t>(column.target_dtype);
     return CastRows;
   }
+  if (HasLongRuns(plan, rows)) return CopyRuns;
   switch (column.elements * size) {
     case 1:
       return CopyRows<1>;
@@ -138,7 +162,7 @@ void GatherInterleaved(const GatherColumn& column, const int64_t* plan, size_t r
   planar.group_rows = planar.stack = 0;
   for (size_t first = 0; first < rows; first += at_a_time) {
     const size_t count = std::min(at_a_time, rows - first);
-    MoverFor(planar, count)(planar, plan + first, count);
+    MoverFor(planar, plan + first, count)(planar, plan + first, count);
     for (size_t row = 0; row < count; row += stack) {
       Interleave(how, &images[row * row_bytes], column.TargetOf(static_cast<int64_t>(first + row)));
     }
@@ -155,7 +179,7 @@ void GatherRowsOnHost(const GatherColumn& column, const int64_t* plan, int64_t f
     const int64_t offset = column.group_rows > 0 ? first % column.group_rows : 0;
     const int64_t rows =
         offset > 0 ? std::min(end - first, column.group_rows - offset) : end - first;
-    (part.stack > 0 ? GatherInterleaved : MoverFor(part, rows))(part, plan + first, rows);
+    (part.stack > 0 ? GatherInterleaved : MoverFor(part, plan + first, rows))(part, plan + first, rows);
     first += rows;
   }
 }

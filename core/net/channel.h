@@ -79,6 +79,9 @@ class Channel {
   virtual void FollowHistory(std::string history, std::function<void()> on_crash) = 0;
 };
 
+// The kUnavailable of a daemon that cannot be reached.
+Status DaemonUnavailable(const std::string& address, std::string_view why);
+
 // Fails in a process that was forked from one that had connected, where gRPC would hang.
 Status CheckNotForked();
 

@@ -17,9 +17,6 @@ namespace forebay {
 StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address,
                                               const ConnectionOptions& options, const Wait& wait);
 
-// The kUnavailable of a daemon that cannot be reached.
-Status DaemonUnavailable(const std::string& address, std::string_view why);
-
 // OK unless the channel's last attempt to connect failed in its TLS handshake.
 Status TlsFailureOf(const std::shared_ptr<grpc::Channel>& channel, const std::string& address);
 

@@ -1,6 +1,7 @@
 #include "core/util/text.h"
 
-#include <array>
+#include <algorithm>
+#include <locale>
 
 namespace forebay {
 namespace {
@@ -13,23 +14,23 @@ bool IsContinuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0
 size_t PrintableLength(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return lead >= 0x20 && lead != 0x7F ? 1 : 0;
-  if (lead < 0xC0 || lead > 0xF4) return 0;
-  const size_t length = lead < 0xE0 ? 2 : (lead < 0xF0 ? 3 : 4);
-  if (text.size() < length) return 0;
-  uint32_t code = lead & (0x7FU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if (!IsContinuation(text[i])) return 0;
-    code = (code << 6) | (static_cast<unsigned char>(text[i]) & 0x3FU);
-  }
-  // Below these a sequence is overlong or, for two bytes, a C1 control.
-  constexpr std::array<uint32_t, 5> kSmallest = {0, 0, 0xA0, 0x800, 0x10000};
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code >= kSmallest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+  static const auto& kUtf8 =
+      std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic());
+  const auto* const first = reinterpret_cast<const char8_t*>(text.data());
+  const char8_t* end = first;
+  char32_t code = 0;
+  char32_t* code_end = nullptr;
+  std::mbstate_t state = {};
+  kUtf8.in(state, first, first + text.size(), end, &code, &code + 1, code_end);
+  // Neither C1 controls nor surrogates.
+  return code >= 0xA0 && (code < 0xD800 || code > 0xDFFF) ? end - first : 0;
 }
 
 }  // namespace
 
 std::string Printable(std::string_view text, std::string_view line_break) {
+  if (std::all_of(text.begin(), text.end(), [](char c) { return c >= 0x20 && c < 0x7F; }))
+    return std::string(text);
   std::string printable;
   while (!text.empty()) {
     const size_t length = PrintableLength(text);

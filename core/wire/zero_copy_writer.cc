@@ -40,7 +40,8 @@ void ZeroCopyWriter::EncodeUnfilled(const Batch& batch, v1::Batch& message) {
 }
 
 ZeroCopyWriter::Spliced ZeroCopyWriter::Splice(const Message& message) const {
-  return Splice(message, message.SerializeAsString());
+  std::string bytes = message.SerializeAsString();
+  return empty() ? Spliced{std::move(bytes)} : Splice(message, bytes);
 }
 
 // Walks the message and its bytes side by side, and corrects the lengths on the way back.

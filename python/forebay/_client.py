@@ -193,12 +193,12 @@ class Client:
         self,
         name: str,
         capacity: int,
-        device: object = "cpu",
-        sampler: str = "uniform",
+        device: object = None,
+        sampler: str | None = None,
         remover: str | None = "fifo",
-        alpha: float = 0.6,
-        eps: float = 1e-8,
-        min_size: int = 1,
+        alpha: float | None = None,
+        eps: float | None = None,
+        min_size: int | None = None,
         samples_per_insert: float | None = None,
         tolerance: float | None = None,
         max_times_sampled: int | None = None,
@@ -214,15 +214,15 @@ class Client:
 
         Args:
             capacity: Frames.
-            device: The daemon's hardware that holds them; "auto" for the device that the first
-                write comes from.
-            sampler: How frames are drawn: "uniform", "prioritized", "without_replacement",
-                "fifo", "lifo", "max_heap" or "min_heap".
+            device: The daemon's hardware that holds them: by default "cpu", or "auto" for the
+                device that the first write comes from.
+            sampler: How frames are drawn: "uniform" (the default), "prioritized",
+                "without_replacement", "fifo", "lifo", "max_heap" or "min_heap".
             remover: Which frames leave a full table: any of those but "without_replacement".
                 With `None`, a full table makes writers wait.
-            alpha: A frame of priority p has the mass (p + eps) ** alpha.
-            eps: Keeps a frame of priority 0 in play.
-            min_size: Sampling waits for this many frames.
+            alpha: A frame of priority p has the mass (p + eps) ** alpha. By default 0.6.
+            eps: Keeps a frame of priority 0 in play; 1e-8.
+            min_size: Sampling waits for this many frames; 1.
             samples_per_insert: Keeps the frames sampled near this multiple of those written.
             tolerance: How far either side may run ahead of that, in sampled frames.
             max_times_sampled: A frame leaves once it has been drawn this often.
@@ -259,7 +259,7 @@ class Client:
     def create_collector(
         self,
         name: str,
-        mode: Literal["sync", "async"] = "sync",
+        mode: Literal["sync", "async"] | None = None,
         num_workers: int | None = None,
         frames_per_batch: int | None = None,
         total_frames: int | None = None,
@@ -267,12 +267,12 @@ class Client:
         preemptive_threshold: float | None = None,
         quota: Literal["fixed", "elastic"] | None = None,
         tables: Sequence[str | Table] = (),
-        device: object = "cpu",
+        device: object = None,
         transforms: Sequence[Transform] = (),
         *,
-        init_random_frames: int = 0,
-        stall_timeout: float | str = 60,
-        on_worker_failure: Literal["continue", "raise"] = "continue",
+        init_random_frames: int | None = None,
+        stall_timeout: float | str | None = None,
+        on_worker_failure: Literal["continue", "raise"] | None = None,
         preemption_grace: float | str | None = None,
         max_share: float | None = None,
         timeout: float | None = None,
@@ -280,7 +280,8 @@ class Client:
         """Creates a collector, or returns the one that has this name and these options.
 
         Args:
-            mode: In "sync", workers step in rounds, one for each batch. In "async" they run freely.
+            mode: In "sync", the default, workers step in rounds, one for each batch. In "async"
+                they run freely.
             num_workers: The workers of a round. In async mode, the most that may join.
             frames_per_batch: Needed unless an async collector has tables.
             total_frames: Collection ends at this many real frames.
@@ -291,8 +292,10 @@ class Client:
             device: This process's device for the batches.
             transforms: Casts, applied in order to batches and in reverse to the workers' frames.
             init_random_frames: This many frames take random actions first.
-            stall_timeout: Seconds without a frame that it owes, after which a worker is stalled.
-            on_worker_failure: "raise" turns the warning into a `WorkerError`.
+            stall_timeout: Seconds without a frame that it owes, after which a worker is
+                stalled; 60.
+            on_worker_failure: By default "continue". "raise" turns the warning into a
+                `WorkerError`.
             preemption_grace: Seconds that a stopped round waits for finished steps; 0.02.
             max_share: The most that one worker gives to an elastic round, in equal shares; 4.
         """

@@ -221,8 +221,8 @@ class Table:
         slice_len: int | None = None,
         pad: bool = False,
         burn_in: int = 0,
-        beta: float = 0.4,
-        normalize: Normalize = "table",
+        beta: float | None = None,
+        normalize: Normalize | None = None,
         columns: Columns | None = None,
         device: object = None,
         non_blocking: bool = False,
@@ -237,8 +237,9 @@ class Table:
             slice_len: Gives the shape `[n, burn_in + slice_len]`: consecutive steps of an episode.
             pad: Any frame may start a slice, and "sample/mask" is false where steps ran out.
             burn_in: Steps from before the start, masked where there are none.
-            beta: The exponent of a prioritized table's "sample/weight".
-            normalize: Whether the weight 1 goes to the smallest mass in the table or in the batch.
+            beta: The exponent of a prioritized table's "sample/weight"; by default 0.4.
+            normalize: The weight 1 goes to the smallest mass in the "table", the default, or in
+                the "batch".
             columns: The stored ones that are wanted. "next" stands for all under it.
             device: This process's device for the result, in place of a `DeviceCast`'s.
             non_blocking: As for `Batch.to`.
@@ -253,8 +254,8 @@ class Table:
         *,
         n_step: int | None = None,
         gamma: float | None = None,
-        beta: float = 0.4,
-        normalize: Normalize = "table",
+        beta: float | None = None,
+        normalize: Normalize | None = None,
         columns: Columns | None = None,
         device: object = None,
         non_blocking: bool = False,
@@ -273,8 +274,8 @@ class Table:
         slice_len: int | None = None,
         pad: bool = False,
         burn_in: int = 0,
-        beta: float | Callable[[int], float] = 0.4,
-        normalize: Normalize = "table",
+        beta: float | Callable[[int], float] | None = None,
+        normalize: Normalize | None = None,
         columns: Columns | None = None,
         device: object = None,
         prefetch: int | None = None,
@@ -284,7 +285,7 @@ class Table:
 
         `prefetch` is how many: by default none if the table has `max_times_sampled` or samples
         "without_replacement", 2 if priorities steer the draws, and otherwise from 2 up to about
-        4 MiB of them, as the trainer proves fast. They are drawn anew after this client's `clear`.
+        4 MiB of them (16 MiB of large ones), as the trainer proves fast. They are drawn anew after this client's `clear`.
         Except "without_replacement", they also are when it deletes one of their frames, and once a
         quarter of the table has changed. `beta` may be a function of the batch's number, from 0.
         `timeout` is for each batch.
@@ -387,7 +388,7 @@ def _draw(
     n_step: int | None,
     gamma: float | None,
     beta: float | None,
-    normalize: Normalize,
+    normalize: Normalize | None,
     columns: Columns | None,
 ) -> dict[str, Any]:
     """The fields of the wire API's `DrawOptions` that every kind of sample takes."""

@@ -3,7 +3,9 @@
 #include "core/util/text.h"
 #include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
+#include "server/checkpoint/collector_codec.h"
 #include "server/checkpoint/records.h"
+#include "server/checkpoint/table_codec.h"
 #include "server/replay/contents_restorer.h"
 
 namespace forebay::server {
@@ -74,7 +76,7 @@ class Restore {
       FOREBAY_TRY(Sound(!catalog_.FindCollector(kept.name()).ok(), "a name that comes twice"));
       FOREBAY_ASSIGN(const auto collector, catalog_.CreateCollector(kept.name(), kept.options()));
       const DomainLock entered({collector->domain()});
-      FOREBAY_TRY(collector->Named(collector->Restore(kept, restoring_)));
+      FOREBAY_TRY(collector->Named(CollectorCodec::Restore(kept, restoring_, *collector)));
     }
     FOREBAY_TRY(catalog_.dedup_cache().Restore(saved, attachments_));
     catalog_.declared() = saved.declared();
@@ -115,7 +117,7 @@ class Restore {
     if (!follows_contents) options.set_device(*name);
     Filling& filling = tables_.emplace_back();
     FOREBAY_ASSIGN(filling.table, catalog_.CreateTable(saved.name(), options));
-    FOREBAY_TRY(filling.table->Restore(saved, Device::Parse(*name).value_or(Device()), restoring_));
+    FOREBAY_TRY(TableCodec::Restore(saved, Device::Parse(*name).value_or(Device()), restoring_, *filling.table));
     if (!saved.has_contents()) return OkStatus();
     FOREBAY_ASSIGN(filling.contents,
                    ContentsRestorer::Begin(*filling.table->contents(), saved.contents()));

@@ -6,7 +6,9 @@
 #include "core/version.h"
 #include "core/wire/codec.h"
 #include "forebay/v1/checkpoint.pb.h"
+#include "server/checkpoint/collector_codec.h"
 #include "server/checkpoint/records.h"
+#include "server/checkpoint/table_codec.h"
 #include "server/replay/contents_snapshot.h"
 #include "server/replay/storage/slot_columns.h"
 
@@ -46,7 +48,7 @@ class Snapshot {
     *saved.mutable_declared() = catalog.declared();
     catalog.dedup_cache().Save(saved, attachments);
     for (const auto& [name, collector] : catalog.collectors()) {
-      FOREBAY_TRY(collector->Save(*saved.add_collectors(), attachments));
+      FOREBAY_TRY(CollectorCodec::Save(*collector, *saved.add_collectors(), attachments));
     }
     for (const auto& [name, table] : catalog.tables()) {
       // Leaving it out would pass for its having been deleted.
@@ -54,7 +56,7 @@ class Snapshot {
       const int index = saved.tables_size();
       v1::SavedTable& entry = *saved.add_tables();
       table->holds().ReturnAll();
-      table->Save(entry);
+      TableCodec::Save(*table, entry);
       Contents* const contents = table->contents();
       if (contents == nullptr) continue;
       if (contents->storage().device().is_cuda()) FOREBAY_TRY(table->Named(FatalGpuError()));

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "forebay/v1/checkpoint.pb.h"
 #include "server/collector/assembly.h"
 
 namespace forebay::server {
@@ -52,39 +51,6 @@ std::string AsyncBatchMode::WaitReason() const {
 void AsyncBatchMode::Describe(v1::CollectorStatus& status) const {
   status.set_batches(batches_);
   status.set_padded_frames(padded_frames_);
-}
-
-void AsyncBatchMode::Save(v1::SavedMode& saved, Attachments& /*attachments*/) const {
-  for (const Worker* worker : waiting_) saved.add_waiting(worker->index);
-  saved.set_batches(batches_);
-  saved.set_padded_frames(padded_frames_);
-}
-
-Status AsyncBatchMode::Restore(const v1::SavedMode& saved, const Attachments& /*attachments*/) {
-  std::deque<Worker>& workers = state_.registry.workers();
-  std::vector<bool> is_waiting(workers.size());
-  for (const int32_t index : saved.waiting()) {
-    FOREBAY_TRY(Sound(index >= 0 && index < std::ssize(workers) && !is_waiting[index] &&
-                          !workers[index].queue.empty(),
-                      "the order of the waiting batches"));
-    is_waiting[index] = true;
-    waiting_.push_back(&workers[index]);
-  }
-  for (const Worker& worker : workers) {
-    if (worker.queue.empty()) continue;
-    const EnvLayout layout = worker.queue.layout();
-    const int64_t owed =
-        std::max<int64_t>(0, worker.session.steps_allowed - worker.session.steps_received);
-    const auto fits = [&](const Chunk& chunk) { return chunk.layout == layout; };
-    FOREBAY_TRY(
-        Sound(std::all_of(worker.queue.chunks().begin(), worker.queue.chunks().end(), fits) &&
-                  (owed == 0 || worker.session.layout == layout) &&
-                  worker.queue.steps() + owed <= Share(layout),
-              "a worker's batch"));
-  }
-  batches_ = saved.batches();
-  padded_frames_ = saved.padded_frames();
-  return OkStatus();
 }
 
 }  // namespace forebay::server

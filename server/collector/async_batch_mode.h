@@ -16,10 +16,10 @@ class AsyncBatchMode final : public Mode {
   StatusOr<std::optional<Batch>> TakeBatch() override;
   std::string WaitReason() const override;
   void Describe(v1::CollectorStatus& status) const override;
-  void Save(v1::SavedMode& saved, Attachments& attachments) const override;
-  Status Restore(const v1::SavedMode& saved, const Attachments& attachments) override;
 
  private:
+  friend class ModeCodec;
+
   int64_t Share(EnvLayout layout) const;
 
   CollectorState& state_;

@@ -78,17 +78,14 @@ bool AsyncTableMode::AskForTurn() {
   return places_[line_].Ask(admitted);
 }
 
-Worker* AsyncTableMode::NextWorker() {
-  std::deque<Worker>& workers = state_.registry.workers();
-  stored_.resize(workers.size());
-  Worker* next = nullptr;
-  for (Worker& worker : workers) {
-    if (worker.queue.empty()) continue;
-    int64_t& stored = stored_[worker.index];
-    stored = std::max(stored, front_ - max_lag_);
-    if (next == nullptr || stored < stored_[next->index]) next = &worker;
+AsyncTableMode::Turns AsyncTableMode::WaitingWorkers() {
+  stored_.resize(state_.registry.workers().size());
+  Turns turns;
+  for (const Worker& worker : state_.registry.workers()) {
+    if (!worker.queue.empty())
+      turns.emplace(std::max(stored_[worker.index], front_ - max_lag_), worker.index);
   }
-  return next;
+  return turns;
 }
 
 int64_t AsyncTableMode::StepsToStore(const Worker& worker) const {
@@ -106,12 +103,17 @@ int64_t AsyncTableMode::StepsToStore(const Worker& worker) const {
 
 Status AsyncTableMode::Store() {
   bool held = false;
-  while (Worker* const worker = state_.finished() ? nullptr : NextWorker()) {
+  for (Turns turns = WaitingWorkers(); !turns.empty() && !state_.finished();) {
     held = !AskForTurn();
     if (held) break;
-    FOREBAY_ASSIGN(const Batch frames, state_.Deliver(*worker, StepsToStore(*worker)));
-    front_ = std::max(front_, stored_[worker->index]);
-    stored_[worker->index] += frames.rows();
+    Worker& worker = state_.registry.workers()[turns.top().second];
+    turns.pop();
+    FOREBAY_ASSIGN(const Batch frames, state_.Deliver(worker, StepsToStore(worker)));
+    int64_t& stored = stored_[worker.index];
+    stored = std::max(stored, front_ - max_lag_);
+    front_ = std::max(front_, stored);
+    stored += frames.rows();
+    if (!worker.queue.empty()) turns.emplace(stored, worker.index);
     places_[line_].CountServed(frames.rows());
   }
   if (!held) places_[line_].Leave();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <queue>
 
 #include "server/collector/mode.h"
 
@@ -19,17 +20,15 @@ class AsyncTableMode final : public Mode {
   StatusOr<std::optional<Batch>> TakeBatch() override { return std::optional<Batch>(); }
   std::string WaitReason() const override { return {}; }
   void Describe(v1::CollectorStatus& /*status*/) const override {}
-  void Save(v1::SavedMode& /*saved*/, Attachments& /*attachments*/) const override {}
-  Status Restore(const v1::SavedMode& /*saved*/, const Attachments& /*attachments*/) override {
-    return OkStatus();
-  }
 
  private:
+  // The workers that have frames waiting, as their stored_ and their index. The least comes first.
+  using Turn = std::pair<int64_t, int>;
+  using Turns = std::priority_queue<Turn, std::vector<Turn>, std::greater<>>;
+
   bool TablesAdmit() const;
   bool AskForTurn();
-  // The one that has had the fewest frames stored, of those that have any waiting. Null if none
-  // has.
-  Worker* NextWorker();
+  Turns WaitingWorkers();
   int64_t StepsToStore(const Worker& worker) const;
   Status Store();
   double FramesAheadPerWorker() const;

@@ -42,6 +42,7 @@ Collector::Collector(std::string name, v1::CollectorOptions options,
       casts_(std::make_shared<Casts>(state_.options.transforms())),
       next_version_(std::max<int64_t>(1, services.floors[IdAllocator::kVersion])),
       advance_(state_.scheduler, [this] { Advance(); }),
+      advance_soon_(state_.scheduler, [this] { AdvanceSoon(); }),
       wake_samplers_(state_.scheduler, [this] { WakeSamplers(); }) {
   if (state_.kinds.sync) {
     auto sync = std::make_unique<SyncMode>(state_);
@@ -53,7 +54,7 @@ Collector::Collector(std::string name, v1::CollectorOptions options,
     mode_ = std::make_unique<AsyncTableMode>(state_);
   }
   for (const auto& table : state_.tables) {
-    advance_.Listen(table->changed());
+    advance_soon_.Listen(table->changed());
     table->feeders().Add(*this);
   }
   wake_samplers_.Listen(state_.registry.changed());
@@ -93,8 +94,19 @@ void Collector::Advance() {
   changed_.Notify();
 }
 
+// Advance looks at every worker. So with many, the frequent events share one pass in a time that
+// grows with their number, and the passes take a small and constant part of the daemon's time.
+void Collector::AdvanceSoon() {
+  constexpr int64_t kFewWorkers = 32;
+  constexpr auto kPausePerWorker = std::chrono::microseconds(2);
+  const int64_t workers = std::ssize(state_.registry.workers());
+  const Time due = settled_at_ + workers * kPausePerWorker;
+  workers <= kFewWorkers || due <= state_.scheduler.now() ? Advance() : advance_.RunBy(due);
+}
+
 void Collector::Settle() {
   if (!broken_.ok() || suspended_) return;
+  settled_at_ = state_.scheduler.now();
   state_.registry.ExpireDeadlines();
   if (const Status advanced = mode_->Advance(); !advanced.ok()) return Abandon(advanced);
   // A sync collector keeps its workers, for evaluations.
@@ -128,7 +140,11 @@ double Collector::GatherSeconds() const {
   if (state_.kinds.elastic || options.preemptive_threshold() < 1) return 0.001;
   // A batch waits for the steps that spend a worker's credit, and those are sent at once.
   const bool feeds_samplers = !state_.kinds.sync && !state_.tables.empty();
-  return std::min(feeds_samplers ? 0.005 : 0.05, options.stall_timeout() / 10);
+  // Many workers take turns at the daemon anyway, and small messages would only make those longer.
+  constexpr double kMessagesASecond = 2000;
+  const double among_all = static_cast<double>(state_.registry.workers().size()) / kMessagesASecond;
+  return std::min(std::clamp(among_all, feeds_samplers ? 0.005 : 0.05, 0.25),
+                  options.stall_timeout() / 10);
 }
 
 std::vector<v1::ImageColumn> Collector::ImageColumns() const {
@@ -243,7 +259,7 @@ void Collector::OnProgress(Worker& worker, const v1::Progress& progress,
                            StatusOr<DecodedChunks> decoded) {
   const Status received =
       decoded.ok() ? Receive(worker, progress, *std::move(decoded)) : decoded.status();
-  received.ok() ? Advance() : Refuse(worker, received);
+  received.ok() ? AdvanceSoon() : Refuse(worker, received);
 }
 
 void Collector::OnGoodbye(Worker& worker, const v1::Goodbye& goodbye) {

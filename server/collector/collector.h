@@ -73,9 +73,6 @@ class Collector final : public Feeder {
     suspended_ = true;
     mode_->Stop();
   }
-  Status Save(v1::SavedCollector& saved, Attachments& attachments) const;
-  // For a new collector whose tables are restored.
-  Status Restore(const v1::SavedCollector& saved, const Restoring& restoring);
 
   // Sends the workers home. From then on, closed() is the error for every caller.
   void Close();
@@ -89,6 +86,8 @@ class Collector final : public Feeder {
   Status TakeErrorForSampler() override;
 
  private:
+  friend class CollectorCodec;
+
   struct Delivery {
     std::string reader;
     int64_t number;
@@ -99,11 +98,12 @@ class Collector final : public Feeder {
   Collector(std::string name, v1::CollectorOptions options,
             std::vector<std::shared_ptr<Table>> tables, const CollectorServices& services);
 
-  Status CheckRestoredSteps();
   Status Admit(const WorkerShape& shape);
   Status Receive(Worker& worker, const v1::Progress& progress, DecodedChunks decoded);
   // Brings everything up to date after an event, and wakes the callers that wait.
   void Advance();
+  // The same for frames and for changes in a table, which come often.
+  void AdvanceSoon();
   void Settle();
   void Abandon(const Status& error);
   void WakeSamplers();
@@ -118,6 +118,7 @@ class Collector final : public Feeder {
   // The last batch of each recent reader, most recent first.
   std::list<Delivery> deliveries_;
   int64_t next_version_;
+  Time settled_at_;
   bool suspended_ = false;
   // Set once it can deliver no more.
   Status broken_;
@@ -125,6 +126,7 @@ class Collector final : public Feeder {
   bool fatal_error_told_ = false;
   Signal changed_;
   Task advance_;
+  Task advance_soon_;
   Task wake_samplers_;
 };
 

@@ -90,10 +90,11 @@ void EpisodeTracker::FollowEnv(const ChunkColumns& columns, int64_t env, int wor
   const Chunk& chunk = *columns.chunk;
   const int64_t envs = chunk.layout.envs;
   const int64_t rows = chunk.frames.rows();
+  const bool has_resets = !chunk.resets.empty();
   // A local copy stays in registers, where the stores to the labels cannot alias it.
   OpenEpisode episode = chunk.after_reset ? OpenEpisode() : open;
   for (int64_t row = env; row < rows; row += envs) {
-    if (std::binary_search(chunk.resets.begin(), chunk.resets.end(), row)) continue;
+    if (has_resets && std::binary_search(chunk.resets.begin(), chunk.resets.end(), row)) continue;
     if (episode.steps == 0) episode = {.traj_id = next_traj_id_++};
     columns.traj_id[row] = episode.traj_id;
     columns.step[row] = episode.steps++;

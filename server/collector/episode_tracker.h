@@ -6,7 +6,6 @@
 #include "forebay/v1/service.pb.h"
 #include "server/collector/recent_log.h"
 #include "server/collector/worker.h"
-#include "server/saved.h"
 
 namespace forebay::server {
 
@@ -49,13 +48,11 @@ class EpisodeTracker {
   // Those that have finished since the answer that had the cursor.
   void ListEpisodes(int64_t cursor, v1::Episodes& response) const;
 
-  // `saved` has its workers.
-  Status Save(v1::SavedCollector& saved, Attachments& attachments) const;
-  Status Restore(const v1::SavedCollector& saved, const Restoring& restoring);
-
   void Describe(v1::CollectorStatus& status) const;
 
  private:
+  friend class EpisodesCodec;
+
   struct OpenEpisode {
     int64_t traj_id = 0;
     // 0 between episodes.

@@ -121,11 +121,6 @@ class Mode {
   virtual std::string WaitReason() const = 0;
 
   virtual void Describe(v1::CollectorStatus& status) const = 0;
-
-  // A round or an evaluation that is under way is not saved: its frames are still the workers'.
-  virtual void Save(v1::SavedMode& saved, Attachments& attachments) const = 0;
-  // For a new mode, once the worker registry is restored.
-  virtual Status Restore(const v1::SavedMode& saved, const Attachments& attachments) = 0;
 };
 
 }  // namespace forebay::server

@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "core/util/log.h"
-#include "forebay/v1/checkpoint.pb.h"
 #include "server/collector/assembly.h"
-#include "server/collector/worker_messages.h"
 
 namespace forebay::server {
 namespace {
@@ -137,35 +135,6 @@ void SyncMode::Describe(v1::CollectorStatus& status) const {
   status.set_preemptions(preemptions_);
   status.set_late_frames(late_frames_);
   status.set_padded_frames(padded_frames_);
-}
-
-void SyncMode::Save(v1::SavedMode& saved, Attachments& attachments) const {
-  if (layout_fixed_) *saved.mutable_layout() = EncodeLayout(*layout_);
-  if (batch_) saved.set_batch(attachments.Add(*batch_));
-  saved.set_batches(rounds_);
-  saved.set_preemptions(preemptions_);
-  saved.set_late_frames(late_frames_);
-  saved.set_padded_frames(padded_frames_);
-}
-
-Status SyncMode::Restore(const v1::SavedMode& saved, const Attachments& attachments) {
-  layout_fixed_ = saved.has_layout();
-  if (layout_fixed_) {
-    FOREBAY_ASSIGN(layout_, DecodeLayout(saved.layout()));
-    FOREBAY_TRY(CheckWorker(*layout_, /*row_bytes=*/1));
-  }
-  for (const Worker& worker : state_.registry.workers()) {
-    FOREBAY_TRY(Sound(layout_fixed_ || (worker.queue.empty() && worker.session.steps_allowed == 0),
-                      "steps before the first round"));
-  }
-  if (saved.has_batch()) {
-    FOREBAY_ASSIGN(batch_, attachments.Get(saved.batch()));
-  }
-  rounds_ = saved.batches();
-  preemptions_ = saved.preemptions();
-  late_frames_ = saved.late_frames();
-  padded_frames_ = saved.padded_frames();
-  return OkStatus();
 }
 
 }  // namespace forebay::server

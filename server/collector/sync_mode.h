@@ -17,14 +17,14 @@ class SyncMode final : public Mode {
   StatusOr<std::optional<Batch>> TakeBatch() override;
   std::string WaitReason() const override;
   void Describe(v1::CollectorStatus& status) const override;
-  void Save(v1::SavedMode& saved, Attachments& attachments) const override;
-  Status Restore(const v1::SavedMode& saved, const Attachments& attachments) override;
 
   // Asked again and again by one `caller`, until it returns the episodes or is cancelled.
   std::optional<std::vector<v1::Episode>> Evaluate(const void* caller, int64_t episodes);
   void CancelEvaluation(const void* caller);
 
  private:
+  friend class ModeCodec;
+
   int64_t Share(int64_t envs) const;
   bool MayBegin();
   Status FinishRound();

@@ -7,9 +7,9 @@
 #include "server/collector/recent_log.h"
 #include "server/collector/worker.h"
 #include "server/config/kinds.h"
+#include "server/id_allocator.h"
 #include "server/replay/collector_ids.h"
 #include "server/runtime/scheduler.h"
-#include "server/saved.h"
 
 namespace forebay::server {
 
@@ -64,16 +64,14 @@ class WorkerRegistry {
   // Under on_worker_failure "raise", the first failure since the trainer last asked.
   Status TakeRaised() { return std::exchange(raised_, OkStatus()); }
 
-  // Both are without each worker's episodes. Restore is for a new registry.
-  void Save(v1::SavedCollector& saved, Attachments& attachments) const;
-  Status Restore(const v1::SavedCollector& saved, const Restoring& restoring);
-
   const RecentLog<v1::Warning>& warnings() const { return warnings_; }
   // Notified of every failure and departure.
   Signal& changed() { return changed_; }
   void Describe(v1::CollectorStatus& status) const;
 
  private:
+  friend class WorkersCodec;
+
   Worker* Find(const std::function<bool(const Worker&)>& matches);
   Worker* FindByIdentity(const std::string& identity);
   Worker* FindPosition(const std::string& identity);

@@ -29,10 +29,10 @@ Contents::Contents(const v1::TableOptions& options, TableKinds kinds, SchemaPtr 
       slots_(SlotsFor(options, kinds)),
       keys_(slots_, first_key, arena_),
       links_(slots_, keys_, arena_),
-      priorities_(arena_.Take<double>(kinds.uses_priorities() ? slots_ : 0)),
-      draws_left_by_slot_(arena_.Take<int32_t>(options.has_max_times_sampled() ? slots_ : 0)),
-      pending_draws_by_slot_(arena_.Take<int32_t>(std::ssize(draws_left_by_slot_))),
-      facts_{options, kinds, slots_, keys_, priorities_},
+      priorities_(arena_.TakeSaved<double>(kinds.uses_priorities() ? slots_ : 0)),
+      draws_left_by_slot_(arena_.TakeSaved<int32_t>(options.has_max_times_sampled() ? slots_ : 0)),
+      pending_draws_by_slot_(arena_.Take<int32_t>(std::ssize(draws_left_by_slot_.values()))),
+      facts_{options, kinds, slots_, keys_, priorities_.values()},
       sampler_(MakeSelector(kinds.sampler, facts_, Arrival::kInKeyOrder, arena_)),
       remover_(MakeSelector(kinds.remover, facts_, Arrival::kInKeyOrder, arena_)) {}
 
@@ -161,7 +161,7 @@ Status Contents::Add(const LinkColumns& columns, int64_t first_row, std::span<Sl
     SetPriority(slots[i], given.empty() ? largest_priority_ : given[first_row + i]);
   }
   if (options_.has_max_times_sampled()) {
-    for (const Slot slot : slots) draws_left_by_slot_[slot] = options_.max_times_sampled();
+    for (const Slot slot : slots) draws_left_by_slot_.Edit(slot) = options_.max_times_sampled();
     draws_left_ += std::ssize(slots) * options_.max_times_sampled();
   }
   sampler_->Insert(slots);
@@ -184,8 +184,7 @@ Status Contents::Add(const LinkColumns& columns, int64_t first_row, std::span<Sl
 }
 
 void Contents::SetPriority(Slot slot, double priority) {
-  arena_.watch().Before(slot);
-  priorities_[slot] = priority;
+  priorities_.Edit(slot) = priority;
   largest_priority_ = std::max(largest_priority_, priority);
 }
 
@@ -219,10 +218,7 @@ void Contents::Release(std::span<const Slot> slots) {
 
 int64_t Contents::UpdatePriorities(std::span<const int64_t> keys,
                                    std::span<const double> priorities) {
-  std::vector<Slot> slots;
-  slots.reserve(keys.size());
-  // All are found first, so that the cache misses overlap.
-  for (const int64_t key : keys) slots.push_back(keys_.Find(key));
+  std::vector<Slot> slots = keys_.FindAll(keys);
   for (size_t i = 0; i < keys.size() && !priorities_.empty(); ++i) {
     if (slots[i] != kNoSlot) SetPriority(slots[i], priorities[i]);
   }
@@ -271,10 +267,9 @@ void Contents::Reweigh() {
 }
 
 PendingDraw Contents::BeginDraw(Slot slot) {
-  arena_.watch().Before(slot);
   --draws_left_;
   ++pending_draws_by_slot_[slot];
-  if (--draws_left_by_slot_[slot] == 0) sampler_->Remove({&slot, 1});
+  if (--draws_left_by_slot_.Edit(slot) == 0) sampler_->Remove({&slot, 1});
   return {slot, keys_.KeyOf(slot)};
 }
 
@@ -291,10 +286,9 @@ void Contents::ReturnDraws(std::span<const PendingDraw> draws) {
   std::vector<Slot> revived;
   for (const auto [slot, key] : draws) {
     if (keys_.KeyOf(slot) != key) continue;
-    arena_.watch().Before(slot);
     ++draws_left_;
     --pending_draws_by_slot_[slot];
-    if (draws_left_by_slot_[slot]++ == 0) revived.push_back(slot);
+    if (draws_left_by_slot_.Edit(slot)++ == 0) revived.push_back(slot);
   }
   sampler_->PutBack(revived, keys_);
 }
@@ -310,7 +304,7 @@ bool Contents::HasPendingDraws(std::span<const int64_t> keys) const {
 bool Contents::holds_writes() const { return snapshot_ != nullptr && snapshot_->holds_writes(); }
 
 Batch Contents::SlotArrays() const {
-  SlotArrayViews arrays = {keys_.by_slot(), links_.by_slot(), priorities_, draws_left_by_slot_,
+  SlotArrayViews arrays = {keys_.by_slot(), links_.by_slot(), priorities_.unwatched(), draws_left_by_slot_.unwatched(),
                            sampler_->places()};
   if (remover_ != nullptr) arrays.remover_places = remover_->places();
   for (const auto& ring : rings_) arrays.image_places.push_back(ring->places());

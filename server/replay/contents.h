@@ -74,7 +74,7 @@ class Contents {
   void ConfirmDraws(std::span<const PendingDraw> draws);
   void ReturnDraws(std::span<const PendingDraw> draws);
   bool HasPendingDraws(std::span<const int64_t> keys) const;
-  std::span<const int32_t> draws_left_by_slot() const { return draws_left_by_slot_; }
+  std::span<const int32_t> draws_left_by_slot() const { return draws_left_by_slot_.values(); }
   int64_t draws_left() const { return draws_left_; }
 
   // Frames have left for want of room for images, and none has been deleted or consumed since.
@@ -122,8 +122,8 @@ class Contents {
   Keys keys_;
   Links links_;
   // Each is empty unless the options need it.
-  std::span<double> priorities_;
-  std::span<int32_t> draws_left_by_slot_;
+  SlotArray<double> priorities_;
+  SlotArray<int32_t> draws_left_by_slot_;
   std::span<int32_t> pending_draws_by_slot_;
   const FrameFacts facts_;
   const std::unique_ptr<Selector> sampler_;

@@ -99,7 +99,7 @@ Status ContentsRestorer::RestoreSelectors(const std::vector<Slot>& stored) {
   FOREBAY_TRY(CheckPriorities({&contents.largest_priority_, 1}));
   for (const Slot slot : stored) {
     if (!contents.priorities_.empty())
-      FOREBAY_TRY(CheckPriorities(contents.priorities_.subspan(slot, 1)));
+      FOREBAY_TRY(CheckPriorities({&contents.priorities_[slot], 1}));
     if (contents.draws_left_by_slot_.empty()) continue;
     const int32_t draws = contents.draws_left_by_slot_[slot];
     FOREBAY_TRY(

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "forebay/v1/checkpoint.pb.h"
-#include "server/checks.h"
 
 namespace forebay::server {
 
@@ -34,29 +32,6 @@ int64_t RateLimiter::AdmittedSamples(int64_t size, int64_t frames, int64_t wante
 double RateLimiter::Balance() const {
   return limit_->samples_per_insert * static_cast<double>(inserted_ - min_size_) -
          static_cast<double>(sampled_) + offset_;
-}
-
-void RateLimiter::Save(v1::SavedRateLimiter& saved) const {
-  if (limit_) {
-    saved.set_samples_per_insert(limit_->samples_per_insert);
-    saved.set_tolerance(limit_->tolerance);
-  }
-  saved.set_inserted(inserted_);
-  saved.set_sampled(sampled_);
-  saved.set_offset(offset_);
-}
-
-Status RateLimiter::Restore(const v1::SavedRateLimiter& saved) {
-  limit_.reset();
-  if (saved.has_samples_per_insert()) {
-    FOREBAY_TRY(Positive("samples_per_insert", saved.samples_per_insert()));
-    FOREBAY_TRY(InRange("tolerance", saved.tolerance(), 0, kMaxCount * kMaxCount));
-    limit_ = {saved.samples_per_insert(), saved.tolerance()};
-  }
-  inserted_ = saved.inserted();
-  sampled_ = saved.sampled();
-  offset_ = saved.offset();
-  return Sound(std::isfinite(offset_), "the rate limit's balance");
 }
 
 }  // namespace forebay::server

@@ -3,8 +3,6 @@
 #include <cstdint>
 #include <optional>
 
-#include "server/saved.h"
-
 namespace forebay::server {
 
 struct RateLimit {
@@ -41,10 +39,9 @@ class RateLimiter {
   double Balance() const;
   int64_t inserted() const { return inserted_; }
 
-  void Save(v1::SavedRateLimiter& saved) const;
-  Status Restore(const v1::SavedRateLimiter& saved);
-
  private:
+  friend class TableCodec;
+
   int64_t min_size_;
   std::optional<RateLimit> limit_;
   int64_t inserted_ = 0;

@@ -108,12 +108,9 @@ class Table {
   void Close();
   const Status& closed() const { return closed_; }
 
-  // Both leave the contents to ContentsSnapshot and ContentsRestorer. Restore is for a new table,
-  // and reserves its memory on `device` if it has a schema.
-  void Save(v1::SavedTable& saved) const;
-  Status Restore(const v1::SavedTable& saved, Device device, const Restoring& restoring);
-
  private:
+  friend class TableCodec;
+
   Status ReserveForWorkers(const SchemaPtr& schema, const std::string& origin);
   Status Reserve(const SchemaPtr& schema, Device origin);
   Status CheckSchema(const Schema& schema) const;

@@ -2,7 +2,33 @@
 
 #include <utility>
 
+#include "core/util/out_of_memory.h"
+#include "core/util/text.h"
+
 namespace forebay::server {
+
+ServerCall::Request ServerCall::ParseRequest(int64_t bytes, int64_t max_bytes,
+                                             absl::FunctionRef<bool(Message&)> parse) const {
+  if (bytes > max_bytes) {
+    return Error(StatusCode::kResourceExhausted,
+                 "the request has {} bytes, and the daemon's max_message_size is {}; send less at "
+                 "once or raise the limit",
+                 bytes, max_bytes);
+  }
+  std::shared_ptr<Message> request(google::protobuf::MessageFactory::generated_factory()
+                                       ->GetPrototype(method_.input_type())
+                                       ->New());
+  return UnlessOutOfMemory([&]() -> Request {
+    if (parse(*request)) return {std::move(request)};
+    return Invalid("the request is not a valid {}", std::string(method_.input_type()->full_name()));
+  });
+}
+
+std::string ServerCall::StatusText(const Status& status) {
+  // A status travels in metadata, which stock clients limit to 8 KiB after percent-encoding.
+  constexpr size_t kMaxStatusBytes = 2400;
+  return Abridge(MessageOf(status), kMaxStatusBytes);
+}
 
 void ServerCall::OnArrived(const StatusOr<const Method*>& served, OnOver on_over) {
   served_ = served.value_or(nullptr);

@@ -36,6 +36,12 @@ class ServerCall : public Call, public std::enable_shared_from_this<ServerCall> 
  protected:
   explicit ServerCall(const google::protobuf::MethodDescriptor& method) : method_(method) {}
 
+  // A request of `bytes`, which `parse` reads into a message of the method's input type.
+  Request ParseRequest(int64_t bytes, int64_t max_bytes,
+                       absl::FunctionRef<bool(Message&)> parse) const;
+  // The text that the client gets with an error.
+  static std::string StatusText(const Status& status);
+
   // These are called under no lock, and each leads to one event.
 
   // To kRead.

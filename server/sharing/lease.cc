@@ -58,6 +58,16 @@ std::shared_ptr<Lease> Leases::Find(const std::string& name) const {
   return found == by_name_.end() ? nullptr : found->second.lock();
 }
 
+StatusOr<std::shared_ptr<SharedMemory>> Leases::MakeSharedMemory(std::string_view what,
+                                                                 int64_t bytes) {
+  if (probe_ == nullptr) return absl::FailedPreconditionError(status_.reason());
+  FOREBAY_ASSIGN(MemoryBudget::Share file, files_.Take(what, 1));
+  FOREBAY_ASSIGN(MemoryBudget::Share share, memory_.TakeSpare(what, static_cast<double>(bytes)));
+  FOREBAY_ASSIGN(std::unique_ptr<SharedMemory> memory, SharedMemory::Create(bytes));
+  return std::shared_ptr<SharedMemory>(memory.release(),
+                                       [file, share](SharedMemory* owned) { delete owned; });
+}
+
 void Leases::Describe(v1::SharingStatus& status) const {
   status = status_;
   status.set_grpc_batches(counts_.grpc);

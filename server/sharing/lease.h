@@ -34,6 +34,8 @@ class Leases {
   std::shared_ptr<Lease> Open();
   // Null if there is none.
   std::shared_ptr<Lease> Find(const std::string& name) const;
+  // Memory to share that is no ring. It counts against the daemon's memory and descriptors.
+  StatusOr<std::shared_ptr<SharedMemory>> MakeSharedMemory(std::string_view what, int64_t bytes);
   Counts& counts() { return counts_; }
   void Describe(v1::SharingStatus& status) const;
 

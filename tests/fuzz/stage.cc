@@ -5,7 +5,8 @@
 #include <unistd.h>
 
 #include "core/wire/codec.h"
-#include "forebay/v1/checkpoint.pb.h"
+#include "server/checkpoint/collector_codec.h"
+#include "server/checkpoint/table_codec.h"
 #include "server/checkpoint/restore.h"
 #include "server/checkpoint/save.h"
 #include "tests/support/splices.h"
@@ -176,7 +177,7 @@ void FillInKeys(const server::Catalog& catalog, Message& message) {
   if (request == nullptr) return;
   const auto table = catalog.FindTable(request->table());
   v1::SavedTable saved;
-  if (table.ok()) (*table)->Save(saved);
+  if (table.ok()) server::TableCodec::Save(**table, saved);
   if (saved.keys().bounds().empty()) return;
   for (int64_t& key : *request->mutable_keys()) {
     if (key >= 0 && key <= INT32_MAX) key += saved.keys().bounds(0);
@@ -198,7 +199,7 @@ void Stage::FillInNames(Message& request) {
     const auto collector = catalog_.FindCollector(hello->collector());
     v1::SavedCollector saved;
     server::Attachments attachments;
-    if (!collector.ok() || !(*collector)->Save(saved, attachments).ok()) return;
+    if (!collector.ok() || !server::CollectorCodec::Save(**collector, saved, attachments).ok()) return;
     if (const int index = hello->rejoin().index(); index >= 0 && index < saved.workers_size()) {
       hello->mutable_rejoin()->set_session(saved.workers(index).session().name());
     }

@@ -44,6 +44,25 @@ TEST_F(IdAllocatorTest, ANumberIsOnDiskBeforeItIsHandedOutAndABlockTakesOneWrite
   EXPECT_FALSE(id_allocator.Claim(IdAllocator::kVersion, 9'000'000).ok());
 }
 
+TEST_F(IdAllocatorTest, WithAThreadToReserveAheadNoClaimWritesToTheDisk) {
+  std::vector<std::function<void()>> background;
+  Must(id_allocator.StoreWith(
+      [this](const v1::Reservations& reservations) {
+        disk = reservations;
+        ++writes;
+        return OkStatus();
+      },
+      [&](std::function<void()> work) { background.push_back(std::move(work)); }));
+  for (int64_t version = 1; version < 5'000'000; version += 1000) {
+    const int before = writes;
+    Must(id_allocator.Claim(IdAllocator::kVersion, version));
+    ASSERT_EQ(writes, before);
+    ASSERT_GE(disk.ceilings(IdAllocator::kVersion), version);
+    for (const auto& work : std::exchange(background, {})) work();
+  }
+  EXPECT_GT(writes, 2);
+}
+
 TEST_F(IdAllocatorTest, OnlyANameFromBeforeACrashBeginsAboveZero) {
   Start(false);
   EXPECT_EQ(FirstKey("old"), 0);

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "server/runtime/memory_budget.h"
 #include "tests/support/testing.h"
 
 namespace forebay::server {
@@ -42,6 +43,77 @@ TEST(AvailableMemory, IsTheSmallestOnTheWayToTheGroupOrElseTheMachines) {
             4096);
   EXPECT_EQ(MemoryUnder("0::/a", {{"a/memory.max", "max"}}),
             sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
+
+TEST(AvailableMemory, IsWhatOtherProcessesLeave) {
+  const TempFolder root;
+  std::filesystem::create_directories(root.Path("proc"));
+  root.Write("proc/meminfo", "MemTotal: 9000 kB\nMemFree: 1 kB\nMemAvailable:   5000 kB\n");
+  EXPECT_EQ(AvailableMemory(root.Path("")), 5000 * 1024);
+}
+
+constexpr int64_t kMiB = 1 << 20;
+
+// A call that asks for memory, and counts how often it is told to ask again.
+struct Asker {
+  explicit Asker(MemoryBudget& budget) : budget(budget) {
+    waiter.wake = [this] { ++woken; };
+  }
+  MemoryBudget::LoanPtr Ask(int64_t bytes) {
+    return Must(budget.Borrow("it", static_cast<double>(bytes), waiter));
+  }
+
+  MemoryBudget& budget;
+  MemoryBudget::Waiter waiter;
+  int woken = 0;
+};
+
+TEST(MemoryBudget, CallsWaitInLineForWhatTablesLeaveAndSmallOnesPass) {
+  MemoryBudget budget(200 * kMiB);
+  const MemoryBudget::Share table = Must(budget.Take("a table", 100 * kMiB));
+  Asker first(budget), second(budget), third(budget), small(budget);
+  MemoryBudget::LoanPtr loan = first.Ask(100 * kMiB);
+  ASSERT_NE(loan, nullptr);
+  EXPECT_EQ(second.Ask(100 * kMiB), nullptr);
+  // It would fit, but a stream of its like could then starve the second.
+  EXPECT_EQ(third.Ask(10 * kMiB), nullptr);
+  EXPECT_NE(small.Ask(kMiB), nullptr);
+  EXPECT_EQ(second.woken, 0);
+
+  loan.reset();
+  EXPECT_EQ(second.woken, 1);
+  EXPECT_EQ(third.woken, 0);
+  loan = second.Ask(100 * kMiB);
+  EXPECT_EQ(third.woken, 1);
+  EXPECT_NE(third.Ask(10 * kMiB), nullptr);
+  EXPECT_EQ(budget.borrowed(), 100 * kMiB);
+}
+
+TEST(MemoryBudget, WhatCanNeverFitIsRefusedByTheLimitsName) {
+  MemoryBudget budget(200 * kMiB);
+  Asker holder(budget), waiting(budget);
+  const MemoryBudget::LoanPtr loan = holder.Ask(100 * kMiB);
+  EXPECT_EQ(waiting.Ask(150 * kMiB), nullptr);
+  // A new table leaves too little for the call that waits, which must hear of that.
+  const MemoryBudget::Share table = Must(budget.Take("a table", 100 * kMiB));
+  EXPECT_EQ(waiting.woken, 1);
+  EXPECT_TRUE(Fails(budget.Borrow("it", 150 * kMiB, waiting.waiter), StatusCode::kResourceExhausted,
+                    "raise memory_limit"));
+  EXPECT_TRUE(Fails(budget.Take("another", 101 * kMiB), StatusCode::kResourceExhausted,
+                    "memory_limit allows 104857600 more"));
+}
+
+TEST(MemoryBudget, WritesThatWaitForASamplerDoNotKeepItFromItsMemory) {
+  MemoryBudget budget(100 * kMiB);
+  Asker writer(budget), sampler(budget), another(budget);
+  const MemoryBudget::LoanPtr write = writer.Ask(100 * kMiB);
+  EXPECT_EQ(sampler.Ask(50 * kMiB), nullptr);
+  Must(write->Park());
+  EXPECT_EQ(sampler.woken, 1);
+  const MemoryBudget::LoanPtr sample = sampler.Ask(50 * kMiB);
+  EXPECT_NE(sample, nullptr);
+  EXPECT_EQ(another.Ask(50 * kMiB), nullptr);
+  budget.Leave(another.waiter);
 }
 
 }  // namespace

@@ -90,6 +90,14 @@ TEST(Rejoin, ABatchWaitsForASecondForAWorkerThatMayBeBack) {
   }
 }
 
+TEST(Rejoin, AFarPositionIsRefusedAndAddsNone) {
+  Rig rig;
+  rig.Start("mode: 'async' frames_per_batch: 2");
+  EXPECT_THROW(rig.Join(std::nullopt, "attempt: 1 rejoin {index: 65535 session: 's'}"),
+               std::runtime_error);
+  EXPECT_EQ(rig.Describe().workers_size(), 0);
+}
+
 TEST(Rejoin, OneWhosePlaceIsTakenIsToBeRestarted) {
   Rig rig;
   rig.Start("num_workers: 1 frames_per_batch: 2");

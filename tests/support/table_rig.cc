@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "forebay/v1/checkpoint.pb.h"
+#include "server/checkpoint/table_codec.h"
 
 namespace forebay::server {
 
@@ -35,10 +35,10 @@ Batch Without(const Batch& batch, const std::set<std::string>& columns) {
 
 Table& WithKeysFromZero(Table& table) {
   v1::SavedTable saved;
-  table.Save(saved);
+  TableCodec::Save(table, saved);
   if (!saved.keys().bounds().empty()) return table;
   *saved.mutable_keys() = Proto<v1::SavedKeyRanges>("bounds: [0, 0] limit: 1000000000");
-  Must(table.Restore(saved, Device(), {Attachments()}));
+  Must(TableCodec::Restore(saved, Device(), {Attachments()}, table));
   return table;
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstring>
 #include <future>
 
 #include "core/wire/codec.h"
 #include "server/checkpoint/checkpointer.h"
 #include "server/rpc/handlers/handlers.h"
+#include "server/rpc/mailbox_server.h"
 #include "tests/support/loopback.h"
 #include "tests/support/testing.h"
 
@@ -35,8 +37,10 @@ class ThreadedDaemon {
     const auto describe = [this](v1::ServerStatus& status, bool brief) {
       brief ? catalog_.DescribeServices(status) : catalog_.Describe(status);
     };
-    transport_.emplace(runtime_, executor_, AllHandlers(catalog_, checkpointer_.get(), describe),
-                       given.io_threads);
+    Handlers handlers = AllHandlers(catalog_, checkpointer_.get(), describe);
+    handlers["OpenMailbox"] =
+        MailboxMethod(handlers, executor_, catalog_.leases(), runtime_, INT32_MAX);
+    transport_.emplace(runtime_, executor_, std::move(handlers), given.io_threads);
     checkpointer_->StartThread();
   }
   ~ThreadedDaemon() {
@@ -105,6 +109,28 @@ class ThreadedDaemon {
 
 inline v1::SampleRequest SampleOfTable(int64_t rows, const std::string& table = "t") {
   return Proto<v1::SampleRequest>(fmt::format("table: '{}' batch_size: {}", table, rows));
+}
+
+// Rows of 16 KiB, so that a few dozen go to the copy threads. Each value is the row's number.
+inline Batch WideRows(int64_t first, int64_t rows) {
+  constexpr int64_t kWidth = 2048;
+  Ints values;
+  for (int64_t row = first; row < first + rows; ++row) values.insert(values.end(), kWidth, row);
+  return Must(Batch::FromArrays({rows}, {Array::Of("wide", values, {kWidth})}));
+}
+
+// The numbers of such rows, or -1 for one that is torn.
+inline Ints NumbersOfWideRows(const v1::Batch& message) {
+  const Batch batch = Must(DecodeBatch(message, nullptr));
+  const size_t column = batch.schema().Find("wide").value();
+  const int64_t bytes = batch.schema()[column].bytes();
+  Ints numbers(batch.rows());
+  for (int64_t row = 0; row < batch.rows(); ++row) {
+    const std::byte* const first = batch.data(column) + row * bytes;
+    std::memcpy(&numbers[row], first, sizeof(int64_t));
+    if (std::memcmp(first, first + sizeof(int64_t), bytes - sizeof(int64_t)) != 0) numbers[row] = -1;
+  }
+  return numbers;
 }
 
 // Each task has a thread. An exception in any fails the test.

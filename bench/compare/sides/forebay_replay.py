@@ -73,7 +73,7 @@ def slices(share: float, prefetch: int = 0) -> Iterator[Turn]:
         yield timed(write_and_sample, check)
 
 
-def writes(share: float, kind: str, threads: int = 1) -> Iterator[Turn]:
+def writes(share: float, kind: str, threads: int = 1, wait: bool = True) -> Iterator[Turn]:
     """With several threads, a call hands one write over and waits for the oldest."""
     parts, checker = rows.Writes(kind, share), rows.Checker(kind)
     under_way: collections.deque[Future[Any]] = collections.deque()
@@ -83,16 +83,22 @@ def writes(share: float, kind: str, threads: int = 1) -> Iterator[Turn]:
             while len(under_way) > count:
                 under_way.popleft().result()
 
+        def finish() -> None:
+            await_all_but()
+            table.flush()
+
         def write() -> None:
-            if threads == 1:
+            if not wait:
+                table.extend(parts.next(), wait=False)
+            elif threads == 1:
                 table.extend(parts.next())
             else:
                 under_way.append(pool.submit(table.extend, parts.next()))
                 await_all_but(threads)
 
         def check(_none: None) -> None:
-            await_all_but()
+            finish()
             parts.check(table.status()["inserted"])
             checker.rows(table.sample(rows.SAMPLED[kind]))
 
-        yield timed(write, check, finish=await_all_but)
+        yield timed(write, check, finish=finish)

@@ -120,30 +120,32 @@ class SingleEnvs(EnvAdapter):
             self._observe(index, observation)
 
     def step(self) -> dict[int, float]:
-        rewards, terminations, truncations = self.outcome.arrays.values()
+        reward_array, terminations, truncations = self.outcome.arrays.values()
         observe, infos, info_keys = self._observe, self._infos, self._options.info_keys
-        scores = {}
-        actions = self._split_actions()
-        for index, env in enumerate(self._envs):
-            result = env.step(actions[index])
+        terminations.fill(False)
+        truncations.fill(False)
+        rewards, scores = [], {}
+        # This loop is most of what a worker adds to a fast env, so the usual step does little.
+        for index, (env, action) in enumerate(zip(self._envs, self._split_actions(), strict=False)):
+            result = env.step(action)
             if type(result) is not tuple or len(result) != 5:
                 unpack(result, "step", 5)
-            observation, reward, terminated, truncated, info = result
+            observation, reward, terminated, truncated, infos[index] = result
             observe(index, observation)
-            if type(reward) not in _SCALARS or not (
-                type(terminated) in _SCALARS and type(truncated) in _SCALARS
-            ):
-                reward = _scalar(reward, "reward")
+            rewards.append(reward if type(reward) in _SCALARS else _scalar(reward, "reward"))
+            if info_keys:
+                self._info_columns.record(index, infos[index])
+            if terminated is False and truncated is False:
+                continue
+            if type(terminated) not in _SCALARS or type(truncated) not in _SCALARS:
                 terminated = _scalar(terminated, "terminated")
                 truncated = _scalar(truncated, "truncated")
-            rewards[index], terminations[index], truncations[index] = reward, terminated, truncated
-            infos[index] = info
-            if info_keys:
-                self._info_columns.record(index, info)
             if terminated or truncated:
-                check_final_step(observation, info, self._doubtful_keys, in_vector=False)
-                if (score := score_in(info)) is not None:
+                terminations[index], truncations[index] = terminated, truncated
+                check_final_step(observation, infos[index], self._doubtful_keys, in_vector=False)
+                if (score := score_in(infos[index])) is not None:
                     scores[index] = score
+        reward_array[:] = rewards
         return scores
 
     def close(self) -> None:

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "forebay/v1/checkpoint.pb.h"
 
 namespace forebay::server {
 
@@ -42,36 +41,6 @@ void KeyRanges::SkipLost(KeyRange lost) {
   if (lost.first >= lost.end) return;
   ranges_.push_back(lost);
   limit_ = lost.end;
-}
-
-void KeyRanges::Save(v1::SavedTable& saved) const {
-  v1::SavedKeyRanges& keys = *saved.mutable_keys();
-  keys.clear_bounds();
-  for (const KeyRange& range : ranges_) {
-    keys.add_bounds(range.first);
-    keys.add_bounds(range.end);
-  }
-  keys.set_limit(limit_);
-}
-
-Status KeyRanges::Restore(const v1::SavedTable& saved, const Restoring& restoring,
-                          IdAllocator& id_allocator) {
-  ranges_.clear();
-  if (saved.has_keys()) {
-    const auto& bounds = saved.keys().bounds();
-    limit_ = saved.keys().limit();
-    FOREBAY_TRY(Sound(bounds.size() % 2 == 0 && std::is_sorted(bounds.begin(), bounds.end()) &&
-                          (bounds.empty() ? limit_ == 0 : bounds[0] >= 0),
-                      "its ranges of keys"));
-    for (int i = 0; i < bounds.size(); i += 2) ranges_.push_back({bounds[i], bounds[i + 1]});
-  } else {
-    // Keys that count from 0 are other tables' too, so this range is closed.
-    limit_ = restoring.Next(IdAllocator::kKey, saved.contents().next_key());
-    ranges_.push_back({0, limit_});
-  }
-  FOREBAY_TRY(Sound(saved.contents().next_key() <= next() && next() <= limit_, "its next key"));
-  if (restoring.crash) SkipLost(id_allocator.lost_keys());
-  return id_allocator.Claim(IdAllocator::kKey, limit_);
 }
 
 }  // namespace forebay::server

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "server/saved.h"
+#include "server/id_allocator.h"
 
 namespace forebay::server {
 
@@ -29,11 +29,9 @@ class KeyRanges {
   // of the current range, and `lost`, as the keys of frames that have left.
   void SkipLost(KeyRange lost);
 
-  void Save(v1::SavedTable& saved) const;
-  Status Restore(const v1::SavedTable& saved, const Restoring& restoring,
-                 IdAllocator& id_allocator);
-
  private:
+  friend class TableCodec;
+
   // Rising. Only the last one grows.
   std::vector<KeyRange> ranges_;
   // The last range may grow up to this key.

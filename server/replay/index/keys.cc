@@ -6,6 +6,15 @@
 
 namespace forebay::server {
 
+// In passes, so that the cache misses of different keys overlap.
+std::vector<Slot> Keys::FindAll(std::span<const int64_t> keys) const {
+  std::vector<Slot> slots(keys.size());
+  for (size_t i = 0; i < keys.size(); ++i) slots[i] = recent_[PlaceOf(keys[i])];
+  for (const Slot slot : slots) __builtin_prefetch(&by_slot_[slot]);
+  for (size_t i = 0; i < keys.size(); ++i) slots[i] = Find(keys[i]);
+  return slots;
+}
+
 void Keys::Save(v1::SavedContents& saved) const {
   saved.set_next_key(next_key_);
   saved.set_slots_used(slots_used_);
@@ -35,8 +44,8 @@ StatusOr<std::vector<Slot>> Keys::Restore(const v1::SavedContents& saved, int64_
 
   std::vector<bool> listed(slots_used_);
   int64_t free = saved.first_free();
-  for (int64_t left = slots_used_ - size_; left > 0; --left, free = ~by_slot_[free]) {
-    FOREBAY_TRY(Sound(free >= 0 && free < slots_used_ && by_slot_[free] < 0 && !listed[free],
+  for (int64_t left = slots_used_ - size_; left > 0; --left, free = ~by_slot_[static_cast<Slot>(free)]) {
+    FOREBAY_TRY(Sound(free >= 0 && free < slots_used_ && by_slot_[static_cast<Slot>(free)] < 0 && !listed[free],
                       "the list of free slots"));
     listed[free] = true;
     last_free_ = static_cast<Slot>(free);

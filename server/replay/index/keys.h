@@ -17,8 +17,7 @@ class Keys {
   static constexpr int64_t kBytesOutOfOrder = 40;
 
   Keys(int64_t slots, int64_t first_key, Arena& arena)
-      : watch_(arena.watch()),
-        by_slot_(arena.Take<int64_t>(slots)),
+      : by_slot_(arena.TakeSaved<int64_t>(slots)),
         recent_(
             arena.Take<Slot>(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(slots))))),
         next_key_(first_key),
@@ -40,6 +39,8 @@ class Keys {
     return found == old_.end() ? kNoSlot : found->second;
   }
 
+  std::vector<Slot> FindAll(std::span<const int64_t> keys) const;
+
   // Makes `key`, which is not below next_key(), the next one.
   void SkipTo(int64_t key) {
     if (key == next_key_) return;
@@ -53,33 +54,30 @@ class Keys {
     const int64_t key = next_key_++;
     Slot& recent = recent_[PlaceOf(key)];
     if (key - std::ssize(recent_) >= gone_below_) Displace(key);
-    watch_.Before(size_ == slots_used_ ? slots_used_ : first_free_);
     if (size_++ == slots_used_) {
       recent = slots_used_++;
     } else {
       recent = first_free_;
       first_free_ = static_cast<Slot>(~by_slot_[recent]);
     }
-    by_slot_[recent] = key;
+    by_slot_.Edit(recent) = key;
     return recent;
   }
 
   void Remove(Slot slot) {
-    watch_.Before(slot);
     if (by_slot_[slot] == gone_below_ && ++gone_below_ == gap_.first) gone_below_ = gap_.second;
     if (by_slot_[slot] < next_key_ - std::ssize(recent_)) old_.erase(by_slot_[slot]);
     if (size_-- == slots_used_) {
       first_free_ = slot;
     } else {
-      watch_.Before(last_free_);
-      by_slot_[last_free_] = ~int64_t{slot};
+      by_slot_.Edit(last_free_) = ~int64_t{slot};
     }
     last_free_ = slot;
-    by_slot_[slot] = -1;
+    by_slot_.Edit(slot) = -1;
   }
 
   // For checkpoints. A free slot holds the complement of the next free one.
-  std::span<int64_t> by_slot() const { return by_slot_; }
+  std::span<int64_t> by_slot() const { return by_slot_.unwatched(); }
   void Save(v1::SavedContents& saved) const;
   // Once by_slot() is filled. Keys go on from `next_key`. Returns the frames' slots, oldest first.
   StatusOr<std::vector<Slot>> Restore(const v1::SavedContents& saved, int64_t next_key);
@@ -94,8 +92,7 @@ class Keys {
     if (held >= 0 && held < key && PlaceOf(held) == PlaceOf(key)) old_[held] = slot;
   }
 
-  const SlotWatch& watch_;
-  std::span<int64_t> by_slot_;
+  SlotArray<int64_t> by_slot_;
   // The slots that the newest keys were given. Only a frame that outlives its entry here needs
   // hashing, and none does while they leave in order.
   std::span<Slot> recent_;

@@ -56,7 +56,7 @@ void Links::AddRows(std::span<const Slot> slots, const LinkColumns& columns, int
     if (local.hashes != nullptr && local.step == nullptr) CheckByObservation(local, row, placement);
     const bool follows = placement.slot != kNoSlot && keys_.KeyOf(placement.slot) == placement.key;
     const bool done = local.IsDone(row);
-    links_[slot] = {
+    links_.Edit(slot) = {
         .before = follows ? placement.slot : kNoSlot,
         .after = kNoSlot,
         .reward = local.reward != nullptr ? local.reward[row] : 0,
@@ -65,7 +65,7 @@ void Links::AddRows(std::span<const Slot> slots, const LinkColumns& columns, int
         .terminated = local.terminated != nullptr
                           ? local.terminated[row]
                           : done && (local.truncated == nullptr || !local.truncated[row])};
-    if (follows) links_[placement.slot].after = slot;
+    if (follows) links_.Edit(placement.slot).after = slot;
     tally.Count(placement, done);
     ++row;
   }
@@ -131,14 +131,14 @@ void Links::Tails::Save(v1::SavedContents& saved) const {
 Status Links::Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed) {
   // Oldest first, so that a step's `after` is cleared before the next step sets it.
   for (const Slot slot : stored) {
-    links_[slot].after = kNoSlot;
+    links_.Edit(slot).after = kNoSlot;
     const Slot before = links_[slot].before;
     if (before == kNoSlot) continue;
     FOREBAY_TRY(Sound(before >= 0 && before < keys_.slots_used() && keys_.KeyOf(before) >= 0 &&
                           keys_.KeyOf(before) < keys_.KeyOf(slot) &&
                           links_[before].after == kNoSlot,
                       "a link between steps"));
-    links_[before].after = slot;
+    links_.Edit(before).after = slot;
   }
   std::vector<bool> is_tail(keys_.slots_used());
   const auto read = [&](const v1::SavedTail& tail) -> StatusOr<Tail> {

@@ -34,9 +34,8 @@ struct OpenObservation {
 class Links {
  public:
   Links(int64_t slots, const Keys& keys, Arena& arena)
-      : watch_(arena.watch()),
-        keys_(keys),
-        links_(arena.Take<Link>(slots)),
+      : keys_(keys),
+        links_(arena.TakeSaved<Link>(slots)),
         declared_(keys),
         matcher_(keys) {}
 
@@ -56,10 +55,8 @@ class Links {
   void Remove(Slot slot) {
     audit_.OnLeaving(keys_.KeyOf(slot));
     const Link& link = links_[slot];
-    if (link.before != kNoSlot) links_[link.before].after = kNoSlot;
-    if (link.after == kNoSlot) return;
-    watch_.Before(link.after);
-    links_[link.after].before = kNoSlot;
+    if (link.before != kNoSlot) links_.Edit(link.before).after = kNoSlot;
+    if (link.after != kNoSlot) links_.Edit(link.after).before = kNoSlot;
   }
   // Once every frame is removed.
   void OnCleared();
@@ -72,7 +69,7 @@ class Links {
   int64_t tail_bytes() const { return declared_.bytes() + matcher_.bytes(); }
 
   // For checkpoints, which leave `after` out.
-  std::span<Link> by_slot() const { return links_; }
+  std::span<Link> by_slot() const { return links_.unwatched(); }
   // A plain copy, which takes far less time than messages would. Any thread may save it.
   struct Tails {
     void Save(v1::SavedContents& saved) const;
@@ -101,9 +98,8 @@ class Links {
   template <typename Place>
   void AddRows(std::span<const Slot> slots, const LinkColumns& columns, int64_t row, Place place);
 
-  const SlotWatch& watch_;
   const Keys& keys_;
-  std::span<Link> links_;
+  SlotArray<Link> links_;
   DeclaredTails declared_;
   TailMatcher matcher_;
   LinkAudit audit_;

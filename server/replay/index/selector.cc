@@ -14,17 +14,15 @@ namespace {
 class PackedPicker {
  public:
   PackedPicker(int64_t slots, Arena& arena)
-      : watch_(arena.watch()),
-        members_(arena.Take<Slot>(slots)),
-        places_(arena.Take<Slot>(slots)) {}
+      : members_(arena.Take<Slot>(slots)),
+        places_(arena.TakeSaved<Slot>(slots)) {}
 
-  std::span<Slot> places() const { return places_; }
+  std::span<Slot> places() const { return places_.unwatched(); }
 
  protected:
   void Put(Slot place, Slot slot) {
-    watch_.Before(slot);
     members_[place] = slot;
-    places_[slot] = place;
+    places_.Edit(slot) = place;
   }
 
   void Swap(Slot a, Slot b) {
@@ -33,9 +31,8 @@ class PackedPicker {
     Put(b, moved);
   }
 
-  const SlotWatch& watch_;
   std::span<Slot> members_;
-  std::span<Slot> places_;
+  SlotArray<Slot> places_;
   Slot size_ = 0;
 };
 
@@ -130,6 +127,24 @@ class ListPicker {
 
   void Pick(Random& /*random*/, std::span<Slot> picks) {
     std::fill(picks.begin(), picks.end(), picks_oldest_ ? oldest_ : newest_);
+  }
+
+  // Cuts the picks off the list in one piece.
+  void Take(std::span<Slot> picks) {
+    Slot Node::*const onward = picks_oldest_ ? &Node::newer : &Node::older;
+    Slot& end = picks_oldest_ ? oldest_ : newest_;
+    Slot slot = end;
+    for (auto pick = picks.begin(); pick != picks.end(); slot = nodes_[slot].*onward) {
+      // Slots mostly follow one another, and then no step need wait for the one before.
+      for (*pick++ = slot; pick != picks.end() && nodes_[slot].*onward == slot + 1;)
+        *pick++ = ++slot;
+    }
+    end = slot;
+    if (slot == kNoSlot) {
+      oldest_ = newest_ = kNoSlot;
+    } else {
+      (picks_oldest_ ? nodes_[slot].older : nodes_[slot].newer) = kNoSlot;
+    }
   }
 
  private:
@@ -253,10 +268,14 @@ class SelectorOf final : public Selector {
 
   void Pick(Random& random, std::span<Slot> picks) override { picker_.Pick(random, picks); }
 
-  void Take(Random& random, std::span<Slot> picks) override {
-    for (Slot& pick : picks) {
-      picker_.Pick(random, {&pick, 1});
-      picker_.Remove(pick);
+  void Take([[maybe_unused]] Random& random, std::span<Slot> picks) override {
+    if constexpr (requires { picker_.Take(picks); }) {
+      picker_.Take(picks);
+    } else {
+      for (Slot& pick : picks) {
+        picker_.Pick(random, {&pick, 1});
+        picker_.Remove(pick);
+      }
     }
   }
 

@@ -14,7 +14,8 @@ inline constexpr Slot kNoSlot = -1;
 
 class RowSnapshot;
 
-// Lets a checkpoint that is under way copy what is known of a slot before that changes.
+// Lets a checkpoint that is under way copy what is known of a slot before that changes. Only
+// SlotArray calls it.
 struct SlotWatch {
   void Before(Slot slot) const {
     if (snapshot != nullptr) [[unlikely]]
@@ -23,6 +24,32 @@ struct SlotWatch {
   void Keep(int64_t slot) const;
 
   RowSnapshot* snapshot = nullptr;
+};
+
+// What is known of each slot, where checkpoints save that. Its only way to change a value tells the
+// checkpoint under way, so that none can be forgotten.
+template <typename T>
+class SlotArray {
+ public:
+  SlotArray(std::span<T> values, const SlotWatch& watch) : values_(values), watch_(watch) {}
+
+  bool empty() const { return values_.empty(); }
+  const T& operator[](Slot slot) const { return values_[slot]; }
+  std::span<const T> values() const { return values_; }
+
+  T& Edit(Slot slot) { return EditRow(slot, 1)[0]; }
+  // For an array with `width` values a slot.
+  std::span<T> EditRow(Slot slot, int64_t width) {
+    watch_.Before(slot);
+    return values_.subspan(slot * width, width);
+  }
+
+  // Only for the code that saves and restores.
+  std::span<T> unwatched() const { return values_; }
+
+ private:
+  const std::span<T> values_;
+  const SlotWatch& watch_;
 };
 
 // Owns the host arrays of a table's bookkeeping, and counts their bytes. They start as zeros. A
@@ -38,6 +65,11 @@ class Arena {
     status_.Update(buffer.status());
     if (!buffer.ok()) return {};
     return {reinterpret_cast<T*>(buffers_.emplace_back(*buffer).get()), static_cast<size_t>(count)};
+  }
+
+  template <typename T>
+  SlotArray<T> TakeSaved(int64_t count) {
+    return {Take<T>(count), watch_};
   }
 
   int64_t bytes() const { return bytes_; }

@@ -1,11 +1,37 @@
 #include "server/replay/index/sum_tree.h"
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <limits>
 #include <numeric>
 
 namespace forebay::server {
+namespace {
+
+// Pairwise, so that the additions need not wait for each other.
+double SumOfFour(const double* masses) { return (masses[0] + masses[1]) + (masses[2] + masses[3]); }
+double SumOfEight(const double* masses) { return SumOfFour(masses) + SumOfFour(masses + 4); }
+
+// Of those above kNegligible, or else 0. Masses are in the order of their bits, and the subtraction
+// wraps the others round to the top, which spares a branch for each.
+double SmallestOfEight(const double* masses) {
+  constexpr uint64_t kFirst = std::bit_cast<uint64_t>(SumTree::kNegligible) + 1;
+  const auto rank = [masses](int i) { return std::bit_cast<uint64_t>(masses[i]) - kFirst; };
+  const auto of_two = [&](int i) { return std::min(rank(i), rank(i + 1)); };
+  const uint64_t least = std::min(std::min(of_two(0), of_two(2)), std::min(of_two(4), of_two(6)));
+  const auto smallest = std::bit_cast<double>(least + kFirst);
+  return smallest > SumTree::kNegligible ? smallest : 0;
+}
+
+// Returns 1, and takes `left` off the target, if the target lies beyond it. It has no branch, since
+// the processor would guess wrong half of the time.
+int64_t Passes(double left, double& target) {
+  const int64_t passes = left <= target ? 1 : 0;
+  target -= std::bit_cast<double>(std::bit_cast<int64_t>(left) & -passes);
+  return passes;
+}
+
+}  // namespace
 
 SumTree::SumTree(int64_t slots, Arena& arena) {
   for (int64_t nodes = slots; sums_.size() < 2 || sums_.back().size() > 1;) {
@@ -25,7 +51,6 @@ void SumTree::Set(Slot slot, double mass) {
 }
 
 void SumTree::Settle() {
-  constexpr double kNone = std::numeric_limits<double>::infinity();
   for (size_t level = 1; level < sums_.size() && !stale_.empty(); ++level) {
     // Near the root, scattered leaves would have the same few nodes summed again and again.
     if (const size_t nodes = sums_[level - 1].size() / kFanOut; nodes < stale_.size()) {
@@ -37,15 +62,8 @@ void SumTree::Settle() {
       __builtin_prefetch(&smallest_[level - 1][node * kFanOut]);
     }
     for (Slot& node : stale_) {
-      double sum = 0;
-      double smallest = kNone;
-      for (int64_t child = node * kFanOut; child < (node + 1) * kFanOut; ++child) {
-        sum += sums_[level - 1][child];
-        const double below = smallest_[level - 1][child];
-        smallest = std::min(smallest, below > kNegligible ? below : kNone);
-      }
-      sums_[level][node] = sum;
-      smallest_[level][node] = smallest == kNone ? 0 : smallest;
+      sums_[level][node] = SumOfEight(&sums_[level - 1][node * kFanOut]);
+      smallest_[level][node] = SmallestOfEight(&smallest_[level - 1][node * kFanOut]);
       node /= kFanOut;
     }
     stale_.erase(std::unique(stale_.begin(), stale_.end()), stale_.end());
@@ -70,16 +88,14 @@ void SumTree::Find(std::span<double> targets, std::span<Slot> slots) {
   for (size_t level = sums_.size() - 1; level-- > 0;) {
     for (size_t i = 0; i < slots.size(); ++i) {
       const double* const children = &sums_[level][slots[i] * kFanOut];
-      std::array<double, kFanOut + 1> before = {};
-      int child = 0;
-      for (int c = 0; c < kFanOut; ++c) {
-        before[c + 1] = before[c] + children[c];
-        child += before[c + 1] <= targets[i] ? 1 : 0;
-      }
+      double target = targets[i];
+      int64_t child = 4 * Passes(SumOfFour(children), target);
+      child += 2 * Passes(children[child] + children[child + 1], target);
+      child += Passes(children[child], target);
       // Rounding can leave a target at the very end.
-      while (child == kFanOut || children[child] == 0) --child;
-      targets[i] -= before[child];
-      slots[i] = slots[i] * kFanOut + child;
+      for (; children[child] == 0; --child) target = std::numeric_limits<double>::max();
+      targets[i] = target;
+      slots[i] = slots[i] * kFanOut + static_cast<Slot>(child);
       if (level > 0) __builtin_prefetch(&sums_[level - 1][slots[i] * kFanOut]);
     }
   }

@@ -1,8 +1,8 @@
 #include "server/replay/storage/copy_queue.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <bitset>
 #include <list>
 #include <utility>
 
@@ -39,28 +39,40 @@ class StreamQueue final : public CopyQueue {
 class Footprint {
  public:
   void Add(CopyQueue::Access access, std::span<const int64_t> rows, int64_t store_rows) {
-    const bool writes = access == CopyQueue::Access::kWrite;
-    writes_any_ = writes_any_ || writes;
-    Parts& parts = writes ? written_ : read_;
-    const auto shift = std::bit_width(static_cast<uint64_t>(store_rows - 1) / kParts);
+    Parts& parts = access == CopyQueue::Access::kWrite ? written_ : read_;
+    writes_any_ = writes_any_ || access == CopyQueue::Access::kWrite;
+    const auto shift = std::bit_width(static_cast<uint64_t>(store_rows - 1) / Parts::kCount);
     int64_t last = kZeroRow;
     for (const int64_t row : rows) {
-      if (row != kZeroRow && std::exchange(last, row >> shift) != row >> shift) parts[last] = true;
+      if (row != kZeroRow && std::exchange(last, row >> shift) != row >> shift) parts.Add(last);
     }
   }
 
   bool writes_any() const { return writes_any_; }
   bool ConflictsWith(const Footprint& other) const {
-    return Overwrites(other) || other.Overwrites(*this);
+    return written_.Meets(other.written_) || written_.Meets(other.read_) ||
+           read_.Meets(other.written_);
   }
 
  private:
-  static constexpr size_t kParts = 4096;
-  using Parts = std::bitset<kParts>;
+  struct Parts {
+    static constexpr int64_t kCount = 4096;
 
-  bool Overwrites(const Footprint& other) const {
-    return writes_any_ && (written_ & (other.read_ | other.written_)).any();
-  }
+    void Add(int64_t part) {
+      words[part / 64] |= uint64_t{1} << (part % 64);
+      words_in_use |= uint64_t{1} << (part / 64);
+    }
+    bool Meets(const Parts& other) const {
+      for (uint64_t both = words_in_use & other.words_in_use; both != 0; both &= both - 1) {
+        const int word = std::countr_zero(both);
+        if ((words[word] & other.words[word]) != 0) return true;
+      }
+      return false;
+    }
+
+    uint64_t words_in_use = 0;
+    std::array<uint64_t, kCount / 64> words = {};
+  };
 
   Parts read_;
   Parts written_;

@@ -20,7 +20,7 @@ ImageRing::ImageRing(ImageLayout layout, int64_t capacity, int64_t slots, const 
       spare_(capacity - slots),
       keys_(keys),
       links_(links),
-      places_(arena.Take<int32_t>(slots * layout_.per_row())),
+      places_(arena.TakeSaved<int32_t>(slots * layout_.per_row())),
       by_oldest_image_(slots, arena) {}
 
 Status ImageRing::Allocate(Device device, CopyQueue& queue) {
@@ -76,7 +76,7 @@ Status ImageRing::Add(Slot slot, const Incoming& incoming, int64_t row) {
     images[i].id = equal ? *equal : stored_++;
     const int64_t place = images[i].id % capacity_;
     if (!equal) status.Update(ring_->WriteRow(place, images[i].data));
-    places_[slot * layout_.per_row() + i] = static_cast<int32_t>(place);
+    places_.EditRow(slot, layout_.per_row())[i] = static_cast<int32_t>(place);
     oldest = std::min(oldest, images[i].id);
   }
   by_oldest_image_.Insert({static_cast<double>(oldest), keys_.KeyOf(slot), slot});
@@ -133,7 +133,7 @@ Status ImageRing::Restore(const v1::SavedImageRing& saved, std::span<const Slot>
   stored_ = saved.stored();
   for (const Slot slot : frames) {
     int64_t oldest = stored_;
-    for (const int32_t place : places_.subspan(slot * layout_.per_row(), layout_.per_row())) {
+    for (const int32_t place : places_.values().subspan(slot * layout_.per_row(), layout_.per_row())) {
       FOREBAY_TRY(Sound(place >= 0 && place < std::min(stored_, capacity_) &&
                             NumberAt(place, stored_) >= saved.oldest(),
                         "the place of an image"));
@@ -150,7 +150,7 @@ Status ImageRing::Gather(std::span<const int64_t> plan, bool is_next, GatherColu
   for (const int64_t slot : plan) {
     const int64_t first = slot * layout_.per_row() + (is_next ? layout_.stack : 0);
     for (int64_t i = 0; i < layout_.stack; ++i) {
-      places.push_back(slot == kZeroRow ? kZeroRow : places_[first + i]);
+      places.push_back(slot == kZeroRow ? kZeroRow : places_.values()[first + i]);
     }
   }
   stacks.elements /= layout_.stack;

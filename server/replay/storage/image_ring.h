@@ -47,7 +47,7 @@ class ImageRing {
 
   // For checkpoints.
   RowStore& images() const { return *ring_; }
-  std::span<int32_t> places() const { return places_; }
+  std::span<int32_t> places() const { return places_.unwatched(); }
   int64_t stored() const { return stored_; }
   // The number of the image that a place in use held when `stored` had been stored.
   int64_t NumberAt(int64_t place, int64_t stored) const {
@@ -86,7 +86,7 @@ class ImageRing {
   Batch planar_;
   int64_t stored_ = 0;
   // By slot, layout_.per_row() of them.
-  std::span<int32_t> places_;
+  SlotArray<int32_t> places_;
   // Scored by the number of the frame's oldest image.
   SlotHeap by_oldest_image_;
   // By the frame's key.

@@ -98,6 +98,16 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
   std::unique_ptr<Sampler> sampler_;
 };
 
+// The deepest that a stream with no `prefetch` of its own may become.
+int64_t DefaultPrefetchLimit(int64_t batch_bytes) {
+  // Each batch has a fixed cost in names and shapes, which its bytes do not show.
+  constexpr int64_t kMostBatches = 512;
+  // With fewer, a round trip stands between the gathers, and copy threads idle.
+  const int64_t least =
+      std::clamp<int64_t>((16 << 20) / batch_bytes, PrefetchWindow::kLeastDepth, 8);
+  return std::clamp<int64_t>((4 << 20) / batch_bytes, least, kMostBatches);
+}
+
 class StreamSamplesHandler final : public Handler {
  public:
   StreamSamplesHandler(Call& call, Catalog& catalog)
@@ -125,10 +135,7 @@ class StreamSamplesHandler final : public Handler {
   void OnSent() override { task_.RunSoon(); }
 
  private:
-  static constexpr int64_t kDefaultPrefetchBytes = 4 << 20;
-  static constexpr int64_t kMessageBytes = 1 << 20;
   // Each batch has a fixed cost in names and shapes, which its bytes do not show.
-  static constexpr int64_t kMaxDefaultPrefetch = 512;
   static constexpr int64_t kMaxBatchesPerMessage = 256;
 
   Status Open(const v1::StreamSamplesRequest& request) {
@@ -261,9 +268,10 @@ class StreamSamplesHandler final : public Handler {
 
   Status SendBatches() {
     const int64_t batch_bytes = sampler_->batch_bytes();
-    const int64_t limit = std::clamp<int64_t>(kDefaultPrefetchBytes / batch_bytes,
-                                              PrefetchWindow::kLeastDepth, kMaxDefaultPrefetch);
-    const int64_t fit = std::clamp<int64_t>(kMessageBytes / batch_bytes, 1, kMaxBatchesPerMessage);
+    const int64_t limit = DefaultPrefetchLimit(batch_bytes);
+    // Through a ring a message costs the same whatever its batches' size.
+    const int64_t message_bytes = sharing_.lease().empty() ? 1 << 20 : 8 << 20;
+    const int64_t fit = std::clamp<int64_t>(message_bytes / batch_bytes, 1, kMaxBatchesPerMessage);
     const int64_t wanted = std::min(fit, window_->Open(limit));
     std::vector<double> betas(wanted, sampler_->query().beta);
     if (has_betas_)

@@ -26,7 +26,7 @@ class GrpcCall final : public ServerCall {
   Tag& arrival_tag() { return arrived_tag_; }
 
   // Parses what a read brought. Only the thread that got the event calls it.
-  Request ParseRequest(int64_t max_bytes);
+  Request TakeRequest(int64_t max_bytes);
 
  private:
   void StartRead() override { stream_.Read(&incoming_, &read_tag_); }

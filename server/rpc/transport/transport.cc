@@ -10,6 +10,7 @@
 #include "core/util/mutex.h"
 #include "core/util/text.h"
 #include "forebay/v1/service.pb.h"
+#include "server/rpc/mailbox_server.h"
 #include "server/rpc/transport/connection_gate.h"
 #include "server/rpc/transport/grpc_call.h"
 #include "server/rpc/transport/health.h"
@@ -63,12 +64,14 @@ class RawService final : public grpc::Service {
 class GrpcTransport final : public Transport {
  public:
   GrpcTransport(v1::ServerOptions options, Access access, std::string history, Handlers handlers,
-                ThreadedRuntime& runtime, Executor::Observer observer)
+                Leases& leases, ThreadedRuntime& runtime, Executor::Observer observer)
       : options_(std::move(options)),
         access_(std::move(access)),
         history_(std::move(history)),
         runtime_(runtime),
         executor_(options_.max_calls(), std::move(observer)) {
+    handlers["OpenMailbox"] =
+        MailboxMethod(handlers, executor_, leases, runtime, options_.max_message_size());
     served_.insert(served_.end(), {&Health::Service(), &ForebayService()});
     for (const auto* service : served_) {
       for (int i = 0; i < service->method_count(); ++i) {
@@ -143,7 +146,7 @@ class GrpcTransport final : public Transport {
         return ok ? OnArrival(call) : executor_.Remove(call);
       call.OnEvent(tag.event, ok,
                    tag.event == GrpcCall::Event::kRead && ok
-                       ? call.ParseRequest(options_.max_message_size())
+                       ? call.TakeRequest(options_.max_message_size())
                        : GrpcCall::Request(nullptr));
     };
   }
@@ -208,12 +211,12 @@ Status Transport::Check(const v1::ServerOptions& options) {
 
 StatusOr<std::unique_ptr<Transport>> Transport::Listen(const v1::ServerOptions& options,
                                                        std::string history, Handlers handlers,
-                                                       ThreadedRuntime& runtime,
+                                                       Leases& leases, ThreadedRuntime& runtime,
                                                        Executor::Observer observer) {
   FOREBAY_ASSIGN(Access access, Access::Load(options));
   auto transport =
       std::make_unique<GrpcTransport>(options, std::move(access), std::move(history),
-                                      std::move(handlers), runtime, std::move(observer));
+                                      std::move(handlers), leases, runtime, std::move(observer));
   FOREBAY_TRY(transport->Listen());
   return {std::move(transport)};
 }

@@ -7,6 +7,7 @@
 #include "forebay/v1/status.pb.h"
 #include "server/rpc/executor.h"
 #include "server/runtime/threaded_runtime.h"
+#include "server/sharing/lease.h"
 
 namespace forebay::server {
 
@@ -21,7 +22,7 @@ class Transport {
   // handlers use, must outlive it. Calls are taken once Serve is called.
   static StatusOr<std::unique_ptr<Transport>> Listen(const v1::ServerOptions& options,
                                                      std::string history, Handlers handlers,
-                                                     ThreadedRuntime& runtime,
+                                                     Leases& leases, ThreadedRuntime& runtime,
                                                      Executor::Observer observer);
   // Ends every call with kUnavailable, and waits until the runtime is idle.
   virtual ~Transport() = default;

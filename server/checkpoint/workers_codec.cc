@@ -1,8 +1,6 @@
-// The workers' part of a checkpoint.
+#include "server/checkpoint/workers_codec.h"
 
-#include "forebay/v1/checkpoint.pb.h"
 #include "server/collector/worker_messages.h"
-#include "server/collector/worker_registry.h"
 
 namespace forebay::server {
 namespace {
@@ -68,12 +66,12 @@ Status RestoreQueue(const v1::SavedWorker& saved, const Attachments& attachments
 
 }  // namespace
 
-void WorkerRegistry::Save(v1::SavedCollector& saved, Attachments& attachments) const {
-  saved.set_incarnation_floor(incarnation_floor_);
-  saved.set_worker_failures(failures_);
-  saved.set_next_warning(warnings_.end());
-  const bool others_go_on = std::any_of(workers_.begin(), workers_.end(), WillComeBack);
-  for (const Worker& worker : workers_) {
+void WorkersCodec::Save(const WorkerRegistry& registry, v1::SavedCollector& saved, Attachments& attachments) {
+  saved.set_incarnation_floor(registry.incarnation_floor_);
+  saved.set_worker_failures(registry.failures_);
+  saved.set_next_warning(registry.warnings_.end());
+  const bool others_go_on = std::any_of(registry.workers_.begin(), registry.workers_.end(), WillComeBack);
+  for (const Worker& worker : registry.workers_) {
     v1::SavedWorker& kept = *saved.add_workers();
     kept.set_state(StateToSave(worker, others_go_on));
     *kept.mutable_hello() = worker.session.hello;
@@ -87,23 +85,23 @@ void WorkerRegistry::Save(v1::SavedCollector& saved, Attachments& attachments) c
   }
 }
 
-Status WorkerRegistry::Restore(const v1::SavedCollector& saved, const Restoring& restoring) {
+Status WorkersCodec::Restore(const v1::SavedCollector& saved, const Restoring& restoring, WorkerRegistry& registry) {
   constexpr int kMaxIncarnation = 1 << 30;
   FOREBAY_TRY(
-      Sound(static_cast<size_t>(saved.workers_size()) <= positions_, "the number of workers"));
+      Sound(static_cast<size_t>(saved.workers_size()) <= registry.positions_, "the number of workers"));
   FOREBAY_TRY(Sound(saved.incarnation_floor() <= kMaxIncarnation, "the workers' seeds"));
-  incarnation_floor_ =
+  registry.incarnation_floor_ =
       static_cast<int>(restoring.Next(IdAllocator::kIncarnation, saved.incarnation_floor()));
-  failures_ = saved.worker_failures();
-  warnings_.StartAt(saved.next_warning());
+  registry.failures_ = saved.worker_failures();
+  registry.warnings_.StartAt(saved.next_warning());
   for (const v1::SavedWorker& kept : saved.workers()) {
     FOREBAY_TRY(Sound(std::min(kept.restarts(), kept.incarnation()) >= 0 &&
                           std::max(kept.restarts(), kept.incarnation()) <= kMaxIncarnation,
                       "a worker's restarts"));
-    Worker& worker = AddPosition();
+    Worker& worker = registry.AddPosition();
     worker.incarnation = kept.incarnation();
     if (kept.state() != v1::SavedWorker::STATE_UNUSED) {
-      for (CollectorIds* table : tables_) table->UseIncarnation(worker.index, worker.incarnation);
+      for (CollectorIds* table : registry.tables_) table->UseIncarnation(worker.index, worker.incarnation);
     }
     worker.restarts = kept.restarts();
     worker.frames_received = kept.frames();
@@ -114,7 +112,7 @@ Status WorkerRegistry::Restore(const v1::SavedCollector& saved, const Restoring&
     session.hello.set_attempt(kept.hello().attempt() != 0 ? 1 : 0);
     if (kept.state() == v1::SavedWorker::STATE_AWAITED) {
       session.phase = Session::Phase::kAway;
-      session.return_deadline = clock_.now() + start_timeout_;
+      session.return_deadline = registry.clock_.now() + registry.start_timeout_;
     } else if (kept.state() == v1::SavedWorker::STATE_DEAD) {
       session.phase = Session::Phase::kDead;
     } else if (kept.state() != v1::SavedWorker::STATE_UNUSED) {

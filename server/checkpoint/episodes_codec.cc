@@ -1,7 +1,5 @@
-// The episodes' part of a checkpoint.
+#include "server/checkpoint/episodes_codec.h"
 
-#include "forebay/v1/checkpoint.pb.h"
-#include "server/collector/episode_tracker.h"
 
 namespace forebay::server {
 namespace {
@@ -54,26 +52,26 @@ struct EpisodeColumns {
 
 }  // namespace
 
-Status EpisodeTracker::Save(v1::SavedCollector& saved, Attachments& attachments) const {
+Status EpisodesCodec::Save(const EpisodeTracker& tracker, v1::SavedCollector& saved, Attachments& attachments) {
   v1::SavedLedger& ledger = *saved.mutable_ledger();
-  ledger.set_next_traj_id(next_traj_id_);
-  ledger.set_next_episode_number(next_episode_number_);
-  ledger.set_frames(frames_);
-  ledger.set_episodes(episodes_.end());
-  ledger.set_episode_return_sum(return_sum_);
-  ledger.set_positive_return_sum(positive_return_sum_);
-  ledger.set_negative_return_sum(negative_return_sum_);
-  ledger.set_policy_frames(lag_.frames);
-  ledger.set_policy_lag_sum(lag_.sum);
+  ledger.set_next_traj_id(tracker.next_traj_id_);
+  ledger.set_next_episode_number(tracker.next_episode_number_);
+  ledger.set_frames(tracker.frames_);
+  ledger.set_episodes(tracker.episodes_.end());
+  ledger.set_episode_return_sum(tracker.return_sum_);
+  ledger.set_positive_return_sum(tracker.positive_return_sum_);
+  ledger.set_negative_return_sum(tracker.negative_return_sum_);
+  ledger.set_policy_frames(tracker.lag_.frames);
+  ledger.set_policy_lag_sum(tracker.lag_.sum);
   FOREBAY_ASSIGN(const Batch recent,
-                 Batch::Allocate(EpisodeColumns::schema(), {episodes_.end() - episodes_.first()}));
-  ledger.set_recent_episodes(attachments.Add(recent, [recent, episodes = episodes_] {
+                 Batch::Allocate(EpisodeColumns::schema(), {tracker.episodes_.end() - tracker.episodes_.first()}));
+  ledger.set_recent_episodes(attachments.Add(recent, [recent, episodes = tracker.episodes_] {
     const EpisodeColumns columns = {recent};
     for (int64_t row = 0; row < recent.rows(); ++row)
       columns.Set(row, episodes.at(episodes.first() + row));
   }));
-  for (int worker = 0; worker < std::ssize(open_); ++worker) {
-    for (const OpenEpisode& open : open_[worker]) {
+  for (int worker = 0; worker < std::ssize(tracker.open_); ++worker) {
+    for (const EpisodeTracker::OpenEpisode& open : tracker.open_[worker]) {
       v1::SavedOpenEpisode& kept = *saved.mutable_workers(worker)->add_episodes();
       kept.set_traj_id(open.traj_id);
       kept.set_steps(open.steps);
@@ -84,24 +82,24 @@ Status EpisodeTracker::Save(v1::SavedCollector& saved, Attachments& attachments)
 }
 
 // Open episodes outlast a crash too: the queued steps go on with them, and a new session does not.
-Status EpisodeTracker::Restore(const v1::SavedCollector& saved, const Restoring& restoring) {
+Status EpisodesCodec::Restore(const v1::SavedCollector& saved, const Restoring& restoring, EpisodeTracker& tracker) {
   const v1::SavedLedger& ledger = saved.ledger();
-  next_traj_id_ = restoring.Next(IdAllocator::kTrajectory, ledger.next_traj_id());
-  next_episode_number_ = restoring.Next(IdAllocator::kTrajectory, ledger.next_episode_number());
-  frames_ = ledger.frames();
-  return_sum_ = ledger.episode_return_sum();
-  positive_return_sum_ = ledger.positive_return_sum();
-  negative_return_sum_ = ledger.negative_return_sum();
-  lag_.frames = ledger.policy_frames();
-  lag_.sum = ledger.policy_lag_sum();
+  tracker.next_traj_id_ = restoring.Next(IdAllocator::kTrajectory, ledger.next_traj_id());
+  tracker.next_episode_number_ = restoring.Next(IdAllocator::kTrajectory, ledger.next_episode_number());
+  tracker.frames_ = ledger.frames();
+  tracker.return_sum_ = ledger.episode_return_sum();
+  tracker.positive_return_sum_ = ledger.positive_return_sum();
+  tracker.negative_return_sum_ = ledger.negative_return_sum();
+  tracker.lag_.frames = ledger.policy_frames();
+  tracker.lag_.sum = ledger.policy_lag_sum();
   FOREBAY_ASSIGN(const Batch recent, restoring.attachments.Get(ledger.recent_episodes()));
   FOREBAY_TRY(EpisodeColumns::schema()->Expect(recent.schema(), "the checkpoint"));
   FOREBAY_TRY(Sound(recent.rows() <= ledger.episodes(), "the number of episodes"));
-  episodes_.StartAt(ledger.episodes() - recent.rows());
+  tracker.episodes_.StartAt(ledger.episodes() - recent.rows());
   const EpisodeColumns columns = {recent};
-  for (int64_t row = 0; row < recent.rows(); ++row) episodes_.Add(columns.Get(row));
+  for (int64_t row = 0; row < recent.rows(); ++row) tracker.episodes_.Add(columns.Get(row));
   for (const v1::SavedWorker& worker : saved.workers()) {
-    std::vector<OpenEpisode>& open = open_.emplace_back();
+    std::vector<EpisodeTracker::OpenEpisode>& open = tracker.open_.emplace_back();
     for (const v1::SavedOpenEpisode& kept : worker.episodes()) {
       open.push_back({kept.traj_id(), kept.steps(), kept.episode_return()});
     }

@@ -1,0 +1,154 @@
+// Calls that once took the daemon far past its memory_limit.
+
+#include <sys/resource.h>
+
+#include <fstream>
+#include <future>
+
+#include "core/wire/codec.h"
+#include "tests/e2e/access_support.h"
+
+namespace forebay {
+namespace {
+
+constexpr int64_t kMebibyte = 1 << 20;
+
+Batch RowsOfAMebibyte(int64_t rows, uint8_t value) {
+  const std::vector<uint8_t> bytes(rows * kMebibyte, value);
+  return Must(Batch::FromArrays({rows}, {Array::Of("x", bytes, {kMebibyte})}));
+}
+
+class WithinMemoryLimit : public ::testing::Test {
+ protected:
+  static constexpr int64_t kLimit = 128 * kMebibyte;
+
+  void SetUp() override {
+    if (kSanitized) GTEST_SKIP() << "a sanitizer keeps freed memory, and adds its own";
+  }
+  void TearDown() override {
+    if (!IsSkipped()) {
+      EXPECT_LE(DaemonBytes("VmHWM:"), kLimit + 100 * kMebibyte);
+    }
+  }
+
+  int64_t DaemonBytes(const std::string& field) {
+    std::ifstream status(fmt::format("/proc/{}/status", cluster.daemon().process().pid()));
+    int64_t kibibytes = 0;
+    for (std::string word; status >> word;) {
+      if (word == field && status >> kibibytes) return kibibytes * 1024;
+    }
+    throw std::runtime_error("the daemon has gone");
+  }
+
+  // Each call has a thread and a client of its own.
+  std::vector<std::future<void>> Start(int calls, TransportChoice transport,
+                                       const std::function<void(const Table&, int)>& call) {
+    std::vector<std::future<void>> running;
+    running.reserve(calls);
+    for (int i = 0; i < calls; ++i) {
+      running.push_back(std::async(std::launch::async, [this, transport, call, i] {
+        call(Must(cluster.Connect(transport).GetTable("replay")), i);
+      }));
+    }
+    return running;
+  }
+
+  Cluster cluster{FOREBAY_PROGRAM, "memory_limit = '128 MiB'"};
+};
+
+TEST_F(WithinMemoryLimit, TwelveLargeSamplesAtOnceWaitForEachOther) {
+  Must(cluster.AddTable("capacity: 4").Extend(RowsOfAMebibyte(4, 7)));
+  for (const TransportChoice transport : {TransportChoice::kGrpc, TransportChoice::kAuto}) {
+    for (auto& call : Start(12, transport, [](const Table& table, int /*number*/) {
+           const Batch sample = Must(table.Sample(110, {.wait = kPatient}));
+           EXPECT_EQ(Must(sample.Values<uint8_t>("x")).back(), 7);
+         })) {
+      call.get();
+    }
+  }
+}
+
+TEST_F(WithinMemoryLimit, LargeWritersWaitOnAQueueAndAllGetThrough) {
+  const Table queue =
+      cluster.AddTable("capacity: 27 sampler: 'fifo' remover: 'none' max_times_sampled: 1");
+  Must(queue.Extend(RowsOfAMebibyte(27, 32)));
+  auto writers = Start(32, TransportChoice::kGrpc, [](const Table& table, int number) {
+    Must(table.Extend(RowsOfAMebibyte(27, static_cast<uint8_t>(number)), {.wait = kPatient}));
+  });
+  WaitUntil([&] { return Must(queue.GetStatus()).waiting_writers() == 32; });
+  Ints seen;
+  for (int i = 0; i < 33; ++i) {
+    const Batch sample = Must(queue.Sample(27, {.wait = kPatient}));
+    const std::span values = Must(sample.Values<uint8_t>("x"));
+    EXPECT_EQ(values.front(), values.back());
+    seen.push_back(values.front());
+  }
+  for (auto& writer : writers) writer.get();
+  EXPECT_THAT(seen, ::testing::UnorderedElementsAreArray(Range(0, 33)));
+}
+
+TEST_F(WithinMemoryLimit, ACallThatCanNeverFitIsRefusedBeforeItAllocates) {
+  const Table table = cluster.AddTable("capacity: 4");
+  Must(table.Extend(RowsOfAMebibyte(4, 7)));
+  EXPECT_TRUE(Fails(table.Sample(500), StatusCode::kResourceExhausted, "memory_limit"));
+  EXPECT_TRUE(
+      Fails(table.Extend(RowsOfAMebibyte(300, 7)), StatusCode::kResourceExhausted, "memory_limit"));
+  EXPECT_TRUE(Fails(cluster.AddTable("capacity: 200", "large").Extend(RowsOfAMebibyte(1, 7)),
+                    StatusCode::kResourceExhausted, "memory_limit"));
+}
+
+TEST_F(WithinMemoryLimit, ASmallRequestCannotUnpackToGigabytes) {
+  cluster.AddTable("capacity: 4");
+  auto request = Proto<v1::ExtendRequest>("table: 'replay' images {column {name: 'x' stack: 1}}");
+  EncodeBatch(NumberedRows(0, {1900}), *request.mutable_batch());
+  EncodeBatch(RowsOfAMebibyte(1, 7), *request.mutable_images(0)->mutable_images());
+  request.mutable_images(0)->mutable_sources()->Resize(1900, 0);
+  v1::ExtendResponse response;
+  const auto channel = Must(Channel::Connect(cluster.daemon().address(), kPatient));
+  EXPECT_TRUE(Fails(channel->Call("Extend", request, response, kPatient),
+                    StatusCode::kResourceExhausted, "memory_limit"));
+}
+
+TEST_F(WithinMemoryLimit, EpisodesThatNeverFinishAreCounted) {
+  constexpr int64_t kRows = 50'000;
+  const Table table = cluster.AddTable("capacity: 2000000");
+  const auto write = [&](int64_t first) {
+    const Batch ids = Must(Batch::FromArrays({kRows}, {Array::Of(column::kTrajId, Range(first, kRows))}));
+    return table.Extend(ids, {.writer = "w"}).status();
+  };
+  Status status;
+  for (int64_t first = 0; status.ok() && first < 4'000'000; first += kRows) status = write(first);
+  EXPECT_TRUE(Fails(status, StatusCode::kResourceExhausted, "unfinished episodes"));
+  Must(table.EndEpisodes("w"));
+  Must(write(0));
+}
+
+TEST_F(WithinMemoryLimit, ManySliceLengthsInTurnKeepTheirIndexesOrMakeRoom) {
+  const Table table = cluster.AddTable("capacity: 1000000");
+  for (int64_t first = 0; first < 1'000'000; first += 100'000)
+    Must(table.Extend(NumberedSteps(first, 100'000), {.writer = "w"}));
+  for (int64_t length = 2; length < 20; ++length) {
+    SampleOptions options;
+    options.draw.set_slice_len(length);
+    const Ints ids = Integers(Must(table.Sample(1, options)), "id");
+    EXPECT_EQ(ids, Range(ids[0], length));
+  }
+}
+
+TEST(AddressSpaceLimit, FailsALargeSampleAndNotTheDaemon) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer needs far more address space";
+  Cluster cluster;
+  const Table table = cluster.AddTable("capacity: 100 sampler: 'prioritized'");
+  const Batch rows = Must(Batch::FromArrays({100}, {Array::Of("x", std::vector<uint8_t>(100))}));
+  Must(table.Extend(rows));
+  const pid_t daemon = cluster.daemon().process().pid();
+  rlim_t pages = 0;
+  std::ifstream(fmt::format("/proc/{}/statm", daemon)) >> pages;
+  const rlimit cap = {pages * sysconf(_SC_PAGESIZE) + 300 * kMebibyte, RLIM_INFINITY};
+  ASSERT_EQ(prlimit(daemon, RLIMIT_AS, &cap, nullptr), 0);
+  EXPECT_TRUE(Fails(table.Sample(50'000'000), StatusCode::kResourceExhausted, "memory"));
+  EXPECT_EQ(Must(table.Sample(5)).rows(), 5);
+}
+
+}  // namespace
+}  // namespace forebay
