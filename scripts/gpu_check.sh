@@ -94,7 +94,7 @@ build_for_python312() {
     echo "dev: $1 was set up without the CUDA back end; delete it and run this again" >&2
     exit 1
   fi
-  build gpu-check forebay_python gpu_tests forebay_bench_gpu_storage
+  build gpu-check forebay_python gpu_tests forebay_bench_{gpu_storage,ceilings}
 }
 
 package_gpu_check() {
@@ -114,11 +114,11 @@ package_gpu_check() {
   mkdir -p dist "$stage"/{bin,examples,python,spares}
   install tests/gpu_check/run.py "$stage/run"
   cp -r tests/gpu_check/checks "$stage"
-  cp bench/gpu_trainer.py "$stage/checks"
+  cp bench/{cores,gpu_trainer}.py "$stage/checks"
   cp examples/{sac_hopper,dqn_pong}.py "$stage/examples"
   cp -r python/forebay "$stage/python"
   cmake --install "$built" --component python --prefix "$stage/python" --strip >/dev/null
-  install --strip "$built/tests/gpu_tests" "$built/bin/forebay_bench_gpu_storage" "$stage/bin"
+  install --strip "$built/tests/gpu_tests" "$built"/bin/forebay_bench_{gpu_storage,ceilings} "$stage/bin"
   bundle_libraries "$stage/lib" "$stage"/bin/* "$stage"/python/forebay/{bin/forebay,_core.*.so}
   copy_notices "$stage/notices" "$built/venv" "$stage/lib"
   for name in "${RUN_PIP[@]}"; do cp "$built/spares/$name.tar.xz" "$stage/spares"; done

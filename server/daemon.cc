@@ -51,12 +51,12 @@ class RunningDaemon final : public Daemon {
     FOREBAY_TRY(FillCatalog());
     history_ = catalog_.id_allocator().History();
     CounterBaseline baseline(catalog_);
-    FOREBAY_ASSIGN(
-        transport_,
-        Transport::Listen(options_, history_,
-                          AllHandlers(catalog_, checkpointer_.get(),
-                                      std::bind_front(&RunningDaemon::Describe, this)),
-                          catalog_.leases(), runtime_, std::bind_front(&Exporter::CountCall, exporter_.get())));
+    FOREBAY_ASSIGN(transport_,
+                   Transport::Listen(options_, history_,
+                                     AllHandlers(catalog_, checkpointer_.get(),
+                                                 std::bind_front(&RunningDaemon::Describe, this)),
+                                     catalog_.leases(), runtime_,
+                                     std::bind_front(&Exporter::CountCall, exporter_.get())));
     serving_ = transport_.get();
     transport_->Serve();
     address_ = transport_->address();

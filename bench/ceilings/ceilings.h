@@ -5,8 +5,9 @@
 // What the machine can do with Forebay out of the way. Each runs for `seconds`.
 namespace forebay {
 
-// Frames a second of two loops of CartPole under the built-in MLP, which record and send nothing.
-StatusOr<double> BareLoops(double seconds);
+// Frames a second of `count` loops of CartPole under the built-in MLP, which record and send
+// nothing.
+StatusOr<double> BareLoops(double seconds, int count);
 
 // Bytes a second of a gRPC stream between two processes on loopback, in protobuf messages of 1 MiB.
 // It forks, so call it before any thread starts.

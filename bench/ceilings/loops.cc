@@ -9,7 +9,6 @@
 namespace forebay {
 namespace {
 
-constexpr int kWorkers = 2;
 constexpr int64_t kEnvs = 64;
 
 // The same env and policy as a worker's, with nothing recorded or sent.
@@ -41,10 +40,9 @@ StatusOr<double> BareLoop(double seconds, uint64_t seed) {
 
 }  // namespace
 
-StatusOr<double> BareLoops(double seconds) {
-  std::array<std::future<StatusOr<double>>, kWorkers> loops;
-  for (int i = 0; i < kWorkers; ++i)
-    loops[i] = std::async(std::launch::async, BareLoop, seconds, i);
+StatusOr<double> BareLoops(double seconds, int count) {
+  std::vector<std::future<StatusOr<double>>> loops(count);
+  for (int i = 0; i < count; ++i) loops[i] = std::async(std::launch::async, BareLoop, seconds, i);
   double total = 0;
   for (auto& loop : loops) {
     FOREBAY_ASSIGN(const double rate, loop.get());

@@ -75,7 +75,9 @@ def _tcp(kind: str, work: str, title: str) -> Workload:
         targets.append(Target("Bare*", 0.8 if work == "writes" else 0.7))
     if (kind, work) == ("pixel", "writes"):
         sides.insert(1, _ours("Forebay, 2 threads", "forebay_replay.writes", kind=kind, threads=2))
-        sides.insert(1, _ours("Forebay, wait=False", "forebay_replay.writes", kind=kind, wait=False))
+        sides.insert(
+            1, _ours("Forebay, wait=False", "forebay_replay.writes", kind=kind, wait=False)
+        )
         targets.append(Target("Bare*", 0.8, "Forebay, wait=False"))
     return Workload(f"tcp-{kind}-{work}", f"{title} over TCP", Unit.MICROSECONDS, sides, targets)
 
@@ -112,7 +114,11 @@ WORKLOADS = [
             *_torchrl_settings("TorchRL", "torchrl_replay.uniform", kind="small"),
             *_in_process("small"),
         ],
-        [Target("TorchRL*", 5), Target("TorchRL*", 2, "Forebay, no prefetching"), Target("Forebay", 0.5, "Forebay, ten times the rows")],
+        [
+            Target("TorchRL*", 5),
+            Target("TorchRL*", 2, "Forebay, no prefetching"),
+            Target("Forebay", 0.5, "Forebay, ten times the rows"),
+        ],
     ),
     Workload(
         "prioritized",
@@ -125,7 +131,10 @@ WORKLOADS = [
             *_torchrl_settings("TorchRL", "torchrl_replay.prioritized"),
             _peer("cpprb", "cpprb", "cpprb_replay.prioritized"),
         ],
-        [Target("TorchRL*", 5, side) for side in ("Forebay", "Forebay, prefetch=8", "Forebay, no prefetching")],
+        [
+            Target("TorchRL*", 5, side)
+            for side in ("Forebay", "Forebay, prefetch=8", "Forebay, no prefetching")
+        ],
     ),
     Workload(
         "slices",

@@ -179,7 +179,8 @@ void GatherRowsOnHost(const GatherColumn& column, const int64_t* plan, int64_t f
     const int64_t offset = column.group_rows > 0 ? first % column.group_rows : 0;
     const int64_t rows =
         offset > 0 ? std::min(end - first, column.group_rows - offset) : end - first;
-    (part.stack > 0 ? GatherInterleaved : MoverFor(part, plan + first, rows))(part, plan + first, rows);
+    (part.stack > 0 ? GatherInterleaved : MoverFor(part, plan + first, rows))(part, plan + first,
+                                                                              rows);
     first += rows;
   }
 }

@@ -103,13 +103,15 @@ bool Mailbox::Await(const Patience& patience) {
   bool has_spun = false;
   for (Time check = kNever;;) {
     uint32_t seen = state;
-    if (end_ == End::kClient ? (seen & ~kClosedBit) == kAtClient
-                             : seen == kToDaemon && state.compare_exchange_strong(seen, kAtDaemon)) {
+    if (end_ == End::kClient
+            ? (seen & ~kClosedBit) == kAtClient
+            : seen == kToDaemon && state.compare_exchange_strong(seen, kAtDaemon)) {
       return true;
     }
     if ((seen & kClosedBit) != 0) return false;
     if (!std::exchange(has_spun, true) && Spin(seen == kAtClient ? kToDaemon : kAtClient)) continue;
-    if (patience != nullptr && check == kNever) check = Clock::now() + std::chrono::milliseconds(90);
+    if (patience != nullptr && check == kNever)
+      check = Clock::now() + std::chrono::milliseconds(90);
     ++header().sleepers;
     Futex(state, FUTEX_WAIT, seen, patience != nullptr ? &kTenthOfASecond : nullptr);
     --header().sleepers;

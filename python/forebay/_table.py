@@ -285,10 +285,10 @@ class Table:
 
         `prefetch` is how many: by default none if the table has `max_times_sampled` or samples
         "without_replacement", 2 if priorities steer the draws, and otherwise from 2 up to about
-        4 MiB of them (16 MiB of large ones), as the trainer proves fast. They are drawn anew after this client's `clear`.
-        Except "without_replacement", they also are when it deletes one of their frames, and once a
-        quarter of the table has changed. `beta` may be a function of the batch's number, from 0.
-        `timeout` is for each batch.
+        4 MiB of them (16 MiB of large ones), as the trainer proves fast. They are drawn anew after
+        this client's `clear`. Except "without_replacement", they also are when it deletes one of
+        their frames, and once a quarter of the table has changed. `beta` may be a function of the
+        batch's number, from 0. `timeout` is for each batch.
         """
         schedule = BetaSchedule(beta) if callable(beta) else None
         options = _draw(n_step, gamma, None if callable(beta) else beta, normalize, columns)

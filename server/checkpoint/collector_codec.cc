@@ -7,7 +7,8 @@
 
 namespace forebay::server {
 
-Status CollectorCodec::Save(const Collector& collector, v1::SavedCollector& saved, Attachments& attachments) {
+Status CollectorCodec::Save(const Collector& collector, v1::SavedCollector& saved,
+                            Attachments& attachments) {
   const CollectorState& state = collector.state_;
   saved.set_name(collector.name_);
   *saved.mutable_options() = state.options;
@@ -30,7 +31,8 @@ Status CollectorCodec::Save(const Collector& collector, v1::SavedCollector& save
   return EpisodesCodec::Save(state.episode_tracker, saved, attachments);
 }
 
-Status CollectorCodec::Restore(const v1::SavedCollector& saved, const Restoring& restoring, Collector& collector) {
+Status CollectorCodec::Restore(const v1::SavedCollector& saved, const Restoring& restoring,
+                               Collector& collector) {
   CollectorState& state = collector.state_;
   const Attachments& attachments = restoring.attachments;
   auto weights = std::make_shared<Weights>(Weights{saved.weights().version()});

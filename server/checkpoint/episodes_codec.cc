@@ -1,6 +1,5 @@
 #include "server/checkpoint/episodes_codec.h"
 
-
 namespace forebay::server {
 namespace {
 
@@ -52,7 +51,8 @@ struct EpisodeColumns {
 
 }  // namespace
 
-Status EpisodesCodec::Save(const EpisodeTracker& tracker, v1::SavedCollector& saved, Attachments& attachments) {
+Status EpisodesCodec::Save(const EpisodeTracker& tracker, v1::SavedCollector& saved,
+                           Attachments& attachments) {
   v1::SavedLedger& ledger = *saved.mutable_ledger();
   ledger.set_next_traj_id(tracker.next_traj_id_);
   ledger.set_next_episode_number(tracker.next_episode_number_);
@@ -64,7 +64,8 @@ Status EpisodesCodec::Save(const EpisodeTracker& tracker, v1::SavedCollector& sa
   ledger.set_policy_frames(tracker.lag_.frames);
   ledger.set_policy_lag_sum(tracker.lag_.sum);
   FOREBAY_ASSIGN(const Batch recent,
-                 Batch::Allocate(EpisodeColumns::schema(), {tracker.episodes_.end() - tracker.episodes_.first()}));
+                 Batch::Allocate(EpisodeColumns::schema(),
+                                 {tracker.episodes_.end() - tracker.episodes_.first()}));
   ledger.set_recent_episodes(attachments.Add(recent, [recent, episodes = tracker.episodes_] {
     const EpisodeColumns columns = {recent};
     for (int64_t row = 0; row < recent.rows(); ++row)
@@ -82,10 +83,12 @@ Status EpisodesCodec::Save(const EpisodeTracker& tracker, v1::SavedCollector& sa
 }
 
 // Open episodes outlast a crash too: the queued steps go on with them, and a new session does not.
-Status EpisodesCodec::Restore(const v1::SavedCollector& saved, const Restoring& restoring, EpisodeTracker& tracker) {
+Status EpisodesCodec::Restore(const v1::SavedCollector& saved, const Restoring& restoring,
+                              EpisodeTracker& tracker) {
   const v1::SavedLedger& ledger = saved.ledger();
   tracker.next_traj_id_ = restoring.Next(IdAllocator::kTrajectory, ledger.next_traj_id());
-  tracker.next_episode_number_ = restoring.Next(IdAllocator::kTrajectory, ledger.next_episode_number());
+  tracker.next_episode_number_ =
+      restoring.Next(IdAllocator::kTrajectory, ledger.next_episode_number());
   tracker.frames_ = ledger.frames();
   tracker.return_sum_ = ledger.episode_return_sum();
   tracker.positive_return_sum_ = ledger.positive_return_sum();

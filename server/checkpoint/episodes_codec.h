@@ -10,8 +10,10 @@ namespace forebay::server {
 class EpisodesCodec {
  public:
   // `saved` has its workers.
-  static Status Save(const EpisodeTracker& tracker, v1::SavedCollector& saved, Attachments& attachments);
-  static Status Restore(const v1::SavedCollector& saved, const Restoring& restoring, EpisodeTracker& tracker);
+  static Status Save(const EpisodeTracker& tracker, v1::SavedCollector& saved,
+                     Attachments& attachments);
+  static Status Restore(const v1::SavedCollector& saved, const Restoring& restoring,
+                        EpisodeTracker& tracker);
 };
 
 }  // namespace forebay::server

@@ -24,15 +24,17 @@ void ModeCodec::Save(const SyncMode& mode, v1::SavedMode& saved, Attachments& at
   saved.set_padded_frames(mode.padded_frames_);
 }
 
-Status ModeCodec::Restore(const v1::SavedMode& saved, const Attachments& attachments, SyncMode& mode) {
+Status ModeCodec::Restore(const v1::SavedMode& saved, const Attachments& attachments,
+                          SyncMode& mode) {
   mode.layout_fixed_ = saved.has_layout();
   if (mode.layout_fixed_) {
     FOREBAY_ASSIGN(mode.layout_, DecodeLayout(saved.layout()));
     FOREBAY_TRY(mode.CheckWorker(*mode.layout_, /*row_bytes=*/1));
   }
   for (const Worker& worker : mode.state_.registry.workers()) {
-    FOREBAY_TRY(Sound(mode.layout_fixed_ || (worker.queue.empty() && worker.session.steps_allowed == 0),
-                      "steps before the first round"));
+    FOREBAY_TRY(
+        Sound(mode.layout_fixed_ || (worker.queue.empty() && worker.session.steps_allowed == 0),
+              "steps before the first round"));
   }
   if (saved.has_batch()) {
     FOREBAY_ASSIGN(mode.batch_, attachments.Get(saved.batch()));

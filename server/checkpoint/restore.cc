@@ -117,7 +117,8 @@ class Restore {
     if (!follows_contents) options.set_device(*name);
     Filling& filling = tables_.emplace_back();
     FOREBAY_ASSIGN(filling.table, catalog_.CreateTable(saved.name(), options));
-    FOREBAY_TRY(TableCodec::Restore(saved, Device::Parse(*name).value_or(Device()), restoring_, *filling.table));
+    FOREBAY_TRY(TableCodec::Restore(saved, Device::Parse(*name).value_or(Device()), restoring_,
+                                    *filling.table));
     if (!saved.has_contents()) return OkStatus();
     FOREBAY_ASSIGN(filling.contents,
                    ContentsRestorer::Begin(*filling.table->contents(), saved.contents()));

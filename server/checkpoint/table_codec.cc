@@ -25,15 +25,17 @@ void TableCodec::Save(const Table& table, v1::SavedTable& saved) {
   saved.set_deleted_collectors(table.feeders_.deleted());
 }
 
-Status TableCodec::Restore(const v1::SavedTable& saved, Device device, const Restoring& restoring, Table& table) {
+Status TableCodec::Restore(const v1::SavedTable& saved, Device device, const Restoring& restoring,
+                           Table& table) {
   FOREBAY_TRY(table.Named(Restore(saved.limiter(), table.admission_.limiter())));
   table.random_ = Random(saved.random());
   table.key_floor_ = restoring.Next(IdAllocator::kKey, saved.key_floor());
   FOREBAY_TRY(table.Named(Restore(saved, restoring, table.id_allocator_, table.key_ranges_)));
   const auto& incarnations = saved.next_incarnations();
-  FOREBAY_TRY(table.Named(Sound(std::all_of(incarnations.begin(), incarnations.end(),
-                                      [](int32_t next) { return next >= 0 && next <= 1 << 30; }),
-                          "its workers' seeds")));
+  FOREBAY_TRY(
+      table.Named(Sound(std::all_of(incarnations.begin(), incarnations.end(),
+                                    [](int32_t next) { return next >= 0 && next <= 1 << 30; }),
+                        "its workers' seeds")));
   table.feeders_.ids() = {saved.next_traj_id(), {incarnations.begin(), incarnations.end()}};
   table.totals_.sampled = saved.sampled();
   table.totals_.refunded = saved.refunded();
@@ -52,8 +54,9 @@ Status TableCodec::Restore(const v1::SavedTable& saved, Device device, const Res
   FOREBAY_TRY(table.Named(
       Sound((*schema)->row_bytes() > 0 && std::all_of(columns.begin(), columns.end(), is_storable),
             "its columns")));
-  StatusOr<std::unique_ptr<Contents>> made = Contents::Create(
-      table.options_, table.kinds_, *schema, table.DeviceAfter(device), table.key_ranges_.next(), table.services_);
+  StatusOr<std::unique_ptr<Contents>> made =
+      Contents::Create(table.options_, table.kinds_, *schema, table.DeviceAfter(device),
+                       table.key_ranges_.next(), table.services_);
   FOREBAY_TRY(table.Named(made.status()));
   table.contents_ = *std::move(made);
   return OkStatus();
@@ -93,7 +96,7 @@ void TableCodec::Save(const KeyRanges& own, v1::SavedTable& saved) {
 }
 
 Status TableCodec::Restore(const v1::SavedTable& saved, const Restoring& restoring,
-                          IdAllocator& id_allocator, KeyRanges& own) {
+                           IdAllocator& id_allocator, KeyRanges& own) {
   own.ranges_.clear();
   if (saved.has_keys()) {
     const auto& bounds = saved.keys().bounds();
@@ -107,7 +110,8 @@ Status TableCodec::Restore(const v1::SavedTable& saved, const Restoring& restori
     own.limit_ = restoring.Next(IdAllocator::kKey, saved.contents().next_key());
     own.ranges_.push_back({0, own.limit_});
   }
-  FOREBAY_TRY(Sound(saved.contents().next_key() <= own.next() && own.next() <= own.limit_, "its next key"));
+  FOREBAY_TRY(
+      Sound(saved.contents().next_key() <= own.next() && own.next() <= own.limit_, "its next key"));
   if (restoring.crash) own.SkipLost(id_allocator.lost_keys());
   return id_allocator.Claim(IdAllocator::kKey, own.limit_);
 }

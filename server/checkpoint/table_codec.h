@@ -11,13 +11,15 @@ class TableCodec {
  public:
   static void Save(const Table& table, v1::SavedTable& saved);
   // For a new table. If that has a schema, its memory is reserved on `device`.
-  static Status Restore(const v1::SavedTable& saved, Device device, const Restoring& restoring, Table& table);
+  static Status Restore(const v1::SavedTable& saved, Device device, const Restoring& restoring,
+                        Table& table);
 
  private:
   static void Save(const RateLimiter& limiter, v1::SavedRateLimiter& saved);
   static Status Restore(const v1::SavedRateLimiter& saved, RateLimiter& limiter);
   static void Save(const KeyRanges& own, v1::SavedTable& saved);
-  static Status Restore(const v1::SavedTable& saved, const Restoring& restoring, IdAllocator& id_allocator, KeyRanges& own);
+  static Status Restore(const v1::SavedTable& saved, const Restoring& restoring,
+                        IdAllocator& id_allocator, KeyRanges& own);
 };
 
 }  // namespace forebay::server

@@ -66,11 +66,13 @@ Status RestoreQueue(const v1::SavedWorker& saved, const Attachments& attachments
 
 }  // namespace
 
-void WorkersCodec::Save(const WorkerRegistry& registry, v1::SavedCollector& saved, Attachments& attachments) {
+void WorkersCodec::Save(const WorkerRegistry& registry, v1::SavedCollector& saved,
+                        Attachments& attachments) {
   saved.set_incarnation_floor(registry.incarnation_floor_);
   saved.set_worker_failures(registry.failures_);
   saved.set_next_warning(registry.warnings_.end());
-  const bool others_go_on = std::any_of(registry.workers_.begin(), registry.workers_.end(), WillComeBack);
+  const bool others_go_on =
+      std::any_of(registry.workers_.begin(), registry.workers_.end(), WillComeBack);
   for (const Worker& worker : registry.workers_) {
     v1::SavedWorker& kept = *saved.add_workers();
     kept.set_state(StateToSave(worker, others_go_on));
@@ -85,10 +87,11 @@ void WorkersCodec::Save(const WorkerRegistry& registry, v1::SavedCollector& save
   }
 }
 
-Status WorkersCodec::Restore(const v1::SavedCollector& saved, const Restoring& restoring, WorkerRegistry& registry) {
+Status WorkersCodec::Restore(const v1::SavedCollector& saved, const Restoring& restoring,
+                             WorkerRegistry& registry) {
   constexpr int kMaxIncarnation = 1 << 30;
-  FOREBAY_TRY(
-      Sound(static_cast<size_t>(saved.workers_size()) <= registry.positions_, "the number of workers"));
+  FOREBAY_TRY(Sound(static_cast<size_t>(saved.workers_size()) <= registry.positions_,
+                    "the number of workers"));
   FOREBAY_TRY(Sound(saved.incarnation_floor() <= kMaxIncarnation, "the workers' seeds"));
   registry.incarnation_floor_ =
       static_cast<int>(restoring.Next(IdAllocator::kIncarnation, saved.incarnation_floor()));
@@ -101,7 +104,8 @@ Status WorkersCodec::Restore(const v1::SavedCollector& saved, const Restoring& r
     Worker& worker = registry.AddPosition();
     worker.incarnation = kept.incarnation();
     if (kept.state() != v1::SavedWorker::STATE_UNUSED) {
-      for (CollectorIds* table : registry.tables_) table->UseIncarnation(worker.index, worker.incarnation);
+      for (CollectorIds* table : registry.tables_)
+        table->UseIncarnation(worker.index, worker.incarnation);
     }
     worker.restarts = kept.restarts();
     worker.frames_received = kept.frames();

@@ -6,12 +6,15 @@
 
 namespace forebay::server {
 
-// Between a collector's workers, with the steps that they have sent, and their part of a checkpoint.
+// Between a collector's workers, with the steps that they have sent, and their part of a
+// checkpoint.
 class WorkersCodec {
  public:
-  static void Save(const WorkerRegistry& registry, v1::SavedCollector& saved, Attachments& attachments);
+  static void Save(const WorkerRegistry& registry, v1::SavedCollector& saved,
+                   Attachments& attachments);
   // For a new registry.
-  static Status Restore(const v1::SavedCollector& saved, const Restoring& restoring, WorkerRegistry& registry);
+  static Status Restore(const v1::SavedCollector& saved, const Restoring& restoring,
+                        WorkerRegistry& registry);
 };
 
 }  // namespace forebay::server

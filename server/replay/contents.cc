@@ -304,8 +304,8 @@ bool Contents::HasPendingDraws(std::span<const int64_t> keys) const {
 bool Contents::holds_writes() const { return snapshot_ != nullptr && snapshot_->holds_writes(); }
 
 Batch Contents::SlotArrays() const {
-  SlotArrayViews arrays = {keys_.by_slot(), links_.by_slot(), priorities_.unwatched(), draws_left_by_slot_.unwatched(),
-                           sampler_->places()};
+  SlotArrayViews arrays = {keys_.by_slot(), links_.by_slot(), priorities_.unwatched(),
+                           draws_left_by_slot_.unwatched(), sampler_->places()};
   if (remover_ != nullptr) arrays.remover_places = remover_->places();
   for (const auto& ring : rings_) arrays.image_places.push_back(ring->places());
   return ViewOfSlots(arrays);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-
 namespace forebay::server {
 
 void RateLimiter::SetLimit(std::optional<RateLimit> limit, int64_t min_size) {

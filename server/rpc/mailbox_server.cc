@@ -124,8 +124,7 @@ class MailboxThread {
     const auto letter = UnlessOutOfMemory([this]() -> StatusOr<std::optional<Mailbox::Letter>> {
                           return mailbox_.Receive(Mailbox::kMaxRequestBytes, nullptr);
                         }).value_or(std::nullopt);
-    if (!letter || letter->code < 0 || letter->code >= std::ssize(services_->methods))
-      return false;
+    if (!letter || letter->code < 0 || letter->code >= std::ssize(services_->methods)) return false;
     const auto& [descriptor, method] = services_->methods[letter->code];
     const auto call =
         std::make_shared<MailboxCall>(*descriptor, letter->bytes, services_->max_message_size);

@@ -59,7 +59,8 @@ TEST_F(MailboxCalls, AreNotMadeByAClientThatAskedForGrpc) {
 }
 
 TEST_F(MailboxCalls, OneThatWaitsHoldsUpNoOtherThread) {
-  auto waiting = std::async(std::launch::async, [&] { return empty.Sample(3, {.wait = kPatient}); });
+  auto waiting =
+      std::async(std::launch::async, [&] { return empty.Sample(3, {.wait = kPatient}); });
   WaitUntil([&] { return Must(empty.GetStatus()).waiting_samplers() == 1; });
   Must(empty.Extend(NumberedRows(0, {5})));
   EXPECT_TRUE(AreNumberedRows(Must(waiting.get())));

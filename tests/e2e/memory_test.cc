@@ -59,7 +59,7 @@ class WithinMemoryLimit : public ::testing::Test {
 TEST_F(WithinMemoryLimit, TwelveLargeSamplesAtOnceWaitForEachOther) {
   Must(cluster.AddTable("capacity: 4").Extend(RowsOfAMebibyte(4, 7)));
   for (const TransportChoice transport : {TransportChoice::kGrpc, TransportChoice::kAuto}) {
-    for (auto& call : Start(12, transport, [](const Table& table, int /*number*/) {
+    for (auto& call : Start(12, transport, [](const Table&table, int /*number*/) {
            const Batch sample = Must(table.Sample(110, {.wait = kPatient}));
            EXPECT_EQ(Must(sample.Values<uint8_t>("x")).back(), 7);
          })) {
@@ -113,7 +113,8 @@ TEST_F(WithinMemoryLimit, EpisodesThatNeverFinishAreCounted) {
   constexpr int64_t kRows = 50'000;
   const Table table = cluster.AddTable("capacity: 2000000");
   const auto write = [&](int64_t first) {
-    const Batch ids = Must(Batch::FromArrays({kRows}, {Array::Of(column::kTrajId, Range(first, kRows))}));
+    const Batch ids =
+        Must(Batch::FromArrays({kRows}, {Array::Of(column::kTrajId, Range(first, kRows))}));
     return table.Extend(ids, {.writer = "w"}).status();
   };
   Status status;

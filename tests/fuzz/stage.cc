@@ -6,9 +6,9 @@
 
 #include "core/wire/codec.h"
 #include "server/checkpoint/collector_codec.h"
-#include "server/checkpoint/table_codec.h"
 #include "server/checkpoint/restore.h"
 #include "server/checkpoint/save.h"
+#include "server/checkpoint/table_codec.h"
 #include "tests/support/splices.h"
 
 namespace forebay::fuzz {
@@ -199,7 +199,8 @@ void Stage::FillInNames(Message& request) {
     const auto collector = catalog_.FindCollector(hello->collector());
     v1::SavedCollector saved;
     server::Attachments attachments;
-    if (!collector.ok() || !server::CollectorCodec::Save(**collector, saved, attachments).ok()) return;
+    if (!collector.ok() || !server::CollectorCodec::Save(**collector, saved, attachments).ok())
+      return;
     if (const int index = hello->rejoin().index(); index >= 0 && index < saved.workers_size()) {
       hello->mutable_rejoin()->set_session(saved.workers(index).session().name());
     }

@@ -71,6 +71,7 @@ def test_it_runs_up_to_its_skips_and_writes_only_its_logs(run, folder, tmp_path)
         ("skipped", "hopper"),
         ("passed", "pong simulator"),
         ("skipped", "pong"),
+        ("passed", "cores benchmark, cut down"),
     ]
     [why] = re.findall(r"^GPU: none \((.+)\)$", done.stdout, re.MULTILINE)
     assert re.search(rf"\d+ cases: .*{re.escape(why)}", done.stdout)

@@ -62,10 +62,10 @@ void FeedCollector(ThreadedDaemon& daemon, const std::string& collector) {
   const auto call =
       daemon.Open("Work", Proto<v1::WorkRequest>("hello {collector: '" + collector + "'}"));
   call->Write(Proto<v1::WorkRequest>("ready {}"));
-  const Batch step = Must(Batch::FromArrays(
-      {1, 1}, {Array::Of(column::kReward, std::array{1.0F}, {1}),
-               Array::Of(column::kTerminated, std::array{true}, {1}),
-               Array::Of(column::kTruncated, std::array{false}, {1})}));
+  const Batch step =
+      Must(Batch::FromArrays({1, 1}, {Array::Of(column::kReward, std::array{1.0F}, {1}),
+                                      Array::Of(column::kTerminated, std::array{true}, {1}),
+                                      Array::Of(column::kTruncated, std::array{false}, {1})}));
   auto progress = Proto<v1::WorkRequest>("progress {chunks {policy_versions: -1}}");
   EncodeBatch(step, *progress.mutable_progress()->mutable_chunks(0)->mutable_frames());
   int64_t sent = 0;
@@ -103,9 +103,9 @@ TEST(Domains, CollectorsJoinTablesWhileThoseAreSampledDeletedAndSaved) {
     v1::SampleRequest request = SampleOfTable(4, "a");
     request.set_timeout(0.001);
     while (!done) {
-      EXPECT_THAT(daemon.Open("Sample", request)->Await().code(),
-                  ::testing::AnyOf(StatusCode::kOk, StatusCode::kNotFound,
-                                   StatusCode::kDeadlineExceeded));
+      EXPECT_THAT(
+          daemon.Open("Sample", request)->Await().code(),
+          ::testing::AnyOf(StatusCode::kOk, StatusCode::kNotFound, StatusCode::kDeadlineExceeded));
       daemon.Open("Sample", request)->Cancel();
     }
   };

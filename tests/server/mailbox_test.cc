@@ -45,7 +45,8 @@ TEST(Mailbox, CarriesMessagesOfManyPiecesAndErrorsForSeveralClients) {
       v1::Batch sample;
       ASSERT_TRUE(opened.Send("Sample", SampleOfTable(rows)));
       Must(opened.Receive(sample));
-      EXPECT_THAT(NumbersOfWideRows(sample), AllOf(::testing::SizeIs(rows), Each(::testing::Gt(0))));
+      EXPECT_THAT(NumbersOfWideRows(sample),
+                  AllOf(::testing::SizeIs(rows), Each(::testing::Gt(0))));
     }
     v1::Batch none;
     ASSERT_TRUE(opened.Send("Sample", SampleOfTable(1, "other")));

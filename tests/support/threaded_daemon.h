@@ -128,7 +128,8 @@ inline Ints NumbersOfWideRows(const v1::Batch& message) {
   for (int64_t row = 0; row < batch.rows(); ++row) {
     const std::byte* const first = batch.data(column) + row * bytes;
     std::memcpy(&numbers[row], first, sizeof(int64_t));
-    if (std::memcmp(first, first + sizeof(int64_t), bytes - sizeof(int64_t)) != 0) numbers[row] = -1;
+    if (std::memcmp(first, first + sizeof(int64_t), bytes - sizeof(int64_t)) != 0)
+      numbers[row] = -1;
   }
   return numbers;
 }

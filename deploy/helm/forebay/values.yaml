@@ -42,7 +42,7 @@ daemon:
   # How long a restore, and the last checkpoint, may take before the daemon is killed.
   startSeconds: 3600
   stopSeconds: 600
-  # Tables may reserve all of a memory limit, unless options.memory_limit leaves room for batches.
+  # The daemon keeps to nine tenths of a memory limit, unless options.memory_limit is set.
   resources: {}
   podAnnotations: {}
   nodeSelector: {}

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 namespace forebay::server {
 
 Status KeyRanges::Reserve(int64_t count, IdAllocator& id_allocator) {

@@ -44,9 +44,11 @@ StatusOr<std::vector<Slot>> Keys::Restore(const v1::SavedContents& saved, int64_
 
   std::vector<bool> listed(slots_used_);
   int64_t free = saved.first_free();
-  for (int64_t left = slots_used_ - size_; left > 0; --left, free = ~by_slot_[static_cast<Slot>(free)]) {
-    FOREBAY_TRY(Sound(free >= 0 && free < slots_used_ && by_slot_[static_cast<Slot>(free)] < 0 && !listed[free],
-                      "the list of free slots"));
+  for (int64_t left = slots_used_ - size_; left > 0;
+       --left, free = ~by_slot_[static_cast<Slot>(free)]) {
+    FOREBAY_TRY(Sound(
+        free >= 0 && free < slots_used_ && by_slot_[static_cast<Slot>(free)] < 0 && !listed[free],
+        "the list of free slots"));
     listed[free] = true;
     last_free_ = static_cast<Slot>(free);
   }

@@ -34,10 +34,7 @@ struct OpenObservation {
 class Links {
  public:
   Links(int64_t slots, const Keys& keys, Arena& arena)
-      : keys_(keys),
-        links_(arena.TakeSaved<Link>(slots)),
-        declared_(keys),
-        matcher_(keys) {}
+      : keys_(keys), links_(arena.TakeSaved<Link>(slots)), declared_(keys), matcher_(keys) {}
 
   const Link& operator[](Slot slot) const { return links_[slot]; }
   // Says what to add if the query needs links or end flags that the frames do not have.

@@ -14,8 +14,7 @@ namespace {
 class PackedPicker {
  public:
   PackedPicker(int64_t slots, Arena& arena)
-      : members_(arena.Take<Slot>(slots)),
-        places_(arena.TakeSaved<Slot>(slots)) {}
+      : members_(arena.Take<Slot>(slots)), places_(arena.TakeSaved<Slot>(slots)) {}
 
   std::span<Slot> places() const { return places_.unwatched(); }
 

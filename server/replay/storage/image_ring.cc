@@ -133,7 +133,8 @@ Status ImageRing::Restore(const v1::SavedImageRing& saved, std::span<const Slot>
   stored_ = saved.stored();
   for (const Slot slot : frames) {
     int64_t oldest = stored_;
-    for (const int32_t place : places_.values().subspan(slot * layout_.per_row(), layout_.per_row())) {
+    for (const int32_t place :
+         places_.values().subspan(slot * layout_.per_row(), layout_.per_row())) {
       FOREBAY_TRY(Sound(place >= 0 && place < std::min(stored_, capacity_) &&
                             NumberAt(place, stored_) >= saved.oldest(),
                         "the place of an image"));

@@ -20,9 +20,8 @@ void GrpcCall::StartWrite(const Answer& answer, bool is_last) {
 }
 
 void GrpcCall::StartFinish(const Status& status) {
-  stream_.Finish(
-      {static_cast<grpc::StatusCode>(status.code()), StatusText(status)},
-      &finished_tag_);
+  stream_.Finish({static_cast<grpc::StatusCode>(status.code()), StatusText(status)},
+                 &finished_tag_);
 }
 
 }  // namespace forebay::server

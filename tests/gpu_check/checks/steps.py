@@ -183,6 +183,15 @@ def bench_trainer(launcher, machine):
     yield Result.passed(f"trainer benchmark on {device}", log)
 
 
+def bench_cores(launcher, machine):
+    # Without a GPU this is a rehearsal, as the other benchmarks are.
+    brief = ["--rows", 500, "--seconds", 0.1, "--repeats", 1, "--cores", 2]
+    flags = brief if machine.no_gpu else ["--seconds", 0.5, "--repeats", 3]
+    command = python("cores", "--ceilings", machine.folder / "bin/forebay_bench_ceilings", *flags)
+    log = launcher.run("bench-cores", 120, *command).check()
+    yield Result.passed("cores benchmark" + (", cut down" if machine.no_gpu else ""), log)
+
+
 def example(launcher, machine, step, script, seconds, *flags, goal=None):
     """Trains with the table and the batches on the GPU. The mean return must pass any `goal`."""
     log = launcher.run(f"{step}-simulator", 30, *python("simulators", script)).check()
@@ -239,5 +248,6 @@ STEPS = {
     "bench-trainer": bench_trainer,
     "hopper": hopper,
     "pong": pong,
+    "bench-cores": bench_cores,
 }
 LONG_STEPS = {"hopper-long": hopper_long, "pong-long": pong_long}

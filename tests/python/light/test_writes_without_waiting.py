@@ -1,0 +1,92 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import forebay
+from forebay.errors import InvalidArgument
+
+
+def numbered(first, count):
+    return {"id": np.arange(first, first + count)}
+
+
+def queue_of(client, capacity):
+    return client.create_table("q", capacity, sampler="fifo", remover=None, max_times_sampled=1)
+
+
+def test_each_kind_of_write_is_copied_kept_in_order_and_seen_by_the_next_call(client):
+    table = queue_of(client, 1000)
+    reused = np.zeros(2, np.int64)
+    for first in range(0, 1000, 5):
+        assert table.add({"id": first}, wait=False) is None
+        reused[:] = first + 1, first + 2
+        assert table.extend({"id": reused}, wait=False) is None
+        reused += 2
+        assert table.add_step({"id": reused}, wait=False) is None
+    assert table.sample(1000, timeout=0)["id"].tolist() == list(range(1000))
+
+
+def test_steps_are_linked_and_masked_as_those_that_wait_are(client):
+    samples = []
+    for wait in True, False:
+        table = client.create_table(f"waits{wait}", 100, seed=0)
+        for step in range(20):
+            ends = np.array([[step % 7 == 6], [False]])
+            columns = {"id": [step, 100 + step], "next/reward": np.ones((2, 1)), "next/done": ends}
+            table.add_step(columns, mask=[True, step != 9], wait=wait)
+        samples.append(table.sample(64, slice_len=4)["id"])
+    assert (np.diff(samples[0]) == 1).all()
+    assert np.array_equal(*samples)
+
+
+def test_flush_waits_for_a_write_that_a_full_queue_holds_back(client):
+    table = queue_of(client, 4)
+    table.extend(numbered(0, 4))
+    table.extend(numbered(4, 4), wait=False)
+    with pytest.raises(TimeoutError, match="holding back"):
+        table.flush(timeout=0.01)
+    assert table.sample(4)["id"].tolist() == [0, 1, 2, 3]
+    table.flush()
+    assert table.sample(4, timeout=0)["id"].tolist() == [4, 5, 6, 7]
+
+
+@pytest.mark.parametrize("call", [forebay.Table.flush, len, lambda table: table.add({"id": 9})])
+def test_the_next_call_raises_a_failure_once(client, call):
+    table = client.create_table("t", 10)
+    table.add({"id": 0})
+    table.add({"id": 1, "other": 1}, wait=False)
+    with pytest.raises(InvalidArgument, match=r"other.*sent without waiting"):
+        call(table)
+    assert len(table) == 1
+
+
+def test_closing_the_client_raises_a_failure_that_nobody_has_seen(client):
+    other = forebay.connect(client.address)
+    client.create_table("t", 10).add({"id": 0})
+    table = other.table("t")
+    table.add({"id": 1, "other": 1}, wait=False)
+    with pytest.raises(InvalidArgument, match="sent without waiting"):
+        other.close()
+
+
+def test_a_program_that_just_ends_loses_no_write(client):
+    table = client.create_table("t", 10_000)
+    program = """
+import sys, forebay
+table = forebay.connect(sys.argv[1]).table("t")
+for number in range(3000):
+    table.add({"id": number}, wait=False)
+"""
+    subprocess.run([sys.executable, "-c", program, client.address], check=True)
+    assert len(table) == 3000
+
+
+def test_the_last_checkpoint_has_the_writes(tmp_path):
+    with forebay.serve(state_dir=tmp_path) as client:
+        table = client.create_table("t", 10_000)
+        for number in range(500):
+            table.add({"id": number}, wait=False)
+    with forebay.serve(state_dir=tmp_path) as client:
+        assert len(client.table("t")) == 500
