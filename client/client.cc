@@ -182,6 +182,8 @@ Status Client::DeleteTable(const std::string& name, const Wait& wait) const {
   FOREBAY_TRY(CheckName("table", name));
   v1::TableName request;
   request.set_table(name);
+  // Earlier writes must not reach a new table of this name.
+  FOREBAY_TRY(write_queues_->ForEach(&WriteQueue::SettleQuietly, wait));
   FOREBAY_TRY(Ask<v1::Empty>(*channel_, "DeleteTable", request, wait).status());
   receiver_->confirmer().Forget(name);
   return OkStatus();
@@ -200,7 +202,7 @@ StatusOr<v1::ServerStatus> Client::GetStatus(const Wait& wait) const {
 }
 
 StatusOr<v1::CheckpointInfo> Client::Checkpoint(const Wait& wait) const {
-  FOREBAY_TRY(write_queues_->ForEach(&WriteQueue::Settle, wait));
+  FOREBAY_TRY(write_queues_->ForEach(&WriteQueue::SettleQuietly, wait));
   v1::CheckpointRequest request;
   FOREBAY_ASSIGN(const auto response,
                  Ask<v1::CheckpointResponse>(*channel_, "Checkpoint", request, wait));

@@ -27,9 +27,10 @@ v1::ExtendRequest StepRequest(std::span<const bool> mask) {
   return request;
 }
 
-Status SettleBoth(PrioritySender& updates, WriteQueue& writes, const Wait& wait) {
+// `writes` is null once its handle has gone.
+Status SettleBoth(PrioritySender& updates, WriteQueue* writes, const Wait& wait) {
   FOREBAY_TRY(updates.Flush(wait));
-  return writes.Settle(wait);
+  return writes != nullptr ? writes->Settle(wait) : OkStatus();
 }
 
 }  // namespace
@@ -129,6 +130,7 @@ StatusOr<v1::ExtendResponse> Table::Write(const Batch& batch, const WriteOptions
                                           v1::ExtendRequest request) const {
   FOREBAY_ASSIGN(OutgoingWrite write, Prepare(batch, options, std::move(request)));
   FOREBAY_TRY(Flush(options.wait));
+  FOREBAY_TRY(writes_->EndBrokenEpisodes(options.wait));
   history_->Describe(write.request, write.thread);
   FOREBAY_ASSIGN(auto response, SendWrite(*channel_, write, options.wait));
   history_->Record(write.request, response, write.thread);
@@ -210,8 +212,8 @@ StatusOr<SampleStream> Table::Samples(int64_t batch_size, SamplesOptions options
     options.prefetch = options.prefetch.value_or(0);
   FOREBAY_ASSIGN(const Device device, DeviceFor(options.device));
   options.device = device.Name();
-  auto settle = [updates = updates_, writes = writes_](const Wait& wait) {
-    return SettleBoth(*updates, *writes, wait);
+  auto settle = [updates = updates_, writes = std::weak_ptr(writes_)](const Wait& wait) {
+    return SettleBoth(*updates, writes.lock().get(), wait);
   };
   return SampleStream::Open(channel_, receiver_, std::move(settle), name_, batch_size, options,
                             options_.has_max_times_sampled());
@@ -234,7 +236,7 @@ Status Table::SendPriorities(std::span<const int64_t> keys, std::span<const doub
                       : Within("table " + Quote(name_), checked);
 }
 
-Status Table::Settle(const Wait& wait) const { return SettleBoth(*updates_, *writes_, wait); }
+Status Table::Settle(const Wait& wait) const { return SettleBoth(*updates_, writes_.get(), wait); }
 
 Status Table::Flush(const Wait& wait) const {
   FOREBAY_TRY(updates_->Flush(wait));

@@ -30,6 +30,7 @@ class WriteCall {
       zero_copy_.Encode(write.frames, *request.mutable_batch());
     }
     announcement_.set_table(writes[0].request.table());
+    *announcement_.mutable_last_id() = writes.back().request.id();
     request_.set_table(announcement_.table());
   }
 
@@ -111,10 +112,17 @@ StatusOr<v1::ExtendResponse> SendWrite(Channel& channel, OutgoingWrite& write, c
 Status SendWrites(Channel& channel, std::span<OutgoingWrite> writes, const Wait& wait,
                   const std::function<void(bool)>& on_held_back,
                   std::vector<v1::ExtendResponse>& stored) {
-  WriteCall call(channel, writes, on_held_back, stored);
   const bool announce = BytesOnTheWire(writes) >= kAnnouncedBytes;
-  const Status sent = call.Send(announce, wait);
-  return announce || !absl::IsResourceExhausted(sent) ? sent : call.Send(true, wait);
+  Status sent = WriteCall(channel, writes, on_held_back, stored).Send(announce, wait);
+  if (!absl::IsResourceExhausted(sent) || (announce && writes.size() == 1)) return sent;
+  // One at a time, since together they may also be past the daemon's max_message_size.
+  while (stored.size() < writes.size()) {
+    std::vector<v1::ExtendResponse> one;
+    FOREBAY_TRY(
+        WriteCall(channel, writes.subspan(stored.size(), 1), on_held_back, one).Send(true, wait));
+    stored.push_back(std::move(one[0]));
+  }
+  return OkStatus();
 }
 
 }  // namespace forebay

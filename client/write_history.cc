@@ -63,6 +63,11 @@ void WriteHistory::Record(const v1::ExtendRequest& request, const v1::ExtendResp
   name.threads.insert(thread);
 }
 
+std::string WriteHistory::HandleName(const std::string& table) {
+  MutexLock lock(mutex_);
+  return NameFor(table).text;
+}
+
 void WriteHistory::Describe(v1::EndEpisodesRequest& request) {
   MutexLock lock(mutex_);
   request.set_handle(NameFor(request.table()).text);

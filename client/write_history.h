@@ -50,6 +50,7 @@ class WriteHistory {
   void Describe(v1::ExtendRequest& request, uint64_t thread);
   void Record(const v1::ExtendRequest& request, const v1::ExtendResponse& response,
               uint64_t thread);
+  std::string HandleName(const std::string& table);
   // Fills in the handle and every writer that it has recently written for.
   void Describe(v1::EndEpisodesRequest& request);
 

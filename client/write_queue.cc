@@ -3,7 +3,7 @@
 #include <set>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
+#include "client/calls.h"
 #include "core/util/log.h"
 #include "core/util/random.h"
 
@@ -21,13 +21,20 @@ int64_t QueuedBytes(const OutgoingWrite& write) { return write.bytes + 2048; }
 
 WriteQueue::~WriteQueue() {
   if (!thread_.joinable()) return;
-  if (const Status drained = Drain({}); !drained.ok()) LogWarning(MessageOf(drained));
   {
     MutexLock lock(mutex_);
+    ++draining_;
+    while (answered_ < pushed_ && !drain_interrupted_) mutex_.Wait();
     stopping_ = true;
     mutex_.Notify();
   }
   thread_.join();
+  if (!reported_) LogWarning(MessageOf(failure_));
+}
+
+Status WriteQueue::TakeFailure() {
+  const bool lost_a_write = untold_threads_.erase(ThreadNumber()) > 0;
+  return std::exchange(reported_, true) && !lost_a_write ? OkStatus() : failure_;
 }
 
 Status WriteQueue::Await(const Wait& wait, std::string_view what,
@@ -36,10 +43,9 @@ Status WriteQueue::Await(const Wait& wait, std::string_view what,
   Status failure;
   FOREBAY_TRY(wait.Until(what, [&](Time until) {
     MutexLock lock(mutex_);
-    while (failure_.ok() && !done()) {
+    while ((failure = TakeFailure()).ok() && !done()) {
       if (!mutex_.Wait(until)) return false;
     }
-    failure = std::exchange(failure_, OkStatus());
     return true;
   }));
   return failure;
@@ -51,6 +57,7 @@ Status WriteQueue::Push(OutgoingWrite write, const Wait& wait) {
         if (bytes_ > 0 && bytes_ + QueuedBytes(write) > kMaxQueuedBytes) return false;
         bytes_ += QueuedBytes(write);
         ++pushed_;
+        drain_interrupted_ = false;
         unsent_.push_back(std::move(write));
         if (!thread_.joinable()) thread_ = std::thread([this] { Run(); });
         mutex_.Notify();
@@ -73,6 +80,17 @@ Status WriteQueue::Settle(const Wait& wait) {
                });
 }
 
+Status WriteQueue::SettleQuietly(const Wait& wait) {
+  return wait.PlusAnswerTime().Until("the daemon to take earlier writes",
+                                     [this, due = Pushed()](Time until) {
+                                       MutexLock lock(mutex_);
+                                       while (answered_ < due && held_since_ == kNever) {
+                                         if (!mutex_.Wait(until)) return false;
+                                       }
+                                       return true;
+                                     });
+}
+
 Status WriteQueue::Flush(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
   const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
@@ -85,13 +103,28 @@ Status WriteQueue::Flush(const Wait& wait) {
 
 Status WriteQueue::Drain(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
-  const auto count_drainers = [this](int change) {
+  {
     MutexLock lock(mutex_);
-    draining_ += change;
-  };
-  count_drainers(1);
-  const absl::Cleanup leave = [&] { count_drainers(-1); };
-  return Flush(wait);
+    ++draining_;
+  }
+  Status flushed = Flush(wait);
+  MutexLock lock(mutex_);
+  --draining_;
+  drain_interrupted_ = absl::IsCancelled(flushed);
+  return flushed;
+}
+
+Status WriteQueue::EndBrokenEpisodes(const Wait& wait) {
+  std::optional<v1::EndEpisodesRequest> request;
+  {
+    MutexLock lock(mutex_);
+    request = broken_;
+  }
+  if (!request) return OkStatus();
+  FOREBAY_TRY(Ask<v1::FrameCount>(*channel_, "EndEpisodes", *request, wait).status());
+  MutexLock lock(mutex_);
+  if (broken_ && broken_->writers_size() == request->writers_size()) broken_.reset();
+  return OkStatus();
 }
 
 std::vector<OutgoingWrite> WriteQueue::TakeMessage() {
@@ -113,7 +146,7 @@ void WriteQueue::Run() {
   const Wait until_given_up = {.interrupted = [&] {
     MutexLock lock(mutex_);
     draining_since = draining_ > 0 ? std::min(draining_since, Clock::now()) : kNever;
-    return Clock::now() - kPatienceAtTheEnd > std::max(held_since_, draining_since);
+    return stopping_ || Clock::now() - kPatienceAtTheEnd > std::max(held_since_, draining_since);
   }};
   const std::function<void(bool)> on_held_back = [this](bool held) {
     MutexLock lock(mutex_);
@@ -133,14 +166,16 @@ void WriteQueue::Run() {
       if (!writers.insert(write.request.writer()).second) write.request.clear_previous_key();
     }
     std::vector<v1::ExtendResponse> stored;
-    const Status status = SendWrites(*channel_, writes, until_given_up, on_held_back, stored);
+    Status status = EndBrokenEpisodes(until_given_up);
+    if (status.ok()) status = SendWrites(*channel_, writes, until_given_up, on_held_back, stored);
     for (size_t i = 0; i < std::min(stored.size(), writes.size()); ++i)
       history_->Record(writes[i].request, stored[i], writes[i].thread);
     OnAnswered(
         writes, stored.size(),
         absl::IsCancelled(status)
             ? Error(StatusCode::kDataLoss,
-                    "the table was still holding them back {} s after their handle was closed",
+                    "their handle was closed, and the table was still holding them back {} s later "
+                    "or the wait for them was interrupted",
                     kPatienceAtTheEnd.count())
             : status);
   }
@@ -160,6 +195,19 @@ void WriteQueue::OnAnswered(std::span<const OutgoingWrite> writes, size_t stored
   failure_ = Error(status.code(), "the last {} of the writes that were sent without waiting {}: {}",
                    lost, absl::IsUnavailable(status) ? "may not be stored" : "were not stored",
                    MessageOf(status));
+  reported_ = false;
+  if (!broken_) {
+    broken_.emplace().set_table(writes[0].request.table());
+    broken_->set_handle(history_->HandleName(broken_->table()));
+  }
+  std::set<std::string> writers(broken_->writers().begin(), broken_->writers().end());
+  const auto note_lost = [&](const OutgoingWrite& write) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    untold_threads_.insert(write.thread);
+    if (writers.insert(write.request.writer()).second) broken_->add_writers(write.request.writer());
+  };
+  for (const OutgoingWrite& write : writes.subspan(std::min(stored, writes.size())))
+    note_lost(write);
+  for (const OutgoingWrite& write : unsent_) note_lost(write);
   unsent_.clear();
   bytes_ = 0;
   answered_ = pushed_;
@@ -180,9 +228,13 @@ Status WriteQueues::ForEach(Status (WriteQueue::*method)(const Wait&), const Wai
   }
   Status status;
   for (const std::weak_ptr<WriteQueue>& weak : queues) {
-    if (const std::shared_ptr<WriteQueue> queue = weak.lock())
-      status.Update((*queue.*method)(wait));
-    if (absl::IsCancelled(status)) break;
+    const std::shared_ptr<WriteQueue> queue = weak.lock();
+    Status outcome = queue != nullptr ? (*queue.*method)(wait) : OkStatus();
+    if (outcome.ok()) continue;
+    const bool interrupted = absl::IsCancelled(outcome);
+    if (status.ok() || interrupted) std::swap(status, outcome);
+    if (!outcome.ok()) LogWarning(MessageOf(outcome));
+    if (interrupted) break;
   }
   return status;
 }

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <set>
 #include <string>
 #include <thread>
 
@@ -14,24 +15,28 @@ namespace forebay {
 // Sends one handle's writes from a thread of its own, in order. Those that gather during a call
 // leave together in the next.
 //
-// When a write fails, all that were queued behind it are dropped, since storing them could link an
-// episode across the gap. The next method that is called reports that, once. Thread-safe. Not for
-// users.
+// When a write fails, all that were queued behind it are dropped, and their writers' episodes are
+// ended before any later write, so that none is linked across the gap. The next call reports the
+// failure, and so does the next of each thread that lost a write. Thread-safe. Not for users.
 class WriteQueue {
  public:
   WriteQueue(std::shared_ptr<Channel> channel, std::shared_ptr<WriteHistory> history)
       : channel_(std::move(channel)), history_(std::move(history)) {}
-  // Drains, and logs a failure.
+  // Drains, unless the last Drain was interrupted, and logs a failure.
   ~WriteQueue();
 
   // Waits only while the queue is full.
   Status Push(OutgoingWrite write, const Wait& wait);
   // Waits until the writes pushed so far are stored, or the table is holding one back.
   Status Settle(const Wait& wait);
+  // The same, but it leaves a failure for the handle's own calls to report.
+  Status SettleQuietly(const Wait& wait);
   // Waits until they are stored.
   Status Flush(const Wait& wait);
   // As Flush, for the handle's end: it gives the writes up if the table holds one back for long.
   Status Drain(const Wait& wait);
+  // Ends the episodes that have lost a write. Call it before a write that goes round the queue.
+  Status EndBrokenEpisodes(const Wait& wait);
 
  private:
   void Run();
@@ -41,6 +46,8 @@ class WriteQueue {
   // Waits for `done`, which is asked under the lock, or for a failure, which it returns.
   Status Await(const Wait& wait, std::string_view what, const std::function<bool()>& done);
   int64_t Pushed();
+  // OK unless the calling thread has a failure to report.
+  Status TakeFailure() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::shared_ptr<Channel> channel_;
   const std::shared_ptr<WriteHistory> history_;
@@ -54,7 +61,13 @@ class WriteQueue {
   int64_t answered_ ABSL_GUARDED_BY(mutex_) = 0;
   // kNever unless the table is holding a write back.
   Time held_since_ ABSL_GUARDED_BY(mutex_) = kNever;
+  // The last failure, whether any call has reported it, and the threads that have yet to.
   Status failure_ ABSL_GUARDED_BY(mutex_);
+  bool reported_ ABSL_GUARDED_BY(mutex_) = true;
+  std::set<uint64_t> untold_threads_ ABSL_GUARDED_BY(mutex_);
+  // Empty unless episodes are still to be ended.
+  std::optional<v1::EndEpisodesRequest> broken_ ABSL_GUARDED_BY(mutex_);
+  bool drain_interrupted_ ABSL_GUARDED_BY(mutex_) = false;
   // Callers in Drain.
   int draining_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
@@ -66,7 +79,7 @@ class WriteQueue {
 class WriteQueues {
  public:
   void Add(const std::shared_ptr<WriteQueue>& queue);
-  // Calls the method of each that still exists, and returns the first error.
+  // Calls the method of each that still exists, and returns the first error. It logs the others.
   Status ForEach(Status (WriteQueue::*method)(const Wait&), const Wait& wait);
 
  private:

@@ -51,6 +51,11 @@ void RequestDedupCache::KeepSample(const v1::RequestId& id, Batch sample, int64_
   if (!id.sender().empty()) Add({id.sender(), id.number(), "", std::move(sample)}, max_bytes);
 }
 
+bool RequestDedupCache::Has(const v1::RequestId& id) const {
+  MutexLock lock(mutex_);
+  return Find(id).value_or(nullptr) != nullptr;
+}
+
 bool RequestDedupCache::LastIsAfter(const v1::RequestId& id, const v1::RequestId& up_to) const {
   MutexLock lock(mutex_);
   const auto last = by_sender_.find(id.sender());
@@ -65,7 +70,11 @@ void RequestDedupCache::Clear() {
 
 void RequestDedupCache::Add(Entry entry, int64_t max_sample_bytes) {
   MutexLock lock(mutex_);
-  if (const auto last = by_sender_.find(entry.sender); last != by_sender_.end()) Drop(last->second);
+  if (const auto last = by_sender_.find(entry.sender); last != by_sender_.end()) {
+    // A request that was given up can end after its sender's next, in another domain.
+    if (last->second->number > entry.number) return;
+    Drop(last->second);
+  }
   if (entries_.size() == kMaxSenders) Drop(entries_.begin());
   if (entry.sample) {
     sample_bytes_ += entry.sample->bytes();

@@ -13,7 +13,8 @@ namespace forebay::server {
 
 // The last answer to each recent sender, so that a request that is sent again is not carried out
 // again: see v1::RequestId. A request with no sender is always new. Copies of one request go
-// to one domain, so none comes between Repeat and Keep. Thread-safe; its lock is a leaf.
+// to one domain, so none comes between Repeat and Keep. Thread-safe; only the budget's lock is
+// taken under its own.
 class RequestDedupCache {
  public:
   static constexpr int64_t kMaxSampleBytes = 256 << 20;
@@ -21,6 +22,8 @@ class RequestDedupCache {
   // True if the request was answered before, and `response` now is that answer.
   StatusOr<bool> Repeat(const v1::RequestId& id, google::protobuf::Message& response) const;
   void Keep(const v1::RequestId& id, const google::protobuf::Message& response);
+  // Whether the sender's last answer is to this request.
+  bool Has(const v1::RequestId& id) const;
   // Whether the sender's last answer is to a request after `id`, and no later than `up_to`.
   bool LastIsAfter(const v1::RequestId& id, const v1::RequestId& up_to) const;
 

@@ -55,6 +55,7 @@ Mailbox::Header& Mailbox::header() const { return *reinterpret_cast<Header*>(mem
 
 bool Mailbox::Send(int32_t code, const ZeroCopyWriter::Spliced& message, const Patience& patience) {
   std::string().swap(joined_);
+  answered_ = false;
   header().code = code;
   header().bytes = static_cast<int64_t>(message.size());
   size_t filled = 0;
@@ -75,6 +76,7 @@ bool Mailbox::Send(int32_t code, const ZeroCopyWriter::Spliced& message, const P
 
 std::optional<Mailbox::Letter> Mailbox::Receive(int64_t max_bytes, const Patience& patience) {
   if (!Await(patience)) return std::nullopt;
+  answered_ = true;
   const int32_t code = header().code;
   const int64_t bytes = header().bytes;
   if (bytes < 0 || bytes > max_bytes) return std::nullopt;
@@ -99,9 +101,11 @@ bool Mailbox::Pass() {
 
 bool Mailbox::Await(const Patience& patience) {
   constexpr timespec kTenthOfASecond = {0, 100'000'000};
+  constexpr timespec kTenSeconds = {10, 0};
   std::atomic<uint32_t>& state = header().state;
   bool has_spun = false;
   for (Time check = kNever;;) {
+    if (closed_) return false;
     uint32_t seen = state;
     if (end_ == End::kClient
             ? (seen & ~kClosedBit) == kAtClient
@@ -113,7 +117,7 @@ bool Mailbox::Await(const Patience& patience) {
     if (patience != nullptr && check == kNever)
       check = Clock::now() + std::chrono::milliseconds(90);
     ++header().sleepers;
-    Futex(state, FUTEX_WAIT, seen, patience != nullptr ? &kTenthOfASecond : nullptr);
+    Futex(state, FUTEX_WAIT, seen, patience != nullptr ? &kTenthOfASecond : &kTenSeconds);
     --header().sleepers;
     if (Clock::now() < check) continue;
     check = kNever;
@@ -141,10 +145,11 @@ bool Mailbox::Spin(uint32_t wanted) {
 }
 
 void Mailbox::Close() {
+  closed_ = true;
   header().state |= kClosedBit;
   Futex(header().state, FUTEX_WAKE, INT_MAX);
 }
 
-bool Mailbox::unread() const { return header().state == (kToDaemon | kClosedBit); }
+bool Mailbox::unread() const { return !answered_ && header().state == (kToDaemon | kClosedBit); }
 
 }  // namespace forebay

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -46,7 +47,7 @@ class Mailbox {
 
   // For both ends. An answer that has been sent can still be received.
   void Close();
-  // Once it is closed: whether the daemon never began to read the last piece that was sent to it.
+  // Once it is closed: whether the daemon never began to read the last piece of the request.
   bool unread() const;
 
  private:
@@ -62,6 +63,10 @@ class Mailbox {
 
   const std::shared_ptr<SharedMemory> memory_;
   const End end_;
+  // The other end could clear the bit in shared memory.
+  std::atomic<bool> closed_ = false;
+  // A letter has begun to come since the last was sent.
+  bool answered_ = false;
   // The last letter, if it came in pieces.
   std::string joined_;
   // Waits that go straight to sleep, since spinning has lately been in vain, and their last number.

@@ -29,7 +29,8 @@ Status ModeCodec::Restore(const v1::SavedMode& saved, const Attachments& attachm
   mode.layout_fixed_ = saved.has_layout();
   if (mode.layout_fixed_) {
     FOREBAY_ASSIGN(mode.layout_, DecodeLayout(saved.layout()));
-    FOREBAY_TRY(mode.CheckWorker(*mode.layout_, /*row_bytes=*/1));
+    FOREBAY_ASSIGN(const int64_t rows, mode.CheckWorker(*mode.layout_));
+    FOREBAY_TRY(CheckFitsMessage(rows, /*row_bytes=*/1));
   }
   for (const Worker& worker : mode.state_.registry.workers()) {
     FOREBAY_TRY(

@@ -76,8 +76,11 @@ class Snapshot {
   // Sets `done` when there is no more.
   StatusOr<std::optional<Piece>> Next(bool& done) {
     Candidate best;
+    // Tables that are saved are visited now and then, to see whether they are being sampled.
+    const bool visit_all = Clock::now() >= next_full_survey_;
+    if (visit_all) next_full_survey_ = Clock::now() + std::chrono::milliseconds(50);
     for (Entry& entry : tables_) {
-      if (!entry.done) InDomainOf(entry, [&] { Survey(entry, best); });
+      if (visit_all || !entry.done) InDomainOf(entry, [&] { Survey(entry, best); });
     }
     done = best.entry == nullptr;
     if (done) return std::optional<Piece>();
@@ -154,6 +157,7 @@ class Snapshot {
   std::vector<Entry> tables_;
   std::optional<int64_t> sampled_;
   Time busy_until_;
+  Time next_full_survey_;
   Duration longest_turn_{};
 };
 
@@ -204,7 +208,9 @@ StatusOr<int64_t> SaveCheckpoint(Catalog& catalog, const SaveOptions& options, c
   head.mutable_catalog()->set_version(kVersion);
   head.mutable_catalog()->set_number(options.number);
   Attachments attachments;
-  std::optional<Snapshot> snapshot(std::in_place, options.buffer_bytes);
+  const int64_t buffer_bytes = std::min(options.buffer_bytes, catalog.budget().room() / 2);
+  const MemoryBudget::LoanPtr loan = catalog.budget().Count(buffer_bytes);
+  std::optional<Snapshot> snapshot(std::in_place, buffer_bytes);
   const absl::Cleanup end = [&] {
     snapshot.reset();
     options.after_turn({});

@@ -10,8 +10,8 @@ int64_t AsyncBatchMode::Share(EnvLayout layout) const {
   return CeilDivide(state_.options.frames_per_batch(), layout.envs);
 }
 
-Status AsyncBatchMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
-  return state_.CheckBatch(layout.envs * Share(layout), row_bytes);
+StatusOr<int64_t> AsyncBatchMode::CheckWorker(EnvLayout layout) const {
+  return layout.envs * Share(layout);
 }
 
 Status AsyncBatchMode::Advance() {

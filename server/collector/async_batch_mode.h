@@ -11,7 +11,7 @@ class AsyncBatchMode final : public Mode {
  public:
   explicit AsyncBatchMode(CollectorState& state) : state_(state) {}
 
-  Status CheckWorker(EnvLayout layout, int64_t row_bytes) const override;
+  StatusOr<int64_t> CheckWorker(EnvLayout layout) const override;
   Status Advance() override;
   StatusOr<std::optional<Batch>> TakeBatch() override;
   std::string WaitReason() const override;

@@ -36,13 +36,13 @@ AsyncTableMode::AsyncTableMode(CollectorState& state)
         .StartBehind();
 }
 
-Status AsyncTableMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
+StatusOr<int64_t> AsyncTableMode::CheckWorker(EnvLayout layout) const {
   for (const auto& table : state_.tables) {
     if (table->kinds().has_remover() || layout.envs <= table->options().capacity()) continue;
     return table->Named(Invalid("a step of {} envs cannot go into a capacity of {} with no remover",
                                 layout.envs, table->options().capacity()));
   }
-  return CheckFitsMessage(layout.envs, row_bytes);
+  return layout.envs;
 }
 
 Status AsyncTableMode::Advance() {

@@ -13,7 +13,7 @@ class AsyncTableMode final : public Mode {
  public:
   explicit AsyncTableMode(CollectorState& state);
 
-  Status CheckWorker(EnvLayout layout, int64_t row_bytes) const override;
+  StatusOr<int64_t> CheckWorker(EnvLayout layout) const override;
   Status Advance() override;
   void Stop() override;
   // It makes no batches, and the collector does not ask.

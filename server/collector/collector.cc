@@ -164,8 +164,9 @@ Status Collector::Admit(const WorkerShape& shape) {
         "steps give no frame and batches would have holes; it can feed the tables of an async "
         "collector. For batches, give a function that makes one env, and num_envs");
   }
+  FOREBAY_ASSIGN(const int64_t batch_rows, mode_->CheckWorker(shape.layout));
   // With no columns to go by, it is admitted again with its first chunk.
-  if (shape.schema == nullptr) return mode_->CheckWorker(shape.layout, /*row_bytes=*/1);
+  if (shape.schema == nullptr) return CheckFitsMessage(batch_rows, /*row_bytes=*/1);
   FOREBAY_TRY(CheckWorkerColumns(*shape.schema));
   if (schema_ != nullptr) FOREBAY_TRY(schema_->Expect(*shape.schema, "the worker"));
   FOREBAY_ASSIGN(const SchemaPtr taken_in, casts_->Inward(shape.schema));
@@ -178,7 +179,13 @@ Status Collector::Admit(const WorkerShape& shape) {
                       casts_->Outward(*column::Fixed(column::kCut)).bytes();
   for (const Column& c : labelled->columns())
     row_bytes += std::max(c.bytes(), casts_->Outward(c).bytes());
-  FOREBAY_TRY(mode_->CheckWorker(shape.layout, row_bytes));
+  FOREBAY_TRY(CheckFitsMessage(batch_rows, row_bytes));
+  // Only for the first worker: a restore or a replacement must not fail where that one passed.
+  if (schema_ == nullptr) {
+    // The workers' chunks, those joined, and the batch.
+    FOREBAY_TRY(state_.budget.CheckFits("putting a batch together",
+                                        3 * static_cast<double>(batch_rows * row_bytes)));
+  }
   FOREBAY_TRY(Table::ReserveAll(state_.tables, labelled,
                                 InwardDevice(options().transforms()).value_or("cpu")));
   schema_ = shape.schema;

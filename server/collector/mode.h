@@ -71,13 +71,6 @@ struct CollectorState {
     return frames;
   }
 
-  // Refuses a batch that could never be put together.
-  Status CheckBatch(int64_t rows, int64_t row_bytes) const {
-    FOREBAY_TRY(CheckFitsMessage(rows, row_bytes));
-    // The workers' chunks, those joined, and the batch.
-    return budget.CheckFits("putting a batch together", 3 * static_cast<double>(rows * row_bytes));
-  }
-
   void NoteIdsInTables() const {
     for (const auto& table : tables) {
       int64_t& next = table->feeders().ids().next_traj_id;
@@ -106,8 +99,8 @@ class Mode {
  public:
   virtual ~Mode() = default;
 
-  // May refuse a worker that is about to become ready. `row_bytes` is of a delivered frame.
-  virtual Status CheckWorker(EnvLayout layout, int64_t row_bytes) const = 0;
+  // Refuses a worker whose envs do not suit. Returns the most rows of a batch from such workers.
+  virtual StatusOr<int64_t> CheckWorker(EnvLayout layout) const = 0;
 
   // Called after every event, and at deadline().
   virtual Status Advance() = 0;

@@ -30,7 +30,7 @@ int64_t SyncMode::Share(int64_t envs) const {
   return CeilDivide(state_.options.frames_per_batch(), state_.options.num_workers() * envs);
 }
 
-Status SyncMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
+StatusOr<int64_t> SyncMode::CheckWorker(EnvLayout layout) const {
   if (layout_ && layout != *layout_) {
     return Invalid(
         "the worker has {} but the first had {}; a sync collector's workers must all agree, from "
@@ -41,7 +41,7 @@ Status SyncMode::CheckWorker(EnvLayout layout, int64_t row_bytes) const {
   // An elastic batch is at its largest when all rows are padded to the fastest worker's.
   const double stretch = std::clamp<double>(options.max_share(), 1, options.num_workers());
   const int64_t rows = options.num_workers() * layout.envs * Share(layout.envs);
-  return state_.CheckBatch(static_cast<int64_t>(static_cast<double>(rows) * stretch), row_bytes);
+  return static_cast<int64_t>(static_cast<double>(rows) * stretch);
 }
 
 Status SyncMode::Advance() {

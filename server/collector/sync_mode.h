@@ -11,7 +11,7 @@ class SyncMode final : public Mode {
  public:
   explicit SyncMode(CollectorState& state) : state_(state) {}
 
-  Status CheckWorker(EnvLayout layout, int64_t row_bytes) const override;
+  StatusOr<int64_t> CheckWorker(EnvLayout layout) const override;
   Status Advance() override;
   Time deadline() const override { return round_ ? round_->deadline() : kNever; }
   StatusOr<std::optional<Batch>> TakeBatch() override;

@@ -87,9 +87,10 @@ bool Contents::IsImage(const Column& column) const {
 Status Contents::ReserveForOpenEpisodes() {
   // A hash table that grows has its old memory, and twice as much, for a moment.
   int64_t bytes = 3 * links_.tail_bytes();
-  for (const auto& ring : rings_) bytes += ring->newest_bytes();
+  int64_t stack_bytes = 0;
+  for (const auto& ring : rings_) stack_bytes += ring->newest_bytes();
   // In whole MiB, rounded down, so that most tables never reserve any.
-  bytes = bytes >> 20 << 20;
+  bytes = (bytes + stack_bytes) >> 20 << 20;
   if (bytes < open_episode_bytes_ / 2) {
     open_episode_shares_.clear();
     open_episode_bytes_ = 0;
@@ -99,13 +100,23 @@ Status Contents::ReserveForOpenEpisodes() {
   const auto more = static_cast<double>(bytes - open_episode_bytes_);
   StatusOr<MemoryBudget::Share> share = budget_.Take(kWhat, more);
   if (!share.ok()) share = budget_.TakeSpare(kWhat, more);
+  if (!share.ok() && stack_bytes > 0) {
+    for (const auto& ring : rings_) ring->ForgetOlderStacks();
+    return ReserveForOpenEpisodes();
+  }
   if (!share.ok()) {
-    return Error(share.status().code(), "{}. An episode ends with next/done, or by end_episodes",
+    return Error(share.status().code(), "{}. Call end_episodes, and write next/done from then on",
                  MessageOf(share.status()));
   }
   open_episode_shares_.push_back(*std::move(share));
   open_episode_bytes_ = bytes;
   return OkStatus();
+}
+
+int64_t Contents::EndEpisodes(const Writers& writers) {
+  const int64_t ended = links_.EndEpisodes(writers);
+  ReserveForOpenEpisodes().IgnoreError();
+  return ended;
 }
 
 Status Contents::BeginWrite(const Incoming& incoming) {
@@ -251,6 +262,7 @@ void Contents::Clear() {
     if (keys_.KeyOf(slot) >= 0) Remove(slot);
   }
   links_.OnCleared();
+  ReserveForOpenEpisodes().IgnoreError();
 }
 
 void Contents::Reweigh() {

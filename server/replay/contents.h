@@ -58,7 +58,7 @@ class Contents {
 
   // As in Links.
   void CutMasked(const Incoming& incoming) { links_.CutMasked(incoming); }
-  int64_t EndEpisodes(const Writers& writers) { return links_.EndEpisodes(writers); }
+  int64_t EndEpisodes(const Writers& writers);
 
   // Both return how many of the keys were of stored frames.
   int64_t UpdatePriorities(std::span<const int64_t> keys, std::span<const double> priorities);
@@ -96,7 +96,7 @@ class Contents {
   // A view of the arrays that say what is known of each slot: see slot_columns.h.
   Batch SlotArrays() const;
   Status Allocate(Device device, const TableServices& services);
-  // Counts what is kept for unfinished episodes, which grows with their number.
+  // Counts what is kept for unfinished episodes, which grows and shrinks with their number.
   Status ReserveForOpenEpisodes();
   bool IsImage(const Column& column) const;
   // Gives the rows from `first_row` on their slots.

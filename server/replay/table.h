@@ -24,8 +24,8 @@ namespace forebay::server {
 //   Holds       a queue's samples on their way to a client
 //   Feeders     the collectors that write to it
 //
-// It never blocks. A caller that is not admitted asks again when changed() is notified. All of it
-// belongs to domain(), where it is also destroyed.
+// It never waits for a caller: one that is not admitted asks again when changed() is notified. All
+// of it belongs to domain(), where it is also destroyed.
 class Table {
  public:
   // Counts since the table was made.

@@ -6,6 +6,12 @@
 namespace forebay::server {
 
 bool WaitingLine::Place::Ask(bool admitted, bool prefetching) {
+  if (!IsNext(admitted, prefetching)) return false;
+  TakeTurn();
+  return true;
+}
+
+bool WaitingLine::Place::IsNext(bool admitted, bool prefetching) {
   Join(prefetching);
   if (!admitted) {
     if (holds_others_up_ && !claims_turn_()) WakeThoseBehind();
@@ -17,9 +23,12 @@ bool WaitingLine::Place::Ask(bool admitted, bool prefetching) {
     place->holds_others_up_ = true;
     return false;
   }
-  line_.front_ = std::max(line_.front_, position_.value_or(0));
-  Leave();
   return true;
+}
+
+void WaitingLine::Place::TakeTurn() {
+  if (rank_) line_.front_ = std::max(line_.front_, position_.value_or(0));
+  Leave();
 }
 
 void WaitingLine::Place::Join(bool prefetching) {

@@ -51,6 +51,9 @@ class WaitingLine::Place {
   // Whether the caller may go now, given that the table has `admitted` it. If not, it is in line.
   // A caller that is `prefetching` stands behind all that are not.
   bool Ask(bool admitted, bool prefetching = false);
+  // The two halves of Ask, for a caller that must keep its place while it waits for memory.
+  bool IsNext(bool admitted, bool prefetching = false);
+  void TakeTurn();
   // For a new caller that is to make up for its late start, in place of joining at the back.
   void StartBehind() { position_ = 0; }
   // Counts the frames of the turn that Ask gave.

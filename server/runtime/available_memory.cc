@@ -69,7 +69,8 @@ void KeepFreedMemoryWithin(int64_t unused_bytes) {
   LimitIdleHostMemory(std::clamp<int64_t>(unused_bytes / 2, 8 << 20, 256 << 20));
   // Each of malloc's arenas keeps its own, so it keeps large blocks only while there is plenty.
   static std::atomic<int> last = -1;
-  const int plenty = unused_bytes >= int64_t{1} << 30 ? 1 : 0;
+  // Two thresholds, since trimming is slow and each large call moves the figure.
+  const int plenty = unused_bytes >= int64_t{last == 0 ? 2 : 1} << 30 ? 1 : 0;
   if (last.exchange(plenty) == plenty) return;
   mallopt(M_MMAP_THRESHOLD, plenty == 1 ? 32 << 20 : 4 << 20);
   mallopt(M_TRIM_THRESHOLD, plenty == 1 ? 64 << 20 : 8 << 20);

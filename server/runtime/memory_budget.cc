@@ -78,8 +78,12 @@ StatusOr<MemoryBudget::Share> MemoryBudget::TakeAs(Kind kind, std::string_view w
 }
 
 Status MemoryBudget::CheckFits(std::string_view what, double bytes) const {
-  const int64_t most = room();
-  return bytes <= static_cast<double>(most) ? OkStatus() : Refusal(what, bytes, most);
+  MutexLock lock(mutex_);
+  if (bytes <= static_cast<double>(Room())) return OkStatus();
+  Status refusal = Refusal(what, bytes, Room());
+  if (bytes > static_cast<double>(Room() + bytes_[kSpare])) return refusal;
+  return Error(refusal.code(), "{}, or lower shared_memory_limit: rings and spare indexes have {}",
+               MessageOf(refusal), FormatBytes(static_cast<double>(bytes_[kSpare])));
 }
 
 bool MemoryBudget::FitsNow(int64_t bytes) const {
@@ -100,7 +104,10 @@ StatusOr<MemoryBudget::LoanPtr> MemoryBudget::Borrow(std::string_view what, doub
     const bool passes = holds_memory || KindOfLoan(bytes) == kSmall;
     if (!(passes || line_.empty() || line_.front() == &waiter) || !FitsNow(bytes)) {
       waiter.bytes = bytes;
-      if (!waiter.place) waiter.place = line_.insert(passes ? line_.begin() : line_.end(), &waiter);
+      if (waiter.place) return LoanPtr();
+      waiter.passes = passes;
+      const auto is_passed = [passes](const Waiter* other) { return passes && !other->passes; };
+      waiter.place = line_.insert(std::find_if(line_.begin(), line_.end(), is_passed), &waiter);
       return LoanPtr();
     }
     bytes_[KindOfLoan(bytes)] += bytes;
@@ -124,9 +131,10 @@ MemoryBudget::LoanPtr MemoryBudget::Count(int64_t bytes) {
 }
 
 void MemoryBudget::WakeFirst() {
-  if (line_.empty()) return;
-  const Waiter& first = *line_.front();
-  if (FitsNow(first.bytes) || first.bytes > Room()) first.wake();
+  for (const Waiter* waiter : line_) {
+    if (!waiter->passes && waiter != line_.front()) return;
+    if (FitsNow(waiter->bytes) || waiter->bytes > Room()) return waiter->wake();
+  }
 }
 
 void MemoryBudget::Change(Kind old_kind, int64_t old_bytes, Kind kind, int64_t bytes) {

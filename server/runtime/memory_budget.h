@@ -19,7 +19,8 @@ namespace forebay::server {
 // what the shares leave, and wait in line for it. A small allowance beyond the limit lets calls
 // through when tables have taken all of it.
 //
-// Thread-safe; its lock is a leaf. It outlives its shares, loans and waiters.
+// Thread-safe; nothing but Domain::Wake is called under its lock. It outlives its shares, loans and
+// waiters.
 class MemoryBudget {
  public:
   class Loan;
@@ -33,6 +34,7 @@ class MemoryBudget {
     std::function<void()> wake;
     // The budget's lock guards these.
     int64_t bytes = 0;
+    bool passes = false;
     std::optional<std::list<Waiter*>::iterator> place;
   };
 
@@ -56,7 +58,7 @@ class MemoryBudget {
   // Refuses more than one call can ever borrow.
   Status CheckFits(std::string_view what, double bytes) const;
   // Null if the call must wait, and `waiter` is then in line until it calls again or leaves. Small
-  // loans pass the line. A call that `holds_memory` already goes to its front.
+  // loans, and calls that already hold memory, pass all other calls in the line.
   StatusOr<LoanPtr> Borrow(std::string_view what, double bytes, Waiter& waiter,
                            bool holds_memory = false);
   void Leave(Waiter& waiter);

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <future>
 
+#include "core/util/random.h"
 #include "core/wire/codec.h"
 #include "tests/e2e/access_support.h"
 
@@ -122,6 +123,35 @@ TEST_F(WithinMemoryLimit, EpisodesThatNeverFinishAreCounted) {
   EXPECT_TRUE(Fails(status, StatusCode::kResourceExhausted, "unfinished episodes"));
   Must(table.EndEpisodes("w"));
   Must(write(0));
+}
+
+TEST_F(WithinMemoryLimit, AWriterThatAnnouncesAndStallsKeepsNobodyWaitingForLong) {
+  const Table table = cluster.AddTable("capacity: 100");
+  Must(table.Extend(RowsOfAMebibyte(1, 7)));
+  const auto channel = Must(Channel::Connect(cluster.daemon().address(), kPatient));
+  const std::unique_ptr<ClientStream> stalled = Must(channel->Open("Write"));
+  v1::WriteResponse response;
+  while (!stalled->CanWrite()) stalled->Poll(response, kNever);
+  stalled->Write(Proto<v1::WriteRequest>("table: 'replay' announce {frames: 800000}"));
+  while (!response.go_ahead())
+    ASSERT_NE(stalled->Poll(response, kNever), ClientStream::Event::kEnded);
+  EXPECT_TRUE(Fails(table.Sample(20, {.wait = {0}}), StatusCode::kDeadlineExceeded, "for memory"));
+  EXPECT_EQ(Must(table.Sample(20, {.wait = kPatient})).rows(), 20);
+}
+
+TEST_F(WithinMemoryLimit, ImagesThatContinueNothingAreStillTaken) {
+  constexpr int64_t kRows = 50;
+  constexpr int64_t kStack = 4 * 84 * 84;
+  const Table table = cluster.AddTable("capacity: 3000 frame_stack: 4 frame_capacity: 12000");
+  Random random(0);
+  std::vector<uint8_t> bytes(kRows * kStack);
+  for (int i = 0; i < 80; ++i) {
+    for (size_t at = 0; at < bytes.size(); at += 84)
+      bytes[at] = static_cast<uint8_t>(random.Below(256));
+    Must(table.Extend(
+        Must(Batch::FromArrays({kRows}, {Array::Of("observation", bytes, {4, 84, 84})}))));
+  }
+  EXPECT_EQ(Must(table.Size()), 3000);
 }
 
 TEST_F(WithinMemoryLimit, ManySliceLengthsInTurnKeepTheirIndexesOrMakeRoom) {

@@ -1,5 +1,6 @@
 // Writes that do not wait, and the Write call that carries them.
 
+#include "client/write_call.h"
 #include "core/wire/codec.h"
 #include "tests/e2e/access_support.h"
 
@@ -107,6 +108,22 @@ TEST(WriteCall, ThatIsSentAgainStoresNothingTwice) {
   EXPECT_EQ(Must(table.Size()), 7);
   EXPECT_THROW(CountsOfWrite(*channel, Proto<v1::WriteRequest>("table: 'replay'")),
                std::runtime_error);
+}
+
+TEST(WriteCall, ThatIsAnnouncedAgainGetsItsAnswerFromATableThatItHasFilled) {
+  Cluster cluster;
+  cluster.AddTable(kQueueOfTen);
+  const auto channel = Must(Channel::Connect(cluster.daemon().address(), kPatient));
+  const std::vector<uint8_t> bytes(10 << 20);
+  OutgoingWrite write = {Proto<v1::ExtendRequest>("table: 'replay' id {sender: 's' number: 1}"),
+                         Must(Batch::FromArrays({10}, {Array::Of("x", bytes, {1 << 20})}))};
+  write.bytes = write.frames.bytes();
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    std::vector<v1::ExtendResponse> stored;
+    Must(SendWrites(
+        *channel, {&write, 1}, {0}, [](bool /*held*/) {}, stored));
+    EXPECT_EQ(stored.at(0).count(), 10);
+  }
 }
 
 }  // namespace

@@ -110,6 +110,8 @@ TEST_F(RequestDedupCacheTest, TheLastAnswerIsRepeatedAlsoAfterARestore) {
   catalog.dedup_cache().Keep(Id("a", 2), Proto<v1::FrameCount>("count: 7"));
   catalog.dedup_cache().KeepSample(Id("b", 1), NumberedRows(0, {3}));
   catalog.dedup_cache().Keep(Id("", 2), Proto<v1::FrameCount>("count: 8"));
+  // The end of a request that was given up.
+  catalog.dedup_cache().Keep(Id("a", 1), Proto<v1::FrameCount>("count: 6"));
   RestoreInto(catalog, CheckpointOf(catalog));
   const RequestDedupCache& dedup_cache = catalog.dedup_cache();
   v1::FrameCount answer;

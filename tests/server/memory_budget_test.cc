@@ -89,6 +89,21 @@ TEST(MemoryBudget, CallsWaitInLineForWhatTablesLeaveAndSmallOnesPass) {
   EXPECT_EQ(budget.borrowed(), 100 * kMiB);
 }
 
+TEST(MemoryBudget, ASmallCallThatFitsIsWokenBehindALargeOneThatDoesNot) {
+  MemoryBudget budget(100 * kMiB);
+  Asker holder(budget), large(budget), small(budget);
+  const MemoryBudget::LoanPtr most = holder.Ask(budget.room());
+  MemoryBudget::LoanPtr last;
+  std::vector<MemoryBudget::LoanPtr> loans;
+  EXPECT_EQ(Must(budget.Borrow("it", 50 * kMiB, large.waiter, /*holds_memory=*/true)), nullptr);
+  while ((last = small.Ask(kMiB)) != nullptr) loans.push_back(last);
+  loans.pop_back();
+  EXPECT_EQ(small.woken, 1);
+  EXPECT_EQ(large.woken, 0);
+  budget.Leave(small.waiter);
+  budget.Leave(large.waiter);
+}
+
 TEST(MemoryBudget, WhatCanNeverFitIsRefusedByTheLimitsName) {
   MemoryBudget budget(200 * kMiB);
   Asker holder(budget), waiting(budget);

@@ -52,10 +52,9 @@ StatusOr<bool> Sampler::Admitted(bool prefetching) {
   FOREBAY_TRY(table_->Named(ReturnAbandonedHolds()));
   const bool admitted = TableAdmits();
   const bool competes = table_->rate_limit() || table_->options().has_max_times_sampled();
-  if (competes ? place_.Ask(admitted, prefetching) : admitted) {
-    LeaveLine();
-    return true;
-  }
+  if (!competes) place_.Leave();
+  // The caller stays in line until Draw has its memory, or smaller samples could starve it.
+  if (competes ? place_.IsNext(admitted, prefetching) : admitted) return true;
   borrower_.StopWaiting();
   if (!admitted && table_->holds().empty()) FOREBAY_TRY(table_->feeders().FatalError());
   if (!waiter_) {
@@ -108,10 +107,12 @@ bool Sampler::Exhausted(int64_t since) const {
 
 StatusOr<std::vector<Sample>> Sampler::Draw(std::span<const double> betas,
                                             ResponseBuffer* response_buffer) {
-  if (!table_->admission().sampler_line().empty()) betas = betas.first(1);
   StatusOr<MemoryBudget::LoanPtr> loan = BorrowForOne(response_buffer);
   FOREBAY_TRY(table_->Named(loan.status()));
   if (*loan == nullptr) return std::vector<Sample>();
+  place_.TakeTurn();
+  LeaveLine();
+  if (!table_->admission().sampler_line().empty()) betas = betas.first(1);
   FOREBAY_ASSIGN(std::vector<Sample> samples,
                  table_->Draw({query_, betas, *reader_, response_buffer, *std::move(loan)}));
   has_drawn_ = true;

@@ -27,9 +27,9 @@ class Sampler {
   // The id of the next sample, if it is to be held.
   const std::optional<Holds::Id>& next_hold() const { return next_hold_; }
 
-  // Whether a batch may be drawn now. If not, the caller counts as waiting, and must ask again or
-  // call StopWaiting when the table has changed. A caller that is `prefetching` still has a batch
-  // to use, and gives way to those that have none.
+  // Whether a batch may be drawn now, which the caller must then do. If not, it counts as waiting,
+  // and must ask again or call StopWaiting when the table has changed. A caller that is
+  // `prefetching` still has a batch to use, and gives way to those that have none.
   StatusOr<bool> Admitted(bool prefetching = false);
   void StopWaiting();
   // It waits for frames, and the collectors that have fed the table since feeders().deleted() was

@@ -40,6 +40,10 @@ ImageRing::Newest ImageRing::Take(int64_t key) {
   return std::move(node.mapped());
 }
 
+void ImageRing::KeepNewest(int64_t count) {
+  while (std::ssize(newest_) > count) Take(newest_.begin()->first);
+}
+
 ImageRing::Newest ImageRing::TakeStackBefore(Slot slot, std::span<const Image> images,
                                              bool by_content) {
   const Slot previous = links_[slot].before;
@@ -96,7 +100,7 @@ Status ImageRing::EndWrite(CopyQueue& queue) {
   const int64_t bytes = layout_.image.bytes();
   const int64_t limit =
       std::clamp<int64_t>(kMaxNewestBytes / (bytes * layout_.stack), 1, kMaxNewestCount);
-  while (std::ssize(newest_) > limit) Take(newest_.begin()->first);
+  KeepNewest(limit);
   for (auto entry = newest_.rbegin(); entry != newest_.rend() && entry->second.copy.empty();
        ++entry) {
     Newest& newest = entry->second;

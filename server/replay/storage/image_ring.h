@@ -27,6 +27,8 @@ class ImageRing {
   int64_t newest_bytes() const {
     return std::ssize(newest_) * layout_.stack * layout_.image.bytes();
   }
+  // Drops the older half of those. An episode that goes on then stores a stack twice.
+  void ForgetOlderStacks() { KeepNewest(std::ssize(newest_) / 2); }
   Status Allocate(Device device, CopyQueue& queue);
 
   // Takes the frames of the next write. It comes before any change to the table, since interleaved
@@ -74,6 +76,7 @@ class ImageRing {
   // The stack that a frame with these images most likely overlaps. It leaves newest_.
   Newest TakeStackBefore(Slot slot, std::span<const Image> images, bool by_content);
   Newest Take(int64_t key);
+  void KeepNewest(int64_t count);
 
   const ImageLayout layout_;
   const int64_t capacity_;

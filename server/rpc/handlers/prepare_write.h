@@ -5,8 +5,8 @@
 #include "forebay/v1/service.pb.h"
 #include "server/replay/table.h"
 
-// From a caller's request to the frames that a table takes. All work on their bytes is here, and is
-// done outside the table's domain.
+// From a caller's request to the frames that a table takes. This is the work on their bytes that
+// needs nothing stored, and so is done outside the table's domain.
 namespace forebay::server {
 
 // The host memory that writes of this size take at their peak, before any cast.

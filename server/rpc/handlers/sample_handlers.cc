@@ -54,19 +54,25 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
     if (request()->probe())
       return sampler_->table().admission().AdmitsSample(sampler_->query(), /*prefetching=*/false);
     if (!admitted) return false;
+    if (KeepsSamples()) {
+      // The sender's last sample, this one, and its copy.
+      const auto bytes = 3 * static_cast<double>(sampler_->batch_bytes());
+      FOREBAY_TRY(sampler_->table().Named(
+          catalog().budget().CheckFits("a sample that is kept for a retry", bytes)));
+    }
     FOREBAY_ASSIGN(auto samples, sampler_->Draw({&sampler_->query().beta, 1}, &response_buffer));
     if (samples.empty()) return false;
-    if (MustKeep(samples[0].batch)) FOREBAY_TRY(Keep(samples[0]));
+    // One that stays on its GPU goes without that safety, which would take it through the host.
+    if (KeepsSamples() && !samples[0].batch.device().is_cuda()) FOREBAY_TRY(Keep(samples[0]));
     answer().filled = samples[0].filled;
     response_buffer.Send(TakeBatches(std::move(samples)), [&]() -> v1::Batch& { return response; });
     return true;
   }
 
-  // Without a hold, frames that leave their table would be lost with the answer. One that stays on
-  // its GPU goes without that safety, which would take it through the host.
-  bool MustKeep(const Batch& sample) const {
+  // Without a hold, frames that leave their table would be lost with the answer.
+  bool KeepsSamples() const {
     return sampler_->table().options().has_max_times_sampled() && !sampler_->next_hold() &&
-           !request()->id().sender().empty() && !sample.device().is_cuda();
+           !request()->id().sender().empty();
   }
 
   // A repeated request or a checkpoint may want the sample next, so this waits for its values.

@@ -11,6 +11,7 @@ namespace {
 // Takes the writes of one call through these stages, any of which may wait:
 //
 //   kAnnounced  for the table to admit a write, and for memory, before the frames are sent
+//   kSending    for the frames
 //   kArrived    for memory, unless the announcement has got it
 //   kPreparing  for the WritePreparer, outside the domain
 //   kStoring    for the table to admit each write in turn
@@ -24,7 +25,7 @@ class WritingHandler : public Handler {
         offload_(call.domain()) {}
 
  protected:
-  enum class Stage { kIdle, kAnnounced, kArrived, kPreparing, kStoring };
+  enum class Stage { kIdle, kAnnounced, kSending, kArrived, kPreparing, kStoring };
 
   Call& call() const { return call_; }
   Stage stage() const { return stage_; }
@@ -38,8 +39,10 @@ class WritingHandler : public Handler {
     return OkStatus();
   }
 
-  void Announce(const v1::WriteSize& size) {
+  void Announce(const v1::WriteSize& size, const v1::RequestId& last_id) {
     peak_bytes_ = PeakBytes(size);
+    announced_bytes_ = static_cast<double>(size.bytes());
+    last_id_ = last_id;
     stage_ = Stage::kAnnounced;
     Advance();
   }
@@ -52,6 +55,7 @@ class WritingHandler : public Handler {
     peak_bytes_ = 0;
     for (const v1::ExtendRequest* request : requests_)
       peak_bytes_ += PeakBytes(*request, *table_->casts());
+    if (static_cast<double>(owner_->ByteSizeLong()) > 2 * announced_bytes_) announced_ = false;
     stage_ = Stage::kArrived;
     Advance();
   }
@@ -77,6 +81,7 @@ class WritingHandler : public Handler {
 
   void Advance() {
     if (call_.finished() || stage_ == Stage::kIdle || stage_ == Stage::kPreparing) return;
+    if (stage_ == Stage::kSending) return AwaitFrames();
     const StatusOr<bool> went_on = Attempt();
     if (!went_on.ok()) return OnEnd(went_on.status());
     if (*went_on) return;
@@ -94,35 +99,48 @@ class WritingHandler : public Handler {
 
   // A write that the table would hold back stays with its caller, and takes no memory here.
   StatusOr<bool> BorrowAhead() {
-    if (!AskForTurn()) {
+    if (!catalog_.dedup_cache().Has(last_id_) && !IsNext()) {
       borrower_.StopWaiting();
       return false;
     }
+    // Where writers compete for room it keeps its place, or smaller writes could starve it.
+    if (!table_->rate_limit() && table_->kinds().has_remover()) TakeTurn();
     StatusOr<MemoryBudget::LoanPtr> loan = borrower_.Borrow("the write", peak_bytes_);
     FOREBAY_TRY(Refusal(loan.status()));
     if (*loan == nullptr) return false;
     loan_ = *std::move(loan);
+    TakeTurn();
     announced_ = true;
-    stage_ = Stage::kIdle;
+    stage_ = Stage::kSending;
+    constexpr double kSlowestBytesASecond = 10e6;
+    loan_ends_ = call_.domain().scheduler().now() +
+                 FromSeconds(5 + std::max(announced_bytes_, 0.0) / kSlowestBytesASecond);
+    task_.RunBy(loan_ends_);
     OnGoAhead();
     return true;
   }
 
+  // A caller that stalls must not keep other calls waiting for memory. If its frames do come, they
+  // count as unannounced.
+  void AwaitFrames() {
+    if (call_.domain().scheduler().now() < loan_ends_) return task_.RunBy(loan_ends_);
+    announced_ = false;
+    loan_.reset();
+  }
+
   StatusOr<bool> BorrowAndPrepare() {
-    if (announced_ && peak_bytes_ <= 2 * static_cast<double>(loan_->bytes())) {
+    // Casts can make the frames much larger than their announcement said.
+    if (announced_ && !borrower_.waiting() &&
+        peak_bytes_ <= 2 * static_cast<double>(loan_->bytes())) {
       loan_->Resize(static_cast<int64_t>(peak_bytes_));
     } else {
-      announced_ = false;
       loan_.reset();
       StatusOr<MemoryBudget::LoanPtr> loan =
           borrower_.Borrow("the write", peak_bytes_, /*holds_memory=*/true);
       FOREBAY_TRY(Refusal(loan.status()));
       const bool waits = *loan == nullptr;
       loan_ = waits ? catalog_.budget().Count(static_cast<int64_t>(owner_->ByteSizeLong())) : *loan;
-      if (waits) {
-        FOREBAY_TRY(Refusal(loan_->Park()));
-        return false;
-      }
+      if (waits) return Park();
     }
     stage_ = Stage::kPreparing;
     // The work holds the loan, since its memory is in use even if the call is cancelled.
@@ -147,15 +165,17 @@ class WritingHandler : public Handler {
     return true;
   }
 
+  // An announced write was admitted a moment ago, so few of those can be waiting.
+  StatusOr<bool> Park() {
+    if (const Status parked = loan_->Park(); !announced_) FOREBAY_TRY(Refusal(parked));
+    return false;
+  }
+
   StatusOr<bool> Store() {
     for (; !prepared_.writes.empty(); prepared_.writes.pop_front(), ++stored_) {
       v1::ExtendResponse response;
       FOREBAY_ASSIGN(const bool done, StoreNext(response));
-      if (!done) {
-        // An announced write was admitted a moment ago, so few of those can be waiting.
-        if (const Status parked = loan_->Park(); !announced_) FOREBAY_TRY(Refusal(parked));
-        return false;
-      }
+      if (!done) return Park();
       OnStored(std::move(response));
     }
     OnEnd(Refusal(prepared_.error));
@@ -175,7 +195,10 @@ class WritingHandler : public Handler {
     Incoming& incoming = prepared_.writes.front();
     FOREBAY_TRY(table_->closed());
     if (!waiter_) FOREBAY_TRY(table_->CheckWrite(incoming));
-    if (!AskForTurn()) return false;
+    // An announced write has had its turn, and must not wait behind those that need its memory.
+    const bool had_turn = announced_ && stored_ == 0 && table_->admission().AdmitsWrite();
+    if (!had_turn && !IsNext()) return false;
+    TakeTurn();
     loan_->Unpark();
     incoming.loan = loan_;
     incoming.after_crash =
@@ -186,18 +209,20 @@ class WritingHandler : public Handler {
     FOREBAY_ASSIGN(const int64_t first_key, table_->Write(std::move(incoming)));
     response.set_first_key(first_key);
     dedup_cache.Keep(request.id(), response);
-    place_->CountServed(response.count());
+    if (place_) place_->CountServed(response.count());
     return true;
   }
 
-  bool AskForTurn() {
+  void TakeTurn() {
+    if (place_) place_->TakeTurn();
+    waiter_.reset();
+  }
+
+  bool IsNext() {
     Admission& admission = table_->admission();
     if (!place_)
       place_.emplace(admission.writer_line(), [&admission] { return admission.AdmitsWrite(); });
-    if (place_->Ask(admission.AdmitsWrite())) {
-      waiter_.reset();
-      return true;
-    }
+    if (place_->IsNext(admission.AdmitsWrite())) return true;
     if (!waiter_) {
       waiter_.emplace(admission.writers());
       OnHeldBack();
@@ -212,8 +237,11 @@ class WritingHandler : public Handler {
   Stage stage_ = Stage::kIdle;
   double peak_bytes_ = 0;
   MemoryBudget::LoanPtr loan_;
-  // Whether loan_ is the announcement's.
+  // Whether the frames have come, or may come, as they were announced.
   bool announced_ = false;
+  double announced_bytes_ = 0;
+  v1::RequestId last_id_;
+  Time loan_ends_;
   std::shared_ptr<const Message> owner_;
   std::vector<const v1::ExtendRequest*> requests_;
   Prepared prepared_;
@@ -251,13 +279,13 @@ class WriteHandler final : public WritingHandler {
     const bool first = !std::exchange(opened_, true);
     if (const Status opened = first ? Open(request) : OkStatus(); !opened.ok())
       return OnEnd(opened);
-    if (stage() != Stage::kIdle || request.has_announce() == !request.writes().empty() ||
-        (request.has_announce() && !first)) {
+    if (stage() != (first ? Stage::kIdle : Stage::kSending) ||
+        request.has_announce() == !request.writes().empty() || (request.has_announce() && !first)) {
       return OnEnd(Invalid("a Write has one request with writes, perhaps after an announcement"));
     }
     // The end of the client's side must not end the call before its writes are stored.
     call().PauseReads(true);
-    if (request.has_announce()) return Announce(request.announce());
+    if (request.has_announce()) return Announce(request.announce(), request.last_id());
     std::vector<const v1::ExtendRequest*> writes;
     for (const v1::ExtendRequest& write : request.writes()) writes.push_back(&write);
     Receive(std::move(writes), std::move(message));

@@ -165,3 +165,18 @@ def test_a_table_that_is_not_written_after_a_crash_is_saved_whole(tmp_path):
         assert not client.status()["checkpoints"]["restore_warnings"]
         assert all_rows(client.table("t"))["x"].tolist() == [1, 2]
         assert len(client.table("other")) == 1
+
+
+def test_steps_that_wait_in_a_collector_are_restored_when_tables_have_taken_the_memory(tmp_path):
+    options = {"state_dir": tmp_path, "memory_limit": "100 MiB"}
+    with forebay.serve(**options) as client:
+        collector = client.create_collector("c", num_workers=1, frames_per_batch=200_000)
+        with collector.spawn_workers(1, env="CartPole-v1", num_envs=8):
+            # The round is far from its end, so its steps wait.
+            while collector.status()["workers"][0]["frames"] == 0:
+                with pytest.raises(TimeoutError):
+                    collector.next(timeout=0.01)
+            client.create_table("t", 95).add({"x": np.zeros(2**20, np.uint8)})
+            client.checkpoint()
+    with forebay.serve(**options) as client:
+        assert len(client.table("t")) == 1

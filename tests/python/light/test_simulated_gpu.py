@@ -122,7 +122,7 @@ def test_a_fatal_error_fails_the_health_check_and_ends_the_daemon():
                 table.sample(1)
             assert next(health) == b"\x08\x02"
         assert daemon.wait(PATIENCE) == 1
-        assert "stopped by a fatal CUDA error: cudaStreamSynchronize" in daemon.stderr.read()
+        assert "stopped by a fatal CUDA error: cudaEventSynchronize" in daemon.stderr.read()
 
 
 def test_pinned_memory_waits_for_an_upload_on_the_default_stream():

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -57,9 +58,55 @@ def test_the_next_call_raises_a_failure_once(client, call):
     table = client.create_table("t", 10)
     table.add({"id": 0})
     table.add({"id": 1, "other": 1}, wait=False)
-    with pytest.raises(InvalidArgument, match=r"other.*sent without waiting"):
+    with pytest.raises(InvalidArgument, match=r"sent without waiting.*other"):
         call(table)
     assert len(table) == 1
+
+
+def test_the_thread_that_lost_a_write_hears_of_it_whoever_asks_first(tmp_path):
+    with forebay.serve(state_dir=tmp_path) as client, ThreadPoolExecutor(1) as trainer:
+        table = client.create_table("t", 10)
+        table.add({"id": 0})
+        table.add({"id": 1, "other": 1}, wait=False)
+        client.checkpoint()
+        assert "sent without waiting" in str(trainer.submit(len, table).exception())
+        assert trainer.submit(len, table).result() == 1
+        with pytest.raises(InvalidArgument, match="sent without waiting"):
+            table.flush()
+
+
+@pytest.mark.parametrize("wait", [True, False])
+@pytest.mark.parametrize("writer", [None, "w"])
+def test_no_episode_is_linked_across_a_write_that_was_lost(client, wait, writer):
+    table = client.create_table("t", 100, seed=0)
+    for step in range(10):
+        extra = {"other": [0]} if step == 5 else {}
+        columns = {"id": [step], "next/done": [False], **extra}
+        table.add_step(columns, writer=writer, wait=wait and not extra)
+        if extra:
+            with pytest.raises(InvalidArgument, match="sent without waiting"):
+                table.flush()
+    assert set(table.sample(200, slice_len=2)["id"][:, 0]) == {0, 1, 2, 3, 6, 7, 8}
+
+
+def test_writes_that_fit_max_message_size_alone_fit_when_they_gather():
+    with forebay.serve(max_message_size=4096) as client:
+        table = queue_of(client, 100)
+        table.extend(numbered(0, 100))
+        for first in range(100, 2000, 100):
+            table.extend(numbered(first, 100), wait=False)
+        for first in range(0, 2000, 100):
+            assert table.sample(100, timeout=60)["id"][0] == first
+
+
+def test_no_write_reaches_a_new_table_of_the_same_name(client):
+    old = client.create_table("t", 10_000)
+    for number in range(2000):
+        old.add({"id": number}, wait=False)
+    client.delete_table("t")
+    new = client.create_table("t", 10_000)
+    old.flush()
+    assert len(new) == 0
 
 
 def test_closing_the_client_raises_a_failure_that_nobody_has_seen(client):
