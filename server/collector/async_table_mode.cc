@@ -132,7 +132,8 @@ double AsyncTableMode::FramesAheadPerWorker() const {
   const Contents* const contents = state_.tables[0]->contents();
   if (contents == nullptr) return 0;
   const auto live = static_cast<double>(std::max<int64_t>(state_.registry.CountLive(), 1));
-  const double in_all = std::min(kBytesAheadInAll, static_cast<double>(state_.budget.room()) / 2);
+  // A frame on its way is in memory several times over: in gRPC's buffers, parsed, and labelled.
+  const double in_all = std::min(kBytesAheadInAll, static_cast<double>(state_.budget.room()) / 8);
   double frames = std::min(kBytesAheadPerWorker, in_all / live) /
                   static_cast<double>(contents->schema().row_bytes());
   for (const auto& table : state_.tables) {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <fstream>
+#include <thread>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
@@ -71,7 +72,11 @@ void KeepFreedMemoryWithin(int64_t unused_bytes) {
   static std::atomic<int> last = -1;
   // Two thresholds, since trimming is slow and each large call moves the figure.
   const int plenty = unused_bytes >= int64_t{last == 0 ? 2 : 1} << 30 ? 1 : 0;
-  if (last.exchange(plenty) == plenty) return;
+  const int before = last.exchange(plenty);
+  if (before == plenty) return;
+  // An arena also keeps the gaps of its busiest moment. Their number can be set only at the start.
+  const auto cores = static_cast<int>(std::thread::hardware_concurrency());
+  if (before == -1) mallopt(M_ARENA_MAX, plenty == 1 ? std::max(cores, 2) : 2);
   mallopt(M_MMAP_THRESHOLD, plenty == 1 ? 32 << 20 : 4 << 20);
   mallopt(M_TRIM_THRESHOLD, plenty == 1 ? 64 << 20 : 8 << 20);
   if (plenty == 0) malloc_trim(0);

@@ -154,6 +154,13 @@ TEST_F(WithinMemoryLimit, ImagesThatContinueNothingAreStillTaken) {
   EXPECT_EQ(Must(table.Size()), 3000);
 }
 
+TEST_F(WithinMemoryLimit, AHundredWorkersSendOnlyWhatThereIsRoomFor) {
+  const Table table = cluster.AddTable("capacity: 10000");
+  cluster.AddCollector("mode: 'async' tables: 'replay' total_frames: 10000000");
+  cluster.Work(100, {"--env", "CartPole-v1", "--num-envs", "64"});
+  WaitUntil([&] { return Must(table.GetStatus()).inserted() >= 10'000'000; });
+}
+
 TEST_F(WithinMemoryLimit, ManySliceLengthsInTurnKeepTheirIndexesOrMakeRoom) {
   const Table table = cluster.AddTable("capacity: 1000000");
   for (int64_t first = 0; first < 1'000'000; first += 100'000)
