@@ -126,26 +126,46 @@ StatusOr<OutgoingWrite> Table::Prepare(const Batch& batch, const WriteOptions& o
   return OutgoingWrite{std::move(request), std::move(unpacked), frames.bytes(), ThreadNumber()};
 }
 
+void Table::NoteRefusedWrite(const std::optional<std::string>& writer) const {
+  if (CheckNotForked().ok()) history_->NoteGap(writer.value_or(""));
+}
+
+// A write that only timed out or was interrupted is sent again, so it leaves no gap.
+Status Table::NotingGap(Status status, const WriteOptions& options) const {
+  if (!status.ok() && !absl::IsDeadlineExceeded(status) && !absl::IsCancelled(status))
+    NoteRefusedWrite(options.writer);
+  return status;
+}
+
 StatusOr<v1::ExtendResponse> Table::Write(const Batch& batch, const WriteOptions& options,
                                           v1::ExtendRequest request) const {
-  FOREBAY_ASSIGN(OutgoingWrite write, Prepare(batch, options, std::move(request)));
-  FOREBAY_TRY(Flush(options.wait));
-  FOREBAY_TRY(writes_->EndBrokenEpisodes(options.wait));
-  history_->Describe(write.request, write.thread);
-  FOREBAY_ASSIGN(auto response, SendWrite(*channel_, write, options.wait));
-  history_->Record(write.request, response, write.thread);
+  StatusOr<OutgoingWrite> write = Prepare(batch, options, std::move(request));
+  FOREBAY_TRY(NotingGap(write.ok() ? Flush(options.wait) : write.status(), options));
+  history_->TakeGap(write->request);
+  history_->Describe(write->request, write->thread);
+  StatusOr<v1::ExtendResponse> response = SendWrite(*channel_, *write, options.wait);
+  // An earlier gap stays open until frames are stored after it.
+  if (write->request.after_gap() && (!response.ok() || response->count() == 0))
+    NoteRefusedWrite(options.writer);
+  FOREBAY_TRY(NotingGap(response.status(), options));
+  history_->Record(write->request, *response, write->thread);
   return response;
 }
 
+Status Table::Send(const Batch& batch, const WriteOptions& options,
+                   v1::ExtendRequest request) const {
+  StatusOr<OutgoingWrite> write = Prepare(batch, options, std::move(request));
+  return NotingGap(write.ok() ? writes_->Push(*std::move(write), options.wait) : write.status(),
+                   options);
+}
+
 Status Table::SendFrames(const Batch& batch, const WriteOptions& options) const {
-  FOREBAY_ASSIGN(OutgoingWrite write, Prepare(batch, options, {}));
-  return writes_->Push(std::move(write), options.wait);
+  return Send(batch, options, {});
 }
 
 Status Table::SendStep(const Batch& step, std::span<const bool> mask,
                        const WriteOptions& options) const {
-  FOREBAY_ASSIGN(OutgoingWrite write, Prepare(step, options, StepRequest(mask)));
-  return writes_->Push(std::move(write), options.wait);
+  return Send(step, options, StepRequest(mask));
 }
 
 StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
@@ -191,6 +211,7 @@ StatusOr<int64_t> Table::EndEpisodes(const std::optional<std::string>& writer,
     history_->Describe(request);
   }
   FOREBAY_ASSIGN(const auto ended, AskInOrder<v1::FrameCount>("EndEpisodes", request, wait));
+  history_->ForgetGaps(writer);
   return ended.count();
 }
 
@@ -243,8 +264,8 @@ Status Table::Flush(const Wait& wait) const {
   return writes_->Flush(wait);
 }
 
-Status Table::DrainWrites(const Wait& wait) const {
-  return CheckNotForked().ok() ? writes_->Drain(wait) : OkStatus();
+Status Table::AwaitWritesAtEnd(const Wait& wait) const {
+  return CheckNotForked().ok() ? writes_->AwaitEnd(wait) : OkStatus();
 }
 
 StatusOr<int64_t> Table::Delete(std::span<const int64_t> keys, const Wait& wait) const {

@@ -46,7 +46,7 @@ class WriteCall {
 
  private:
   Status Attempt(bool announce, const Wait& wait) {
-    stored_.clear();
+    size_t answers = 0;
     v1::WriteRequest* next = announce ? &announcement_ : &request_;
     if (wait.timeout) next->set_timeout(*wait.timeout);
     const Time deadline = DeadlineAfter(Clock::now(), wait.PlusAnswerTime().timeout);
@@ -60,7 +60,10 @@ class WriteCall {
       const ClientStream::Event event = stream->Poll(response, check);
       if (event == ClientStream::Event::kEnded) return Outcome(stream->status());
       if (event == ClientStream::Event::kMessage) {
-        stored_.insert(stored_.end(), response.stored().begin(), response.stored().end());
+        // An attempt answers from the first write on. What earlier ones learnt stands.
+        for (const v1::ExtendResponse& answer : response.stored()) {
+          if (answers++ == stored_.size()) stored_.push_back(answer);
+        }
         on_held_back_(response.held_back());
         if (response.go_ahead()) next = &request_;
       }
@@ -113,8 +116,10 @@ Status SendWrites(Channel& channel, std::span<OutgoingWrite> writes, const Wait&
                   const std::function<void(bool)>& on_held_back,
                   std::vector<v1::ExtendResponse>& stored) {
   const bool announce = BytesOnTheWire(writes) >= kAnnouncedBytes;
-  Status sent = WriteCall(channel, writes, on_held_back, stored).Send(announce, wait);
-  if (!absl::IsResourceExhausted(sent) || (announce && writes.size() == 1)) return sent;
+  WriteCall call(channel, writes, on_held_back, stored);
+  Status sent = call.Send(announce, wait);
+  if (absl::IsResourceExhausted(sent) && !announce) sent = call.Send(true, wait);
+  if (!absl::IsResourceExhausted(sent) || writes.size() == 1) return sent;
   // One at a time, since together they may also be past the daemon's max_message_size.
   while (stored.size() < writes.size()) {
     std::vector<v1::ExtendResponse> one;

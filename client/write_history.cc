@@ -42,6 +42,8 @@ void WriteHistory::Describe(v1::ExtendRequest& request, uint64_t thread) {
     if (const auto found = keys->find(request.writer()); found != keys->end())
       request.set_previous_key(found->second);
   }
+  // A writer's first write has nothing to be parted from.
+  if (!request.has_previous_key()) request.clear_after_gap();
   if (!request.writer().empty()) return request.set_session(names_->session());
   HandleNames::Name& name = NameFor(request.table());
   MutexLock name_lock(name.mutex);
@@ -63,9 +65,19 @@ void WriteHistory::Record(const v1::ExtendRequest& request, const v1::ExtendResp
   name.threads.insert(thread);
 }
 
-std::string WriteHistory::HandleName(const std::string& table) {
+void WriteHistory::NoteGap(const std::string& writer) {
   MutexLock lock(mutex_);
-  return NameFor(table).text;
+  gaps_.insert(writer);
+}
+
+void WriteHistory::ForgetGaps(const std::optional<std::string>& writer) {
+  MutexLock lock(mutex_);
+  writer ? void(gaps_.erase(*writer)) : gaps_.clear();
+}
+
+void WriteHistory::TakeGap(v1::ExtendRequest& request) {
+  MutexLock lock(mutex_);
+  if (gaps_.erase(request.writer()) > 0) request.set_after_gap(true);
 }
 
 void WriteHistory::Describe(v1::EndEpisodesRequest& request) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -50,7 +51,12 @@ class WriteHistory {
   void Describe(v1::ExtendRequest& request, uint64_t thread);
   void Record(const v1::ExtendRequest& request, const v1::ExtendResponse& response,
               uint64_t thread);
-  std::string HandleName(const std::string& table);
+  // A write of `writer` was refused or dropped, and the caller may go on without it.
+  void NoteGap(const std::string& writer);
+  // Sets after_gap in the writer's next request, in the order in which they will be stored.
+  void TakeGap(v1::ExtendRequest& request);
+  // Once the writer's episodes, or all, have been ended.
+  void ForgetGaps(const std::optional<std::string>& writer);
   // Fills in the handle and every writer that it has recently written for.
   void Describe(v1::EndEpisodesRequest& request);
 
@@ -65,6 +71,7 @@ class WriteHistory {
   // By writer, a key from its last write. The older half is dropped when the newer is full.
   std::map<std::string, int64_t> newer_keys_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, int64_t> older_keys_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> gaps_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace forebay

@@ -3,7 +3,6 @@
 #include <set>
 #include <utility>
 
-#include "client/calls.h"
 #include "core/util/log.h"
 #include "core/util/random.h"
 
@@ -21,10 +20,9 @@ int64_t QueuedBytes(const OutgoingWrite& write) { return write.bytes + 2048; }
 
 WriteQueue::~WriteQueue() {
   if (!thread_.joinable()) return;
+  AwaitEnd({}).IgnoreError();
   {
     MutexLock lock(mutex_);
-    ++draining_;
-    while (answered_ < pushed_ && !drain_interrupted_) mutex_.Wait();
     stopping_ = true;
     mutex_.Notify();
   }
@@ -58,13 +56,14 @@ Status WriteQueue::Push(OutgoingWrite write, const Wait& wait) {
         bytes_ += QueuedBytes(write);
         ++pushed_;
         drain_interrupted_ = false;
+        history_->TakeGap(write.request);
         unsent_.push_back(std::move(write));
         if (!thread_.joinable()) thread_ = std::thread([this] { Run(); });
         mutex_.Notify();
         return true;
       });
   if (pushed.ok()) return pushed;
-  return Error(pushed.code(), "{}; this write was not taken either", MessageOf(pushed));
+  return Error(pushed.code(), "{}; this write was not taken", MessageOf(pushed));
 }
 
 int64_t WriteQueue::Pushed() {
@@ -103,28 +102,36 @@ Status WriteQueue::Flush(const Wait& wait) {
 
 Status WriteQueue::Drain(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
-  {
-    MutexLock lock(mutex_);
-    ++draining_;
-  }
+  CountDrainer(1);
   Status flushed = Flush(wait);
-  MutexLock lock(mutex_);
-  --draining_;
-  drain_interrupted_ = absl::IsCancelled(flushed);
+  // An old failure is reported at once, while other threads' later writes may still be queued.
+  if (!flushed.ok() && !absl::IsCancelled(flushed) && !absl::IsDeadlineExceeded(flushed)) {
+    Status again = Flush(wait);
+    if (absl::IsCancelled(again)) std::swap(flushed, again);
+    if (!again.ok()) LogWarning(MessageOf(again));
+  }
+  CountDrainer(-1, flushed);
   return flushed;
 }
 
-Status WriteQueue::EndBrokenEpisodes(const Wait& wait) {
-  std::optional<v1::EndEpisodesRequest> request;
-  {
+Status WriteQueue::AwaitEnd(const Wait& wait) {
+  FOREBAY_TRY(CheckNotForked());
+  CountDrainer(1);
+  Status ended = wait.Until("the table to take earlier writes", [this](Time until) {
     MutexLock lock(mutex_);
-    request = broken_;
-  }
-  if (!request) return OkStatus();
-  FOREBAY_TRY(Ask<v1::FrameCount>(*channel_, "EndEpisodes", *request, wait).status());
+    while (answered_ < pushed_ && !drain_interrupted_) {
+      if (!mutex_.Wait(until)) return false;
+    }
+    return true;
+  });
+  CountDrainer(-1, ended);
+  return ended;
+}
+
+void WriteQueue::CountDrainer(int change, const Status& outcome) {
   MutexLock lock(mutex_);
-  if (broken_ && broken_->writers_size() == request->writers_size()) broken_.reset();
-  return OkStatus();
+  draining_ += change;
+  if (absl::IsCancelled(outcome)) drain_interrupted_ = true;
 }
 
 std::vector<OutgoingWrite> WriteQueue::TakeMessage() {
@@ -159,15 +166,17 @@ void WriteQueue::Run() {
     for (OutgoingWrite& write : writes) {
       id.set_number(id.number() + 1);
       *write.request.mutable_id() = id;
+      const bool after_gap = write.request.after_gap();
       history_->Describe(write.request, write.thread);
       // The history does not have the message's earlier writes yet.
       if (write.request.first_write() && !threads.insert(write.thread).second)
         write.request.clear_first_write();
-      if (!writers.insert(write.request.writer()).second) write.request.clear_previous_key();
+      if (writers.insert(write.request.writer()).second) continue;
+      write.request.clear_previous_key();
+      write.request.set_after_gap(after_gap);
     }
     std::vector<v1::ExtendResponse> stored;
-    Status status = EndBrokenEpisodes(until_given_up);
-    if (status.ok()) status = SendWrites(*channel_, writes, until_given_up, on_held_back, stored);
+    const Status status = SendWrites(*channel_, writes, until_given_up, on_held_back, stored);
     for (size_t i = 0; i < std::min(stored.size(), writes.size()); ++i)
       history_->Record(writes[i].request, stored[i], writes[i].thread);
     OnAnswered(
@@ -196,14 +205,9 @@ void WriteQueue::OnAnswered(std::span<const OutgoingWrite> writes, size_t stored
                    lost, absl::IsUnavailable(status) ? "may not be stored" : "were not stored",
                    MessageOf(status));
   reported_ = false;
-  if (!broken_) {
-    broken_.emplace().set_table(writes[0].request.table());
-    broken_->set_handle(history_->HandleName(broken_->table()));
-  }
-  std::set<std::string> writers(broken_->writers().begin(), broken_->writers().end());
   const auto note_lost = [&](const OutgoingWrite& write) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     untold_threads_.insert(write.thread);
-    if (writers.insert(write.request.writer()).second) broken_->add_writers(write.request.writer());
+    history_->NoteGap(write.request.writer());
   };
   for (const OutgoingWrite& write : writes.subspan(std::min(stored, writes.size())))
     note_lost(write);
@@ -227,14 +231,14 @@ Status WriteQueues::ForEach(Status (WriteQueue::*method)(const Wait&), const Wai
     queues = queues_;
   }
   Status status;
+  // After an interruption the other queues must hear of it too, and wait no longer.
+  const Wait interrupted_wait = {.interrupted = [] { return true; }};
   for (const std::weak_ptr<WriteQueue>& weak : queues) {
     const std::shared_ptr<WriteQueue> queue = weak.lock();
-    Status outcome = queue != nullptr ? (*queue.*method)(wait) : OkStatus();
-    if (outcome.ok()) continue;
-    const bool interrupted = absl::IsCancelled(outcome);
-    if (status.ok() || interrupted) std::swap(status, outcome);
-    if (!outcome.ok()) LogWarning(MessageOf(outcome));
-    if (interrupted) break;
+    if (queue == nullptr) continue;
+    Status outcome = (*queue.*method)(absl::IsCancelled(status) ? interrupted_wait : wait);
+    if (status.ok() || absl::IsCancelled(outcome)) std::swap(status, outcome);
+    if (!outcome.ok() && !absl::IsCancelled(outcome)) LogWarning(MessageOf(outcome));
   }
   return status;
 }

@@ -15,14 +15,14 @@ namespace forebay {
 // Sends one handle's writes from a thread of its own, in order. Those that gather during a call
 // leave together in the next.
 //
-// When a write fails, all that were queued behind it are dropped, and their writers' episodes are
-// ended before any later write, so that none is linked across the gap. The next call reports the
+// When a write fails, all that were queued behind it are dropped, and the history notes the gap,
+// so that no episode is linked across it. The next call reports the
 // failure, and so does the next of each thread that lost a write. Thread-safe. Not for users.
 class WriteQueue {
  public:
   WriteQueue(std::shared_ptr<Channel> channel, std::shared_ptr<WriteHistory> history)
       : channel_(std::move(channel)), history_(std::move(history)) {}
-  // Drains, unless the last Drain was interrupted, and logs a failure.
+  // Calls AwaitEnd, and logs a failure that nobody has heard of.
   ~WriteQueue();
 
   // Waits only while the queue is full.
@@ -35,8 +35,8 @@ class WriteQueue {
   Status Flush(const Wait& wait);
   // As Flush, for the handle's end: it gives the writes up if the table holds one back for long.
   Status Drain(const Wait& wait);
-  // Ends the episodes that have lost a write. Call it before a write that goes round the queue.
-  Status EndBrokenEpisodes(const Wait& wait);
+  // As Drain, but it reports no failure, and does not wait again once either has been interrupted.
+  Status AwaitEnd(const Wait& wait);
 
  private:
   void Run();
@@ -46,6 +46,7 @@ class WriteQueue {
   // Waits for `done`, which is asked under the lock, or for a failure, which it returns.
   Status Await(const Wait& wait, std::string_view what, const std::function<bool()>& done);
   int64_t Pushed();
+  void CountDrainer(int change, const Status& outcome = OkStatus());
   // OK unless the calling thread has a failure to report.
   Status TakeFailure() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -65,8 +66,6 @@ class WriteQueue {
   Status failure_ ABSL_GUARDED_BY(mutex_);
   bool reported_ ABSL_GUARDED_BY(mutex_) = true;
   std::set<uint64_t> untold_threads_ ABSL_GUARDED_BY(mutex_);
-  // Empty unless episodes are still to be ended.
-  std::optional<v1::EndEpisodesRequest> broken_ ABSL_GUARDED_BY(mutex_);
   bool drain_interrupted_ ABSL_GUARDED_BY(mutex_) = false;
   // Callers in Drain.
   int draining_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -108,9 +108,14 @@ void BindTable(nb::module_& module) {
       .def("add_step", AddStep)
       .def("send_frames", Write<&Table::SendFrames>)
       .def("send_step", SendStep)
-      .def("drain_writes",
+      .def("await_writes_at_end",
            [](const BoundTable& self) {
-             Waiting(std::nullopt, [&](const Wait& wait) { return self.handle.DrainWrites(wait); });
+             Waiting(std::nullopt,
+                     [&](const Wait& wait) { return self.handle.AwaitWritesAtEnd(wait); });
+           })
+      .def("note_refused_write",
+           [](const BoundTable& self, const OptionalText& writer) {
+             self.handle.NoteRefusedWrite(writer);
            })
       .def("end_episodes", WithTimeout<Table, OptionalText>(&Table::EndEpisodes))
       .def("sample", SampleOnce)

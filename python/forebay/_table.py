@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, overload
 
@@ -17,7 +15,7 @@ from forebay._columns import path
 from forebay._priorities import key_array, priority_array
 from forebay._samples import BetaSchedule, Samples
 from forebay._writes import Writes, mask_array
-from forebay.errors import Error, InvalidArgument
+from forebay.errors import InvalidArgument
 
 Normalize = Literal["table", "batch"]
 Columns = Sequence[str | tuple[str, ...]]
@@ -36,11 +34,8 @@ class Table:
 
     def __del__(self) -> None:
         """Sees the writes that did not wait into the table, while the client is still there."""
-        try:
-            if self._has_skipped_waiting:
-                self._table.drain_writes()
-        except Error as error:
-            warnings.warn(str(error), RuntimeWarning, stacklevel=2)
+        if self._has_skipped_waiting:
+            self._table.await_writes_at_end()
 
     @property
     def name(self) -> str:
@@ -192,7 +187,10 @@ class Table:
         method = (
             self._table.send_step if self._skips_waiting(wait, timeout) else self._table.add_step
         )
-        send = functools.partial(method, mask_array(mask))
+
+        def send(*arguments: Any) -> Any:
+            return method(mask_array(mask), *arguments)
+
         dims = own_batch_dims(step) or 1
         try:
             keys = self._writes.write(send, step, dims, priorities, writer, timeout)

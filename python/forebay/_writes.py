@@ -17,6 +17,8 @@ from forebay._transforms import cast_columns
 from forebay.errors import InvalidArgument
 
 Written = TypeVar("Written")
+# Takes the frames, their priorities, the writer, their device and a timeout.
+Send = Callable[[_core.Batch, NDArray[Any], str | None, str | None, float | None], Written]
 
 _NO_PRIORITIES = np.empty(0)
 _NO_MASK = np.empty(0, np.bool_)
@@ -41,17 +43,34 @@ class Writes:
 
     def write(
         self,
-        send: Callable[[_core.Batch, NDArray[Any], str | None, str | None, float | None], Written],
+        send: Send[Written],
         columns: Mapping[Any, Any],
         batch_dims: int,
         priorities: Any,
         writer: str | None,
         timeout: float | None,
     ) -> Written:
+        name = None if writer is None else text(writer, "writer")
+        try:
+            return self._convert_and_send(send, columns, batch_dims, priorities, name, timeout)
+        except (ValueError, TypeError):
+            # The caller may go on without these frames.
+            self._table.note_refused_write(name)
+            raise
+
+    def _convert_and_send(
+        self,
+        send: Send[Written],
+        columns: Mapping[Any, Any],
+        batch_dims: int,
+        priorities: Any,
+        name: str | None,
+        timeout: float | None,
+    ) -> Written:
         origin = _device_of(columns) if self._follows_origin else None
         if isinstance(columns, Batch) and columns.device.startswith("cuda"):
             columns = columns.to("cpu")
-        name, wait = None if writer is None else text(writer, "writer"), seconds(timeout)
+        wait = seconds(timeout)
         dtypes = self._dtypes or self._ask_for_dtypes(timeout)
         try:
             return send(*self._pack(columns, batch_dims, priorities, dtypes), name, origin, wait)

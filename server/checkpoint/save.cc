@@ -210,6 +210,8 @@ StatusOr<int64_t> SaveCheckpoint(Catalog& catalog, const SaveOptions& options, c
   Attachments attachments;
   const int64_t buffer_bytes = std::min(options.buffer_bytes, catalog.budget().room() / 2);
   const MemoryBudget::LoanPtr loan = catalog.budget().Count(buffer_bytes);
+  // No call is to wait for the checkpoint's end.
+  loan->Park().IgnoreError();
   std::optional<Snapshot> snapshot(std::in_place, buffer_bytes);
   const absl::Cleanup end = [&] {
     snapshot.reset();

@@ -181,7 +181,7 @@ Status Collector::Admit(const WorkerShape& shape) {
     row_bytes += std::max(c.bytes(), casts_->Outward(c).bytes());
   FOREBAY_TRY(CheckFitsMessage(batch_rows, row_bytes));
   // Only for the first worker: a restore or a replacement must not fail where that one passed.
-  if (schema_ == nullptr) {
+  if (schema_ == nullptr && (state_.kinds.sync || state_.tables.empty())) {
     // The workers' chunks, those joined, and the batch.
     FOREBAY_TRY(state_.budget.CheckFits("putting a batch together",
                                         3 * static_cast<double>(batch_rows * row_bytes)));

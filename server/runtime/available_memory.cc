@@ -16,6 +16,9 @@
 namespace forebay::server {
 namespace {
 
+// 1 or 0, by whether much of the memory limit is unused. -1 until that is known.
+std::atomic<int> has_plenty = -1;
+
 int64_t LimitIn(const std::filesystem::path& file) {
   // A missing file and the word "max" both fail to read as a number.
   int64_t limit = 0;
@@ -69,10 +72,9 @@ int64_t AvailableMemory(const std::filesystem::path& root) {
 void KeepFreedMemoryWithin(int64_t unused_bytes) {
   LimitIdleHostMemory(std::clamp<int64_t>(unused_bytes / 2, 8 << 20, 256 << 20));
   // Each of malloc's arenas keeps its own, so it keeps large blocks only while there is plenty.
-  static std::atomic<int> last = -1;
   // Two thresholds, since trimming is slow and each large call moves the figure.
-  const int plenty = unused_bytes >= int64_t{last == 0 ? 2 : 1} << 30 ? 1 : 0;
-  const int before = last.exchange(plenty);
+  const int plenty = unused_bytes >= int64_t{has_plenty == 0 ? 2 : 1} << 30 ? 1 : 0;
+  const int before = has_plenty.exchange(plenty);
   if (before == plenty) return;
   // An arena also keeps the gaps of its busiest moment. Their number can be set only at the start.
   const auto cores = static_cast<int>(std::thread::hardware_concurrency());
@@ -80,6 +82,10 @@ void KeepFreedMemoryWithin(int64_t unused_bytes) {
   mallopt(M_MMAP_THRESHOLD, plenty == 1 ? 32 << 20 : 4 << 20);
   mallopt(M_TRIM_THRESHOLD, plenty == 1 ? 64 << 20 : 8 << 20);
   if (plenty == 0) malloc_trim(0);
+}
+
+void OnRequestFreed(int64_t bytes) {
+  if (bytes >= (has_plenty == 1 ? 32 << 20 : 8 << 20)) malloc_trim(0);
 }
 
 }  // namespace forebay::server

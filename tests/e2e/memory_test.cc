@@ -19,6 +19,15 @@ Batch RowsOfAMebibyte(int64_t rows, uint8_t value) {
   return Must(Batch::FromArrays({rows}, {Array::Of("x", bytes, {kMebibyte})}));
 }
 
+int64_t PeakBytesOf(Cluster& cluster) {
+  std::ifstream status(fmt::format("/proc/{}/status", cluster.daemon().process().pid()));
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:" && status >> kibibytes) return kibibytes * 1024;
+  }
+  throw std::runtime_error("the daemon has gone");
+}
+
 class WithinMemoryLimit : public ::testing::Test {
  protected:
   static constexpr int64_t kLimit = 128 * kMebibyte;
@@ -28,17 +37,8 @@ class WithinMemoryLimit : public ::testing::Test {
   }
   void TearDown() override {
     if (!IsSkipped()) {
-      EXPECT_LE(DaemonBytes("VmHWM:"), kLimit + 100 * kMebibyte);
+      EXPECT_LE(PeakBytesOf(cluster), kLimit + 100 * kMebibyte);
     }
-  }
-
-  int64_t DaemonBytes(const std::string& field) {
-    std::ifstream status(fmt::format("/proc/{}/status", cluster.daemon().process().pid()));
-    int64_t kibibytes = 0;
-    for (std::string word; status >> word;) {
-      if (word == field && status >> kibibytes) return kibibytes * 1024;
-    }
-    throw std::runtime_error("the daemon has gone");
   }
 
   // Each call has a thread and a client of its own.
@@ -171,6 +171,15 @@ TEST_F(WithinMemoryLimit, ManySliceLengthsInTurnKeepTheirIndexesOrMakeRoom) {
     const Ints ids = Integers(Must(table.Sample(1, options)), "id");
     EXPECT_EQ(ids, Range(ids[0], length));
   }
+}
+
+TEST(ManyLargeWrites, LeaveNothingWithTheAllocator) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer keeps freed memory, and adds its own";
+  Cluster cluster(FOREBAY_PROGRAM, "memory_limit = '400 MiB'");
+  const Table table = cluster.AddTable("capacity: 305");
+  const Batch rows = RowsOfAMebibyte(56, 7);
+  for (int i = 0; i < 16; ++i) Must(table.Extend(rows));
+  EXPECT_LE(PeakBytesOf(cluster), 500 * kMebibyte);
 }
 
 TEST(AddressSpaceLimit, FailsALargeSampleAndNotTheDaemon) {

@@ -276,9 +276,9 @@ TEST(TableCheckpoint, KeysFromEitherSideOfSeveralCrashesAreFoundWhileTheyAreStor
 
 TEST(TableCheckpoint, AnEpisodeWhoseStartWasLostIsNotWhole) {
   OneTable daemon("capacity: 20");
-  const auto write = [&](int64_t id, bool after_crash) {
+  const auto write = [&](int64_t id, bool after_gap) {
     Incoming incoming = Must(Ingest(Without(Episode(id, 2), {column::kTrajId, column::kStep})));
-    incoming.after_crash = after_crash;
+    incoming.after_gap = after_gap;
     Must(daemon.table().Write(incoming));
   };
   write(1, false);

@@ -4,7 +4,7 @@
 
 namespace forebay::server {
 
-void DeclaredTails::CutAfterCrash(const LinkColumns& columns) {
+void DeclaredTails::CutAfterGap(const LinkColumns& columns) {
   const Incoming& incoming = columns.incoming;
   const Tail cut = {.key = 0, .session = incoming.session, .writer = incoming.writer};
   for (int64_t row = 0; row < incoming.frames.rows(); ++row)

@@ -45,7 +45,7 @@ class DeclaredTails {
   }
 
   // The write's first frame of each episode will neither follow a stored one nor count as a start.
-  void CutAfterCrash(const LinkColumns& columns);
+  void CutAfterGap(const LinkColumns& columns);
   // Cuts the episodes of a vector step's masked envs.
   void CutMasked(const Incoming& incoming);
   // These writers' next frames will begin episodes. Returns how many were open.

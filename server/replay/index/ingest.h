@@ -48,8 +48,8 @@ struct Incoming {
   bool first_write = false;
   // They came out of a sample, so being first in a lane does not make one an episode's start.
   bool sampled = false;
-  // Frames that came before them may have been lost in a crash.
-  bool after_crash = false;
+  // Frames that came before them may have been lost, as in a crash.
+  bool after_gap = false;
   // Where the writer had them, as the daemon numbers its devices.
   Device origin;
   // What counts their memory, if anything does. The table keeps it until they are copied.

@@ -10,7 +10,7 @@ void Links::BeginWrite(const LinkColumns& columns) {
   const Incoming& incoming = columns.incoming;
   tally_ = {};
   const bool declared = incoming.linking == Linking::kById || incoming.linking == Linking::kByLane;
-  if (declared && incoming.after_crash) declared_.CutAfterCrash(columns);
+  if (declared && incoming.after_gap) declared_.CutAfterGap(columns);
   declared_.CutMasked(incoming);
 }
 

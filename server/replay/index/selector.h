@@ -14,7 +14,7 @@ namespace forebay::server {
 // Picks among the slots that it was given: for a sample, or for the frame that must leave. It takes
 // many at a time, since a call for each frame would be most of the cost of a write.
 //
-// To add a kind, write a picker in selector.cc, and name it in SelectorKind and MakeSelector. A
+// To add a kind, write a picker in selector.cc, and name it in config/kinds.h and MakeSelector. A
 // selector belongs to its table's domain. It may read FrameFacts and keep arrays from the Arena,
 // and never sees a frame's bytes, a call or the clock.
 class Selector {
@@ -55,6 +55,8 @@ struct FrameFacts {
   std::span<const double> priorities;
 };
 
+// The order in which a selector is given its slots. A table gives them by key, and a SliceIndex as
+// they become starts.
 enum class Arrival { kInKeyOrder, kInAnyOrder };
 
 // Null for kNone.

@@ -99,7 +99,7 @@ Placement TailMatcher::MatchId(const LinkColumns& columns, int64_t row, uint64_t
     const Tail* const own = std::find_if(candidates.begin(), candidates.end(), is_callers);
     placement.refuted = own != candidates.end() && own->slot != kNoSlot;
     placement.ambiguous = WasMatched(match);
-    placement.begins_episode = !incoming.sampled && !incoming.after_crash &&
+    placement.begins_episode = !incoming.sampled && !incoming.after_gap &&
                                (own == candidates.end() || own->session != incoming.session);
     // With steps, the tail may be of another episode that has the same id, and still be continued.
     if (own != candidates.end() && columns.step == nullptr) candidates.erase(own);
@@ -147,7 +147,7 @@ Placement TailMatcher::MatchObservation(const LinkColumns& columns, int64_t row,
 // New envs come in a write's first step: before any link or, along time, at the head of each lane.
 bool TailMatcher::MayBringEnv(const Incoming& incoming, int64_t row) const {
   const bool heads_lane = axis_is_time_ && incoming.lanes[row] != incoming.lanes[row - 1];
-  return is_first_write_ && !incoming.after_crash && (!write_has_linked_ || heads_lane);
+  return is_first_write_ && !incoming.after_gap && (!write_has_linked_ || heads_lane);
 }
 
 // Such a frame is an episode's first, or else comes after steps that were left out. It is a start
@@ -156,9 +156,9 @@ Placement TailMatcher::PlaceStart(const Incoming& incoming, int64_t row, int64_t
   if (MayBringEnv(incoming, row)) return {.begins_episode = true};
   if (counts_.resets_due > 0) {
     --counts_.resets_due;
-    return {.begins_episode = !incoming.after_crash};
+    return {.begins_episode = !incoming.after_gap};
   }
-  if (counts_.lost_tails > 0 || incoming.after_crash) {
+  if (counts_.lost_tails > 0 || incoming.after_gap) {
     counts_.lost_tails = std::max<int64_t>(counts_.lost_tails - 1, 0);
     return {};
   }

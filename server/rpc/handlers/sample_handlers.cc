@@ -54,7 +54,7 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
     if (request()->probe())
       return sampler_->table().admission().AdmitsSample(sampler_->query(), /*prefetching=*/false);
     if (!admitted) return false;
-    if (KeepsSamples()) {
+    if (KeepsSamples() && !StaysOnGpu(response_buffer)) {
       // The sender's last sample, this one, and its copy.
       const auto bytes = 3 * static_cast<double>(sampler_->batch_bytes());
       FOREBAY_TRY(sampler_->table().Named(
@@ -73,6 +73,11 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
   bool KeepsSamples() const {
     return sampler_->table().options().has_max_times_sampled() && !sampler_->next_hold() &&
            !request()->id().sender().empty();
+  }
+
+  bool StaysOnGpu(const ResponseBuffer& response_buffer) const {
+    const Device device = sampler_->table().contents()->storage().device();
+    return device.is_cuda() && response_buffer.WantsBlockOn(device);
   }
 
   // A repeated request or a checkpoint may want the sample next, so this waits for its values.

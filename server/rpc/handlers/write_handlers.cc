@@ -120,18 +120,17 @@ class WritingHandler : public Handler {
     return true;
   }
 
-  // A caller that stalls must not keep other calls waiting for memory. If its frames do come, they
-  // count as unannounced.
+  // A caller that stalls must not keep other calls waiting for memory.
   void AwaitFrames() {
     if (call_.domain().scheduler().now() < loan_ends_) return task_.RunBy(loan_ends_);
-    announced_ = false;
-    loan_.reset();
+    loan_->Park().IgnoreError();
   }
 
   StatusOr<bool> BorrowAndPrepare() {
     // Casts can make the frames much larger than their announcement said.
     if (announced_ && !borrower_.waiting() &&
         peak_bytes_ <= 2 * static_cast<double>(loan_->bytes())) {
+      loan_->Unpark();
       loan_->Resize(static_cast<int64_t>(peak_bytes_));
     } else {
       loan_.reset();
@@ -201,8 +200,12 @@ class WritingHandler : public Handler {
     TakeTurn();
     loan_->Unpark();
     incoming.loan = loan_;
-    incoming.after_crash =
-        request.has_previous_key() && table_->PredatesCrash(request.previous_key());
+    // Where observations decide the links, they show a gap themselves.
+    const bool declared =
+        incoming.linking == Linking::kById || incoming.linking == Linking::kByLane;
+    incoming.after_gap =
+        (declared && request.after_gap()) ||
+        (request.has_previous_key() && table_->PredatesCrash(request.previous_key()));
     response.set_count(incoming.frames.rows());
     response.mutable_skipped_rows()->Add(incoming.masked_lanes.begin(),
                                          incoming.masked_lanes.end());

@@ -1,5 +1,7 @@
 #include "server/rpc/transport/grpc_call.h"
 
+#include "server/runtime/available_memory.h"
+
 namespace forebay::server {
 
 GrpcCall::GrpcCall(const google::protobuf::MethodDescriptor& method) : ServerCall(method) {
@@ -9,8 +11,12 @@ GrpcCall::GrpcCall(const google::protobuf::MethodDescriptor& method) : ServerCal
 GrpcCall::Request GrpcCall::TakeRequest(int64_t max_bytes) {
   grpc::ByteBuffer bytes;
   bytes.Swap(&incoming_);
-  return ParseRequest(static_cast<int64_t>(bytes.Length()), max_bytes,
-                      [&bytes](Message& request) { return Parse(bytes, request); });
+  const auto length = static_cast<int64_t>(bytes.Length());
+  Request request =
+      ParseRequest(length, max_bytes, [&bytes](Message& message) { return Parse(bytes, message); });
+  bytes.Clear();
+  OnRequestFreed(length);
+  return request;
 }
 
 void GrpcCall::StartWrite(const Answer& answer, bool is_last) {

@@ -77,16 +77,39 @@ def test_the_thread_that_lost_a_write_hears_of_it_whoever_asks_first(tmp_path):
 
 @pytest.mark.parametrize("wait", [True, False])
 @pytest.mark.parametrize("writer", [None, "w"])
-def test_no_episode_is_linked_across_a_write_that_was_lost(client, wait, writer):
+@pytest.mark.parametrize("fault", [{"other": [0]}, {"id": [0.5]}])
+def test_no_episode_is_linked_or_whole_across_a_write_that_was_lost(client, wait, writer, fault):
     table = client.create_table("t", 100, seed=0)
-    for step in range(10):
-        extra = {"other": [0]} if step == 5 else {}
-        columns = {"id": [step], "next/done": [False], **extra}
-        table.add_step(columns, writer=writer, wait=wait and not extra)
-        if extra:
-            with pytest.raises(InvalidArgument, match="sent without waiting"):
-                table.flush()
-    assert set(table.sample(200, slice_len=2)["id"][:, 0]) == {0, 1, 2, 3, 6, 7, 8}
+
+    def write(step, **changes):
+        columns = {"id": [step], "next/done": [step in (7, 9)], **changes}
+        table.add_step(columns, writer=writer, wait=wait)
+
+    def write_wrongly(step):
+        write(step, **fault)
+        table.flush()
+
+    for step in range(5):
+        write(step)
+    with pytest.raises(InvalidArgument):
+        write_wrongly(5)
+    for step in range(6, 10):
+        write(step)
+    assert set(table.sample(200, slice_len=2)["id"][:, 0]) == {0, 1, 2, 3, 6, 8}
+    assert set(table.sample_episodes(50)["id"][:, 0]) == {8}
+
+
+def test_a_step_that_timed_out_and_is_sent_again_leaves_no_gap(client):
+    table = client.create_table("t", 100, samples_per_insert=1, tolerance=1)
+    step = 0
+    while step < 10:
+        try:
+            table.add_step({"id": [step], "next/done": [step == 9]}, timeout=0)
+            step += 1
+        except TimeoutError:
+            table.sample(1)
+    table.set_rate_limit(None)
+    assert table.sample_episodes(1, timeout=0)["id"].tolist() == [list(range(10))]
 
 
 def test_writes_that_fit_max_message_size_alone_fit_when_they_gather():
@@ -107,6 +130,20 @@ def test_no_write_reaches_a_new_table_of_the_same_name(client):
     new = client.create_table("t", 10_000)
     old.flush()
     assert len(new) == 0
+
+
+def test_closing_waits_for_the_writes_that_came_after_another_thread_reported_a_failure(client):
+    watching = client.create_table("t", 10_000)
+    watching.add({"id": 0})
+    other = forebay.connect(client.address)
+    table = other.table("t")
+    table.add({"id": 1, "other": 1}, wait=False)
+    with ThreadPoolExecutor(1) as writer:
+        assert writer.submit(table.flush).exception() is not None
+        writer.submit(lambda: [table.add({"id": i}, wait=False) for i in range(3000)]).result()
+    with pytest.raises(InvalidArgument, match="sent without waiting"):
+        other.close()
+    assert len(watching) == 3001
 
 
 def test_closing_the_client_raises_a_failure_that_nobody_has_seen(client):
