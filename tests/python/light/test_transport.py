@@ -219,7 +219,8 @@ def test_forks_do_not_wear_the_path_out(client):
         kept = []
         for _ in range(25):
             kept += [table.sample(1), next(samples)]
-            dropped = table.sample(500)
+            # Enough of the stream for one whole block, however its batches were grouped.
+            dropped = table.sample(500), next(samples), next(samples), next(samples)
             if (child := os.fork()) == 0:
                 os._exit(0)
             os.waitpid(child, 0)
