@@ -92,30 +92,30 @@ bool MemoryBudget::FitsNow(int64_t bytes) const {
                                      : bytes_[kLarge] == 0;
 }
 
-StatusOr<MemoryBudget::LoanPtr> MemoryBudget::Borrow(std::string_view what, double wanted,
+StatusOr<MemoryBudget::LoanPtr> MemoryBudget::Borrow(std::string_view what, double bytes,
                                                      Waiter& waiter, bool holds_memory) {
-  if (Status fits = CheckFits(what, wanted); !fits.ok()) {
+  if (Status fits = CheckFits(what, bytes); !fits.ok()) {
     Leave(waiter);
     return fits;
   }
-  const auto bytes = static_cast<int64_t>(wanted);
+  const auto size = static_cast<int64_t>(bytes);
   {
     MutexLock lock(mutex_);
-    const bool passes = holds_memory || KindOfLoan(bytes) == kSmall;
-    if (!(passes || line_.empty() || line_.front() == &waiter) || !FitsNow(bytes)) {
-      waiter.bytes = bytes;
+    const bool passes = holds_memory || KindOfLoan(size) == kSmall;
+    if (!(passes || line_.empty() || line_.front() == &waiter) || !FitsNow(size)) {
+      waiter.bytes = size;
       if (waiter.place) return LoanPtr();
       waiter.passes = passes;
       const auto is_passed = [passes](const Waiter* other) { return passes && !other->passes; };
       waiter.place = line_.insert(std::find_if(line_.begin(), line_.end(), is_passed), &waiter);
       return LoanPtr();
     }
-    bytes_[KindOfLoan(bytes)] += bytes;
+    bytes_[KindOfLoan(size)] += size;
     if (waiter.place) line_.erase(*std::exchange(waiter.place, std::nullopt));
     WakeFirst();
   }
   ReportChange();
-  return std::make_shared<Loan>(*this, bytes);
+  return std::make_shared<Loan>(*this, size);
 }
 
 void MemoryBudget::Leave(Waiter& waiter) {

@@ -89,14 +89,14 @@ TEST(Executor, ACancelledCallFreesItsPlaceAmongMaxCalls) {
 
 TEST(Executor, ATimerEndsAWaitAndSoDoesTheTransportsEnd) {
   const TempFolder folder;
-  std::optional<ThreadedDaemon> daemon(std::in_place, folder);
-  daemon->CreateTable("capacity: 10");
+  ThreadedDaemon daemon(folder);
+  daemon.CreateTable("capacity: 10");
   v1::SampleRequest request = SampleOfTable(1);
-  const std::shared_ptr<LoopbackCall> patient = daemon->Open("Sample", request);
+  const std::shared_ptr<LoopbackCall> patient = daemon.Open("Sample", request);
   request.set_timeout(0.001);
   EXPECT_TRUE(
-      Fails(daemon->Open("Sample", request)->Await(), StatusCode::kDeadlineExceeded, "timed out"));
-  daemon.reset();
+      Fails(daemon.Open("Sample", request)->Await(), StatusCode::kDeadlineExceeded, "timed out"));
+  daemon.EndTransport();
   EXPECT_TRUE(Fails(patient->Await(), StatusCode::kUnavailable, "shutting down"));
 }
 

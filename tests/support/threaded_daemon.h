@@ -49,6 +49,9 @@ class ThreadedDaemon {
     runtime_.Stop();
   }
 
+  // A call that a test holds must not outlive the daemon, but may outlive this.
+  void EndTransport() { transport_.reset(); }
+
   Catalog& catalog() { return catalog_; }
 
   std::shared_ptr<LoopbackCall> Open(const std::string& method, const Message& request) {
