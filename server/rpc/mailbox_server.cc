@@ -96,7 +96,7 @@ class MailboxThread {
 
   // Blocks. A client that gives a call up waits for the mailbox to close. So the call is cancelled
   // first, and cannot take effect after the client's next one.
-  ~MailboxThread() {
+  ~MailboxThread() {  // NOLINT(bugprone-exception-escape): only for want of a few bytes.
     std::shared_ptr<MailboxCall> call;
     {
       MutexLock lock(mutex_);
@@ -196,8 +196,12 @@ Method MailboxMethod(const Handlers& handlers, Executor& executor, Leases& lease
   for (const std::string_view name : kMailboxMethods)
     services->methods.emplace_back(service.FindMethodByName(std::string(name)),
                                    handlers.find(name)->second);
-  return {RouteTo(runtime.MakeDomain()),
-          [services](Call& call) { return std::make_unique<OpenMailboxHandler>(call, services); }};
+  Method method;
+  method.route = RouteTo(runtime.MakeDomain());
+  method.make_handler = [services](Call& call) {
+    return std::make_unique<OpenMailboxHandler>(call, services);
+  };
+  return method;
 }
 
 }  // namespace forebay::server

@@ -129,11 +129,13 @@ class GrpcTransport final : public Transport {
  private:
   // Of health or reflection.
   Method OwnMethod(const google::protobuf::MethodDescriptor& method) {
-    return {RouteTo(domain_), [this, &method](Call& call) {
-              return method.service() == &Health::Service()
-                         ? health_.MakeHandler(call, method)
-                         : MakeReflectionHandler(call, method, served_);
-            }};
+    Method own;
+    own.route = RouteTo(domain_);
+    own.make_handler = [this, &method](Call& call) {
+      return method.service() == &Health::Service() ? health_.MakeHandler(call, method)
+                                                    : MakeReflectionHandler(call, method, served_);
+    };
+    return own;
   }
 
   std::function<void()> NextEvent() {
