@@ -121,8 +121,8 @@ def test_training_goes_on_after_partitions_with_no_frame_lost_or_doubled(
         assert trainer.column("next/reward")[-512:].mean() > 0.8
         assert trainer.versions == list(range(1, len(trainer.versions) + 1))
 
-        # A step that is under way at a stop is not sent, so the full queue must first hold them.
         wait_until(lambda: is_held_up(trainer))
+        received = [worker["frames"] for worker in trainer.collector.status()["workers"]]
         assert workers.stop(working) == 0
         while waiting := len(trainer.queue):
             trainer.batches.append(trainer.queue.sample(min(waiting, 128), timeout=PATIENCE))
@@ -131,7 +131,10 @@ def test_training_goes_on_after_partitions_with_no_frame_lost_or_doubled(
                 trainer.column("collector/worker") == worker
             ]
             taken = int((steps / str(worker)).read_text())
-            np.testing.assert_array_equal(numbers, np.arange(1, taken + 1))
+            np.testing.assert_array_equal(numbers, np.arange(1, len(numbers) + 1))
+            # The first worker to leave frees credit for the other, and a step that is under way
+            # at a stop is not sent.
+            assert max(received[worker], taken - 1) <= len(numbers) <= taken
         assert client.transport == "grpc"
         client.close()
         print(f"{len(trainer.column('action'))} frames; warnings:\n{warned()}")
