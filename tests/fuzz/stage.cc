@@ -161,6 +161,8 @@ void Stage::Do(const Step& step) {
 }
 
 void Stage::Send(const Step& step) {
+  // OpenMailbox is a transport of its own, with a thread, and leads to these same handlers.
+  if (!handlers_.contains(step.verb)) return;
   std::shared_ptr<Message> request(step.request->New());
   request->CopyFrom(*step.request);
   Expand(*request);
