@@ -115,6 +115,7 @@ def test_a_closed_streams_unused_frames_rejoin_the_pass(client):
     table.extend({"x": range(100)})
     with table.samples(10, prefetch=4, timeout=PATIENCE) as samples:
         seen = read_pass(samples, 2)
-        wait_until(lambda: table.status()["sampled"] == 60)
-    wait_until(lambda: table.status()["refunded"] == 40)
+        # Batches are reported two at a time, but one that was waited for goes alone.
+        wait_until(lambda: table.status()["sampled"] >= 50)
+    wait_until(lambda: (status := table.status())["refunded"] == status["sampled"] - 20)
     assert sorted(seen + table.sample(80)["x"].tolist()) == list(range(100))
