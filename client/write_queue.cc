@@ -16,6 +16,18 @@ constexpr auto kPatienceAtTheEnd = std::chrono::seconds(10);
 // With its names and shapes, which are most of a single step.
 int64_t QueuedBytes(const OutgoingWrite& write) { return write.bytes + 2048; }
 
+// Waits for `done`, which is asked under `mutex`.
+Status AwaitUnderLock(Mutex& mutex, const Wait& wait, std::string_view what,
+                      const std::function<bool()>& done) {
+  return wait.Until(what, [&](Time until) {
+    MutexLock lock(mutex);
+    while (!done()) {
+      if (!mutex.Wait(until)) return false;
+    }
+    return true;
+  });
+}
+
 }  // namespace
 
 WriteQueue::~WriteQueue() {
@@ -39,13 +51,11 @@ Status WriteQueue::Await(const Wait& wait, std::string_view what,
                          const std::function<bool()>& done) {
   FOREBAY_TRY(CheckNotForked());
   Status failure;
-  FOREBAY_TRY(wait.Until(what, [&](Time until) {
-    MutexLock lock(mutex_);
-    while ((failure = TakeFailure()).ok() && !done()) {
-      if (!mutex_.Wait(until)) return false;
-    }
-    return true;
-  }));
+  const auto failed_or_done = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    failure = TakeFailure();
+    return !failure.ok() || done();
+  };
+  FOREBAY_TRY(AwaitUnderLock(mutex_, wait, what, failed_or_done));
   return failure;
 }
 
@@ -80,14 +90,10 @@ Status WriteQueue::Settle(const Wait& wait) {
 }
 
 Status WriteQueue::SettleQuietly(const Wait& wait) {
-  return wait.PlusAnswerTime().Until("the daemon to take earlier writes",
-                                     [this, due = Pushed()](Time until) {
-                                       MutexLock lock(mutex_);
-                                       while (answered_ < due && held_since_ == kNever) {
-                                         if (!mutex_.Wait(until)) return false;
-                                       }
-                                       return true;
-                                     });
+  return AwaitUnderLock(mutex_, wait.PlusAnswerTime(), "the daemon to take earlier writes",
+                        [this, due = Pushed()]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+                          return answered_ >= due || held_since_ != kNever;
+                        });
 }
 
 Status WriteQueue::Flush(const Wait& wait) {
@@ -117,13 +123,10 @@ Status WriteQueue::Drain(const Wait& wait) {
 Status WriteQueue::AwaitEnd(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
   CountDrainer(1);
-  Status ended = wait.Until("the table to take earlier writes", [this](Time until) {
-    MutexLock lock(mutex_);
-    while (answered_ < pushed_ && !drain_interrupted_) {
-      if (!mutex_.Wait(until)) return false;
-    }
-    return true;
-  });
+  Status ended = AwaitUnderLock(mutex_, wait, "the table to take earlier writes",
+                                [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+                                  return answered_ >= pushed_ || drain_interrupted_;
+                                });
   CountDrainer(-1, ended);
   return ended;
 }
