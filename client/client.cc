@@ -103,7 +103,7 @@ v1::Transform DTypeCast(const std::string& column, DType dtype, std::optional<DT
 StatusOr<Client> Client::Connect(const std::string& address, ClientOptions options) {
   Client client;
   client.address_ = address;
-  client.handle_names_ = std::make_shared<HandleNames>();
+  client.writers_ = std::make_shared<ClientWriters>();
   client.write_queues_ = std::make_shared<WriteQueues>();
   client.on_warning_ = std::move(options.on_warning);
   if (!client.on_warning_)
@@ -149,7 +149,7 @@ StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions&
   FOREBAY_TRY(Within("table " + Quote(name), CheckOwnDevices(options)));
   FOREBAY_ASSIGN(const auto status, Create(*channel_, "CreateTable", request, wait,
                                            [&] { return AskForTable(*channel_, name, wait); }));
-  return Table(channel_, receiver_, handle_names_, *write_queues_, status);
+  return Table(channel_, receiver_, writers_, *write_queues_, status);
 }
 
 StatusOr<Collector> Client::CreateCollector(const std::string& name,
@@ -169,7 +169,7 @@ StatusOr<Collector> Client::CreateCollector(const std::string& name,
 StatusOr<Table> Client::GetTable(const std::string& name, const Wait& wait) const {
   FOREBAY_TRY(compatible_);
   FOREBAY_ASSIGN(const auto status, AskForTable(*channel_, name, wait));
-  return Table(channel_, receiver_, handle_names_, *write_queues_, status);
+  return Table(channel_, receiver_, writers_, *write_queues_, status);
 }
 
 StatusOr<Collector> Client::GetCollector(const std::string& name, const Wait& wait) const {
@@ -182,11 +182,11 @@ Status Client::DeleteTable(const std::string& name, const Wait& wait) const {
   FOREBAY_TRY(CheckName("table", name));
   v1::TableName request;
   request.set_table(name);
-  // Earlier writes must not reach a new table of this name.
-  FOREBAY_TRY(write_queues_->ForEach(&WriteQueue::SettleQuietly, wait));
+  FOREBAY_TRY(write_queues_->ForEach(&WriteQueue::SettleQuietly, wait, name));
   FOREBAY_TRY(Ask<v1::Empty>(*channel_, "DeleteTable", request, wait).status());
   receiver_->confirmer().Forget(name);
-  return OkStatus();
+  // Writes that the table was holding back must not reach a new one of this name.
+  return write_queues_->ForEach(&WriteQueue::AwaitAnswers, wait, name);
 }
 
 Status Client::DeleteCollector(const std::string& name, const Wait& wait) const {

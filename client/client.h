@@ -77,7 +77,7 @@ class Client {
   // The channel again, or null if the daemon shares no memory with this client.
   std::shared_ptr<MailboxChannel> mailbox_;
   std::shared_ptr<Receiver> receiver_;
-  std::shared_ptr<HandleNames> handle_names_;
+  std::shared_ptr<ClientWriters> writers_;
   std::shared_ptr<WriteQueues> write_queues_;
   std::string address_;
   std::string metrics_url_;

@@ -36,17 +36,17 @@ Status SettleBoth(PrioritySender& updates, WriteQueue* writes, const Wait& wait)
 }  // namespace
 
 Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
-             std::shared_ptr<HandleNames> handle_names, WriteQueues& queues,
+             std::shared_ptr<ClientWriters> writers, WriteQueues& queues,
              const v1::TableStatus& status)
     : channel_(std::move(channel)),
       receiver_(std::move(receiver)),
       name_(status.name()),
       options_(status.options()),
       outward_(Device::Parse(OutwardDevice(options_.transforms()).value_or("cpu"))),
-      history_(std::make_shared<WriteHistory>(std::move(handle_names))),
+      history_(std::make_shared<WriteHistory>(std::move(writers), name_)),
       updates_(MakeForkSafe<PrioritySender>(channel_, name_)),
       writes_(MakeForkSafe<WriteQueue>(channel_, history_)) {
-  queues.Add(writes_);
+  queues.Add(name_, writes_);
   if (const std::optional<std::string> name = InwardDevice(options_.transforms()))
     inward_ = Device::Parse(*name);
 }
@@ -144,9 +144,8 @@ StatusOr<v1::ExtendResponse> Table::Write(const Batch& batch, const WriteOptions
   history_->TakeGap(write->request);
   history_->Describe(write->request, write->thread);
   StatusOr<v1::ExtendResponse> response = SendWrite(*channel_, *write, options.wait);
-  // An earlier gap stays open until frames are stored after it.
-  if (write->request.after_gap() && (!response.ok() || response->count() == 0))
-    NoteRefusedWrite(options.writer);
+  // An earlier gap stays open even after a timeout.
+  if (write->request.after_gap() && !response.ok()) NoteRefusedWrite(options.writer);
   FOREBAY_TRY(NotingGap(response.status(), options));
   history_->Record(write->request, *response, write->thread);
   return response;
@@ -211,7 +210,7 @@ StatusOr<int64_t> Table::EndEpisodes(const std::optional<std::string>& writer,
     history_->Describe(request);
   }
   FOREBAY_ASSIGN(const auto ended, AskInOrder<v1::FrameCount>("EndEpisodes", request, wait));
-  history_->ForgetGaps(writer);
+  history_->ForgetGaps(request);
   return ended.count();
 }
 

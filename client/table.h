@@ -13,7 +13,7 @@
 
 namespace forebay {
 
-class HandleNames;
+class ClientWriters;
 class PrioritySender;
 class WriteHistory;
 class WriteQueue;
@@ -115,8 +115,7 @@ class Table {
   friend class Client;
 
   Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
-        std::shared_ptr<HandleNames> handle_names, WriteQueues& queues,
-        const v1::TableStatus& status);
+        std::shared_ptr<ClientWriters> writers, WriteQueues& queues, const v1::TableStatus& status);
 
   // Copies the batch, and completes the request but for who writes.
   StatusOr<OutgoingWrite> Prepare(const Batch& batch, const WriteOptions& options,

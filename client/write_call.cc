@@ -25,9 +25,10 @@ class WriteCall {
     v1::WriteSize& size = *announcement_.mutable_announce();
     for (const OutgoingWrite& write : writes) {
       v1::ExtendRequest& request = *request_.add_writes() = write.request;
+      // First, since the columns' names and shapes are most of a single step.
+      zero_copy_.Encode(write.frames, *request.mutable_batch());
       size.set_bytes(size.bytes() + write.bytes + static_cast<int64_t>(request.ByteSizeLong()));
       size.set_frames(size.frames() + write.frames.rows());
-      zero_copy_.Encode(write.frames, *request.mutable_batch());
     }
     announcement_.set_table(writes[0].request.table());
     *announcement_.mutable_last_id() = writes.back().request.id();

@@ -1,5 +1,6 @@
 #include "client/write_history.h"
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 
@@ -17,78 +18,81 @@ uint64_t ThreadNumber() {
   return number;
 }
 
-HandleNames::HandleNames() : session_(UniqueToken()) {}
-
-std::shared_ptr<HandleNames::Name> HandleNames::Take(const std::string& table) {
-  MutexLock lock(mutex_);
-  std::vector<std::shared_ptr<Name>>& names = by_table_[table];
-  for (const std::shared_ptr<Name>& name : names) {
-    if (name.use_count() == 1) return name;
+std::optional<int64_t> LastKeys::Find(const std::string& writer) const {
+  for (const auto* keys : {&newer, &older}) {
+    if (const auto found = keys->find(writer); found != keys->end()) return found->second;
   }
-  return names.emplace_back(std::make_shared<Name>());
+  return std::nullopt;
 }
 
-WriteHistory::WriteHistory(std::shared_ptr<HandleNames> names)
-    : names_(std::move(names)), session_(UniqueToken()) {}
+void LastKeys::Set(const std::string& writer, int64_t key) {
+  if (newer.size() == kMaxWriters) older = std::exchange(newer, {});
+  newer[writer] = key;
+}
 
-HandleNames::Name& WriteHistory::NameFor(const std::string& table) {
-  if (name_ == nullptr) name_ = names_->Take(table);
+TableWriters& ClientWriters::Of(const std::string& table) {
+  MutexLock lock(mutex_);
+  return by_table_[table];
+}
+
+TableWriters::Name& WriteHistory::OwnName() {
+  if (name_ != nullptr) return *name_;
+  auto& names = table_.names;
+  const auto free =
+      std::ranges::find_if(names, [](const auto& name) { return name.use_count() == 1; });
+  name_ = free != names.end() ? *free : names.emplace_back(std::make_shared<TableWriters::Name>());
   return *name_;
 }
 
 void WriteHistory::Describe(v1::ExtendRequest& request, uint64_t thread) {
-  MutexLock lock(mutex_);
-  for (const auto* keys : {&older_keys_, &newer_keys_}) {
-    if (const auto found = keys->find(request.writer()); found != keys->end())
-      request.set_previous_key(found->second);
-  }
-  // A writer's first write has nothing to be parted from.
-  if (!request.has_previous_key()) request.clear_after_gap();
-  if (!request.writer().empty()) return request.set_session(names_->session());
-  HandleNames::Name& name = NameFor(request.table());
-  MutexLock name_lock(name.mutex);
-  request.set_handle(name.text);
+  MutexLock lock(table_.mutex);
+  if (const std::optional<int64_t> key = table_.last_keys.Find(WriterOrOwnName(request.writer())))
+    request.set_previous_key(*key);
+  if (!request.writer().empty()) return request.set_session(client_->session());
+  request.set_handle(OwnName().text);
   request.set_session(session_);
-  request.set_first_write(!name.threads.contains(thread));
+  request.set_first_write(!OwnName().threads.contains(thread));
 }
 
 void WriteHistory::Record(const v1::ExtendRequest& request, const v1::ExtendResponse& response,
                           uint64_t thread) {
-  if (response.count() == 0) return;
-  MutexLock lock(mutex_);
-  if (newer_keys_.size() == kMaxWriters) older_keys_ = std::exchange(newer_keys_, {});
-  newer_keys_[request.writer()] = response.first_key();
+  MutexLock lock(table_.mutex);
+  const std::string& writer = WriterOrOwnName(request.writer());
+  if (response.count() == 0) {
+    // A gap stays open until frames are stored after it.
+    if (request.after_gap()) table_.gaps.insert(writer);
+    return;
+  }
+  table_.last_keys.Set(writer, response.first_key());
+  if (!request.writer().empty()) named_writers_.Set(writer, response.first_key());
   if (!request.first_write()) return;
-  HandleNames::Name& name = NameFor(request.table());
-  MutexLock name_lock(name.mutex);
-  if (name.threads.size() == kMaxThreads) name.threads.erase(name.threads.begin());
-  name.threads.insert(thread);
+  std::set<uint64_t>& threads = OwnName().threads;
+  if (threads.size() == kMaxThreads) threads.erase(threads.begin());
+  threads.insert(thread);
 }
 
 void WriteHistory::NoteGap(const std::string& writer) {
-  MutexLock lock(mutex_);
-  gaps_.insert(writer);
-}
-
-void WriteHistory::ForgetGaps(const std::optional<std::string>& writer) {
-  MutexLock lock(mutex_);
-  writer ? void(gaps_.erase(*writer)) : gaps_.clear();
+  MutexLock lock(table_.mutex);
+  table_.gaps.insert(WriterOrOwnName(writer));
 }
 
 void WriteHistory::TakeGap(v1::ExtendRequest& request) {
-  MutexLock lock(mutex_);
-  if (gaps_.erase(request.writer()) > 0) request.set_after_gap(true);
+  MutexLock lock(table_.mutex);
+  if (table_.gaps.erase(WriterOrOwnName(request.writer())) > 0) request.set_after_gap(true);
 }
 
 void WriteHistory::Describe(v1::EndEpisodesRequest& request) {
-  MutexLock lock(mutex_);
-  request.set_handle(NameFor(request.table()).text);
+  MutexLock lock(table_.mutex);
+  request.set_handle(OwnName().text);
   request.add_writers("");
-  for (const auto* keys : {&older_keys_, &newer_keys_}) {
-    for (const auto& [writer, key] : *keys) {
-      if (!writer.empty()) request.add_writers(writer);
-    }
+  for (const auto* keys : {&named_writers_.older, &named_writers_.newer}) {
+    for (const auto& [writer, key] : *keys) request.add_writers(writer);
   }
+}
+
+void WriteHistory::ForgetGaps(const v1::EndEpisodesRequest& request) {
+  MutexLock lock(table_.mutex);
+  for (const std::string& writer : request.writers()) table_.gaps.erase(WriterOrOwnName(writer));
 }
 
 }  // namespace forebay

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/util/mutex.h"
@@ -17,37 +18,56 @@ namespace forebay {
 // Of the calling thread. Unlike a thread's id, it is never used again.
 uint64_t ThreadNumber();
 
-// A client's session, and the names under which its handles write. A handle takes over the name of
-// one that has gone, so a program that gets a new handle for each step still writes whole episodes.
-// Thread-safe.
-class HandleNames {
- public:
+// By writer, a key from its last write. A program may name a new writer for each episode, so the
+// older half is dropped when the newer is full.
+struct LastKeys {
+  std::optional<int64_t> Find(const std::string& writer) const;
+  void Set(const std::string& writer, int64_t key);
+
+  std::map<std::string, int64_t> newer;
+  std::map<std::string, int64_t> older;
+};
+
+// What one client has written to one table. It outlasts the handles, so a program that gets a new
+// handle for each step still writes whole episodes, and links none across a gap. Thread-safe.
+struct TableWriters {
+  // Stands in for the writer where none is named. A handle takes over that of one that has gone.
   struct Name {
     const std::string text = UniqueToken();
-    Mutex mutex;
     // Those that have written under the name.
-    std::set<uint64_t> threads ABSL_GUARDED_BY(mutex);
+    std::set<uint64_t> threads;
   };
 
-  HandleNames();
+  // Also guards the names' threads, and the state of the table's WriteHistories.
+  Mutex mutex;
+  // A name is taken for as long as a handle holds its pointer.
+  std::vector<std::shared_ptr<Name>> names ABSL_GUARDED_BY(mutex);
+  // Both are by writer, or by a Name's text.
+  LastKeys last_keys ABSL_GUARDED_BY(mutex);
+  std::set<std::string> gaps ABSL_GUARDED_BY(mutex);
+};
 
+// A client's session, and what it has written to each table. Thread-safe.
+class ClientWriters {
+ public:
   const std::string& session() const { return session_; }
-  // The name is the caller's for as long as it holds the pointer.
-  std::shared_ptr<Name> Take(const std::string& table);
+  // It lasts as long as this does.
+  TableWriters& Of(const std::string& table);
 
  private:
-  const std::string session_;
+  const std::string session_ = UniqueToken();
   Mutex mutex_;
-  std::map<std::string, std::vector<std::shared_ptr<Name>>> by_table_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, TableWriters> by_table_ ABSL_GUARDED_BY(mutex_);
 };
 
 // What one handle and its copies have written. Thread-safe.
 class WriteHistory {
  public:
-  explicit WriteHistory(std::shared_ptr<HandleNames> names);
+  WriteHistory(std::shared_ptr<ClientWriters> client, const std::string& table)
+      : client_(std::move(client)), table_(client_->Of(table)) {}
 
-  // Fills in who writes, for a request that has its table and writer. `thread` is the ThreadNumber
-  // of the thread that made it.
+  // Fills in who writes, for a request that has its writer. `thread` is the ThreadNumber of the
+  // thread that made it.
   void Describe(v1::ExtendRequest& request, uint64_t thread);
   void Record(const v1::ExtendRequest& request, const v1::ExtendResponse& response,
               uint64_t thread);
@@ -55,23 +75,24 @@ class WriteHistory {
   void NoteGap(const std::string& writer);
   // Sets after_gap in the writer's next request, in the order in which they will be stored.
   void TakeGap(v1::ExtendRequest& request);
-  // Once the writer's episodes, or all, have been ended.
-  void ForgetGaps(const std::optional<std::string>& writer);
   // Fills in the handle and every writer that it has recently written for.
   void Describe(v1::EndEpisodesRequest& request);
+  // Once the daemon has carried the request out.
+  void ForgetGaps(const v1::EndEpisodesRequest& request);
 
  private:
-  HandleNames::Name& NameFor(const std::string& table) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  TableWriters::Name& OwnName() ABSL_EXCLUSIVE_LOCKS_REQUIRED(table_.mutex);
+  const std::string& WriterOrOwnName(const std::string& writer)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(table_.mutex) {
+    return writer.empty() ? OwnName().text : writer;
+  }
 
-  const std::shared_ptr<HandleNames> names_;
-  const std::string session_;
-  Mutex mutex_;
+  const std::shared_ptr<ClientWriters> client_;
+  TableWriters& table_;
+  const std::string session_ = UniqueToken();
   // Taken at the first write, by when the handle that this one replaces has gone.
-  std::shared_ptr<HandleNames::Name> name_ ABSL_GUARDED_BY(mutex_);
-  // By writer, a key from its last write. The older half is dropped when the newer is full.
-  std::map<std::string, int64_t> newer_keys_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, int64_t> older_keys_ ABSL_GUARDED_BY(mutex_);
-  std::set<std::string> gaps_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<TableWriters::Name> name_ ABSL_GUARDED_BY(table_.mutex);
+  LastKeys named_writers_ ABSL_GUARDED_BY(table_.mutex);
 };
 
 }  // namespace forebay

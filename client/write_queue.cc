@@ -96,6 +96,12 @@ Status WriteQueue::SettleQuietly(const Wait& wait) {
                         });
 }
 
+Status WriteQueue::AwaitAnswers(const Wait& wait) {
+  return AwaitUnderLock(mutex_, wait.PlusAnswerTime(), "the daemon to answer earlier writes",
+                        [this, due = Pushed()]()
+                            ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return answered_ >= due; });
+}
+
 Status WriteQueue::Flush(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
   const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
@@ -165,18 +171,13 @@ void WriteQueue::Run() {
   };
   for (std::vector<OutgoingWrite> writes; !(writes = TakeMessage()).empty();) {
     std::set<uint64_t> threads;
-    std::set<std::string> writers;
     for (OutgoingWrite& write : writes) {
       id.set_number(id.number() + 1);
       *write.request.mutable_id() = id;
-      const bool after_gap = write.request.after_gap();
       history_->Describe(write.request, write.thread);
       // The history does not have the message's earlier writes yet.
       if (write.request.first_write() && !threads.insert(write.thread).second)
         write.request.clear_first_write();
-      if (writers.insert(write.request.writer()).second) continue;
-      write.request.clear_previous_key();
-      write.request.set_after_gap(after_gap);
     }
     std::vector<v1::ExtendResponse> stored;
     const Status status = SendWrites(*channel_, writes, until_given_up, on_held_back, stored);
@@ -220,18 +221,21 @@ void WriteQueue::OnAnswered(std::span<const OutgoingWrite> writes, size_t stored
   answered_ = pushed_;
 }
 
-void WriteQueues::Add(const std::shared_ptr<WriteQueue>& queue) {
+void WriteQueues::Add(const std::string& table, const std::shared_ptr<WriteQueue>& queue) {
   MutexLock lock(mutex_);
-  std::erase_if(queues_, std::mem_fn(&std::weak_ptr<WriteQueue>::expired));
-  queues_.push_back(queue);
+  std::erase_if(queues_, [](const auto& entry) { return entry.second.expired(); });
+  queues_.emplace_back(table, queue);
 }
 
-Status WriteQueues::ForEach(Status (WriteQueue::*method)(const Wait&), const Wait& wait) {
+Status WriteQueues::ForEach(Status (WriteQueue::*method)(const Wait&), const Wait& wait,
+                            std::string_view table) {
   FOREBAY_TRY(CheckNotForked());
   std::vector<std::weak_ptr<WriteQueue>> queues;
   {
     MutexLock lock(mutex_);
-    queues = queues_;
+    for (const auto& [its_table, queue] : queues_) {
+      if (table.empty() || its_table == table) queues.push_back(queue);
+    }
   }
   Status status;
   // After an interruption the other queues must hear of it too, and wait no longer.

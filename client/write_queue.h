@@ -31,6 +31,8 @@ class WriteQueue {
   Status Settle(const Wait& wait);
   // The same, but it leaves a failure for the handle's own calls to report.
   Status SettleQuietly(const Wait& wait);
+  // Waits until they are stored or have failed, and leaves a failure likewise.
+  Status AwaitAnswers(const Wait& wait);
   // Waits until they are stored.
   Status Flush(const Wait& wait);
   // As Flush, for the handle's end: it gives the writes up if the table holds one back for long.
@@ -77,13 +79,15 @@ class WriteQueue {
 // The queues of one client's handles. Thread-safe. Not for users.
 class WriteQueues {
  public:
-  void Add(const std::shared_ptr<WriteQueue>& queue);
-  // Calls the method of each that still exists, and returns the first error. It logs the others.
-  Status ForEach(Status (WriteQueue::*method)(const Wait&), const Wait& wait);
+  void Add(const std::string& table, const std::shared_ptr<WriteQueue>& queue);
+  // Calls the method of each that still exists, or only of those for `table`, and returns the first
+  // error. It logs the others.
+  Status ForEach(Status (WriteQueue::*method)(const Wait&), const Wait& wait,
+                 std::string_view table = {});
 
  private:
   Mutex mutex_;
-  std::vector<std::weak_ptr<WriteQueue>> queues_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::pair<std::string, std::weak_ptr<WriteQueue>>> queues_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace forebay

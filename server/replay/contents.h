@@ -58,6 +58,7 @@ class Contents {
 
   // As in Links.
   void CutMasked(const Incoming& incoming) { links_.CutMasked(incoming); }
+  void CutEpisodes(uint64_t writer) { links_.CutEpisodes(writer); }
   int64_t EndEpisodes(const Writers& writers);
 
   // Both return how many of the keys were of stored frames.
@@ -134,7 +135,7 @@ class Contents {
   // Set while a checkpoint is under way.
   ContentsSnapshot* snapshot_ = nullptr;
 
-  // Only to spare EvictDownTo an allocation.
+  // Only to spare EvictDownTo and Clear an allocation.
   std::vector<Slot> evicting_;
   // By row of the write that has begun.
   std::vector<int64_t> write_plan_;

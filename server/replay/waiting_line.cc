@@ -13,10 +13,8 @@ bool WaitingLine::Place::Ask(bool admitted, bool prefetching) {
 
 bool WaitingLine::Place::IsNext(bool admitted, bool prefetching) {
   Join(prefetching);
-  if (!admitted) {
-    if (holds_others_up_ && !claims_turn_()) WakeThoseBehind();
-    return false;
-  }
+  if (holds_others_up_ && !claims_turn_()) WakeThoseBehind();
+  if (!admitted) return false;
   for (const auto& [rank, place] : line_.places_) {
     if (place == this) break;
     if (!place->claims_turn_()) continue;

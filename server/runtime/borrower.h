@@ -12,9 +12,12 @@ namespace forebay::server {
 // Borrows memory for one call, which waits for it without blocking. It belongs to a domain.
 class Borrower {
  public:
-  // `retry` runs in the domain when a loan that had to wait may be had.
+  // `retry` runs in the domain when a loan that had to wait may be had, and when it becomes stuck.
   Borrower(MemoryBudget& budget, Domain& domain, std::function<void()> retry)
-      : budget_(budget), retry_(std::make_shared<std::function<void()>>(std::move(retry))) {
+      : budget_(budget),
+        retry_(std::make_shared<std::function<void()>>(std::move(retry))),
+        clock_(domain.scheduler()),
+        on_stuck_(domain.scheduler(), [this] { OnStuck(); }) {
     waiter_.wake = [this, &domain] {
       domain.Wake([weak = std::weak_ptr(retry_)] {
         if (const auto retry = weak.lock()) (*retry)();
@@ -29,11 +32,15 @@ class Borrower {
   StatusOr<MemoryBudget::LoanPtr> Borrow(std::string_view what, double bytes,
                                          bool holds_memory = false) {
     StatusOr<MemoryBudget::LoanPtr> loan = budget_.Borrow(what, bytes, waiter_, holds_memory);
-    waiting_ = loan.ok() && *loan == nullptr;
+    const bool waited = std::exchange(waiting_, loan.ok() && *loan == nullptr);
+    if (waiting_ && !waited) on_stuck_.RunBy(stuck_at_ = clock_.now() + std::chrono::seconds(1));
     return loan;
   }
 
   bool waiting() const { return waiting_; }
+  // It has waited for long, as behind a client that does not read its answer. Such a call should no
+  // longer hold up those that need less memory.
+  bool stuck() const { return waiting_ && clock_.now() >= stuck_at_; }
   void StopWaiting() {
     if (std::exchange(waiting_, false)) budget_.Leave(waiter_);
   }
@@ -44,10 +51,17 @@ class Borrower {
   }
 
  private:
+  void OnStuck() {
+    if (waiting_) stuck() ? (*retry_)() : on_stuck_.RunBy(stuck_at_);
+  }
+
   MemoryBudget& budget_;
   const std::shared_ptr<std::function<void()>> retry_;
   MemoryBudget::Waiter waiter_;
   bool waiting_ = false;
+  const Scheduler& clock_;
+  Time stuck_at_;
+  Task on_stuck_;
 };
 
 }  // namespace forebay::server

@@ -3,16 +3,34 @@
 #include <algorithm>
 
 namespace forebay::server {
+namespace {
+
+// Stands for an episode that may have begun in a gap.
+Tail TailAfterGap(const Incoming& incoming) {
+  return {.key = 0, .session = incoming.session, .writer = incoming.writer};
+}
+
+}  // namespace
 
 void DeclaredTails::CutAfterGap(const LinkColumns& columns) {
   const Incoming& incoming = columns.incoming;
-  const Tail cut = {.key = 0, .session = incoming.session, .writer = incoming.writer};
-  for (int64_t row = 0; row < incoming.frames.rows(); ++row)
-    TailOf({incoming.source, columns.episode != nullptr ? columns.episode[row] : 0}) = cut;
+  for (int64_t row = 0; row < incoming.frames.rows(); ++row) {
+    TailOf({incoming.source, columns.episode != nullptr ? columns.episode[row] : 0}) =
+        TailAfterGap(incoming);
+  }
 }
 
 void DeclaredTails::CutMasked(const Incoming& incoming) {
-  for (const int64_t lane : incoming.masked_lanes) TailOf({incoming.source, lane}).slot = kNoSlot;
+  for (const int64_t lane : incoming.masked_lanes) {
+    Tail& tail = TailOf({incoming.source, lane});
+    if (incoming.after_gap) tail = TailAfterGap(incoming);
+    tail.slot = kNoSlot;
+  }
+}
+
+void DeclaredTails::Cut(uint64_t writer) {
+  for (auto& [id, tail] : recent_) tail.CutIfOf(writer);
+  for (auto& [id, tail] : tails_) tail.CutIfOf(writer);
 }
 
 int64_t DeclaredTails::End(const Writers& writers) {

@@ -21,7 +21,8 @@ class DeclaredTails {
 
   // Places a write's row, and makes it its episode's tail. Inline, since collectors' frames come
   // this way by the million.
-  Placement Add(const LinkColumns& columns, int64_t row, int64_t key, Slot slot) {
+  [[gnu::always_inline]] Placement Add(const LinkColumns& columns, int64_t row, int64_t key,
+                                       Slot slot) {
     const Incoming& incoming = columns.incoming;
     Tail& tail = TailOf({incoming.source, columns.episode != nullptr ? columns.episode[row] : 0});
     const bool has_step = columns.step != nullptr;
@@ -48,6 +49,7 @@ class DeclaredTails {
   void CutAfterGap(const LinkColumns& columns);
   // Cuts the episodes of a vector step's masked envs.
   void CutMasked(const Incoming& incoming);
+  void Cut(uint64_t writer);
   // These writers' next frames will begin episodes. Returns how many were open.
   int64_t End(const Writers& writers);
 

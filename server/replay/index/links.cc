@@ -14,12 +14,6 @@ void Links::BeginWrite(const LinkColumns& columns) {
   declared_.CutMasked(incoming);
 }
 
-OpenObservation& Links::PlaceOf(uint64_t hash) {
-  constexpr size_t kPlaces = 4096;
-  if (open_observations_.empty()) open_observations_.resize(kPlaces);
-  return open_observations_[(hash >> 1) % kPlaces];
-}
-
 bool Links::ChangesSource(const LinkColumns& columns, int64_t row) {
   const Incoming& incoming = columns.incoming;
   const uint64_t current = columns.hashes[row].current ^ incoming.writer;
@@ -27,8 +21,8 @@ bool Links::ChangesSource(const LinkColumns& columns, int64_t row) {
   const bool changes = open.hash == current && open.source != incoming.source;
   if (open.hash == current) open = {};
   const uint64_t next = columns.hashes[row].next ^ incoming.writer;
-  if (!columns.IsDone(row) && !incoming.sampled)
-    PlaceOf(next) = {next, incoming.source, incoming.writer};
+  OpenObservation& place = PlaceOf(next);
+  if (!columns.IsDone(row) && !incoming.sampled) place = {next, incoming.source, incoming.writer};
   return changes;
 }
 

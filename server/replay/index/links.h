@@ -59,6 +59,11 @@ class Links {
   void OnCleared();
   // For a vector step whose every env is masked, which is no write.
   void CutMasked(const Incoming& incoming) { declared_.CutMasked(incoming); }
+  // The writer's open episodes will go on, but not from the frames that are stored.
+  void CutEpisodes(uint64_t writer) {
+    declared_.Cut(writer);
+    matcher_.Cut(writer);
+  }
   // These writers' next frames will begin episodes. Returns how many were open.
   int64_t EndEpisodes(const Writers& writers);
 
@@ -84,7 +89,12 @@ class Links {
   Status Restore(const v1::SavedContents& saved, std::span<const Slot> stored, bool crashed);
 
  private:
-  OpenObservation& PlaceOf(uint64_t hash);
+  OpenObservation& PlaceOf(uint64_t hash) {
+    constexpr size_t kPlaces = 4096;
+    if (open_observations_.empty()) [[unlikely]]
+      open_observations_.resize(kPlaces);
+    return open_observations_[(hash >> 1) % kPlaces];
+  }
   // Whether a row goes on with an episode that its caller began in writes of another kind or shape.
   // The row is not linked then, but neither is it a start.
   bool ChangesSource(const LinkColumns& columns, int64_t row);

@@ -17,6 +17,7 @@ namespace forebay::server {
 struct Tail {
   static Tail From(const v1::SavedTail& saved, Slot slot);
   void Save(v1::SavedTail& saved) const;
+  void CutIfOf(uint64_t cut_writer) { slot = writer == cut_writer ? kNoSlot : slot; }
 
   // Negative for no tail.
   int64_t key = -1;

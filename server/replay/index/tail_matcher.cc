@@ -167,6 +167,13 @@ Placement TailMatcher::PlaceStart(const Incoming& incoming, int64_t row, int64_t
   return {.begins_episode = true, .refuted = true, .surplus = true};
 }
 
+void TailMatcher::Cut(uint64_t writer) {
+  newest_.CutIfOf(writer);
+  for (auto& [hash, candidates] : tails_) {
+    for (Tail& tail : candidates) tail.CutIfOf(writer);
+  }
+}
+
 int64_t TailMatcher::End(const Writers& writers) {
   Settle();
   const int64_t ended = EraseTails([&](const Tail& tail) { return writers.contains(tail.writer); });

@@ -52,6 +52,7 @@ class TailMatcher {
   // open at the time has gone on.
   bool MayHaveGap() const { return counts_.tails_before_surplus > 0; }
 
+  void Cut(uint64_t writer);
   // These writers' next frames will begin episodes. Returns how many were open.
   int64_t End(const Writers& writers);
   // The tails stay, so that the frames that follow them are not taken for starts.

@@ -52,6 +52,7 @@ class WritingHandler : public Handler {
                std::shared_ptr<const Message> owner) {
     requests_ = std::move(requests);
     owner_ = std::move(owner);
+    last_id_ = requests_.back()->id();
     peak_bytes_ = 0;
     for (const v1::ExtendRequest* request : requests_)
       peak_bytes_ += PeakBytes(*request, *table_->casts());
@@ -93,6 +94,9 @@ class WritingHandler : public Handler {
   StatusOr<bool> Attempt() {
     if (stage_ == Stage::kStoring) return Store();
     FOREBAY_TRY(table_->closed());
+    // A write that was stored may have taken the room that it needed, by allocating its table.
+    if (catalog_.dedup_cache().Has(last_id_))
+      peak_bytes_ = std::min(peak_bytes_, static_cast<double>(catalog_.budget().room()));
     FOREBAY_TRY(Refusal(catalog_.budget().CheckFits("the write", peak_bytes_)));
     return stage_ == Stage::kAnnounced ? BorrowAhead() : BorrowAndPrepare();
   }
@@ -123,14 +127,16 @@ class WritingHandler : public Handler {
   // A caller that stalls must not keep other calls waiting for memory.
   void AwaitFrames() {
     if (call_.domain().scheduler().now() < loan_ends_) return task_.RunBy(loan_ends_);
-    loan_->Park().IgnoreError();
+    loan_lapsed_ = true;
+    // Forebay's clients announce the write again.
+    if (!loan_->Park().ok())
+      OnEnd(Refusal(absl::UnavailableError("its frames came too slowly to keep their memory")));
   }
 
   StatusOr<bool> BorrowAndPrepare() {
     // Casts can make the frames much larger than their announcement said.
-    if (announced_ && !borrower_.waiting() &&
+    if (announced_ && !loan_lapsed_ && !borrower_.waiting() &&
         peak_bytes_ <= 2 * static_cast<double>(loan_->bytes())) {
-      loan_->Unpark();
       loan_->Resize(static_cast<int64_t>(peak_bytes_));
     } else {
       loan_.reset();
@@ -200,12 +206,7 @@ class WritingHandler : public Handler {
     TakeTurn();
     loan_->Unpark();
     incoming.loan = loan_;
-    // Where observations decide the links, they show a gap themselves.
-    const bool declared =
-        incoming.linking == Linking::kById || incoming.linking == Linking::kByLane;
-    incoming.after_gap =
-        (declared && request.after_gap()) ||
-        (request.has_previous_key() && table_->PredatesCrash(request.previous_key()));
+    NoteGaps(request, incoming);
     response.set_count(incoming.frames.rows());
     response.mutable_skipped_rows()->Add(incoming.masked_lanes.begin(),
                                          incoming.masked_lanes.end());
@@ -216,6 +217,21 @@ class WritingHandler : public Handler {
     return true;
   }
 
+  void NoteGaps(const v1::ExtendRequest& request, Incoming& incoming) {
+    // The call's requests were made before any of them was answered.
+    const bool follows_in_call = stored_writers_.contains(incoming.writer);
+    if (incoming.frames.rows() > 0) stored_writers_.insert(incoming.writer);
+    incoming.after_gap = !follows_in_call && request.has_previous_key() &&
+                         table_->PredatesCrash(request.previous_key());
+    // Where observations alone decide the links, they show a gap themselves.
+    const bool by_observation =
+        incoming.linking == Linking::kByMatch && !incoming.frames.Has(column::kTrajId);
+    if (!request.after_gap() || by_observation || table_->contents() == nullptr) return;
+    table_->contents()->CutEpisodes(incoming.writer);
+    // A first write that was refused is mostly mended and sent again.
+    incoming.after_gap |= follows_in_call || request.has_previous_key();
+  }
+
   void TakeTurn() {
     if (place_) place_->TakeTurn();
     waiter_.reset();
@@ -223,8 +239,10 @@ class WritingHandler : public Handler {
 
   bool IsNext() {
     Admission& admission = table_->admission();
-    if (!place_)
-      place_.emplace(admission.writer_line(), [&admission] { return admission.AdmitsWrite(); });
+    if (!place_) {
+      place_.emplace(admission.writer_line(),
+                     [this, &admission] { return !borrower_.stuck() && admission.AdmitsWrite(); });
+    }
     if (place_->IsNext(admission.AdmitsWrite())) return true;
     if (!waiter_) {
       waiter_.emplace(admission.writers());
@@ -245,10 +263,12 @@ class WritingHandler : public Handler {
   double announced_bytes_ = 0;
   v1::RequestId last_id_;
   Time loan_ends_;
+  bool loan_lapsed_ = false;
   std::shared_ptr<const Message> owner_;
   std::vector<const v1::ExtendRequest*> requests_;
   Prepared prepared_;
   size_t stored_ = 0;
+  Writers stored_writers_;
   std::optional<WaitCounter::Waiter> waiter_;
   std::optional<WaitingLine::Place> place_;
   Task task_;

@@ -99,6 +99,49 @@ def test_no_episode_is_linked_or_whole_across_a_write_that_was_lost(client, wait
     assert set(table.sample_episodes(50)["id"][:, 0]) == {8}
 
 
+@pytest.mark.parametrize("wait", [True, False])
+@pytest.mark.parametrize("writer", [None, "w"])
+def test_a_lost_write_cuts_the_episodes_that_the_next_write_leaves_out(client, wait, writer):
+    table = client.create_table("t", 100, seed=0)
+
+    def write(episode, step, **changes):
+        columns = {"id": 10 * episode + step, "collector/traj_ids": episode, "next/done": False}
+        table.add(columns | changes, writer=writer, wait=wait)
+
+    for step in range(5):
+        for episode in range(3):
+            if (episode, step) != (1, 2):
+                write(episode, step)
+                continue
+            with pytest.raises(InvalidArgument):
+                write(episode, step, id=0.5)
+    assert (np.diff(table.sample(500, slice_len=2)["id"]) == 1).all()
+
+
+@pytest.mark.parametrize("wait", [True, False])
+@pytest.mark.parametrize("writer", [None, "w"])
+@pytest.mark.parametrize("lost", [2, 3])
+def test_a_gap_outlasts_its_handle_and_a_write_of_padding(client, wait, writer, lost):
+    client.create_table("t", 100, seed=0)
+
+    def write(step, mask=None):
+        seen = np.zeros((1, 1)) if writer else np.full((1, 1), step)
+        columns = {"id": [step], "next/done": [step in (2, 5, 7)]}
+        columns |= {"observation": seen, "next/observation": seen if writer else seen + 1}
+        client.table("t").add_step(columns, mask=mask, writer=writer, wait=wait)
+
+    for step in range(8):
+        if step != lost:
+            write(step)
+            continue
+        with pytest.raises(InvalidArgument):
+            write(step + 0.5)
+        write(step, mask=[False])
+    table = client.table("t")
+    assert (np.diff(table.sample(200, slice_len=2)["id"]) == 1).all()
+    assert set(table.sample_episodes(50)["id"][:, 0]) == ({6} if lost == 2 else {0, 6})
+
+
 def test_a_step_that_timed_out_and_is_sent_again_leaves_no_gap(client):
     table = client.create_table("t", 100, samples_per_insert=1, tolerance=1)
     step = 0
