@@ -9,15 +9,21 @@ CopyEngine::TicketPtr CopyEngine::Submit(CopyJob job, bool any_order,
   auto ticket = std::make_shared<Ticket>();
   ticket->pieces_ = job.Split(any_order);
   ticket->job_ = std::move(job);
-  const bool takes_over = TakesOver(ticket->job_.bytes());
+  // With two cores the other is mostly the client's, so a hand-over pays only for more bytes.
+  ticket->is_large_ = ticket->job_.bytes() >= (max_threads_ > 2 ? 1 << 20 : 4 << 20);
   MutexLock lock(mutex_);
   for (const TicketPtr& earlier : after) {
     if (earlier->pieces_done_ == earlier->pieces_) continue;
     earlier->followers_.push_back(ticket);
     ++ticket->blockers_;
   }
-  if (ticket->blockers_ == 0 && takes_over) MakeRunnable(ticket);
   return ticket;
+}
+
+void CopyEngine::Start(const TicketPtr& ticket) {
+  if (max_threads_ == 0 || !ticket->is_large_) return Help(ticket);
+  MutexLock lock(mutex_);
+  if (ticket->blockers_ == 0) MakeRunnable(ticket);
 }
 
 void CopyEngine::MakeRunnable(TicketPtr ticket) {

@@ -22,6 +22,7 @@ class CopyEngine {
     friend class CopyEngine;
 
     CopyJob job_;
+    bool is_large_ = false;
     // The engine's lock guards the rest.
     size_t pieces_ = 0;
     size_t pieces_begun_ = 0;
@@ -35,12 +36,12 @@ class CopyEngine {
   // It uses up to `threads` of the pool's at a time. With none, callers run every job.
   CopyEngine(ThreadPool* pool, int threads) : pool_(pool), max_threads_(threads) {}
 
-  // Whether the engine's threads start a job of this size unasked. Handing a smaller one over would
-  // cost more than it saves, so whoever submits that must call Help.
-  bool TakesOver(int64_t bytes) const { return max_threads_ > 0 && bytes >= (1 << 20); }
-
-  // `any_order` is as in CopyJob::Split.
+  // Fixes the job's place in the order, and wakes no thread: Start or Help must follow. `any_order`
+  // is as in CopyJob::Split.
   TicketPtr Submit(CopyJob job, bool any_order, std::span<const TicketPtr> after);
+  // Hands a large job to the engine's threads. For a small one that would cost more than it saves,
+  // so this thread helps instead.
+  void Start(const TicketPtr& ticket);
   // Runs the job's pieces that have not begun, on this thread. Does nothing if the job still
   // follows another: the engine's threads will then run it.
   void Help(const TicketPtr& ticket);

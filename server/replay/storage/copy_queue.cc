@@ -126,11 +126,8 @@ class EngineQueue final : public CopyQueue {
     int64_t bytes_behind = 0;
     for (const Submitted& job : Unfinished()) bytes_behind += job.written_bytes;
     if (footprint_.writes_any() && bytes_behind > kMaxBytesBehind) FinishSubmitted();
-    const bool taken_over = engine_.TakesOver(open_.bytes());
     CopyEngine::TicketPtr ticket = CloseJob();
-    if (!taken_over) {
-      domain_.Defer([&engine = engine_, ticket] { engine.Help(ticket); }, Domain::Length::kBrief);
-    }
+    domain_.Defer([&engine = engine_, ticket] { engine.Start(ticket); }, Domain::Length::kBrief);
     return ticket;
   }
 
