@@ -112,7 +112,10 @@ StatusOr<double> TimeSamples(Filled& filled, const Kind& kind) {
   FOREBAY_ASSIGN(const auto sampler,
                  Sampler::Open(filled.table, kind.batch_size, Parsed<v1::DrawOptions>(kind.draw)));
   // The first request builds any index.
-  FOREBAY_TRY(sampler->Admitted().status());
+  do {
+    table.domain()->scheduler().RunDue();
+    FOREBAY_TRY(sampler->Admitted().status());
+  } while (sampler->indexing());
   Random random(filled.writer.written());
   std::vector<double> priorities(kind.batch_size);
   Duration spent{};

@@ -82,17 +82,19 @@ def lock_shares(share: float) -> None:
         report("A native worker's frames", lambda: collect(client, table, 1, seconds), "33%")
 
 
-def probe(address: str, orders: Connection) -> None:
+def probe(address: str, on_other_table: bool, orders: Connection) -> None:
     """Between two orders, makes small calls, and then reports the longest of each kind."""
     with forebay.connect(address) as client, grpc.insecure_channel(address) as channel:
         sample = functools.partial(client.table("other").sample, 32)
         health = functools.partial(channel.unary_unary("/grpc.health.v1.Health/Check"), b"")
+        calls = (sample, health) if on_other_table else (client.table("large").__len__,)
         while orders.recv():
-            sample(), health()
+            for call in calls:
+                call()
             orders.send("ready")
-            times = [(seconds_of(sample), seconds_of(health))]
+            times = [list(map(seconds_of, calls))]
             while not orders.poll(0.001):
-                times.append((seconds_of(sample), seconds_of(health)))
+                times.append(list(map(seconds_of, calls)))
             orders.recv()
             orders.send(np.max(times, axis=0))
 
@@ -100,26 +102,36 @@ def probe(address: str, orders: Connection) -> None:
 @contextlib.contextmanager
 def probing(address: str) -> Iterator[Callable[[Callable[[], object]], list[float]]]:
     """Gives a function that returns a call's seconds, and those of the slowest calls beside it."""
-    context = multiprocessing.get_context("spawn")
-    orders, theirs = context.Pipe()
-    process = context.Process(target=probe, args=(address, theirs), daemon=True)
-    process.start()
-    theirs.close()
+    context, pipes, processes = multiprocessing.get_context("spawn"), [], []
+    for on_other_table in True, False:
+        orders, theirs = context.Pipe()
+        arguments = address, on_other_table, theirs
+        processes.append(context.Process(target=probe, args=arguments, daemon=True))
+        processes[-1].start()
+        theirs.close()
+        pipes.append(orders)
+
+    def tell(order: bool) -> None:
+        for orders in pipes:
+            orders.send(order)
 
     def beside(call: Callable[[], object]) -> list[float]:
-        orders.send(True)
-        orders.recv()
+        tell(True)
+        for orders in pipes:
+            orders.recv()
         seconds = seconds_of(call)
-        orders.send(True)
-        return [seconds, *orders.recv()]
+        tell(True)
+        return [seconds, *(slowest for orders in pipes for slowest in orders.recv())]
 
     yield beside
-    orders.send(False)
-    process.join()
+    tell(False)
+    for process in processes:
+        process.join()
 
 
 def waits(share: float) -> None:
-    print_heading("Heavy call", "Its ms", "Slowest small sample", "Slowest health check")
+    slowest = "small sample", "health check", "`len` of the large table"
+    print_heading("Heavy call", "Its ms", *(f"Slowest {call}" for call in slowest))
     count, pixel_count = rows.capacity("small", 10 * share), rows.capacity("pixel", share)
     with forebay.serve() as client:
         fill(client.create_table("other", 1000), "small", 1000)

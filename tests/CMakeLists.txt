@@ -48,6 +48,7 @@ add_executable(unit_tests
   server/id_allocator_test.cc server/rejoin_test.cc server/state_dir_test.cc
   server/domains_test.cc server/copy_engine_test.cc server/mailbox_test.cc
   server/configure_test.cc server/executor_test.cc server/memory_budget_test.cc
+  server/memory_waits_test.cc
   server/config_file_test.cc server/recent_log_test.cc server/table_checkpoint_test.cc
   server/prefetch_test.cc server/queue_property_test.cc server/shares_test.cc
   worker/backlog_test.cc worker/env_test.cc worker/step_outbox_test.cc worker/policy_test.cc

@@ -56,7 +56,7 @@ bool Admission::HasDataFor(const Query& query) const {
   if (SizeForMinimum() < table_.options().min_size()) return false;
   if (const std::optional<int64_t> length = query.starts()) {
     const SliceIndex* const starts = table_.contents()->slice_indexes().Find(*length);
-    return starts != nullptr && !starts->empty();
+    return starts != nullptr && starts->complete() && !starts->empty();
   }
   return !table_.options().has_max_times_sampled() ||
          table_.contents()->draws_left() >= query.draws_needed();

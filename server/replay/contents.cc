@@ -258,8 +258,13 @@ void Contents::Clear() {
   slice_indexes_.Clear();
   deleted_ += keys_.size();
   full_of_images_ = false;
-  for (Slot slot = 0; slot < keys_.slots_used(); ++slot) {
-    if (keys_.KeyOf(slot) >= 0) Remove(slot);
+  for (Slot slot = 0; slot < keys_.slots_used();) {
+    evicting_.clear();
+    for (; slot < keys_.slots_used() && std::ssize(evicting_) < kRowsInCache; ++slot) {
+      if (keys_.KeyOf(slot) >= 0) evicting_.push_back(slot);
+    }
+    if (remover_ != nullptr) remover_->Remove(evicting_);
+    Release(evicting_);
   }
   links_.OnCleared();
   ReserveForOpenEpisodes().IgnoreError();

@@ -250,6 +250,37 @@ TEST_F(StoredEpisodes, MoreLengthsThanIndexesAreAllServed) {
   }
 }
 
+TEST_F(StoredEpisodes, AnIndexHasEveryStartThoughTheTableChangedWhileItWasBuilt) {
+  constexpr int64_t kEpisodes = 5000;
+  Table& table = Make("capacity: 100000 sampler: 'without_replacement'");
+  const auto write = [&](int64_t id, int64_t first_step) {
+    Extend(table, Steps(id, first_step, std::vector<float>(10, 1)), "w");
+  };
+  // Each episode's halves lie in different pieces of the table.
+  for (int64_t i = 0; i < 2 * kEpisodes; ++i) write(i % kEpisodes, i / kEpisodes * 10);
+  const auto sampler = OpenSampler(table, 1, "slice_len: 3");
+  Random random(1);
+  int64_t pauses = 0;
+  for (; !Must(sampler->Admitted()); ++pauses, scheduler.RunDue()) {
+    ASSERT_TRUE(sampler->indexing());
+    for (int64_t id = 100 * pauses; id < 100 * (pauses + 1); ++id) write(id, 20);
+    for (int i = 0; i < 2000; ++i) table.Delete(Ints{static_cast<int64_t>(random.Below(100000))});
+  }
+  EXPECT_GE(pauses, 2);
+
+  const Contents& contents = *table.contents();
+  Ints starts;
+  for (Slot slot = 0; slot < contents.keys().slots_used(); ++slot) {
+    const Slot next = contents.keys().KeyOf(slot) >= 0 ? contents.links()[slot].after : kNoSlot;
+    if (next != kNoSlot && contents.links()[next].after != kNoSlot)
+      starts.push_back(contents.keys().KeyOf(slot));
+  }
+  Ints drawn = Integers(SampleOf(table, std::ssize(starts), "slice_len: 3"), column::kKey);
+  std::ranges::sort(starts);
+  std::ranges::sort(drawn);
+  EXPECT_TRUE(drawn == starts);
+}
+
 TEST_F(StoredEpisodes, ThousandsCanBeOpenAtOnce) {
   Table& table = Make("capacity: 9000");
   const Batch step = Must(Batch::FromArrays(

@@ -49,7 +49,11 @@ std::unique_ptr<Sampler> OpenSampler(Table& table, int64_t n, const std::string&
 StatusOr<Batch> TrySample(Table& table, int64_t n, const std::string& options) {
   FOREBAY_ASSIGN(const auto sampler, Sampler::Open({std::shared_ptr<void>(), &table}, n,
                                                    Proto<v1::DrawOptions>(options)));
-  FOREBAY_ASSIGN(const bool admitted, sampler->Admitted());
+  FOREBAY_ASSIGN(bool admitted, sampler->Admitted());
+  while (sampler->indexing()) {
+    table.domain()->scheduler().RunDue();
+    FOREBAY_ASSIGN(admitted, sampler->Admitted());
+  }
   if (!admitted) return table.admission().SampleTimeout(sampler->query());
   FOREBAY_ASSIGN(const auto samples, sampler->Draw({&sampler->query().beta, 1}));
   return samples[0].batch;

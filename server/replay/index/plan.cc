@@ -15,6 +15,43 @@ Slot UnlessSpent(Slot slot, std::span<const int32_t> draws_left) {
   return draws_left.empty() || slot == kNoSlot || draws_left[slot] > 0 ? slot : kNoSlot;
 }
 
+// As PlanReturns, for the rows from `first` on.
+void WalkReturns(const Links& links, std::span<const int64_t> plan, size_t first, int64_t n_step,
+                 double gamma, const Returns& returns, std::span<const int32_t> draws_left) {
+  struct Walk {
+    size_t row;
+    Slot slot;
+    double sum;
+  };
+  const auto finish = [&returns](const Walk& walk, int64_t steps, double discount) {
+    returns.last_steps[walk.row] = walk.slot;
+    if (returns.reward != nullptr) returns.reward[walk.row] = static_cast<float>(walk.sum);
+    returns.steps[walk.row] = steps;
+    returns.discount[walk.row] = static_cast<float>(discount);
+  };
+  std::vector<Walk> going;
+  going.reserve(plan.size() - first);
+  for (size_t row = first; row < plan.size(); ++row) {
+    const Walk walk = {row, static_cast<Slot>(plan[row]), 0};
+    walk.slot == kNoSlot ? finish(walk, 0, 0) : going.push_back(walk);
+  }
+  double discount = 1;
+  for (int64_t steps = 1; !going.empty(); ++steps, discount *= gamma) {
+    for (const Walk& walk : going) __builtin_prefetch(&links[walk.slot]);
+    size_t kept = 0;
+    for (Walk walk : going) {
+      const Link& link = links[walk.slot];
+      walk.sum += discount * link.reward;
+      if (steps == n_step || UnlessSpent(link.after, draws_left) == kNoSlot) {
+        finish(walk, steps, link.terminated ? 0 : discount * gamma);
+      } else {
+        going[kept++] = {walk.row, link.after, walk.sum};
+      }
+    }
+    going.resize(kept);
+  }
+}
+
 }  // namespace
 
 void PlanSlices(const Links& links, std::span<const Slot> starts, int64_t burn_in,
@@ -43,37 +80,11 @@ int64_t LongestRun(const Links& links, std::span<const Slot> starts, int64_t eno
 
 void PlanReturns(const Links& links, std::span<const int64_t> plan, int64_t n_step, double gamma,
                  const Returns& returns, std::span<const int32_t> draws_left) {
-  struct Walk {
-    size_t row;
-    Slot slot;
-    double sum;
-  };
-  const auto finish = [&returns](const Walk& walk, int64_t steps, double discount) {
-    returns.last_steps[walk.row] = walk.slot;
-    if (returns.reward != nullptr) returns.reward[walk.row] = static_cast<float>(walk.sum);
-    returns.steps[walk.row] = steps;
-    returns.discount[walk.row] = static_cast<float>(discount);
-  };
-  std::vector<Walk> going;
-  going.reserve(plan.size());
-  for (size_t row = 0; row < plan.size(); ++row) {
-    const Walk walk = {row, static_cast<Slot>(plan[row]), 0};
-    walk.slot == kNoSlot ? finish(walk, 0, 0) : going.push_back(walk);
-  }
-  double discount = 1;
-  for (int64_t steps = 1; !going.empty(); ++steps, discount *= gamma) {
-    for (const Walk& walk : going) __builtin_prefetch(&links[walk.slot]);
-    size_t kept = 0;
-    for (Walk walk : going) {
-      const Link& link = links[walk.slot];
-      walk.sum += discount * link.reward;
-      if (steps == n_step || UnlessSpent(link.after, draws_left) == kNoSlot) {
-        finish(walk, steps, link.terminated ? 0 : discount * gamma);
-      } else {
-        going[kept++] = {walk.row, link.after, walk.sum};
-      }
-    }
-    going.resize(kept);
+  // So few that a walk's last cache line is still there at its next step.
+  constexpr size_t kWalksAtOnce = 128;
+  for (size_t first = 0; first < plan.size(); first += kWalksAtOnce) {
+    WalkReturns(links, plan.first(std::min(plan.size(), first + kWalksAtOnce)), first, n_step,
+                gamma, returns, draws_left);
   }
 }
 

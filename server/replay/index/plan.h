@@ -5,7 +5,7 @@
 #include "server/replay/index/links.h"
 
 // Follows episode links from the frames that were drawn to the rows of a sample. A plan has the
-// slot of each row, or kZeroRow for padding. All draws take one step before any takes the next, so
+// slot of each row, or kZeroRow for padding. Many draws take one step before any takes the next, so
 // that their cache misses overlap.
 //
 // `draws_left` is by slot, and empty without max_times_sampled. A walk stops before a frame that

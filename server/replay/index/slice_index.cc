@@ -4,6 +4,7 @@ namespace forebay::server {
 
 SliceIndex::SliceIndex(int64_t length, const FrameFacts& facts, const Links& links)
     : length_(length),
+      keys_(facts.keys),
       links_(links),
       marks_(arena_.Take<Mark>(facts.slots)),
       selector_(MakeSelector(facts.kinds.sampler, facts, Arrival::kInAnyOrder, arena_)) {}
@@ -16,10 +17,19 @@ StatusOr<std::unique_ptr<SliceIndex>> SliceIndex::Create(int64_t length, const F
   FOREBAY_ASSIGN(index->share_,
                  (budget.*take)("the index of starts", static_cast<double>(index->bytes())));
   FOREBAY_TRY(index->arena_.status());
-  for (Slot slot = 0; slot < facts.keys.slots_used(); ++slot) {
-    if (facts.keys.KeyOf(slot) >= 0 && links[slot].after == kNoSlot) index->OnGrown(slot);
-  }
   return index;
+}
+
+bool SliceIndex::BuildPiece() {
+  // About a millisecond's work.
+  constexpr Slot kSlotsInPiece = 32768;
+  if (complete_) return true;
+  const Slot end = unread_ + std::min(kSlotsInPiece, keys_.slots_used() - unread_);
+  for (; unread_ < end; ++unread_) {
+    if (keys_.KeyOf(unread_) >= 0 && links_[unread_].after == kNoSlot) OnGrown(unread_);
+  }
+  complete_ = unread_ == keys_.slots_used();
+  return complete_;
 }
 
 void SliceIndex::OnGrown(Slot last) {
@@ -41,6 +51,8 @@ void SliceIndex::OnGrown(Slot last) {
 }
 
 void SliceIndex::OnLeaving(Slot slot) {
+  // The step before becomes the last of a run, perhaps in a slot that has been read already.
+  if (!complete_ && links_[slot].before != kNoSlot) OnGrown(links_[slot].before);
   if (length_ == kWholeEpisodes) {
     if (marks_[slot] == Mark::kNone) return;
     for (slot = FirstOfRun(slot); slot != kNoSlot; slot = links_[slot].after)

@@ -9,7 +9,8 @@
 namespace forebay::server {
 
 // The frames at which a slice of one length, or a whole episode, can begin, under a selector of the
-// table's own kind. Making one reads the whole table; from then on, writes keep it up.
+// table's own kind. Building one reads the whole table, a piece at a time. Writes keep it up from
+// the start.
 class SliceIndex {
  public:
   // In place of a length.
@@ -19,6 +20,11 @@ class SliceIndex {
   static StatusOr<std::unique_ptr<SliceIndex>> Create(int64_t length, const FrameFacts& facts,
                                                       const Links& links, MemoryBudget& budget,
                                                       bool spare);
+
+  // Reads more of the table unless it is complete, and returns whether it is.
+  bool BuildPiece();
+  // Until then it lacks starts, and must not be drawn from.
+  bool complete() const { return complete_; }
 
   int64_t length() const { return length_; }
   bool empty() const { return size_ == 0; }
@@ -43,11 +49,15 @@ class SliceIndex {
   void Set(Slot slot, Mark mark);
 
   const int64_t length_;
+  const Keys& keys_;
   const Links& links_;
   Arena arena_;
   MemoryBudget::Share share_;
   std::span<Mark> marks_;
   std::unique_ptr<Selector> selector_;
+  // Only a run whose last step is in this slot or a later one may still be unmarked.
+  Slot unread_ = 0;
+  bool complete_ = false;
   int64_t size_ = 0;
   int64_t longest_episode_ = 0;
 };

@@ -20,11 +20,15 @@ StatusOr<SliceIndex*> SliceIndexes::For(int64_t length) {
     entries_.splice(entries_.begin(), entries_, found);
     return found->index.get();
   }
-  for (;; entries_.pop_back()) {
+  for (bool made_room = false;; entries_.pop_back(), made_room = true) {
     const bool spare = entries_.size() >= kIndexesAlwaysKept;
     auto built = SliceIndex::Create(length, facts_, links_, budget_, spare);
-    if (built.ok()) return entries_.emplace_front(Entry{*std::move(built)}).index.get();
-    if (entries_.empty()) return built.status();
+    if (!built.ok() && entries_.empty()) return built.status();
+    if (!built.ok()) continue;
+    // Samplers that took the room from each other piece by piece would never finish.
+    while (made_room && !(*built)->BuildPiece()) {
+    }
+    return entries_.emplace_front(Entry{*std::move(built)}).index.get();
   }
 }
 

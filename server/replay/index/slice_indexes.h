@@ -18,7 +18,8 @@ class SliceIndexes {
   SliceIndexes(const FrameFacts& facts, const Links& links, MemoryBudget& budget)
       : facts_(facts), links_(links), budget_(budget) {}
 
-  // Builds the index if there is none. It lasts until the next call that is not const.
+  // Makes the index if there is none, and may leave it to be built. It lasts until the next call
+  // that is not const.
   StatusOr<SliceIndex*> For(int64_t length);
   // Null if there is no such index now.
   const SliceIndex* Find(int64_t length) const;

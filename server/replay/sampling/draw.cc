@@ -189,9 +189,9 @@ class Drawing {
 }  // namespace
 
 double WorkingBytes(const Query& query, const Reader& reader, int64_t draws, int64_t length) {
-  // A start and its odds; a plan and the queue's copy of it; for returns, two more and a walk.
+  // A start and its odds; a plan and the queue's copy of it; for returns, two more.
   const int64_t per_draw = query.has_weights ? 28 : 4;
-  const int64_t per_row = reader.working_bytes() + (query.n_step > 0 ? 56 : 16);
+  const int64_t per_row = reader.working_bytes() + (query.n_step > 0 ? 32 : 16);
   return static_cast<double>(draws) * static_cast<double>(per_draw + length * per_row);
 }
 

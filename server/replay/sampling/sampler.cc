@@ -18,7 +18,8 @@ Sampler::Sampler(std::shared_ptr<Table> table, Query query)
     : table_(std::move(table)),
       query_(std::move(query)),
       place_(
-          table_->admission().sampler_line(), [this] { return gathering() || TableAdmits(); },
+          table_->admission().sampler_line(),
+          [this] { return !borrower_.stuck() && (gathering() || TableAdmits()); },
           MaxLagOf(query_)),
       end_gathering_(table_->domain()->scheduler(), [this] { EndGatheringIfDue(); }),
       borrower_(table_->budget(), *table_->domain(), [this] { table_->changed().Notify(); }) {}
@@ -48,7 +49,11 @@ StatusOr<bool> Sampler::Admitted(bool prefetching) {
   // The table's capacity may have changed since the last call.
   FOREBAY_TRY(table_->Named(CheckServable(query_, table_->options(), table_->kinds())));
   if (std::exchange(resizes_, table_->resizes()) != table_->resizes()) reader_.reset();
-  if (Contents* const contents = table_->contents()) FOREBAY_TRY(table_->Named(Prepare(*contents)));
+  if (Contents* const contents = table_->contents()) {
+    const StatusOr<bool> prepared = Prepare(*contents);
+    FOREBAY_TRY(table_->Named(prepared.status()));
+    if (!*prepared) return false;
+  }
   FOREBAY_TRY(table_->Named(ReturnAbandonedHolds()));
   const bool admitted = TableAdmits();
   const bool competes = table_->rate_limit() || table_->options().has_max_times_sampled();
@@ -128,11 +133,14 @@ StatusOr<std::vector<Sample>> Sampler::Draw(std::span<const double> betas,
   return samples;
 }
 
+bool Sampler::StaysOnGpu(const ResponseBuffer& response_buffer) const {
+  const Device device = table_->contents()->storage().device();
+  return device.is_cuda() && response_buffer.WantsBlockOn(device);
+}
+
 StatusOr<MemoryBudget::LoanPtr> Sampler::BorrowForOne(const ResponseBuffer* response_buffer) {
   Contents& contents = *table_->contents();
-  const Device device = contents.storage().device();
-  const bool stays_on_gpu =
-      device.is_cuda() && response_buffer != nullptr && response_buffer->WantsBlockOn(device);
+  const bool stays_on_gpu = response_buffer != nullptr && StaysOnGpu(*response_buffer);
   const auto bytes_for = [&](int64_t length) {
     const double rows = static_cast<double>(query_.batch_size) * static_cast<double>(length);
     return WorkingBytes(query_, *reader_, query_.batch_size, length) +
@@ -153,7 +161,7 @@ Status Sampler::Timeout() const {
                              : table_->admission().SampleTimeout(query_);
 }
 
-Status Sampler::Prepare(Contents& contents) {
+StatusOr<bool> Sampler::Prepare(Contents& contents) {
   if (reader_ == nullptr) {
     FOREBAY_ASSIGN(Reader reader,
                    Reader::Create(contents, query_, *table_->casts(), *table_->domain()));
@@ -163,7 +171,18 @@ Status Sampler::Prepare(Contents& contents) {
   }
   FOREBAY_TRY(contents.links().Check(query_, contents.schema()));
   const std::optional<int64_t> length = query_.starts();
-  return length ? contents.slice_indexes().For(*length).status() : OkStatus();
+  if (!length) return true;
+  if (*indexing_) return false;
+  FOREBAY_ASSIGN(SliceIndex* const starts, contents.slice_indexes().For(*length));
+  if (starts->BuildPiece()) return true;
+  StopWaiting();
+  // As a job of its own, the next piece comes after the calls that are queued for the table.
+  *indexing_ = true;
+  table_->domain()->Wake([indexing = indexing_, weak = std::weak_ptr(table_)] {
+    *indexing = false;
+    if (const std::shared_ptr<Table> table = weak.lock()) table->changed().Notify();
+  });
+  return false;
 }
 
 void Sampler::StopWaiting() {

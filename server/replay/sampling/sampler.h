@@ -37,6 +37,9 @@ class Sampler {
   // may yet come.
   bool Exhausted(int64_t since) const;
 
+  // It waits only for its index of starts to be built, which no timeout should cut short.
+  bool indexing() const { return *indexing_; }
+
   // Says what the caller is waiting for.
   Status Timeout() const;
 
@@ -46,6 +49,8 @@ class Sampler {
   int64_t batch_bytes() const {
     return query_.batch_size * query_.length() * reader_->schema()->row_bytes();
   }
+  // Whether a sample would go from the table's GPU to the client without passing the host.
+  bool StaysOnGpu(const ResponseBuffer& response_buffer) const;
   // One sample for each of the first betas: at least one, and more as far as they are admitted and
   // no other sampler is in line. None if it must wait for memory, as for admission.
   StatusOr<std::vector<Sample>> Draw(std::span<const double> betas,
@@ -57,7 +62,8 @@ class Sampler {
   // Null to wait.
   StatusOr<MemoryBudget::LoanPtr> BorrowForOne(const ResponseBuffer* response_buffer);
   void LeaveLine();
-  Status Prepare(Contents& contents);
+  // False if its index of starts is not yet complete.
+  StatusOr<bool> Prepare(Contents& contents);
   Status ReturnAbandonedHolds();
   bool TableAdmits() const { return table_->admission().AdmitsSample(query_, prefetching_); }
   Time now() const { return table_->domain()->scheduler().now(); }
@@ -74,6 +80,8 @@ class Sampler {
   std::optional<WaitCounter::Waiter> waiter_;
   WaitingLine::Place place_;
   bool prefetching_ = false;
+  // Shared with the job that ends the pause between two pieces of an index.
+  const std::shared_ptr<bool> indexing_ = std::make_shared<bool>(false);
 
   std::optional<Holds::Id> next_hold_;
   Duration hold_time_{};

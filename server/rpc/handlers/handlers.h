@@ -115,6 +115,8 @@ class WaitingHandler : public Handler {
   virtual StatusOr<Signal*> Begin(Catalog& catalog) = 0;
   // True if it has filled the response, false to wait.
   virtual StatusOr<bool> Attempt(Response& response) = 0;
+  // False while the call's own work is under way, whose end notifies the signal.
+  virtual bool MayTimeOut() const { return true; }
   // Says what the last attempt was waiting for.
   virtual Status Timeout() = 0;
 
@@ -124,6 +126,7 @@ class WaitingHandler : public Handler {
     auto response = std::make_unique<Response>();
     const StatusOr<bool> done = Attempt(*response);
     if (done.ok() && !*done) {
+      if (!MayTimeOut()) return;
       if (now() >= deadline_) return call_.Finish(Timeout());
       return task_.RunBy(deadline_);
     }

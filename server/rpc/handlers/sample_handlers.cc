@@ -45,6 +45,7 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
     FOREBAY_ASSIGN(const std::optional<Batch> earlier, dedup_cache.RepeatSample(request()->id()));
     if (earlier) return SendCopy(*earlier, response_buffer, response);
     FOREBAY_ASSIGN(const bool admitted, sampler_->Admitted());
+    if (sampler_->indexing()) return false;
     if (request()->has_end_as_stream_since() &&
         sampler_->Exhausted(request()->end_as_stream_since())) {
       return sampler_->table().Named(
@@ -54,7 +55,7 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
     if (request()->probe())
       return sampler_->table().admission().AdmitsSample(sampler_->query(), /*prefetching=*/false);
     if (!admitted) return false;
-    if (KeepsSamples() && !StaysOnGpu(response_buffer)) {
+    if (KeepsSamples() && !sampler_->StaysOnGpu(response_buffer)) {
       // The sender's last sample, this one, and its copy.
       const auto bytes = 3 * static_cast<double>(sampler_->batch_bytes());
       FOREBAY_TRY(sampler_->table().Named(
@@ -73,11 +74,6 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
   bool KeepsSamples() const {
     return sampler_->table().options().has_max_times_sampled() && !sampler_->next_hold() &&
            !request()->id().sender().empty();
-  }
-
-  bool StaysOnGpu(const ResponseBuffer& response_buffer) const {
-    const Device device = sampler_->table().contents()->storage().device();
-    return device.is_cuda() && response_buffer.WantsBlockOn(device);
   }
 
   // A repeated request or a checkpoint may want the sample next, so this waits for its values.
@@ -104,6 +100,7 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
     return true;
   }
 
+  bool MayTimeOut() const override { return !sampler_->indexing(); }
   Status Timeout() override { return sampler_->Timeout(); }
 
   std::unique_ptr<Sampler> sampler_;

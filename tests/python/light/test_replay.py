@@ -196,3 +196,13 @@ def test_stock_stubs_reach_slices_priorities_and_deletes(client, tmp_path):
     """
     output = run_script(code, client.address, keys[0], cwd=tmp_path)
     assert output.splitlines() == ["2", f"sample/key [{keys[1]}]", "x [[1, 2, 3]]", "1", "4"]
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_no_timeout_cuts_short_the_building_of_a_large_index_of_starts(client, prefetch):
+    table = client.create_table("t", 200_000)
+    steps = np.arange(200_000)
+    table.extend({"id": steps, "next/done": steps % 100 == 99}, writer="w")
+    assert (np.diff(table.sample(8, slice_len=4, timeout=0)["id"]) == 1).all()
+    with table.samples(8, slice_len=5, prefetch=prefetch) as samples:
+        assert (np.diff(next(samples)["id"]) == 1).all()
