@@ -126,27 +126,27 @@ StatusOr<OutgoingWrite> Table::Prepare(const Batch& batch, const WriteOptions& o
   return OutgoingWrite{std::move(request), std::move(unpacked), frames.bytes(), ThreadNumber()};
 }
 
-void Table::NoteRefusedWrite(const std::optional<std::string>& writer) const {
-  if (CheckNotForked().ok()) history_->NoteGap(writer.value_or(""));
+void Table::NoteRefusedWrite(const std::optional<std::string>& writer, const Batch& frames) const {
+  if (CheckNotForked().ok()) history_->NoteLost(writer.value_or(""), frames);
 }
 
 // A write that only timed out or was interrupted is sent again, so it leaves no gap.
-Status Table::NotingGap(Status status, const WriteOptions& options) const {
+Status Table::NotingGap(Status status, const Batch& batch, const WriteOptions& options) const {
   if (!status.ok() && !absl::IsDeadlineExceeded(status) && !absl::IsCancelled(status))
-    NoteRefusedWrite(options.writer);
+    NoteRefusedWrite(options.writer, batch);
   return status;
 }
 
 StatusOr<v1::ExtendResponse> Table::Write(const Batch& batch, const WriteOptions& options,
                                           v1::ExtendRequest request) const {
   StatusOr<OutgoingWrite> write = Prepare(batch, options, std::move(request));
-  FOREBAY_TRY(NotingGap(write.ok() ? Flush(options.wait) : write.status(), options));
+  FOREBAY_TRY(NotingGap(write.ok() ? Flush(options.wait) : write.status(), batch, options));
   history_->TakeGap(write->request);
   history_->Describe(write->request, write->thread);
   StatusOr<v1::ExtendResponse> response = SendWrite(*channel_, *write, options.wait);
   // An earlier gap stays open even after a timeout.
-  if (write->request.after_gap() && !response.ok()) NoteRefusedWrite(options.writer);
-  FOREBAY_TRY(NotingGap(response.status(), options));
+  if (!response.ok() || response->count() == 0) history_->ReturnGap(write->request);
+  FOREBAY_TRY(NotingGap(response.status(), batch, options));
   history_->Record(write->request, *response, write->thread);
   return response;
 }
@@ -155,7 +155,7 @@ Status Table::Send(const Batch& batch, const WriteOptions& options,
                    v1::ExtendRequest request) const {
   StatusOr<OutgoingWrite> write = Prepare(batch, options, std::move(request));
   return NotingGap(write.ok() ? writes_->Push(*std::move(write), options.wait) : write.status(),
-                   options);
+                   batch, options);
 }
 
 Status Table::SendFrames(const Batch& batch, const WriteOptions& options) const {

@@ -94,8 +94,8 @@ class Table {
   // The wait that destroying the handle makes, for a caller that must be able to interrupt it.
   Status AwaitWritesAtEnd(const Wait& wait = {}) const;
   // Says that a write was left out before it reached this handle. As after one that the handle
-  // refuses, the writer's next frames are not linked to its last by ids or rows.
-  void NoteRefusedWrite(const std::optional<std::string>& writer = std::nullopt) const;
+  // refuses, the writer's next frames are not linked to its last by ids or rows. Of `frames`, only the ids count.
+  void NoteRefusedWrite(const std::optional<std::string>& writer = std::nullopt, const Batch& frames = {}) const;
 
   // Both return how many frames they removed. For prefetched batches, see SamplesOptions.
   StatusOr<int64_t> Delete(std::span<const int64_t> keys, const Wait& wait = {}) const;
@@ -123,7 +123,7 @@ class Table {
   StatusOr<v1::ExtendResponse> Write(const Batch& batch, const WriteOptions& options,
                                      v1::ExtendRequest request) const;
   Status Send(const Batch& batch, const WriteOptions& options, v1::ExtendRequest request) const;
-  Status NotingGap(Status status, const WriteOptions& options) const;
+  Status NotingGap(Status status, const Batch& batch, const WriteOptions& options) const;
   // Waits for what was sent without waiting, but not for writes that the table is holding back.
   Status Settle(const Wait& wait) const;
   Status NamedCast(const Status& status) const;

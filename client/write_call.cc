@@ -38,7 +38,9 @@ class WriteCall {
   Status Send(bool announce, const Wait& wait) {
     return Persist(channel_, wait,
                    [&](const Wait& rest) -> StatusOr<bool> {
-                     const Status sent = Attempt(announce, rest);
+                     const Time deadline = DeadlineAfter(Clock::now(), rest.timeout);
+                     Status sent = Attempt(announce, rest);
+                     while (std::exchange(lapsed_, false)) sent = Attempt(announce, rest.Within(deadline));
                      on_held_back_(false);
                      return sent.ok() ? StatusOr<bool>(true) : sent;
                    })
@@ -67,6 +69,8 @@ class WriteCall {
         }
         on_held_back_(response.held_back());
         if (response.go_ahead()) next = &request_;
+        lapsed_ = response.lapsed();
+        if (lapsed_) return absl::UnavailableError("the frames were sent too slowly");
       }
       if (Clock::now() < check) continue;
       if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");
@@ -88,6 +92,7 @@ class WriteCall {
   v1::WriteRequest announcement_;
   v1::WriteRequest request_;
   ZeroCopyWriter zero_copy_;
+  bool lapsed_ = false;
 };
 
 }  // namespace

@@ -4,6 +4,10 @@
 #include <atomic>
 #include <utility>
 
+#include "core/data/batch_ops.h"
+#include "core/data/columns.h"
+#include "core/wire/codec.h"
+
 namespace forebay {
 namespace {
 
@@ -56,13 +60,9 @@ void WriteHistory::Describe(v1::ExtendRequest& request, uint64_t thread) {
 
 void WriteHistory::Record(const v1::ExtendRequest& request, const v1::ExtendResponse& response,
                           uint64_t thread) {
+  if (response.count() == 0) return;
   MutexLock lock(table_.mutex);
   const std::string& writer = WriterOrOwnName(request.writer());
-  if (response.count() == 0) {
-    // A gap stays open until frames are stored after it.
-    if (request.after_gap()) table_.gaps.insert(writer);
-    return;
-  }
   table_.last_keys.Set(writer, response.first_key());
   if (!request.writer().empty()) named_writers_.Set(writer, response.first_key());
   if (!request.first_write()) return;
@@ -71,14 +71,30 @@ void WriteHistory::Record(const v1::ExtendRequest& request, const v1::ExtendResp
   threads.insert(thread);
 }
 
-void WriteHistory::NoteGap(const std::string& writer) {
+void WriteHistory::NoteGap(const std::string& writer, std::span<const int64_t> lost_ids) {
   MutexLock lock(table_.mutex);
-  table_.gaps.insert(WriterOrOwnName(writer));
+  table_.gaps[WriterOrOwnName(writer)].insert(lost_ids.begin(), lost_ids.end());
+}
+
+void WriteHistory::NoteLost(const std::string& writer, const Batch& frames) {
+  StatusOr<Batch> ids =
+      frames.Select([](const Column& c) { return c.name == column::kTrajId && c.elements() == 1; })
+          .To(Device());
+  if (!ids.ok() || !ids->Has(column::kTrajId)) return NoteGap(writer);
+  ids = CastColumn(*ids, 0, *column::Fixed(column::kTrajId));
+  ids.ok() ? NoteGap(writer, *ids->Values<int64_t>(column::kTrajId)) : NoteGap(writer);
 }
 
 void WriteHistory::TakeGap(v1::ExtendRequest& request) {
   MutexLock lock(table_.mutex);
-  if (table_.gaps.erase(WriterOrOwnName(request.writer())) > 0) request.set_after_gap(true);
+  const auto gap = table_.gaps.extract(WriterOrOwnName(request.writer()));
+  if (gap.empty()) return;
+  request.set_after_gap(true);
+  request.mutable_lost_ids()->Add(gap.mapped().begin(), gap.mapped().end());
+}
+
+void WriteHistory::ReturnGap(const v1::ExtendRequest& request) {
+  if (request.after_gap()) NoteGap(request.writer(), SpanOf(request.lost_ids()));
 }
 
 void WriteHistory::Describe(v1::EndEpisodesRequest& request) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/batch.h"
 #include "core/util/mutex.h"
 #include "core/util/random.h"
 #include "forebay/v1/service.pb.h"
@@ -42,9 +43,10 @@ struct TableWriters {
   Mutex mutex;
   // A name is taken for as long as a handle holds its pointer.
   std::vector<std::shared_ptr<Name>> names ABSL_GUARDED_BY(mutex);
-  // Both are by writer, or by a Name's text.
+  // These two are by writer, or by a Name's text.
   LastKeys last_keys ABSL_GUARDED_BY(mutex);
-  std::set<std::string> gaps ABSL_GUARDED_BY(mutex);
+  // Each gap has the trajectory ids that were lost in it.
+  std::map<std::string, std::set<int64_t>> gaps ABSL_GUARDED_BY(mutex);
 };
 
 // A client's session, and what it has written to each table. Thread-safe.
@@ -72,7 +74,11 @@ class WriteHistory {
   void Record(const v1::ExtendRequest& request, const v1::ExtendResponse& response,
               uint64_t thread);
   // A write of `writer` was refused or dropped, and the caller may go on without it.
-  void NoteGap(const std::string& writer);
+  void NoteGap(const std::string& writer, std::span<const int64_t> lost_ids = {});
+  // The same for frames that are at hand, on any device.
+  void NoteLost(const std::string& writer, const Batch& frames);
+  // Undoes TakeGap, for a request that stored no frame.
+  void ReturnGap(const v1::ExtendRequest& request);
   // Sets after_gap in the writer's next request, in the order in which they will be stored.
   void TakeGap(v1::ExtendRequest& request);
   // Fills in the handle and every writer that it has recently written for.

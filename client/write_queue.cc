@@ -1,5 +1,7 @@
 #include "client/write_queue.h"
 
+#include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -183,6 +185,7 @@ void WriteQueue::Run() {
     const Status status = SendWrites(*channel_, writes, until_given_up, on_held_back, stored);
     for (size_t i = 0; i < std::min(stored.size(), writes.size()); ++i)
       history_->Record(writes[i].request, stored[i], writes[i].thread);
+    PassGapsOn(writes, stored);
     OnAnswered(
         writes, stored.size(),
         absl::IsCancelled(status)
@@ -191,6 +194,28 @@ void WriteQueue::Run() {
                     "or the wait for them was interrupted",
                     kPatienceAtTheEnd.count())
             : status);
+  }
+}
+
+void WriteQueue::PassGapsOn(std::span<const OutgoingWrite> writes,
+                            std::span<const v1::ExtendResponse> stored) {
+  std::multimap<std::string, const v1::ExtendRequest*> open;
+  for (size_t i = 0; i < std::min(stored.size(), writes.size()); ++i) {
+    const v1::ExtendRequest& request = writes[i].request;
+    if (request.after_gap()) open.emplace(request.writer(), &request);
+    if (stored[i].count() > 0) open.erase(request.writer());
+  }
+  if (open.empty()) return;
+  MutexLock lock(mutex_);
+  for (const auto& [writer, request] : open) {
+    const auto next = std::ranges::find(
+        unsent_, writer, [](const OutgoingWrite& write) { return write.request.writer(); });
+    if (next == unsent_.end()) {
+      history_->ReturnGap(*request);
+    } else {
+      next->request.set_after_gap(true);
+      next->request.mutable_lost_ids()->MergeFrom(request->lost_ids());
+    }
   }
 }
 
@@ -211,7 +236,8 @@ void WriteQueue::OnAnswered(std::span<const OutgoingWrite> writes, size_t stored
   reported_ = false;
   const auto note_lost = [&](const OutgoingWrite& write) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     untold_threads_.insert(write.thread);
-    history_->NoteGap(write.request.writer());
+    history_->ReturnGap(write.request);
+    history_->NoteLost(write.request.writer(), write.frames);
   };
   for (const OutgoingWrite& write : writes.subspan(std::min(stored, writes.size())))
     note_lost(write);

@@ -44,6 +44,8 @@ class WriteQueue {
   void Run();
   // Blocks for the writes of one message. Empty once the queue is being destroyed.
   std::vector<OutgoingWrite> TakeMessage();
+  // A gap that only padding has followed goes to its writer's next write.
+  void PassGapsOn(std::span<const OutgoingWrite> writes, std::span<const v1::ExtendResponse> stored);
   void OnAnswered(std::span<const OutgoingWrite> writes, size_t stored, const Status& status);
   // Waits for `done`, which is asked under the lock, or for a failure, which it returns.
   Status Await(const Wait& wait, std::string_view what, const std::function<bool()>& done);

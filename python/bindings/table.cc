@@ -114,8 +114,8 @@ void BindTable(nb::module_& module) {
                      [&](const Wait& wait) { return self.handle.AwaitWritesAtEnd(wait); });
            })
       .def("note_refused_write",
-           [](const BoundTable& self, const OptionalText& writer) {
-             self.handle.NoteRefusedWrite(writer);
+           [](const BoundTable& self, const OptionalText& writer, const Batch& ids) {
+             self.handle.NoteRefusedWrite(writer, ids);
            })
       .def("end_episodes", WithTimeout<Table, OptionalText>(&Table::EndEpisodes))
       .def("sample", SampleOnce)

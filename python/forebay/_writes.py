@@ -20,6 +20,7 @@ Written = TypeVar("Written")
 # Takes the frames, their priorities, the writer, their device and a timeout.
 Send = Callable[[_core.Batch, NDArray[Any], str | None, str | None, float | None], Written]
 
+_IDS = "collector/traj_ids"
 _NO_PRIORITIES = np.empty(0)
 _NO_MASK = np.empty(0, np.bool_)
 # In the error of an earlier call that did not wait.
@@ -55,7 +56,7 @@ class Writes:
             return self._convert_and_send(send, columns, batch_dims, priorities, name, timeout)
         except (ValueError, TypeError):
             # The caller may go on without these frames.
-            self._table.note_refused_write(name)
+            self._table.note_refused_write(name, _ids_in(columns))
             raise
 
     def _convert_and_send(
@@ -121,6 +122,15 @@ def mask_array(mask: Any) -> NDArray[np.bool_]:
             f"{type_text(array.dtype, array.shape)} with other values or another shape"
         )
     return array.astype(np.bool_, order="C", copy=False).reshape(-1)
+
+
+def _ids_in(columns: Mapping[Any, Any]) -> _core.Batch:
+    """The trajectory ids of a write that was refused, as far as they can be read."""
+    try:
+        ids = to_numpy(flatten(columns).get(_IDS, ()), _IDS).reshape(-1)
+    except InvalidArgument:
+        ids = np.empty(0)
+    return pack({_IDS: ids}, 1)
 
 
 def _device_of(columns: Mapping[Any, Any]) -> str:

@@ -33,7 +33,9 @@ class Borrower {
                                          bool holds_memory = false) {
     StatusOr<MemoryBudget::LoanPtr> loan = budget_.Borrow(what, bytes, waiter_, holds_memory);
     const bool waited = std::exchange(waiting_, loan.ok() && *loan == nullptr);
-    if (waiting_ && !waited) on_stuck_.RunBy(stuck_at_ = clock_.now() + std::chrono::seconds(1));
+    // The time runs on through StopWaiting, or a table that admits only now and then would renew it.
+    stuck_at_ = waiting_ ? std::min(stuck_at_, clock_.now() + std::chrono::seconds(1)) : kNever;
+    if (waiting_ && !waited) on_stuck_.RunBy(stuck_at_);
     return loan;
   }
 
@@ -60,7 +62,7 @@ class Borrower {
   MemoryBudget::Waiter waiter_;
   bool waiting_ = false;
   const Scheduler& clock_;
-  Time stuck_at_;
+  Time stuck_at_ = kNever;
   Task on_stuck_;
 };
 

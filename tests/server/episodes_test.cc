@@ -281,6 +281,16 @@ TEST_F(StoredEpisodes, AnIndexHasEveryStartThoughTheTableChangedWhileItWasBuilt)
   EXPECT_TRUE(drawn == starts);
 }
 
+TEST_F(StoredEpisodes, AnIndexThatIsDroppedHalfBuiltIsThenBuiltInOneGo) {
+  Table& table = Make("capacity: 100000");
+  Extend(table, NumberedSteps(0, 100000), "w");
+  const auto sampler = OpenSampler(table, 1, "slice_len: 3");
+  EXPECT_FALSE(Must(sampler->Admitted()));
+  scheduler.RunDue();
+  table.contents()->Reweigh();
+  EXPECT_TRUE(Must(sampler->Admitted()));
+}
+
 TEST_F(StoredEpisodes, ThousandsCanBeOpenAtOnce) {
   Table& table = Make("capacity: 9000");
   const Batch step = Must(Batch::FromArrays(

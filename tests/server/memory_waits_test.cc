@@ -58,6 +58,27 @@ TEST_F(MemoryWaits, SlowWritersAreGivenNoMoreThanThereIsRoomFor) {
   Pass(seconds(100));
   EXPECT_FALSE(first.finished());
   EXPECT_TRUE(Fails(second.status(), StatusCode::kUnavailable, "too slowly"));
+  EXPECT_TRUE(second.answers().back().lapsed());
+
+  const MemoryBudget::LoanPtr unread = catalog.budget().Count(catalog.budget().room());
+  v1::WriteRequest frames;
+  *frames.add_writes() = WideWrite(1);
+  first.Write(frames);
+  EXPECT_EQ(first.answers().back().stored_size(), 1);
+}
+
+TEST_F(MemoryWaits, AStuckSampleStaysStuckThoughItsQueueRunsDry) {
+  Table& table = Make("capacity: 300 sampler: 'fifo' remover: 'none' max_times_sampled: 1");
+  Extend(table, WideRows(0, 200));
+  const MemoryBudget::LoanPtr unread = catalog.budget().Count(catalog.budget().room());
+  const FakeCall<v1::Batch> large(catalog, "Sample", SampleOfTable(200, "0"));
+  Pass(seconds(1));
+  for (int i = 0; i < 3; ++i) {
+    FakeCall<v1::Batch> small(catalog, "Sample", SampleOfTable(1, "0"));
+    EXPECT_EQ(small.answers().size(), 1);
+    Extend(table, WideRows(200 + i, 1));
+    scheduler.RunDue();
+  }
 }
 
 TEST_F(MemoryWaits, AStoredWriteThatComesAgainIsAnsweredThoughItNoLongerFits) {

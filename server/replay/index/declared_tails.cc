@@ -3,14 +3,6 @@
 #include <algorithm>
 
 namespace forebay::server {
-namespace {
-
-// Stands for an episode that may have begun in a gap.
-Tail TailAfterGap(const Incoming& incoming) {
-  return {.key = 0, .session = incoming.session, .writer = incoming.writer};
-}
-
-}  // namespace
 
 void DeclaredTails::CutAfterGap(const LinkColumns& columns) {
   const Incoming& incoming = columns.incoming;
@@ -18,6 +10,8 @@ void DeclaredTails::CutAfterGap(const LinkColumns& columns) {
     TailOf({incoming.source, columns.episode != nullptr ? columns.episode[row] : 0}) =
         TailAfterGap(incoming);
   }
+  if (incoming.linking != Linking::kById) return;
+  for (const int64_t id : incoming.lost_ids) TailOf({incoming.source, id}) = TailAfterGap(incoming);
 }
 
 void DeclaredTails::CutMasked(const Incoming& incoming) {

@@ -50,6 +50,8 @@ struct Incoming {
   bool sampled = false;
   // Frames that came before them may have been lost, as in a crash.
   bool after_gap = false;
+  // The trajectories of those, where known. Each may have begun in the gap.
+  std::vector<int64_t> lost_ids;
   // Where the writer had them, as the daemon numbers its devices.
   Device origin;
   // What counts their memory, if anything does. The table keeps it until they are copied.

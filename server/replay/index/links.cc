@@ -11,6 +11,7 @@ void Links::BeginWrite(const LinkColumns& columns) {
   tally_ = {};
   const bool declared = incoming.linking == Linking::kById || incoming.linking == Linking::kByLane;
   if (declared && incoming.after_gap) declared_.CutAfterGap(columns);
+  if (incoming.linking == Linking::kByMatch && incoming.after_gap) matcher_.NoteLostIds(columns);
   declared_.CutMasked(incoming);
 }
 

@@ -31,6 +31,11 @@ struct Tail {
   uint64_t writer = 0;
 };
 
+// Stands for an episode that may have begun in a gap.
+inline Tail TailAfterGap(const Incoming& incoming) {
+  return {.key = 0, .session = incoming.session, .writer = incoming.writer};
+}
+
 // Values of Incoming::writer.
 using Writers = std::set<uint64_t>;
 

@@ -174,6 +174,21 @@ void TailMatcher::Cut(uint64_t writer) {
   }
 }
 
+void TailMatcher::NoteLostIds(const LinkColumns& columns) {
+  // Steps show by themselves which frame is an episode's first.
+  if (columns.episode == nullptr || columns.step != nullptr) return;
+  Settle();
+  by_id_ = true;
+  const Incoming& incoming = columns.incoming;
+  const auto is_writers = [&](const Tail& tail) { return tail.writer == incoming.writer; };
+  for (const int64_t id : incoming.lost_ids) {
+    const uint64_t hash = HashOfStep(incoming.source, id, 0);
+    const auto found = tails_.find(hash);
+    if (found == tails_.end() || std::ranges::none_of(found->second, is_writers))
+      Insert(hash, TailAfterGap(incoming));
+  }
+}
+
 int64_t TailMatcher::End(const Writers& writers) {
   Settle();
   const int64_t ended = EraseTails([&](const Tail& tail) { return writers.contains(tail.writer); });

@@ -53,6 +53,8 @@ class TailMatcher {
   bool MayHaveGap() const { return counts_.tails_before_surplus > 0; }
 
   void Cut(uint64_t writer);
+  // For a write after a gap. The next frame with one of its lost_ids will not count as a start.
+  void NoteLostIds(const LinkColumns& columns);
   // These writers' next frames will begin episodes. Returns how many were open.
   int64_t End(const Writers& writers);
   // The tails stay, so that the frames that follow them are not taken for starts.

@@ -173,8 +173,13 @@ StatusOr<bool> Sampler::Prepare(Contents& contents) {
   const std::optional<int64_t> length = query_.starts();
   if (!length) return true;
   if (*indexing_) return false;
+  // If it were dropped again and again, as a new alpha does, no piecemeal index would be finished.
+  const bool dropped = has_paused_ && contents.slice_indexes().Find(*length) == nullptr;
   FOREBAY_ASSIGN(SliceIndex* const starts, contents.slice_indexes().For(*length));
-  if (starts->BuildPiece()) return true;
+  while (!starts->BuildPiece() && dropped) {
+  }
+  has_paused_ = !starts->complete();
+  if (!has_paused_) return true;
   StopWaiting();
   // As a job of its own, the next piece comes after the calls that are queued for the table.
   *indexing_ = true;

@@ -82,6 +82,7 @@ class Sampler {
   bool prefetching_ = false;
   // Shared with the job that ends the pause between two pieces of an index.
   const std::shared_ptr<bool> indexing_ = std::make_shared<bool>(false);
+  bool has_paused_ = false;
 
   std::optional<Holds::Id> next_hold_;
   Duration hold_time_{};

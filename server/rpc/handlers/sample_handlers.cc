@@ -225,7 +225,7 @@ class StreamSamplesHandler final : public Handler {
   Status RestartPass(int64_t length) {
     FOREBAY_ASSIGN(SliceIndex* const starts,
                    sampler_->table().contents()->slice_indexes().For(length));
-    *starts->selector().unpicked() = 0;
+    if (starts->complete()) *starts->selector().unpicked() = 0;
     return OkStatus();
   }
 

@@ -65,6 +65,8 @@ class WritingHandler : public Handler {
   virtual void OnGoAhead() {}
   // The table makes the next write wait.
   virtual void OnHeldBack() {}
+  // The announced frames have lost their memory, and the call is about to end.
+  virtual void OnLapsed() {}
   virtual void OnStored(v1::ExtendResponse response) = 0;
   // After the last write, or the first that failed.
   virtual void OnEnd(const Status& status) = 0;
@@ -95,10 +97,23 @@ class WritingHandler : public Handler {
     if (stage_ == Stage::kStoring) return Store();
     FOREBAY_TRY(table_->closed());
     // A write that was stored may have taken the room that it needed, by allocating its table.
-    if (catalog_.dedup_cache().Has(last_id_))
+    if (catalog_.dedup_cache().Has(last_id_)) {
+      if (stage_ == Stage::kArrived) return RepeatAnswers();
       peak_bytes_ = std::min(peak_bytes_, static_cast<double>(catalog_.budget().room()));
+    }
     FOREBAY_TRY(Refusal(catalog_.budget().CheckFits("the write", peak_bytes_)));
     return stage_ == Stage::kAnnounced ? BorrowAhead() : BorrowAndPrepare();
+  }
+
+  // Only the answer to the last write is kept.
+  StatusOr<bool> RepeatAnswers() {
+    v1::ExtendResponse last;
+    FOREBAY_ASSIGN(const bool repeated, catalog_.dedup_cache().Repeat(last_id_, last));
+    if (!repeated) return Attempt();
+    for (size_t i = 1; i < requests_.size(); ++i) OnStored({});
+    OnStored(std::move(last));
+    OnEnd(OkStatus());
+    return true;
   }
 
   // A write that the table would hold back stays with its caller, and takes no memory here.
@@ -127,10 +142,9 @@ class WritingHandler : public Handler {
   // A caller that stalls must not keep other calls waiting for memory.
   void AwaitFrames() {
     if (call_.domain().scheduler().now() < loan_ends_) return task_.RunBy(loan_ends_);
-    loan_lapsed_ = true;
-    // Forebay's clients announce the write again.
-    if (!loan_->Park().ok())
-      OnEnd(Refusal(absl::UnavailableError("its frames came too slowly to keep their memory")));
+    if (std::exchange(loan_lapsed_, true) || loan_->Park().ok()) return;
+    OnLapsed();
+    OnEnd(Refusal(absl::UnavailableError("its frames came too slowly to keep their memory")));
   }
 
   StatusOr<bool> BorrowAndPrepare() {
@@ -223,11 +237,14 @@ class WritingHandler : public Handler {
     if (incoming.frames.rows() > 0) stored_writers_.insert(incoming.writer);
     incoming.after_gap = !follows_in_call && request.has_previous_key() &&
                          table_->PredatesCrash(request.previous_key());
+    if (!request.after_gap() && !open_gaps_.contains(incoming.writer)) return;
+    std::vector<int64_t>& lost_ids = open_gaps_[incoming.writer];
+    lost_ids.insert(lost_ids.end(), request.lost_ids().begin(), request.lost_ids().end());
+    if (incoming.frames.rows() > 0)
+      incoming.lost_ids = std::move(open_gaps_.extract(incoming.writer).mapped());
     // Where observations alone decide the links, they show a gap themselves.
-    const bool by_observation =
-        incoming.linking == Linking::kByMatch && !incoming.frames.Has(column::kTrajId);
-    if (!request.after_gap() || by_observation || table_->contents() == nullptr) return;
-    table_->contents()->CutEpisodes(incoming.writer);
+    if (incoming.linking == Linking::kByMatch && !incoming.frames.Has(column::kTrajId)) return;
+    if (table_->contents() != nullptr) table_->contents()->CutEpisodes(incoming.writer);
     // A first write that was refused is mostly mended and sent again.
     incoming.after_gap |= follows_in_call || request.has_previous_key();
   }
@@ -269,6 +286,8 @@ class WritingHandler : public Handler {
   Prepared prepared_;
   size_t stored_ = 0;
   Writers stored_writers_;
+  // The lost ids, by writer, of each gap that no frame of this call has followed yet.
+  std::map<uint64_t, std::vector<int64_t>> open_gaps_;
   std::optional<WaitCounter::Waiter> waiter_;
   std::optional<WaitingLine::Place> place_;
   Task task_;
@@ -322,6 +341,10 @@ class WriteHandler final : public WritingHandler {
   }
   void OnHeldBack() override {
     next_->set_held_back(true);
+    SendNext();
+  }
+  void OnLapsed() override {
+    next_->set_lapsed(true);
     SendNext();
   }
   void OnStored(v1::ExtendResponse response) override {

@@ -101,21 +101,62 @@ def test_no_episode_is_linked_or_whole_across_a_write_that_was_lost(client, wait
 
 @pytest.mark.parametrize("wait", [True, False])
 @pytest.mark.parametrize("writer", [None, "w"])
-def test_a_lost_write_cuts_the_episodes_that_the_next_write_leaves_out(client, wait, writer):
+@pytest.mark.parametrize("fault", [{"other": 0}, {"id": 0.5}])
+@pytest.mark.parametrize("lost", [0, 2])
+def test_a_lost_write_cuts_the_episodes_that_the_next_write_leaves_out(
+    client, wait, writer, fault, lost
+):
     table = client.create_table("t", 100, seed=0)
 
     def write(episode, step, **changes):
-        columns = {"id": 10 * episode + step, "collector/traj_ids": episode, "next/done": False}
+        columns = {"id": 10 * episode + step, "collector/traj_ids": episode, "next/done": step == 4}
         table.add(columns | changes, writer=writer, wait=wait)
+
+    def write_wrongly(episode, step):
+        write(episode, step, **fault)
+        table.flush()
 
     for step in range(5):
         for episode in range(3):
-            if (episode, step) != (1, 2):
+            if (episode, step) != (1, lost):
                 write(episode, step)
                 continue
             with pytest.raises(InvalidArgument):
-                write(episode, step, id=0.5)
+                write_wrongly(episode, step)
+    for step in range(5):
+        write(3, step)
     assert (np.diff(table.sample(500, slice_len=2)["id"]) == 1).all()
+    assert set(table.sample_episodes(50)["id"][:, 0]) == {30}
+
+
+def test_a_gap_that_padding_follows_goes_to_the_very_next_write(client):
+    table = client.create_table("t", 10_000, seed=0)
+
+    def write(step, real=True):
+        done = step % 100 == 99
+        columns = {"id": [[step]], "next/done": [[done]], "collector/mask": [[real]]}
+        table.extend(columns, 2, writer="w", wait=False)
+
+    for step in range(100):
+        write(step)
+    with pytest.raises(InvalidArgument):
+        write(100.5)
+    write(100, real=False)
+    for step in range(101, 500):
+        write(step)
+    assert set(table.sample_episodes(200)["id"][:, 0]) == {0, 200, 300, 400}
+
+
+def test_a_gap_counts_in_a_table_that_is_made_anew(client):
+    table = client.create_table("t", 100)
+    table.add_step({"id": [0], "next/done": [False]})
+    client.delete_table("t")
+    with pytest.raises(forebay.NotFound):
+        table.add_step({"id": [1], "next/done": [False]})
+    client.create_table("t", 100)
+    for step in range(2, 6):
+        table.add_step({"id": [step], "next/done": [step % 2 == 1]})
+    assert set(table.sample_episodes(50)["id"][:, 0]) == {4}
 
 
 @pytest.mark.parametrize("wait", [True, False])
@@ -172,6 +213,17 @@ def test_no_write_reaches_a_new_table_of_the_same_name(client):
     client.delete_table("t")
     new = client.create_table("t", 10_000)
     old.flush()
+    assert len(new) == 0
+
+
+def test_nor_does_one_that_the_old_table_was_holding_back(client):
+    old = client.create_table("t", 1, sampler="fifo", remover="none", max_times_sampled=1)
+    for number in range(200):
+        old.add({"id": number}, wait=False)
+    client.delete_table("t")
+    new = client.create_table("t", 10_000)
+    with pytest.raises(forebay.NotFound, match="sent without waiting"):
+        old.flush()
     assert len(new) == 0
 
 
