@@ -2,7 +2,6 @@
 
 #include "core/util/random.h"
 #include "core/util/text.h"
-#include "core/wire/codec.h"
 
 namespace forebay {
 namespace {
@@ -59,15 +58,8 @@ StatusOr<v1::CollectorStatus> AskForCollector(Channel& channel, const std::strin
   return Ask<v1::CollectorStatus>(channel, "GetCollector", request, wait);
 }
 
-StatusOr<Batch> ReadyToSend(const Batch& batch) {
-  FOREBAY_TRY(CheckFitsMessage(batch.rows(), batch.schema().row_bytes()));
-  return batch.To(batch.device().is_cuda() ? Device() : batch.device());
-}
-
 StatusOr<Batch> CopyReceived(const Batch& view, Device device, bool non_blocking) {
-  if (!device.is_cuda()) return view.CopyOnHost({device});
-  FOREBAY_ASSIGN(const Batch pinned, view.PinMemory());
-  return pinned.To(device, non_blocking);
+  return device.is_cuda() ? view.To(device, non_blocking) : view.CopyOnHost({device});
 }
 
 }  // namespace forebay

@@ -89,7 +89,9 @@ StatusOr<std::optional<Batch>> Collector::Next(const NextOptions& options) const
 StatusOr<int64_t> Collector::Publish(const Batch& tensors, const Params& params,
                                      const Wait& wait) const {
   v1::PublishRequest request;
-  FOREBAY_ASSIGN(const Batch on_host, ReadyToSend(tensors));
+  FOREBAY_TRY(CheckFitsMessage(tensors.rows(), tensors.schema().row_bytes()));
+  FOREBAY_ASSIGN(const Batch on_host,
+                 tensors.To(tensors.device().is_cuda() ? Device() : tensors.device()));
   EncodeBatch(on_host, *request.mutable_tensors());
   return Send(request, params, wait);
 }

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <map>
-#include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "client/calls.h"
+#include "client/polling.h"
 #include "core/data/columns.h"
 
 namespace forebay {
@@ -23,6 +23,15 @@ Status RingEnded() {
   return absl::UnavailableError(
       "the daemon has gone, or has dropped this client, while a batch was on its GPU; if a fatal "
       "CUDA error ended it, its log says so");
+}
+
+bool IsWellFormed(const v1::SharedBlock& block) {
+  return block.ticket() >= 0 && block.ticket() < RingHeader::kTickets && block.offset() >= 0 &&
+         block.offset() % kAlignment == 0;
+}
+
+Status NoSuchBlock() {
+  return absl::InternalError("the daemon's answer names no block of its ring");
 }
 
 }  // namespace
@@ -56,12 +65,11 @@ Status MappedRing::Check(const v1::SharedBlock& block, const BlockLayout& layout
   const int64_t room = on_gpu() ? header().bytes : memory_->bytes() - kRingHeaderBytes;
   const std::optional<size_t> key = layout.schema().Find(column::kKey);
   const bool valid =
-      block.ticket() >= 0 && block.ticket() < RingHeader::kTickets && block.offset() >= 0 &&
-      block.offset() % kAlignment == 0 && block.count() > 0 && layout.bytes() > 0 &&
+      IsWellFormed(block) && block.count() > 0 && layout.bytes() > 0 &&
       block.count() <= (room - block.offset()) / layout.bytes() &&
       (!block.has_event() || (block.event() >= 0 && block.event() < std::ssize(events_))) &&
       (!on_gpu() || !key || std::ssize(block.keys()) == block.count() * layout.bytes(*key));
-  return valid ? OkStatus() : absl::InternalError("the daemon's answer names no block of its ring");
+  return valid ? OkStatus() : NoSuchBlock();
 }
 
 StatusOr<MappedRing::Taken> MappedRing::Take(const v1::SharedBlock& block,
@@ -137,22 +145,15 @@ void MappedRing::Retire() {
 // The host asks, since a stream that waited for the event of a daemon that had died might never
 // end.
 Status MappedRing::AwaitFilled(const v1::SharedBlock& block, const Wait& wait) const {
-  using std::chrono::microseconds;
-  const Time began = Clock::now();
-  for (Time check = began + std::chrono::milliseconds(100); header().ended == 0;) {
-    const StatusOr<bool> done = block.has_event() ? events_[block.event()]->Done() : true;
-    if (done.value_or(true)) return header().ended == 0 ? done.status() : RingEnded();
-    const Time now = Clock::now();
-    // A sleep is longer than most gathers.
-    now < began + microseconds(200)
-        ? std::this_thread::yield()
-        : std::this_thread::sleep_for(std::min<Duration>((now - began) / 8, microseconds(10'000)));
-    if (now < check) continue;
-    check = now + std::chrono::milliseconds(100);
-    if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");
-    if (!memory_->CheckOffered().ok()) break;
-  }
-  return RingEnded();
+  const Status filled = Poll(
+      [&]() -> StatusOr<bool> {
+        return header().ended != 0 || !block.has_event() ? true : events_[block.event()]->Done();
+      },
+      [&] {
+        if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");
+        return memory_->CheckOffered().ok() ? OkStatus() : RingEnded();
+      });
+  return header().ended == 0 ? filled : RingEnded();
 }
 
 StatusOr<std::vector<Batch>> MappedRing::CopyOnGpu(const v1::SharedBlock& block,
@@ -173,10 +174,30 @@ StatusOr<std::vector<Batch>> MappedRing::CopyOnGpu(const v1::SharedBlock& block,
     status = stream->Copy(targets[i].get(), imported_.get() + block.offset() + i * layout.bytes(),
                           layout.bytes());
   }
-  status.Update(stream->Synchronize());
+  status.Update(AwaitIdle(*stream));
   if (header().ended != 0) return RingEnded();
   FOREBAY_TRY(status);
   return batches;
+}
+
+Status MappedRing::Fill(const v1::SharedBlock& block, std::span<const Batch> batches) {
+  int64_t end = block.offset();
+  std::vector<Batch> targets;
+  for (const Batch& batch : batches) {
+    const BlockLayout layout(batch.shared_schema(), batch.shape());
+    if (!on_gpu() || !IsWellFormed(block) || layout.bytes() > header().bytes - end)
+      return NoSuchBlock();
+    targets.push_back(layout.View({imported_, imported_.get() + end}, 0, {batch.device()}));
+    end += layout.bytes();
+  }
+  const absl::Cleanup give_back = [&] { GiveBack(block.ticket()); };
+  if (header().ended != 0) return RingEnded();
+  FOREBAY_ASSIGN(Stream* const stream, Stream::OfThisThread(batches[0].device()));
+  Status status;
+  for (size_t i = 0; i < batches.size() && status.ok(); ++i)
+    status = CopyColumns(*stream, batches[i], targets[i]);
+  status.Update(AwaitIdle(*stream));
+  return status;
 }
 
 }  // namespace forebay

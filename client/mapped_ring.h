@@ -32,6 +32,10 @@ class MappedRing : public std::enable_shared_from_this<MappedRing> {
   StatusOr<Taken> Take(const v1::SharedBlock& block, const BlockLayout& layout, Device device,
                        bool non_blocking, const Wait& wait);
 
+  // Copies batches of this ring's GPU into a block that the daemon has given for a write, one after
+  // another, and gives it back. There is at least one.
+  Status Fill(const v1::SharedBlock& block, std::span<const Batch> batches);
+
   // No more blocks will be taken. From then on only those that are held keep their memory, so that
   // one batch does not keep a whole ring's.
   void Retire();

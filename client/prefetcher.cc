@@ -3,7 +3,6 @@
 #include "client/calls.h"
 #include "client/holds.h"
 #include "core/data/columns.h"
-#include "core/device/cuda.h"
 #include "core/util/random.h"
 #include "core/util/text.h"
 
@@ -11,11 +10,11 @@ namespace forebay {
 
 Prefetcher::Prefetcher(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
                        std::shared_ptr<ClientLease> lease, std::unique_ptr<ClientStream> stream,
-                       v1::StreamSamplesRequest opening, Device device)
+                       v1::StreamSamplesRequest opening, Destination to)
     : channel_(std::move(channel)),
       receiver_(std::move(receiver)),
       opening_(std::move(opening)),
-      device_(device),
+      to_(to),
       removals_(receiver_->RemovalsFrom(opening_.sample().table())),
       lease_(std::move(lease)),
       stream_(std::move(stream)),
@@ -127,7 +126,7 @@ void Prefetcher::Discard() {
 StatusOr<std::optional<Batch>> Prefetcher::Confirm(Prefetched prefetched, const Wait& wait) {
   StatusOr<std::optional<Batch>> ours =
       receiver_->confirmer().Confirm(opening_.sample(), prefetched.hold.value(),
-                                     std::move(prefetched.batch), /*non_blocking=*/false, wait);
+                                     std::move(prefetched.batch), to_.non_blocking, wait);
   if (ours.ok() && ours->has_value()) return ours;
   // The later batches go back too, so that the frames keep their order.
   MutexLock lock(mutex_);
@@ -143,7 +142,7 @@ StatusOr<std::optional<Batch>> Prefetcher::TakeKept(const Wait& wait) {
   }
   FOREBAY_ASSIGN(
       std::optional<Batch> kept,
-      receiver_->confirmer().TakeKept(opening_.sample(), device_, /*non_blocking=*/false, wait));
+      receiver_->confirmer().TakeKept(opening_.sample(), to_.device, to_.non_blocking, wait));
   MutexLock lock(mutex_);
   if (kept && !betas_.empty()) {
     // The first prefetched batch was drawn with the beta that this one uses up.
@@ -163,7 +162,6 @@ Status Prefetcher::ExplainTimeout() {
 }
 
 Status Prefetcher::Run() {
-  if (device_.is_cuda()) FOREBAY_TRY(cuda::DedicateThreadTo(device_.index()));
   const Wait until_closed = {.interrupted = [this] {
     MutexLock lock(mutex_);
     return close_by_ != kNever;
@@ -216,7 +214,7 @@ Status Prefetcher::Pump(ClientStream& stream, const Wait& until_closed) {
     since_ = response.since();
     for (const v1::Batch& message : response.batches()) {
       StatusOr<std::vector<Batch>> batches =
-          receiver_->Unpack(message, lease_.get(), {device_}, until_closed, parser);
+          receiver_->Unpack(message, lease_.get(), to_, until_closed, parser);
       // The daemon has yet to hear of the close.
       if (absl::IsCancelled(batches.status())) break;
       FOREBAY_TRY(batches.status());
@@ -248,7 +246,7 @@ Time Prefetcher::Report(ClientStream& stream) {
     if (!std::exchange(opened_, true)) {
       request = opening_;
       v1::SampleRequest& sample = *request.mutable_sample();
-      if (lease_ != nullptr) *sample.mutable_sharing() = receiver_->SharingFor(*lease_, device_);
+      if (lease_ != nullptr) *sample.mutable_sharing() = receiver_->SharingFor(*lease_, to_.device);
       request.set_can_discard(true);
       if (holds()) *sample.mutable_id() = first_hold_;
       if (since_) sample.set_end_as_stream_since(*since_);

@@ -21,7 +21,7 @@ class Prefetcher {
   // `lease` may be null.
   Prefetcher(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
              std::shared_ptr<ClientLease> lease, std::unique_ptr<ClientStream> stream,
-             v1::StreamSamplesRequest opening, Device device);
+             v1::StreamSamplesRequest opening, Destination to);
   ~Prefetcher();
 
   // For the next batch that has none. It leaves with the next report.
@@ -65,7 +65,7 @@ class Prefetcher {
   const std::shared_ptr<Channel> channel_;
   const std::shared_ptr<Receiver> receiver_;
   const v1::StreamSamplesRequest opening_;
-  const Device device_;
+  const Destination to_;
   const Removals& removals_;
   // Only the thread uses these five.
   v1::RequestId first_hold_;

@@ -1,12 +1,39 @@
 #include "client/priority_sender.h"
 
 #include "client/calls.h"
+#include "client/polling.h"
+#include "core/data/batch_ops.h"
+#include "core/data/columns.h"
+#include "core/data/priorities.h"
 #include "core/util/log.h"
 
 namespace forebay {
 namespace {
 
 constexpr int kMaxUnsent = 1 << 20;
+constexpr size_t kMaxUnsentParts = 64;
+
+int64_t CountIn(const Batch& values) { return values.bytes(0) / SizeOf(values.schema()[0].dtype); }
+
+StatusOr<Batch> CopyOfColumn(const Batch& values, ForeignStream stream) {
+  const bool on_gpu = values.device().is_cuda() && !values.Has(column::kKey);
+  return on_gpu ? values.CopyOn(stream, {.pinned = true}) : values.CopyOnHost({});
+}
+
+Status AddOnArrival(const Batch& keys, const Batch& priorities, const Wait& wait,
+                    v1::UpdatePrioritiesRequest& request) {
+  FOREBAY_TRY(AwaitArrival(keys, wait));
+  FOREBAY_TRY(AwaitArrival(priorities, wait));
+  Column as = priorities.schema()[0];
+  as.dtype = DType::kFloat64;
+  FOREBAY_ASSIGN(const Batch cast, CastColumn(priorities, 0, as));
+  FOREBAY_ASSIGN(const std::span<const double> values, cast.Values<double>(as.name));
+  FOREBAY_TRY(CheckPriorityUpdate(values.size(), values));
+  const auto* const numbers = reinterpret_cast<const int64_t*>(keys.data(0));
+  request.mutable_keys()->Add(numbers, numbers + values.size());
+  request.mutable_priorities()->Add(values.begin(), values.end());
+  return OkStatus();
+}
 
 }  // namespace
 
@@ -22,22 +49,56 @@ PrioritySender::~PrioritySender() {
   if (!failure_.ok()) LogWarning(MessageOf(failure_));
 }
 
-Status PrioritySender::Send(std::span<const int64_t> keys, std::span<const double> priorities,
-                            const Wait& wait) {
+Status PrioritySender::AwaitRoom(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
-  FOREBAY_TRY(wait.Until("the daemon to take earlier priorities", [this](Time until) {
+  return wait.Until("the daemon to take earlier priorities", [this](Time until) {
     MutexLock lock(mutex_);
-    while (unsent_.keys_size() >= kMaxUnsent && mutex_.Wait(until)) {
+    while (unsent_count_ >= kMaxUnsent || unsent_.size() >= kMaxUnsentParts) {
+      if (!mutex_.Wait(until)) return false;
     }
-    return unsent_.keys_size() < kMaxUnsent;
-  }));
-  MutexLock lock(mutex_);
-  FOREBAY_TRY(std::exchange(failure_, OkStatus()));
-  unsent_.mutable_keys()->Add(keys.begin(), keys.end());
-  unsent_.mutable_priorities()->Add(priorities.begin(), priorities.end());
-  given_ += std::ssize(keys);
+    return true;
+  });
+}
+
+void PrioritySender::NoteGiven(int64_t count) {
+  given_ += count;
+  unsent_count_ += count;
   if (!thread_.joinable()) thread_ = std::thread([this] { Run(); });
   mutex_.Notify();
+}
+
+Status PrioritySender::Send(std::span<const int64_t> keys, std::span<const double> priorities,
+                            const Wait& wait) {
+  FOREBAY_TRY(AwaitRoom(wait));
+  MutexLock lock(mutex_);
+  FOREBAY_TRY(std::exchange(failure_, OkStatus()));
+  if (unsent_.empty() || unsent_.back().keys) unsent_.emplace_back();
+  unsent_.back().known.mutable_keys()->Add(keys.begin(), keys.end());
+  unsent_.back().known.mutable_priorities()->Add(priorities.begin(), priorities.end());
+  NoteGiven(std::ssize(keys));
+  return OkStatus();
+}
+
+Status PrioritySender::Send(const Batch& keys, const Batch& priorities, ForeignStream stream,
+                            const Wait& wait) {
+  const Batch numbers = keys.Select(
+      [&](const Column& c) { return keys.schema().size() == 1 || c.name == column::kKey; });
+  if (numbers.schema().size() != 1 || numbers.schema()[0].dtype != DType::kInt64 ||
+      priorities.schema().size() != 1) {
+    return Invalid("the keys must be one column of int64, and the priorities one column");
+  }
+  if (CountIn(numbers) != CountIn(priorities)) {
+    return Invalid("there are {} keys and {} priorities; nothing was updated", CountIn(numbers),
+                   CountIn(priorities));
+  }
+  FOREBAY_TRY(AwaitRoom(wait));
+  Part part;
+  FOREBAY_ASSIGN(part.keys, CopyOfColumn(numbers, stream));
+  FOREBAY_ASSIGN(part.priorities, CopyOfColumn(priorities, stream));
+  MutexLock lock(mutex_);
+  FOREBAY_TRY(std::exchange(failure_, OkStatus()));
+  unsent_.push_back(std::move(part));
+  NoteGiven(CountIn(numbers));
   return OkStatus();
 }
 
@@ -66,24 +127,47 @@ bool PrioritySender::Abandoned() {
 }
 
 void PrioritySender::Run() {
-  for (v1::UpdatePrioritiesRequest request;; request.Clear()) {
+  for (v1::UpdatePrioritiesRequest request;; SendKnown(request)) {
+    std::deque<Part> parts;
     {
       MutexLock lock(mutex_);
-      while (unsent_.keys().empty() && give_up_ == kNever) mutex_.Wait();
-      if (unsent_.keys().empty()) return;
-      request.Swap(&unsent_);
+      while (unsent_.empty() && give_up_ == kNever) mutex_.Wait();
+      if (unsent_.empty()) return;
+      parts.swap(unsent_);
+      unsent_count_ = 0;
       mutex_.Notify();
     }
-    request.set_table(table_);
-    const Status status =
-        Ask<v1::FrameCount>(*channel_, "UpdatePriorities", request, {.interrupted = [this] {
-          return Abandoned();
-        }}).status();
-    MutexLock lock(mutex_);
-    failure_.Update(Within("priorities that were sent without waiting were lost", status));
-    answered_ += request.keys_size();
-    mutex_.Notify();
+    for (; !parts.empty(); parts.pop_front()) {
+      Part& part = parts.front();
+      if (!part.keys) {
+        request.keys().empty() ? request.Swap(&part.known) : request.MergeFrom(part.known);
+        continue;
+      }
+      // Earlier updates do not wait for the GPU with it.
+      if (!part.priorities.Arrived().value_or(true)) SendKnown(request);
+      const Status added = AddOnArrival(*part.keys, part.priorities,
+                                        {.interrupted = [this] { return Abandoned(); }}, request);
+      if (added.ok()) continue;
+      SendKnown(request);
+      NoteAnswered(CountIn(*part.keys), added);
+    }
   }
+}
+
+void PrioritySender::SendKnown(v1::UpdatePrioritiesRequest& request) {
+  if (request.keys().empty()) return;
+  request.set_table(table_);
+  const StatusOr<v1::FrameCount> applied = Ask<v1::FrameCount>(
+      *channel_, "UpdatePriorities", request, {.interrupted = [this] { return Abandoned(); }});
+  NoteAnswered(request.keys_size(), applied.status());
+  request.Clear();
+}
+
+void PrioritySender::NoteAnswered(int64_t count, const Status& status) {
+  MutexLock lock(mutex_);
+  failure_.Update(Within("priorities that were sent without waiting were lost", status));
+  answered_ += count;
+  mutex_.Notify();
 }
 
 }  // namespace forebay

@@ -208,9 +208,18 @@ StatusOr<std::vector<Batch>> Receiver::ReadUnmapped(const v1::SharedBlock& block
     FOREBAY_ASSIGN(batches.emplace_back(), UnpackData(message, to));
   }
   Count(Transport::kGrpc, batches.size(), MessageOf(why));
-  MutexLock lock(mutex_);
-  if (!block.keys().empty()) no_ipc_ = why;
+  if (!block.keys().empty()) GiveUpCudaIpc(why);
   return batches;
+}
+
+bool Receiver::MayUseCudaIpc() const {
+  MutexLock lock(mutex_);
+  return unshared_.ok() && no_ipc_.ok();
+}
+
+void Receiver::GiveUpCudaIpc(const Status& why) {
+  MutexLock lock(mutex_);
+  no_ipc_ = why;
 }
 
 void Receiver::Count(Transport transport, size_t batches, const std::string& reason, bool copied) {

@@ -42,6 +42,12 @@ class Receiver {
   Removals& RemovalsFrom(const std::string& table);
   Confirmer& confirmer() { return confirmer_; }
 
+  // Writes from a GPU use that lease too. Null where there is only gRPC.
+  StatusOr<std::shared_ptr<ClientLease>> CommonLease(const Wait& wait);
+  // For a call that may have left a block of it unread.
+  void DropCommonLease(const std::shared_ptr<ClientLease>& lease);
+  bool MayUseCudaIpc() const;
+  void GiveUpCudaIpc(const Status& why);
   // Ends the unary calls' lease, once the calls that use it have. The next call takes another.
   void EndCommonLease();
 
@@ -61,8 +67,6 @@ class Receiver {
   template <typename Response, typename Request>
   StatusOr<std::optional<Batch>> FetchOnce(const char* method, Request& request, Destination to,
                                            const Wait& wait);
-  StatusOr<std::shared_ptr<ClientLease>> CommonLease(const Wait& wait);
-  void DropCommonLease(const std::shared_ptr<ClientLease>& lease);
   StatusOr<std::vector<Batch>> ReadUnmapped(const v1::SharedBlock& block, const ClientLease& lease,
                                             const Status& why, Destination to, const Wait& wait);
   void Count(Transport transport, size_t batches, const std::string& reason, bool copied = false);

@@ -5,6 +5,7 @@
 #include "client/calls.h"
 #include "client/holds.h"
 #include "client/prefetcher.h"
+#include "client/refiller.h"
 #include "client/turn.h"
 #include "core/wire/codec.h"
 
@@ -13,13 +14,15 @@ namespace forebay {
 class SampleStream::State {
  public:
   State(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver, Settle settle,
-        v1::SampleRequest request, Device device, std::function<double(int64_t)> beta_schedule)
+        v1::SampleRequest request, Device device, const SamplesOptions& options)
       : channel_(std::move(channel)),
         receiver_(std::move(receiver)),
         settle_(std::move(settle)),
         request_(std::move(request)),
-        device_(device),
-        beta_schedule_(std::move(beta_schedule)) {}
+        // The caller's stream can wait for an upload, so this process need not.
+        to_{device, /*non_blocking=*/options.out.has_value()},
+        out_(options.out),
+        beta_schedule_(options.beta_schedule) {}
 
   Status StartPrefetching(std::optional<int64_t> depth, const Wait& wait) {
     v1::StreamSamplesRequest opening;
@@ -33,7 +36,7 @@ class SampleStream::State {
         Persist(*channel_, wait, [this](const Wait& rest) { return receiver_->NewLease(rest); }));
     FOREBAY_ASSIGN(std::unique_ptr<ClientStream> stream, channel_->Open("StreamSamples"));
     prefetcher_.emplace(channel_, receiver_, std::move(lease), std::move(stream),
-                        std::move(opening), device_);
+                        std::move(opening), to_);
     return OkStatus();
   }
 
@@ -44,9 +47,13 @@ class SampleStream::State {
     return OkStatus();
   }
 
-  StatusOr<std::optional<Batch>> Next(const Wait& wait) {
-    if (!beta_schedule_) return prefetcher_ ? prefetcher_->Next(wait) : Draw(request_, wait);
-    return turn_.Take(wait, [this](const Wait& rest) { return NextOnSchedule(rest); });
+  StatusOr<std::optional<Batch>> Next(const Wait& wait, ForeignStream stream) {
+    if (!out_) return NextNew(wait);
+    FOREBAY_TRY(refiller_.Prepare(*out_, stream));
+    FOREBAY_ASSIGN(std::optional<Batch> batch, NextNew(wait));
+    if (!batch) return batch;
+    FOREBAY_ASSIGN(batch, refiller_.Fill(*batch, *out_, stream));
+    return batch;
   }
 
   void Close() {
@@ -55,6 +62,11 @@ class SampleStream::State {
   }
 
  private:
+  StatusOr<std::optional<Batch>> NextNew(const Wait& wait) {
+    if (!beta_schedule_) return prefetcher_ ? prefetcher_->Next(wait) : Draw(request_, wait);
+    return turn_.Take(wait, [this](const Wait& rest) { return NextOnSchedule(rest); });
+  }
+
   StatusOr<std::optional<Batch>> NextOnSchedule(const Wait& wait) {
     // Taking this batch makes room for one more, whose beta must be there by then.
     if (betas_ == delivered_ + depth_) {
@@ -73,7 +85,7 @@ class SampleStream::State {
     if (closed_) return std::optional<Batch>();
     FOREBAY_TRY(settle_(wait));
     const auto stopped = [&] { return closed_ || (wait.interrupted && wait.interrupted()); };
-    StatusOr<Batch> answer = receiver_->Sample(request, {device_}, {wait.timeout, stopped});
+    StatusOr<Batch> answer = receiver_->Sample(request, to_, {wait.timeout, stopped});
     if (absl::IsOutOfRange(answer.status())) closed_ = true;
     if (!answer.ok() && closed_) return std::optional<Batch>();
     FOREBAY_TRY(answer.status());
@@ -84,7 +96,9 @@ class SampleStream::State {
   const std::shared_ptr<Receiver> receiver_;
   const Settle settle_;
   v1::SampleRequest request_;
-  const Device device_;
+  const Destination to_;
+  const std::optional<Batch> out_;
+  Refiller refiller_;
   std::optional<Prefetcher> prefetcher_;
   std::atomic<bool> closed_ = false;
 
@@ -108,18 +122,19 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
   FOREBAY_ASSIGN(const Device device, Device::Parse(options.device.value_or("cpu")));
   v1::SampleRequest request = SampleRequestFor(std::move(table), batch_size, options.draw);
   if (consumes) request.set_hold_seconds(kHoldSeconds);
+  if (options.out) EncodeOutline(*options.out, *request.mutable_out());
   SampleStream samples;
   samples.state_ = MakeForkSafe<State>(std::move(channel), std::move(receiver), std::move(settle),
-                                       std::move(request), device, options.beta_schedule);
+                                       std::move(request), device, options);
   FOREBAY_TRY(options.prefetch == 0
                   ? samples.state_->NoteBeginning(options.wait)
                   : samples.state_->StartPrefetching(options.prefetch, options.wait));
   return samples;
 }
 
-StatusOr<std::optional<Batch>> SampleStream::Next(const Wait& wait) {
+StatusOr<std::optional<Batch>> SampleStream::Next(const Wait& wait, ForeignStream stream) {
   FOREBAY_TRY(CheckNotForked());
-  return state_->Next(wait);
+  return state_->Next(wait, stream);
 }
 
 void SampleStream::Close() {

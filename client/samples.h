@@ -22,7 +22,8 @@ struct SamplesOptions {
   std::optional<std::string> device;
   // Batches drawn ahead; with 0, each is drawn when it is asked for. Unset: 0 for a table with
   // max_times_sampled or without_replacement, 2 where priorities steer the draws, and otherwise
-  // from 2 up to about 4 MiB of them (16 MiB of large ones), as the trainer proves fast. They are
+  // from 2 up to about 4 MiB of them (16 MiB of large ones), as the trainer proves fast. On the
+  // table's own GPU they are at least 16, or 128 MiB. They are
   // drawn anew after this client's Clear. Except under without_replacement, they also are when it
   // deletes one of their frames, and once a quarter of the table has changed.
   std::optional<int64_t> prefetch;
@@ -31,6 +32,8 @@ struct SamplesOptions {
   std::function<double(int64_t)> beta_schedule;
   // For opening the stream. Next has its own.
   Wait wait;
+  // As in SampleOptions, for every batch.
+  std::optional<Batch> out;
 };
 
 // Samples of one table, one after another. Copies share the stream, and destroying the last one
@@ -39,8 +42,8 @@ class SampleStream {
  public:
   // Empty once it would wait and every collector that feeds the table has finished. It may be
   // called again after a timeout or an interruption, or while the connection is being got back; any
-  // other error ends the stream.
-  StatusOr<std::optional<Batch>> Next(const Wait& wait = {});
+  // other error ends the stream. `stream` is as in SampleOptions.
+  StatusOr<std::optional<Batch>> Next(const Wait& wait = {}, ForeignStream stream = kLegacyStream);
   // Ends the stream now, for all copies, and refunds the unused batches.
   void Close();
 

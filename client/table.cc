@@ -1,30 +1,24 @@
 #include "client/table.h"
 
-#include <numeric>
+#include <algorithm>
 
 #include "client/calls.h"
 #include "client/holds.h"
 #include "client/priority_sender.h"
 #include "client/receiver.h"
+#include "client/refiller.h"
 #include "client/write_queue.h"
+#include "core/data/columns.h"
 #include "core/data/device_casts.h"
 #include "core/data/priorities.h"
 #include "core/util/text.h"
 #include "core/wire/codec.h"
-#include "core/wire/image_codec.h"
 
 namespace forebay {
 namespace {
 
 bool SamplesInPasses(const v1::TableOptions& options) {
   return options.sampler() == "without_replacement";
-}
-
-v1::ExtendRequest StepRequest(std::span<const bool> mask) {
-  v1::ExtendRequest request;
-  request.set_one_step(true);
-  request.mutable_mask()->Add(mask.begin(), mask.end());
-  return request;
 }
 
 // `writes` is null once its handle has gone.
@@ -45,7 +39,8 @@ Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receive
       outward_(Device::Parse(OutwardDevice(options_.transforms()).value_or("cpu"))),
       history_(std::make_shared<WriteHistory>(std::move(writers), name_)),
       updates_(MakeForkSafe<PrioritySender>(channel_, name_)),
-      writes_(MakeForkSafe<WriteQueue>(channel_, history_)) {
+      writes_(MakeForkSafe<WriteQueue>(channel_, receiver_, history_)),
+      refiller_(MakeForkSafe<Refiller>()) {
   queues.Add(name_, writes_);
   if (const std::optional<std::string> name = InwardDevice(options_.transforms()))
     inward_ = Device::Parse(*name);
@@ -55,21 +50,21 @@ Status Table::NamedCast(const Status& status) const {
   return Within("table " + Quote(name_) + ": DeviceCast", status);
 }
 
-// The frames travel through the host, so a cast to another device first would change only this.
-Status Table::SetOrigin(const Batch& batch, const WriteOptions& options,
-                        v1::ExtendRequest& request) const {
-  if (options_.device() != kAutoDevice) return OkStatus();
-  if (inward_) FOREBAY_TRY(NamedCast(inward_->status()));
-  FOREBAY_ASSIGN(
-      const Device origin,
-      inward_.value_or(options.origin ? Device::Parse(*options.origin) : batch.device()));
-  origin.is_cuda() ? request.set_gpu(origin.Uuid()) : request.set_host_device(origin.Name());
-  return OkStatus();
-}
-
-StatusOr<Device> Table::DeviceFor(const std::optional<std::string>& named) const {
-  if (named) return Device::Parse(*named);
-  return outward_.ok() ? outward_ : NamedCast(outward_.status());
+StatusOr<Device> Table::DeviceFor(const std::optional<std::string>& named,
+                                  const std::optional<Batch>& out) const {
+  if (!out && !named) return outward_.ok() ? outward_ : NamedCast(outward_.status());
+  FOREBAY_ASSIGN(const Device device, named ? Device::Parse(*named) : out->device());
+  if (out && out->device() != device) {
+    return Invalid("table {}: the device is {}, but out is on {}; nothing was drawn", Quote(name_),
+                   device.Name(), out->device().Name());
+  }
+  if (out && out->is_pinned()) {
+    return Invalid(
+        "table {}: out is pinned, so an upload may still be reading it; give one on the GPU. "
+        "Nothing was drawn",
+        Quote(name_));
+  }
+  return device;
 }
 
 template <typename Response, typename Request>
@@ -110,94 +105,6 @@ StatusOr<int64_t> Table::Size(const Wait& wait) const {
   return status.size();
 }
 
-StatusOr<OutgoingWrite> Table::Prepare(const Batch& batch, const WriteOptions& options,
-                                       v1::ExtendRequest request) const {
-  if (options.writer) FOREBAY_TRY(CheckName("writer", *options.writer));
-  FOREBAY_TRY(CheckNotForked());
-  request.set_table(name_);
-  request.set_writer(options.writer.value_or(""));
-  request.mutable_priorities()->Add(options.priorities.begin(), options.priorities.end());
-  FOREBAY_TRY(SetOrigin(batch, options, request));
-  FOREBAY_ASSIGN(const Batch frames, ReadyToSend(batch));
-  // A copy, since the caller may change its arrays as soon as a call times out.
-  FOREBAY_ASSIGN(Batch unpacked, ImagePacker(ImageColumnsOf(options_))
-                                     .Pack(frames, 1, *request.mutable_images())
-                                     .CopyOnHost({}));
-  return OutgoingWrite{std::move(request), std::move(unpacked), frames.bytes(), ThreadNumber()};
-}
-
-void Table::NoteRefusedWrite(const std::optional<std::string>& writer, const Batch& frames) const {
-  if (CheckNotForked().ok()) history_->NoteLost(writer.value_or(""), frames);
-}
-
-// A write that only timed out or was interrupted is sent again, so it leaves no gap.
-Status Table::NotingGap(Status status, const Batch& batch, const WriteOptions& options) const {
-  if (!status.ok() && !absl::IsDeadlineExceeded(status) && !absl::IsCancelled(status))
-    NoteRefusedWrite(options.writer, batch);
-  return status;
-}
-
-StatusOr<v1::ExtendResponse> Table::Write(const Batch& batch, const WriteOptions& options,
-                                          v1::ExtendRequest request) const {
-  StatusOr<OutgoingWrite> write = Prepare(batch, options, std::move(request));
-  FOREBAY_TRY(NotingGap(write.ok() ? Flush(options.wait) : write.status(), batch, options));
-  history_->TakeGap(write->request);
-  history_->Describe(write->request, write->thread);
-  StatusOr<v1::ExtendResponse> response = SendWrite(*channel_, *write, options.wait);
-  // An earlier gap stays open even after a timeout.
-  if (!response.ok() || response->count() == 0) history_->ReturnGap(write->request);
-  FOREBAY_TRY(NotingGap(response.status(), batch, options));
-  history_->Record(write->request, *response, write->thread);
-  return response;
-}
-
-Status Table::Send(const Batch& batch, const WriteOptions& options,
-                   v1::ExtendRequest request) const {
-  StatusOr<OutgoingWrite> write = Prepare(batch, options, std::move(request));
-  return NotingGap(write.ok() ? writes_->Push(*std::move(write), options.wait) : write.status(),
-                   batch, options);
-}
-
-Status Table::SendFrames(const Batch& batch, const WriteOptions& options) const {
-  return Send(batch, options, {});
-}
-
-Status Table::SendStep(const Batch& step, std::span<const bool> mask,
-                       const WriteOptions& options) const {
-  return Send(step, options, StepRequest(mask));
-}
-
-StatusOr<std::vector<int64_t>> Table::Extend(const Batch& batch,
-                                             const WriteOptions& options) const {
-  FOREBAY_ASSIGN(const v1::ExtendResponse response, Write(batch, options, {}));
-  std::vector<int64_t> keys(response.count());
-  std::iota(keys.begin(), keys.end(), response.first_key());
-  return keys;
-}
-
-StatusOr<int64_t> Table::Add(const Batch& row, const WriteOptions& options) const {
-  if (!row.shape().empty()) {
-    return Invalid("Add takes one frame, of shape []; use Extend for the shape {}",
-                   ShapeText(row.shape()));
-  }
-  FOREBAY_ASSIGN(const std::vector<int64_t> keys, Extend(row, options));
-  if (keys.empty()) return Invalid("the frame is padding, by its mask; nothing was written");
-  return keys[0];
-}
-
-StatusOr<std::vector<int64_t>> Table::AddStep(const Batch& step, std::span<const bool> mask,
-                                              const WriteOptions& options) const {
-  FOREBAY_ASSIGN(const v1::ExtendResponse response, Write(step, options, StepRequest(mask)));
-  std::vector<int64_t> keys(step.rows());
-  auto skipped = response.skipped_rows().begin();
-  for (int64_t row = 0, key = response.first_key(); row < step.rows(); ++row) {
-    const bool stored = skipped == response.skipped_rows().end() || *skipped != row;
-    keys[row] = stored ? key++ : -1;
-    if (!stored) ++skipped;
-  }
-  return keys;
-}
-
 StatusOr<int64_t> Table::EndEpisodes(const std::optional<std::string>& writer,
                                      const Wait& wait) const {
   FOREBAY_TRY(Flush(wait));
@@ -215,11 +122,37 @@ StatusOr<int64_t> Table::EndEpisodes(const std::optional<std::string>& writer,
 }
 
 StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) const {
-  FOREBAY_ASSIGN(const Device device, DeviceFor(options.device));
+  FOREBAY_ASSIGN(const Device device, DeviceFor(options.device, options.out));
   v1::SampleRequest request = SampleRequestFor(name_, batch_size, options.draw);
   if (options_.has_max_times_sampled()) request.set_hold_seconds(kHoldSeconds);
   FOREBAY_TRY(Settle(options.wait));
-  return receiver_->Sample(request, {device, options.non_blocking}, options.wait);
+  if (!options.out) return receiver_->Sample(request, {device, options.non_blocking}, options.wait);
+  EncodeOutline(*options.out, *request.mutable_out());
+  FOREBAY_TRY(refiller_->Prepare(*options.out, options.stream));
+  FOREBAY_ASSIGN(const Batch sample,
+                 receiver_->Sample(request, {device, /*non_blocking=*/true}, options.wait));
+  return refiller_->Fill(sample, *options.out, options.stream);
+}
+
+StatusOr<Batch> Table::EmptyBatch(int64_t batch_size, const SampleOptions& options) const {
+  FOREBAY_ASSIGN(const Device device, DeviceFor(options.device, std::nullopt));
+  v1::SampleRequest request = SampleRequestFor(name_, batch_size, options.draw);
+  request.set_outline(true);
+  // So that a daemon which knows no outlines draws nothing either.
+  request.set_probe(true);
+  FOREBAY_ASSIGN(const auto outline, AskInOrder<v1::Batch>("Sample", request, options.wait));
+  const Shape shape(outline.shape().begin(), outline.shape().end());
+  FOREBAY_ASSIGN(SchemaPtr schema, DecodeSchema(outline.columns(), shape));
+  if (!schema->Find(column::kKey))
+    return absl::FailedPreconditionError("the daemon is too old to describe a sample; upgrade it");
+  FOREBAY_ASSIGN(const Batch zeros,
+                 Batch::Allocate(std::move(schema), shape, {device.is_cuda() ? Device() : device}));
+  for (size_t i = 0; i < zeros.schema().size(); ++i) {
+    // A key of all ones is -1, which no call takes for a frame's.
+    const bool is_key = zeros.schema()[i].name == column::kKey;
+    std::fill_n(zeros.data(i), zeros.bytes(i), is_key ? std::byte{0xFF} : std::byte{0});
+  }
+  return zeros.To(device);
 }
 
 StatusOr<Batch> Table::SampleEpisodes(int64_t count, SampleOptions options) const {
@@ -230,7 +163,7 @@ StatusOr<Batch> Table::SampleEpisodes(int64_t count, SampleOptions options) cons
 StatusOr<SampleStream> Table::Samples(int64_t batch_size, SamplesOptions options) const {
   if (options_.has_max_times_sampled() || SamplesInPasses(options_))
     options.prefetch = options.prefetch.value_or(0);
-  FOREBAY_ASSIGN(const Device device, DeviceFor(options.device));
+  FOREBAY_ASSIGN(const Device device, DeviceFor(options.device, options.out));
   options.device = device.Name();
   auto settle = [updates = updates_, writes = std::weak_ptr(writes_)](const Wait& wait) {
     return SettleBoth(*updates, writes.lock().get(), wait);
@@ -254,6 +187,11 @@ Status Table::SendPriorities(std::span<const int64_t> keys, std::span<const doub
   const Status checked = CheckPriorityUpdate(keys.size(), priorities);
   return checked.ok() ? updates_->Send(keys, priorities, wait)
                       : Within("table " + Quote(name_), checked);
+}
+
+Status Table::SendPriorities(const Batch& keys, const Batch& priorities, ForeignStream stream,
+                             const Wait& wait) const {
+  return updates_->Send(keys, priorities, stream, wait);
 }
 
 Status Table::Settle(const Wait& wait) const { return SettleBoth(*updates_, writes_.get(), wait); }

@@ -15,6 +15,7 @@ namespace forebay {
 
 class ClientWriters;
 class PrioritySender;
+class Refiller;
 class WriteHistory;
 class WriteQueue;
 class WriteQueues;
@@ -30,6 +31,16 @@ struct WriteOptions {
   Wait wait;
   // For a table whose device is "auto": where the frames were, if they have been cast since.
   std::optional<std::string> origin;
+
+  // The rest are for frames on a GPU. They are copied in this stream's order, so its later work may
+  // overwrite them. Into a table on that GPU, only rewards, flags, ids and priorities pass the
+  // host.
+  ForeignStream stream = kLegacyStream;
+  // More columns, for a batch whose own are on the host.
+  std::optional<Batch> gpu_columns;
+  // In place of `priorities` and of a step's mask. Each has one column.
+  std::optional<Batch> gpu_priorities;
+  std::optional<Batch> gpu_mask;
 };
 
 struct SampleOptions {
@@ -39,6 +50,11 @@ struct SampleOptions {
   Wait wait;
   // As in Batch::To.
   bool non_blocking = false;
+  // A batch from EmptyBatch, which is overwritten and returned. If the sample would not fit it,
+  // nothing is drawn. On a GPU the copy is queued on `stream`, and only "sample/key" changes at
+  // once.
+  std::optional<Batch> out;
+  ForeignStream stream = kLegacyStream;
 };
 
 // A handle on a daemon's table. Thread-safe.
@@ -75,6 +91,9 @@ class Table {
 
   // Waits for min_size, the rate limit and something to draw.
   StatusOr<Batch> Sample(int64_t batch_size, const SampleOptions& options = {}) const;
+  // Zeros in the shape of such a sample, with the key -1, to give as `out`. It draws nothing, and
+  // waits only for the write that fixes the table's columns.
+  StatusOr<Batch> EmptyBatch(int64_t batch_size, const SampleOptions& options = {}) const;
   // Episodes that are stored whole, padded to the longest of them.
   StatusOr<Batch> SampleEpisodes(int64_t count, SampleOptions options = {}) const;
   // The fast way to sample: batches are drawn, sent and cast ahead of the trainer.
@@ -89,13 +108,19 @@ class Table {
   // may not yet.
   Status SendPriorities(std::span<const int64_t> keys, std::span<const double> priorities,
                         const Wait& wait = {}) const;
+  // The same from any device. Each batch has one column, or `keys` is a sample. What is on a GPU is
+  // copied in the stream's order, with no wait, and so is checked later too.
+  Status SendPriorities(const Batch& keys, const Batch& priorities, ForeignStream stream,
+                        const Wait& wait = {}) const;
   // Waits until all that SendFrames, SendStep and SendPriorities were given is applied.
   Status Flush(const Wait& wait = {}) const;
   // The wait that destroying the handle makes, for a caller that must be able to interrupt it.
   Status AwaitWritesAtEnd(const Wait& wait = {}) const;
   // Says that a write was left out before it reached this handle. As after one that the handle
-  // refuses, the writer's next frames are not linked to its last by ids or rows. Of `frames`, only the ids count.
-  void NoteRefusedWrite(const std::optional<std::string>& writer = std::nullopt, const Batch& frames = {}) const;
+  // refuses, the writer's next frames are not linked to its last by ids or rows. Of `frames`, only
+  // the ids count.
+  void NoteRefusedWrite(const std::optional<std::string>& writer = std::nullopt,
+                        const Batch& frames = {}) const;
 
   // Both return how many frames they removed. For prefetched batches, see SamplesOptions.
   StatusOr<int64_t> Delete(std::span<const int64_t> keys, const Wait& wait = {}) const;
@@ -129,7 +154,10 @@ class Table {
   Status NamedCast(const Status& status) const;
   Status SetOrigin(const Batch& batch, const WriteOptions& options,
                    v1::ExtendRequest& request) const;
-  StatusOr<Device> DeviceFor(const std::optional<std::string>& named) const;
+  // Copies the caller's columns on a GPU into this process's own memory.
+  StatusOr<Batch> CopyFromGpu(const Batch& columns, ForeignStream stream) const;
+  StatusOr<Device> DeviceFor(const std::optional<std::string>& named,
+                             const std::optional<Batch>& out) const;
   template <typename Response, typename Request>
   StatusOr<Response> AskInOrder(const char* method, Request& request, const Wait& wait) const;
   template <typename Request>
@@ -145,6 +173,7 @@ class Table {
   std::shared_ptr<WriteHistory> history_;
   std::shared_ptr<PrioritySender> updates_;
   std::shared_ptr<WriteQueue> writes_;
+  std::shared_ptr<Refiller> refiller_;
 };
 
 }  // namespace forebay

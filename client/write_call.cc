@@ -9,30 +9,27 @@ namespace {
 // round trip that this takes is small beside the sending.
 constexpr int64_t kAnnouncedBytes = 2 << 20;
 
-int64_t BytesOnTheWire(std::span<const OutgoingWrite> writes) {
+// Frames on a GPU need the block that the announcement is answered with.
+bool NeedAnnouncing(std::span<const OutgoingWrite> writes) {
   int64_t bytes = 0;
-  for (const OutgoingWrite& write : writes)
+  for (const OutgoingWrite& write : writes) {
+    if (write.gpu_frames) return true;
     bytes += write.frames.bytes() + static_cast<int64_t>(write.request.ByteSizeLong());
-  return bytes;
+  }
+  return bytes >= kAnnouncedBytes;
 }
 
 // The daemon's Write call, for the same writes any number of times.
 class WriteCall {
  public:
-  WriteCall(Channel& channel, std::span<const OutgoingWrite> writes,
+  WriteCall(Channel& channel, Receiver& receiver, std::span<OutgoingWrite> writes,
             const std::function<void(bool)>& on_held_back, std::vector<v1::ExtendResponse>& stored)
-      : channel_(channel), on_held_back_(on_held_back), stored_(stored) {
-    v1::WriteSize& size = *announcement_.mutable_announce();
-    for (const OutgoingWrite& write : writes) {
-      v1::ExtendRequest& request = *request_.add_writes() = write.request;
-      // First, since the columns' names and shapes are most of a single step.
-      zero_copy_.Encode(write.frames, *request.mutable_batch());
-      size.set_bytes(size.bytes() + write.bytes + static_cast<int64_t>(request.ByteSizeLong()));
-      size.set_frames(size.frames() + write.frames.rows());
-    }
-    announcement_.set_table(writes[0].request.table());
-    *announcement_.mutable_last_id() = writes.back().request.id();
-    request_.set_table(announcement_.table());
+      : channel_(channel),
+        receiver_(receiver),
+        writes_(writes),
+        on_held_back_(on_held_back),
+        stored_(stored) {
+    Compose();
   }
 
   Status Send(bool announce, const Wait& wait) {
@@ -40,7 +37,8 @@ class WriteCall {
                    [&](const Wait& rest) -> StatusOr<bool> {
                      const Time deadline = DeadlineAfter(Clock::now(), rest.timeout);
                      Status sent = Attempt(announce, rest);
-                     while (std::exchange(lapsed_, false)) sent = Attempt(announce, rest.Within(deadline));
+                     while (std::exchange(lapsed_, false))
+                       sent = Attempt(announce, rest.Within(deadline));
                      on_held_back_(false);
                      return sent.ok() ? StatusOr<bool>(true) : sent;
                    })
@@ -48,7 +46,55 @@ class WriteCall {
   }
 
  private:
+  void Compose() {
+    announcement_.Clear();
+    request_.Clear();
+    zero_copy_ = {};
+    on_gpu_.clear();
+    v1::WriteSize& size = *announcement_.mutable_announce();
+    for (const OutgoingWrite& write : writes_) {
+      v1::ExtendRequest& request = *request_.add_writes() = write.request;
+      // First, since the columns' names and shapes are most of a single step.
+      zero_copy_.Encode(write.frames, *request.mutable_batch());
+      size.set_bytes(size.bytes() + write.bytes + static_cast<int64_t>(request.ByteSizeLong()));
+      size.set_frames(size.frames() + write.frames.rows());
+      if (!write.gpu_frames) continue;
+      const Batch& frames = on_gpu_.emplace_back(*write.gpu_frames);
+      size.set_gpu_bytes(size.gpu_bytes() +
+                         BlockLayout(frames.shared_schema(), frames.shape()).bytes());
+    }
+    announcement_.set_table(writes_[0].request.table());
+    *announcement_.mutable_last_id() = writes_.back().request.id();
+    request_.set_table(announcement_.table());
+  }
+
   Status Attempt(bool announce, const Wait& wait) {
+    if (on_gpu_.empty()) return Exchange(announce, nullptr, wait);
+    FOREBAY_ASSIGN(const std::shared_ptr<ClientLease> lease, receiver_.CommonLease(wait));
+    if (lease != nullptr)
+      *announcement_.mutable_sharing() = receiver_.SharingFor(*lease, on_gpu_[0].device());
+    Status status = Exchange(announce, lease, wait);
+    // The call may have been given a block, which nobody would give back.
+    if (absl::IsCancelled(status) || absl::IsUnavailable(status)) receiver_.DropCommonLease(lease);
+    return status;
+  }
+
+  // Puts the columns that are on a GPU into the daemon's block, or else into the message.
+  Status PlaceGpuFrames(const v1::SharingResult& given, const std::shared_ptr<ClientLease>& lease) {
+    if (on_gpu_.empty()) return OkStatus();
+    if (given.lease_ended()) receiver_.DropCommonLease(lease);
+    if (lease != nullptr && given.has_block()) {
+      const auto ring = lease->Ring(given.block().ring(), on_gpu_[0].device());
+      if (ring.ok()) return (*ring)->Fill(given.block(), on_gpu_);
+      receiver_.GiveUpCudaIpc(ring.status());
+      receiver_.DropCommonLease(lease);
+    }
+    for (OutgoingWrite& write : writes_) FOREBAY_TRY(write.MoveToHost());
+    Compose();
+    return OkStatus();
+  }
+
+  Status Exchange(bool announce, const std::shared_ptr<ClientLease>& lease, const Wait& wait) {
     size_t answers = 0;
     v1::WriteRequest* next = announce ? &announcement_ : &request_;
     if (wait.timeout) next->set_timeout(*wait.timeout);
@@ -68,7 +114,10 @@ class WriteCall {
           if (answers++ == stored_.size()) stored_.push_back(answer);
         }
         on_held_back_(response.held_back());
-        if (response.go_ahead()) next = &request_;
+        if (response.go_ahead()) {
+          FOREBAY_TRY(PlaceGpuFrames(response.sharing(), lease));
+          next = &request_;
+        }
         lapsed_ = response.lapsed();
         if (lapsed_) return absl::UnavailableError("the frames were sent too slowly");
       }
@@ -87,11 +136,15 @@ class WriteCall {
   }
 
   Channel& channel_;
+  Receiver& receiver_;
+  const std::span<OutgoingWrite> writes_;
   const std::function<void(bool)>& on_held_back_;
   std::vector<v1::ExtendResponse>& stored_;
   v1::WriteRequest announcement_;
   v1::WriteRequest request_;
   ZeroCopyWriter zero_copy_;
+  // The writes' gpu_frames, in order.
+  std::vector<Batch> on_gpu_;
   bool lapsed_ = false;
 };
 
@@ -100,10 +153,11 @@ class WriteCall {
 // In both, a write that came unannounced may be refused for want of the memory in which to wait.
 // Announced, it waits here instead.
 
-StatusOr<v1::ExtendResponse> SendWrite(Channel& channel, OutgoingWrite& write, const Wait& wait) {
+StatusOr<v1::ExtendResponse> SendWrite(Channel& channel, Receiver& receiver, OutgoingWrite& write,
+                                       const Wait& wait) {
   const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
   const HeldId id(write.request);
-  if (BytesOnTheWire({&write, 1}) < kAnnouncedBytes) {
+  if (!NeedAnnouncing({&write, 1})) {
     ZeroCopyWriter zero_copy;
     zero_copy.Encode(write.frames, *write.request.mutable_batch());
     StatusOr<v1::ExtendResponse> response = Persist(channel, wait, [&](const Wait& rest) {
@@ -114,23 +168,31 @@ StatusOr<v1::ExtendResponse> SendWrite(Channel& channel, OutgoingWrite& write, c
   }
   std::vector<v1::ExtendResponse> stored;
   const std::function<void(bool)> ignore = [](bool /*held_back*/) {};
-  FOREBAY_TRY(WriteCall(channel, {&write, 1}, ignore, stored).Send(true, wait.Within(deadline)));
+  FOREBAY_TRY(
+      WriteCall(channel, receiver, {&write, 1}, ignore, stored).Send(true, wait.Within(deadline)));
   return stored[0];
 }
 
-Status SendWrites(Channel& channel, std::span<OutgoingWrite> writes, const Wait& wait,
-                  const std::function<void(bool)>& on_held_back,
+Status SendWrites(Channel& channel, Receiver& receiver, std::span<OutgoingWrite> writes,
+                  const Wait& wait, const std::function<void(bool)>& on_held_back,
                   std::vector<v1::ExtendResponse>& stored) {
-  const bool announce = BytesOnTheWire(writes) >= kAnnouncedBytes;
-  WriteCall call(channel, writes, on_held_back, stored);
+  // A call gets one block, on one GPU.
+  std::optional<Device> gpu;
+  for (OutgoingWrite& write : writes) {
+    if (!write.gpu_frames) continue;
+    gpu = gpu.value_or(write.gpu_frames->device());
+    if (write.gpu_frames->device() != gpu) FOREBAY_TRY(write.MoveToHost());
+  }
+  const bool announce = NeedAnnouncing(writes);
+  WriteCall call(channel, receiver, writes, on_held_back, stored);
   Status sent = call.Send(announce, wait);
   if (absl::IsResourceExhausted(sent) && !announce) sent = call.Send(true, wait);
   if (!absl::IsResourceExhausted(sent) || writes.size() == 1) return sent;
   // One at a time, since together they may also be past the daemon's max_message_size.
   while (stored.size() < writes.size()) {
     std::vector<v1::ExtendResponse> one;
-    FOREBAY_TRY(
-        WriteCall(channel, writes.subspan(stored.size(), 1), on_held_back, one).Send(true, wait));
+    FOREBAY_TRY(WriteCall(channel, receiver, writes.subspan(stored.size(), 1), on_held_back, one)
+                    .Send(true, wait));
     stored.push_back(std::move(one[0]));
   }
   return OkStatus();

@@ -78,10 +78,10 @@ void WriteHistory::NoteGap(const std::string& writer, std::span<const int64_t> l
 
 void WriteHistory::NoteLost(const std::string& writer, const Batch& frames) {
   StatusOr<Batch> ids =
-      frames.Select([](const Column& c) { return c.name == column::kTrajId && c.elements() == 1; })
-          .To(Device());
-  if (!ids.ok() || !ids->Has(column::kTrajId)) return NoteGap(writer);
-  ids = CastColumn(*ids, 0, *column::Fixed(column::kTrajId));
+      frames.Select([](const Column& c) { return c.name == column::kTrajId && c.elements() == 1; });
+  if (!ids->Has(column::kTrajId)) return NoteGap(writer);
+  ids = ids->To(Device());
+  if (ids.ok()) ids = CastColumn(*ids, 0, *column::Fixed(column::kTrajId));
   ids.ok() ? NoteGap(writer, *ids->Values<int64_t>(column::kTrajId)) : NoteGap(writer);
 }
 

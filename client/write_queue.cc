@@ -182,7 +182,10 @@ void WriteQueue::Run() {
         write.request.clear_first_write();
     }
     std::vector<v1::ExtendResponse> stored;
-    const Status status = SendWrites(*channel_, writes, until_given_up, on_held_back, stored);
+    Status status;
+    for (OutgoingWrite& write : writes) status.Update(write.FinishCopies(until_given_up));
+    if (status.ok())
+      status = SendWrites(*channel_, *receiver_, writes, until_given_up, on_held_back, stored);
     for (size_t i = 0; i < std::min(stored.size(), writes.size()); ++i)
       history_->Record(writes[i].request, stored[i], writes[i].thread);
     PassGapsOn(writes, stored);
@@ -238,6 +241,7 @@ void WriteQueue::OnAnswered(std::span<const OutgoingWrite> writes, size_t stored
     untold_threads_.insert(write.thread);
     history_->ReturnGap(write.request);
     history_->NoteLost(write.request.writer(), write.frames);
+    if (write.gpu_frames) history_->NoteLost(write.request.writer(), *write.gpu_frames);
   };
   for (const OutgoingWrite& write : writes.subspan(std::min(stored, writes.size())))
     note_lost(write);

@@ -20,8 +20,11 @@ namespace forebay {
 // failure, and so does the next of each thread that lost a write. Thread-safe. Not for users.
 class WriteQueue {
  public:
-  WriteQueue(std::shared_ptr<Channel> channel, std::shared_ptr<WriteHistory> history)
-      : channel_(std::move(channel)), history_(std::move(history)) {}
+  WriteQueue(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
+             std::shared_ptr<WriteHistory> history)
+      : channel_(std::move(channel)),
+        receiver_(std::move(receiver)),
+        history_(std::move(history)) {}
   // Calls AwaitEnd, and logs a failure that nobody has heard of.
   ~WriteQueue();
 
@@ -45,7 +48,8 @@ class WriteQueue {
   // Blocks for the writes of one message. Empty once the queue is being destroyed.
   std::vector<OutgoingWrite> TakeMessage();
   // A gap that only padding has followed goes to its writer's next write.
-  void PassGapsOn(std::span<const OutgoingWrite> writes, std::span<const v1::ExtendResponse> stored);
+  void PassGapsOn(std::span<const OutgoingWrite> writes,
+                  std::span<const v1::ExtendResponse> stored);
   void OnAnswered(std::span<const OutgoingWrite> writes, size_t stored, const Status& status);
   // Waits for `done`, which is asked under the lock, or for a failure, which it returns.
   Status Await(const Wait& wait, std::string_view what, const std::function<bool()>& done);
@@ -55,6 +59,7 @@ class WriteQueue {
   Status TakeFailure() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::shared_ptr<Channel> channel_;
+  const std::shared_ptr<Receiver> receiver_;
   const std::shared_ptr<WriteHistory> history_;
 
   Mutex mutex_;

@@ -36,8 +36,15 @@ if(FOREBAY_CUDA)
 endif()
 if(FOREBAY_CUDA AND CMAKE_CUDA_COMPILER)
   if(NOT CMAKE_CUDA_ARCHITECTURES)
-    # The last one also ships as PTX, which newer cards compile when they load it.
+    # 90 also ships as PTX, for cards that have no code of their own. Only a driver as new as the
+    # toolkit can compile that, so each family that the toolkit knows gets its own.
     set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+    execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code OUTPUT_VARIABLE known)
+    foreach(family 100 110 120)
+      if(known MATCHES "sm_${family}")
+        list(APPEND CMAKE_CUDA_ARCHITECTURES ${family}-real)
+      endif()
+    endforeach()
   endif()
   set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_RUNTIME_LIBRARY None)

@@ -1,6 +1,6 @@
 add_library(forebay_core STATIC
   batch.cc batch_transfer.cc
-  data/batch_ops.cc data/images.cc data/schema.cc
+  data/batch_ops.cc data/images.cc data/observations.cc data/schema.cc
   device/device.cc device/fences.cc device/gather.cc device/interleave.cc device/memory.cc
   device/stream.cc
   net/address.cc net/connection.cc net/secrets.cc
@@ -12,6 +12,7 @@ target_link_libraries(forebay_core
   PUBLIC $<BUILD_INTERFACE:forebay_options> forebay_proto absl::status absl::statusor fmt::fmt
          Threads::Threads
   PRIVATE absl::strings absl::time spdlog::spdlog)
+target_include_directories(forebay_core SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_compile_features(forebay_core INTERFACE cxx_std_20)
 
 add_library(forebay_pem STATIC net/pem.cc)
@@ -21,7 +22,8 @@ add_library(forebay_net STATIC net/channel.cc net/dial.cc)
 target_link_libraries(forebay_net PUBLIC forebay_core forebay_pem PRIVATE absl::synchronization gRPC::grpc++)
 
 # Implements device/cuda.h. Every executable links this or the tests' simulated one.
-set(sources cuda_backend.cc cuda_ipc.cc cuda_stream.cc gather_kernel.cu)
+set(sources cuda_backend.cc cuda_context.cc cuda_ipc.cc cuda_stream.cc gather_kernel.cu
+            hash_kernel.cu)
 list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/device/")
 set(FOREBAY_CUDA_SOURCES ${sources} PARENT_SCOPE)
 if(FOREBAY_HAS_NVCC)

@@ -27,6 +27,11 @@ StatusOr<Batch> Batch::Allocate(SchemaPtr schema, Shape shape, Place place) {
 }
 
 StatusOr<Batch> Batch::FromArrays(Shape shape, const std::vector<Array>& arrays) {
+  FOREBAY_ASSIGN(const Batch view, View(std::move(shape), arrays, Device()));
+  return view.CopyOnHost({});
+}
+
+StatusOr<Batch> Batch::View(Shape shape, const std::vector<Array>& arrays, Device device) {
   std::vector<Column> columns;
   columns.reserve(arrays.size());
   for (const Array& array : arrays) columns.push_back(array.column);
@@ -41,11 +46,12 @@ StatusOr<Batch> Batch::FromArrays(Shape shape, const std::vector<Array>& arrays)
                      array.column.TypeText(), needed);
     }
   }
-  FOREBAY_ASSIGN(Batch batch, Allocate(std::move(schema), std::move(shape)));
+  std::vector<Buffer> buffers(arrays.size());
   for (const Array& array : arrays) {
-    std::copy_n(array.data.data(), array.data.size(), batch.data<std::byte>(array.column.name));
+    buffers[*schema->Find(array.column.name)] =
+        Buffer(Buffer(), const_cast<std::byte*>(array.data.data()));
   }
-  return batch;
+  return Batch(std::move(schema), std::move(shape), std::move(buffers), {device});
 }
 
 int64_t Batch::bytes() const {
@@ -67,6 +73,7 @@ Batch Batch::Rows(int64_t first, int64_t count) const {
   Batch view = Select([](const Column& c) { return !c.per_slice; });
   view.shape_ = {count};
   view.rows_ = count;
+  view.partial_ = partial_ || count != rows_;
   for (size_t i = 0; i < view.columns_.size(); ++i) {
     view.columns_[i] = Buffer(view.columns_[i], view.data(i) + first * view.schema()[i].bytes());
   }
@@ -102,10 +109,9 @@ StatusOr<Batch> Batch::With(const Batch& other) const {
     return Invalid("cannot join batches on {} and {}", device().Name(), other.device().Name());
   }
   FOREBAY_TRY(other.Wait());
-  std::vector<Column> columns = schema().columns();
-  columns.insert(columns.end(), other.schema().columns().begin(), other.schema().columns().end());
   Batch joined = *this;
-  FOREBAY_ASSIGN(joined.schema_, Schema::Create(std::move(columns)));
+  FOREBAY_ASSIGN(joined.schema_, Schema::Join(schema(), other.schema()));
+  joined.partial_ = partial_ || other.partial_;
   joined.place_.pinned = is_pinned() && (other.is_pinned() || only_keys);
   joined.columns_.clear();
   for (const Column& column : joined.schema().columns()) {

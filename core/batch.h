@@ -16,7 +16,7 @@ namespace forebay {
 class Stream;
 class Transfer;
 
-// A caller's host array, borrowed for the length of one call.
+// A caller's array, borrowed for the length of one call.
 struct Array {
   // `values` is any contiguous container; `shape` is that of one frame.
   template <typename Container>
@@ -31,7 +31,8 @@ struct Array {
 };
 
 // Named arrays that share their leading axes. Copies share the data, which stays valid and
-// unchanged for as long as any of them lives. Const methods may be called from any thread.
+// unchanged for as long as any of them lives, unless it is given as `out`. Const methods may be
+// called from any thread.
 class Batch {
  public:
   // No columns and no axes.
@@ -45,6 +46,9 @@ class Batch {
 
   // Copies the arrays. Weights are a batch with the shape {}.
   static StatusOr<Batch> FromArrays(Shape shape, const std::vector<Array>& arrays);
+
+  // The same with no copy, for arrays on `device` that outlast the call which takes the view.
+  static StatusOr<Batch> View(Shape shape, const std::vector<Array>& arrays, Device device);
 
   const Schema& schema() const { return *schema_; }
   const SchemaPtr& shared_schema() const { return schema_; }
@@ -83,11 +87,22 @@ class Batch {
   // with `non_blocking` not at all, and the result may be read only after Wait.
   StatusOr<Batch> To(Device device, bool non_blocking = false) const;
   Status Wait() const;
+  // Whether its copies are done, so that Wait would not block.
+  StatusOr<bool> Arrived() const;
   // For a GPU or pinned batch that the caller's own kernels or copies use. The stream waits for the
   // copies into it, though the caller does not; later casts from a GPU wait for the stream; and its
   // memory is not reused until the stream is done with it. The stream must exist until then. `gpu`
   // is the stream's: by default the batch's, or for a pinned one the current GPU.
   Status UseOn(ForeignStream stream, std::optional<Device> gpu = std::nullopt) const;
+  // As UseOn for a GPU batch, and the stream also waits for the others that use it.
+  Status ReadOn(ForeignStream stream) const;
+  // Copies a GPU batch in the order of the caller's stream, to its GPU or to pinned memory. It does
+  // not wait, and later work of the batch's streams may overwrite the original.
+  StatusOr<Batch> CopyOn(ForeignStream stream, Place place) const;
+  // Overwrites `out`, which has the same columns, shape and device. On a GPU that happens in the
+  // stream's order, except for "sample/key". The result is `out`, and holds this batch until it has
+  // Arrived.
+  StatusOr<Batch> CopyInto(const Batch& out, ForeignStream stream) const;
   // False if Wait is sure to return at once.
   bool in_transfer() const { return transfer_ != nullptr; }
 
@@ -107,16 +122,30 @@ class Batch {
   StatusOr<Batch> With(const Batch& other) const;
 
  private:
+  friend Status CopyColumns(Stream& stream, const Batch& source, const Batch& target);
+
   StatusOr<size_t> FindReadable(std::string_view name, DType dtype) const;
   StatusOr<Batch> StartTransfer(Device device) const;
+  // Queues the copies of all columns but the keys, and returns `target` with their transfer.
+  StatusOr<Batch> StartCopy(Stream& stream, Batch target) const;
+  // Adds a copy of the keys of `source`, if it has any.
+  StatusOr<Batch> WithKeysOf(const Batch& source) const;
+  // The stream's later work follows the copies into this batch.
+  Status Precede(StreamUser user) const;
 
   SchemaPtr schema_;
   Shape shape_;
   int64_t rows_ = 1;
   std::vector<Buffer> columns_;
   Place place_;
+  // It is a view of some of the rows, so what follows a column may not be padding.
+  bool partial_ = false;
   // Set while copies into the columns may be running.
   std::shared_ptr<Transfer> transfer_;
 };
+
+// Queues the copies between two batches of the same columns, but for "sample/key". Columns that lie
+// side by side at both ends take one copy.
+Status CopyColumns(Stream& stream, const Batch& source, const Batch& target);
 
 }  // namespace forebay

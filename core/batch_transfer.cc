@@ -1,6 +1,7 @@
 // The methods of Batch that move it between devices.
 
 #include <algorithm>
+#include <functional>
 #include <mutex>
 
 #include "core/batch.h"
@@ -16,14 +17,23 @@ class Transfer {
  public:
   Transfer(std::unique_ptr<Event> done, std::vector<Batch> ends)
       : done_(std::move(done)), ends_(std::move(ends)) {}
-  ~Transfer() { Wait().IgnoreError(); }
+  ~Transfer() {
+    if (!Done().value_or(false)) Wait().IgnoreError();
+  }
+
+  StatusOr<bool> Done() {
+    MutexLock lock(mutex_);
+    if (done_ == nullptr) return true;
+    StatusOr<bool> done = done_->Done();
+    if (done.value_or(false)) LetGo();
+    return done;
+  }
 
   Status Wait() {
     MutexLock lock(mutex_);
     if (done_ == nullptr) return OkStatus();
     FOREBAY_TRY(done_->Wait());
-    done_.reset();
-    ends_.clear();
+    LetGo();
     return OkStatus();
   }
 
@@ -33,6 +43,11 @@ class Transfer {
   }
 
  private:
+  void LetGo() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    done_.reset();
+    ends_.clear();
+  }
+
   Mutex mutex_;
   std::unique_ptr<Event> done_ ABSL_GUARDED_BY(mutex_);
   std::vector<Batch> ends_ ABSL_GUARDED_BY(mutex_);
@@ -40,21 +55,60 @@ class Transfer {
 
 namespace {
 
-// The caller's own kernels may still be writing to the columns.
-Status FollowUsers(Stream& stream, const std::vector<Buffer>& columns) {
-  std::vector<StreamUser> followed;
+bool IsNotKey(const Column& c) { return c.name != column::kKey; }
+
+StreamUser UserOn(Device gpu, ForeignStream stream) {
+  return {gpu.index(), stream == 0 ? kLegacyStream : stream};
+}
+
+std::vector<StreamUser> UsersOfAll(const std::vector<Buffer>& columns) {
+  std::vector<StreamUser> users;
   for (const Buffer& column : columns) {
     for (const StreamUser user : UsersOf(column)) {
-      if (std::find(followed.begin(), followed.end(), user) != followed.end()) continue;
-      FOREBAY_ASSIGN(const std::unique_ptr<Event> written,
-                     cuda::RecordOn(followed.emplace_back(user)));
-      FOREBAY_TRY(stream.Follow(*written));
+      if (std::ranges::find(users, user) == users.end()) users.push_back(user);
     }
   }
-  return OkStatus();
+  return users;
+}
+
+// All columns are filled together.
+std::optional<StreamUser> FillerOfAny(const std::vector<Buffer>& columns) {
+  for (const Buffer& column : columns) {
+    if (const std::optional<StreamUser> filler = FillerOf(column)) return filler;
+  }
+  return std::nullopt;
+}
+
+// The host can wait where the stream cannot.
+Status FollowOther(StreamUser user, StreamUser other) {
+  if (user == other) return OkStatus();
+  FOREBAY_ASSIGN(const std::unique_ptr<Event> written, cuda::RecordOn(other));
+  return cuda::MakeFollow(user, *written).ok() ? OkStatus() : written->Wait();
+}
+
+// Whether only padding lies between a column and the next, within one allocation.
+bool Adjoins(const Batch& batch, size_t index) {
+  const Buffer& first = batch.buffer(index);
+  const Buffer& second = batch.buffer(index + 1);
+  return first.use_count() > 0 && !first.owner_before(second) && !second.owner_before(first) &&
+         second.get() - first.get() == RoundUp(batch.bytes(index), kAlignment);
 }
 
 }  // namespace
+
+Status CopyColumns(Stream& stream, const Batch& source, const Batch& target) {
+  const Schema& schema = source.schema();
+  for (size_t first = 0, last = 0; first < schema.size(); first = ++last) {
+    if (!IsNotKey(schema[first])) continue;
+    while (last + 1 < schema.size() && IsNotKey(schema[last + 1]) && !target.partial_ &&
+           Adjoins(source, last) && Adjoins(target, last)) {
+      ++last;
+    }
+    FOREBAY_TRY(stream.Copy(target.data(first), source.data(first),
+                            source.data(last) - source.data(first) + source.bytes(last)));
+  }
+  return OkStatus();
+}
 
 StatusOr<Batch> Batch::To(Device device, bool non_blocking) const {
   if (device == this->device()) {
@@ -65,35 +119,54 @@ StatusOr<Batch> Batch::To(Device device, bool non_blocking) const {
 
   // An earlier transfer into this batch may be on another stream.
   FOREBAY_TRY(Wait());
-  const Batch movable = Select([](const Column& c) { return c.name != column::kKey; });
-  FOREBAY_ASSIGN(Batch moved, movable.StartTransfer(device));
-  if (Has(column::kKey)) {
-    FOREBAY_ASSIGN(moved,
-                   moved.With(Select([](const Column& c) { return c.name == column::kKey; })));
-  }
+  FOREBAY_ASSIGN(const Batch moved, Select(IsNotKey).StartTransfer(device));
   if (!non_blocking) FOREBAY_TRY(moved.Wait());
-  return moved;
+  // The next sample must not overtake the copy.
+  if (const std::optional<StreamUser> filler = FillerOfAny(columns_))
+    FOREBAY_TRY(moved.Precede(*filler));
+  return moved.WithKeysOf(*this);
 }
 
 StatusOr<Batch> Batch::StartTransfer(Device device) const {
+  // First, so that pinning finds this GPU's context.
+  FOREBAY_ASSIGN(Stream* const stream,
+                 Stream::OfThisThread(device.is_cuda() ? device : this->device()));
   // Copies are asynchronous only when their host end is pinned.
   FOREBAY_ASSIGN(const Batch source, this->device().is_cuda() ? *this : PinMemory());
   FOREBAY_ASSIGN(Batch target, Allocate(schema_, shape_, {device, !device.is_cuda()}));
-  FOREBAY_ASSIGN(Stream* const stream,
-                 Stream::OfThisThread(device.is_cuda() ? device : this->device()));
-  if (this->device().is_cuda()) FOREBAY_TRY(FollowUsers(*stream, columns_));
-  Status issued;
-  for (size_t i = 0; i < columns_.size() && issued.ok(); ++i) {
-    issued = stream->Copy(target.data(i), source.data(i), bytes(i));
+  if (!this->device().is_cuda()) return source.StartCopy(*stream, std::move(target));
+  // The caller's own kernels may still be writing to the columns.
+  for (const StreamUser user : UsersOfAll(columns_)) {
+    FOREBAY_ASSIGN(const std::unique_ptr<Event> written, cuda::RecordOn(user));
+    FOREBAY_TRY(stream->Follow(*written));
   }
-  StatusOr<std::unique_ptr<Event>> done = issued.ok() ? stream->Record() : issued;
+  return StartCopy(*stream, std::move(target));
+}
+
+StatusOr<Batch> Batch::StartCopy(Stream& stream, Batch target) const {
+  const Status issued = CopyColumns(stream, *this, target);
+  StatusOr<std::unique_ptr<Event>> done = issued.ok() ? stream.Record() : issued;
   if (!done.ok()) {
     // Earlier copies may still be using the buffers that are about to be released.
-    stream->Synchronize().IgnoreError();
+    const Status finished = stream.Synchronize();
+    if (issued.ok() && finished.ok()) return target;
     return done.status();
   }
-  target.transfer_ = std::make_shared<Transfer>(*std::move(done), std::vector{source, target});
+  target.transfer_ = std::make_shared<Transfer>(*std::move(done), std::vector{*this, target});
   return target;
+}
+
+StatusOr<Batch> Batch::WithKeysOf(const Batch& source) const {
+  if (!source.Has(column::kKey)) return *this;
+  Batch view = source.Select(std::not_fn(IsNotKey));
+  view.transfer_ = nullptr;
+  FOREBAY_ASSIGN(const Batch keys, view.CopyOnHost({}));
+  return With(keys);
+}
+
+Status Batch::Precede(StreamUser user) const {
+  // The host can wait where the stream cannot.
+  return transfer_ == nullptr || transfer_->Precede(user).ok() ? OkStatus() : Wait();
 }
 
 Status Batch::UseOn(ForeignStream stream, std::optional<Device> gpu) const {
@@ -103,15 +176,62 @@ Status Batch::UseOn(ForeignStream stream, std::optional<Device> gpu) const {
     FOREBAY_ASSIGN(gpu, device().is_cuda() ? device() : Device::Parse("cuda"));
   }
   if (!gpu->is_cuda()) return Invalid("a CUDA stream cannot be on {}", gpu->Name());
-  const StreamUser user = {gpu->index(), stream == 0 ? kLegacyStream : stream};
+  const StreamUser user = UserOn(*gpu, stream);
   for (size_t i = 0; i < columns_.size(); ++i) {
-    if (is_pinned() || schema()[i].name != column::kKey) NoteUse(columns_[i], user);
+    if (is_pinned() || IsNotKey(schema()[i])) NoteUse(columns_[i], user);
   }
-  // The host can wait where the stream cannot.
-  return transfer_ == nullptr || transfer_->Precede(user).ok() ? OkStatus() : Wait();
+  if (const std::optional<StreamUser> filler = FillerOfAny(columns_))
+    FOREBAY_TRY(FollowOther(user, *filler));
+  return Precede(user);
+}
+
+Status Batch::ReadOn(ForeignStream stream) const {
+  for (const StreamUser other : UsersOfAll(columns_))
+    FOREBAY_TRY(FollowOther(UserOn(device(), stream), other));
+  return UseOn(stream);
+}
+
+StatusOr<Batch> Batch::CopyOn(ForeignStream stream, Place place) const {
+  const StreamUser user = UserOn(device(), stream);
+  FOREBAY_ASSIGN(const std::unique_ptr<Stream> borrowed, cuda::BorrowStream(user));
+  const Batch source = Select(IsNotKey);
+  FOREBAY_ASSIGN(Batch copy, Allocate(source.schema_, shape_, place));
+  FOREBAY_TRY(ReadOn(stream));
+  FOREBAY_ASSIGN(copy, source.StartCopy(*borrowed, std::move(copy)));
+  for (const StreamUser other : UsersOfAll(columns_)) {
+    if (other != user) FOREBAY_TRY(copy.Precede(other));
+  }
+  return copy.WithKeysOf(*this);
+}
+
+StatusOr<Batch> Batch::CopyInto(const Batch& out, ForeignStream stream) const {
+  FOREBAY_TRY(schema().Expect(out.schema(), "out"));
+  if (out.shape_ != shape_ || out.device() != device()) {
+    return Invalid("the batch is {} on {}, and out is {} on {}", ShapeText(shape_), device().Name(),
+                   ShapeText(out.shape_), out.device().Name());
+  }
+  Batch filled = out;
+  if (device().is_cuda()) {
+    const StreamUser user = UserOn(device(), stream);
+    FOREBAY_ASSIGN(const std::unique_ptr<Stream> borrowed, cuda::BorrowStream(user));
+    FOREBAY_TRY(out.UseOn(stream));
+    FOREBAY_TRY(Precede(user));
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      if (IsNotKey(schema()[i])) NoteFiller(out.columns_[i], user);
+    }
+    FOREBAY_ASSIGN(filled, StartCopy(*borrowed, out));
+  } else {
+    FOREBAY_TRY(Wait());
+  }
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    if (!device().is_cuda() || !IsNotKey(schema()[i])) std::copy_n(data(i), bytes(i), out.data(i));
+  }
+  return filled;
 }
 
 Status Batch::Wait() const { return transfer_ == nullptr ? OkStatus() : transfer_->Wait(); }
+
+StatusOr<bool> Batch::Arrived() const { return transfer_ == nullptr ? true : transfer_->Done(); }
 
 StatusOr<Batch> Batch::PinMemory() const {
   if (device().is_cuda()) {

@@ -23,14 +23,14 @@ add_library(forebay_server_logic STATIC
   replay/table_configuring.cc replay/waiting_line.cc
   replay/index/declared_tails.cc replay/index/ingest.cc replay/index/key_ranges.cc
   replay/index/keys.cc replay/index/link_audit.cc replay/index/links.cc
-  replay/index/observation_hashes.cc replay/index/plan.cc replay/index/query.cc
+  replay/index/plan.cc replay/index/query.cc
   replay/index/selector.cc replay/index/slice_index.cc replay/index/sum_tree.cc replay/index/tail.cc
   replay/index/slice_indexes.cc replay/index/tail_matcher.cc
   replay/sampling/draw.cc replay/sampling/prefetch_window.cc replay/sampling/reader.cc
   replay/sampling/sampler.cc
   replay/storage/image_ring.cc replay/storage/row_snapshot.cc replay/storage/slot_columns.cc
-  replay/storage/copy_queue.cc replay/storage/row_store.cc
-  sharing/lease.cc sharing/response_buffer.cc sharing/ring.cc)
+  replay/storage/copy_queue.cc replay/storage/row_store.cc replay/storage/staged_store.cc
+  sharing/lease.cc sharing/response_buffer.cc sharing/ring.cc sharing/write_block.cc)
 target_link_libraries(forebay_server_logic
   PUBLIC forebay_server_runtime absl::flat_hash_map
   PRIVATE absl::flat_hash_set absl::strings tomlplusplus::tomlplusplus)

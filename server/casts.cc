@@ -284,6 +284,15 @@ std::vector<CastStep> Casts::StepsInward(const Column& given,
   return steps;
 }
 
+bool Casts::PassesUnseen(const Column& given, bool sampled) const {
+  const CastChain chain = ChainFor(given.name);
+  const auto is_idle = [&](const CastStep& step) {
+    return step.dtype == given.dtype && step.scale == 1;
+  };
+  return chain.count == 0 || (!sampled && std::ranges::all_of(StepsInward(given), is_idle) &&
+                              AlwaysFits(given.dtype, chain));
+}
+
 double Casts::InwardGrowth(const v1::Tensor& tensor) const {
   if (casts_.empty() || !IsDType(tensor.dtype())) return 0;
   const auto given = static_cast<DType>(tensor.dtype());

@@ -25,6 +25,8 @@ class Casts {
  public:
   explicit Casts(const TransformList& transforms);
 
+  bool empty() const { return casts_.empty(); }
+
   // Refuses a cast that would meet no column. `added` are those that a sample or batch can gain.
   Status CheckColumns(const Schema& schema, std::initializer_list<std::string_view> added) const;
 
@@ -37,7 +39,11 @@ class Casts {
   // could not come out again, so that a gather on any device need check nothing.
   StatusOr<SchemaPtr> Inward(const SchemaPtr& schema) const;
   StatusOr<Batch> Inward(const Batch& on_host) const;
-  // The bytes that those allocate for each byte of a tensor, which need not have been checked.
+  // Whether those would neither change nor refuse any value of a column, and so need not see it.
+  // `sampled` is whether the write has "sample/key".
+  bool PassesUnseen(const Column& given, bool sampled) const;
+  // The bytes that the inward casts allocate for each byte of a tensor, which need not have been
+  // checked.
   double InwardGrowth(const v1::Tensor& tensor) const;
   // For a caller's write to a table whose columns are `stored`. If the batch's "sample/key" are
   // that table's own, its values have come out through every cast, so those without an orig_dtype

@@ -131,6 +131,8 @@ StatusOr<std::shared_ptr<Table>> Catalog::CreateTable(const std::string& name,
   return CreateAmong(
       tables(), limits_.tables, "table", name, options,
       [&](const v1::TableOptions& resolved) -> StatusOr<std::shared_ptr<Table>> {
+        const Device device = Device::Parse(resolved.device()).value_or(Device());
+        if (device.is_cuda()) FOREBAY_TRY(TryKernel(device));
         FOREBAY_ASSIGN(const IdAllocator::Marks floors, id_allocator_.FloorsFor("table", name));
         const TableServices services = {runtime_.MakeDomain(), runtime_.copy_engine(), budget_};
         auto table = std::make_shared<Table>(name, resolved, services, id_allocator_,

@@ -4,7 +4,7 @@ include(GoogleTest)
 # The real CUDA back end and kernel, compiled as host C++ against the simulated runtime.
 set_source_files_properties(${FOREBAY_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
 add_library(forebay_cuda_sim OBJECT
-  support/cuda_sim/for_ctypes.cc support/cuda_sim/ipc.cc support/cuda_sim/memory.cc
+  support/cuda_sim/driver.cc support/cuda_sim/for_ctypes.cc support/cuda_sim/ipc.cc support/cuda_sim/memory.cc
   support/cuda_sim/runtime.cc support/cuda_sim/streams.cc ${FOREBAY_CUDA_SOURCES})
 target_include_directories(forebay_cuda_sim PUBLIC support/cuda_sim)
 target_link_libraries(forebay_cuda_sim PUBLIC forebay_core)

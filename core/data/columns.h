@@ -50,6 +50,11 @@ inline const Column* Fixed(std::string_view name) {
   return nullptr;
 }
 
+// Whether the daemon reads a write's column of this name, and so needs it on the host.
+inline bool SteersWrite(std::string_view name) {
+  return Fixed(name) != nullptr || name == kPriority || name.starts_with("sample/");
+}
+
 // A schema of columns that all have a fixed dtype and shape.
 inline SchemaPtr FixedSchema(std::initializer_list<std::string_view> names) {
   std::vector<Column> columns;

@@ -73,11 +73,10 @@ ImageLayout ImageLayout::Along(const Schema& schema, size_t column, int64_t stac
   return layout;
 }
 
-StatusOr<Batch> ImageLayout::Planar(const Batch& on_host, Place place) const {
+StatusOr<Batch> ImageLayout::Planar(const Batch& on_host) const {
   if (!interleaved()) return on_host;
   const Batch stacks = on_host.Select([this](const Column& c) { return Covers(c); });
-  FOREBAY_ASSIGN(const Batch planar,
-                 Batch::Allocate(stacks.shared_schema(), stacks.shape(), place));
+  FOREBAY_ASSIGN(const Batch planar, Batch::Allocate(stacks.shared_schema(), stacks.shape()));
   for (size_t i = 0; i < stacks.schema().size(); ++i) {
     for (int64_t at = 0; at < stacks.bytes(i); at += stack * image.bytes()) {
       Deinterleave(interleaving, stacks.data(i) + at, planar.data(i) + at);

@@ -32,8 +32,8 @@ struct ImageLayout {
   // Whether an image's bytes lie apart in its stack, as in a channel-last one.
   bool interleaved() const { return interleaving.pieces > 1; }
   // A host batch of the same columns in which each image's bytes are together. Only interleaved
-  // stacks are copied, into memory of that `place`.
-  StatusOr<Batch> Planar(const Batch& on_host, Place place = {}) const;
+  // stacks are copied.
+  StatusOr<Batch> Planar(const Batch& on_host) const;
   // Points `images`, of which there are per_row(), at a row of a batch from Planar.
   void Locate(const Batch& planar, int64_t row, std::span<Image> images) const;
 

@@ -90,6 +90,12 @@ std::optional<size_t> Schema::Find(std::string_view name) const {
   return found - columns_.begin();
 }
 
+StatusOr<SchemaPtr> Schema::Join(const Schema& first, const Schema& second) {
+  std::vector<Column> columns = first.columns_;
+  columns.insert(columns.end(), second.columns_.begin(), second.columns_.end());
+  return Create(std::move(columns));
+}
+
 Status Schema::Expect(const Schema& offered, std::string_view offerer) const {
   if (this == &offered || columns_ == offered.columns_) return OkStatus();
   for (const Column& column : columns_) {

@@ -58,6 +58,7 @@ class Schema {
  public:
   // Refuses bad or repeated names and impossible shapes.
   static StatusOr<SchemaPtr> Create(std::vector<Column> columns);
+  static StatusOr<SchemaPtr> Join(const Schema& first, const Schema& second);
 
   const std::vector<Column>& columns() const { return columns_; }
   size_t size() const { return columns_.size(); }

@@ -31,8 +31,8 @@ Status WhyNoDevice(cudaError_t error) {
 }
 
 template <typename Call>
-Status OnCurrentDevice(const char* name, Call call) {
-  FOREBAY_ASSIGN(const int device, CurrentDevice());
+Status OnAnyDevice(const char* name, Call call) {
+  FOREBAY_ASSIGN(const int device, DeviceInUse());
   return OnDevice(device, name, call);
 }
 
@@ -69,8 +69,6 @@ StatusOr<int> CurrentDevice() {
   return device;
 }
 
-Status DedicateThreadTo(int device) { return Check(cudaSetDevice(device), "cudaSetDevice"); }
-
 StatusOr<void*> AllocateOnDevice(int device, size_t bytes) {
   void* memory = nullptr;
   const Status status = OnDevice(device, "cudaMalloc", [&] { return cudaMalloc(&memory, bytes); });
@@ -91,13 +89,13 @@ void FreeOnDevice(int device, void* memory) {
 
 StatusOr<void*> AllocatePinned(size_t bytes) {
   void* memory = nullptr;
-  FOREBAY_TRY(OnCurrentDevice(
-      "cudaHostAlloc", [&] { return cudaHostAlloc(&memory, bytes, cudaHostAllocPortable); }));
+  FOREBAY_TRY(OnAnyDevice("cudaHostAlloc",
+                          [&] { return cudaHostAlloc(&memory, bytes, cudaHostAllocPortable); }));
   return memory;
 }
 
 void FreePinned(void* memory) {
-  OnCurrentDevice("cudaFreeHost", [&] { return cudaFreeHost(memory); }).IgnoreError();
+  OnAnyDevice("cudaFreeHost", [&] { return cudaFreeHost(memory); }).IgnoreError();
 }
 
 }  // namespace forebay::cuda

@@ -10,18 +10,23 @@ namespace forebay::cuda {
 // Also reports an error that is fatal.
 Status Check(cudaError_t error, const char* call);
 
-// The current device belongs to the thread, and any thread may call, so each call sets it and puts
+// Makes the GPU's primary context the thread's current one, until LeaveContext.
+Status EnterContext(int device);
+Status LeaveContext();
+// A GPU whose context has been entered, or else the current one.
+StatusOr<int> DeviceInUse();
+
+// The current context belongs to the thread, and any thread may call, so each call sets it and puts
 // it back. So too the capture mode, or a call made here would break a CUDA graph that the trainer
 // is capturing, on any thread.
 template <typename Call>
 Status OnDevice(int device, const char* name, Call call) {
-  FOREBAY_ASSIGN(const int previous, CurrentDevice());
-  if (previous != device) FOREBAY_TRY(Check(cudaSetDevice(device), "cudaSetDevice"));
+  FOREBAY_TRY(EnterContext(device));
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   const bool relaxed = cudaThreadExchangeStreamCaptureMode(&mode) == cudaSuccess;
   Status status = Check(call(), name);
   if (relaxed) cudaThreadExchangeStreamCaptureMode(&mode);
-  if (previous != device) status.Update(Check(cudaSetDevice(previous), "cudaSetDevice"));
+  status.Update(LeaveContext());
   return status;
 }
 

@@ -24,6 +24,9 @@ class Device {
   // Checks only the spelling, for a name that means another process's hardware.
   static Status CheckSpelling(std::string_view name);
 
+  // For the index of a GPU that is known to be here.
+  static Device OfGpu(int index) { return {true, index}; }
+
   // Processes may number the same GPUs differently, so between them one goes by its UUID.
   static std::optional<Device> WithUuid(std::string_view uuid);
   // Empty for the host.

@@ -65,6 +65,13 @@ struct GatherColumn {
   int64_t piece_elements = 0;
 };
 
+// A column with a plan of its own.
+struct PlannedColumn {
+  GatherColumn column;
+  const int64_t* plan;
+  int64_t rows;
+};
+
 void GatherOnHost(const GatherColumn* columns, size_t column_count, const int64_t* plan,
                   size_t rows);
 // Fills only the rows from `first` up to `end`, which hold whole stacks. A scatter is not split, so

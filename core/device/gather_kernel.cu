@@ -1,5 +1,5 @@
 #include "core/device/convert.h"
-#include "core/device/gather_kernel.h"
+#include "core/device/kernels.h"
 
 namespace forebay::cuda {
 namespace {
@@ -76,8 +76,10 @@ __device__ void MoveElements(const GatherColumn& column, const int64_t* plan, in
 }
 
 // blockIdx.y picks the column.
-__global__ void GatherKernel(const GatherColumn* columns, const int64_t* plan, int64_t rows) {
-  const GatherColumn& column = columns[blockIdx.y];
+__global__ void GatherKernel(const PlannedColumn* columns) {
+  const GatherColumn& column = columns[blockIdx.y].column;
+  const int64_t* const plan = columns[blockIdx.y].plan;
+  const int64_t rows = columns[blockIdx.y].rows;
   if (MovesElements(column)) return MoveElements(column, plan, rows);
   switch (WordBytes(column)) {
     case 16:
@@ -95,16 +97,17 @@ __global__ void GatherKernel(const GatherColumn* columns, const int64_t* plan, i
 
 }  // namespace
 
-cudaError_t LaunchGather(const GatherColumn* host_columns, const GatherColumn* columns,
-                         int column_count, const int64_t* plan, int64_t rows, cudaStream_t stream) {
+cudaError_t LaunchGather(const PlannedColumn* host_columns, const PlannedColumn* columns,
+                         int column_count, cudaStream_t stream) {
   int64_t blocks = 1;
   for (int i = 0; i < column_count; ++i) {
     const int64_t wanted =
-        (rows * UnitsPerRow(host_columns[i]) + kThreadsPerBlock - 1) / kThreadsPerBlock;
+        (host_columns[i].rows * UnitsPerRow(host_columns[i].column) + kThreadsPerBlock - 1) /
+        kThreadsPerBlock;
     if (wanted > blocks) blocks = wanted < kMaxBlocks ? wanted : kMaxBlocks;
   }
   // Not <<< >>>, so that this file also compiles as plain C++ against the simulated runtime.
-  void* arguments[] = {&columns, &plan, &rows};
+  void* arguments[] = {&columns};
   return cudaLaunchKernel(GatherKernel, dim3(static_cast<unsigned>(blocks), column_count),
                           dim3(kThreadsPerBlock), arguments, 0, stream);
 }

@@ -47,8 +47,9 @@ struct Return {
   Pool* pool;
   int64_t size;
   Reuse reuse;
-  // Guarded by PoolMutex while anyone holds the buffer.
+  // Both are guarded by PoolMutex while anyone holds the buffer.
   std::vector<StreamUser> users;
+  std::optional<StreamUser> filler;
 };
 
 // The source of one kind of memory, and its released blocks.
@@ -259,6 +260,18 @@ std::vector<StreamUser> UsersOf(const Buffer& buffer) {
   const Return* const note = std::get_deleter<Return>(buffer);
   MutexLock lock(PoolMutex());
   return note == nullptr ? std::vector<StreamUser>() : note->users;
+}
+
+void NoteFiller(const Buffer& buffer, StreamUser user) {
+  Return* const note = std::get_deleter<Return>(buffer);
+  MutexLock lock(PoolMutex());
+  if (note != nullptr) note->filler = user;
+}
+
+std::optional<StreamUser> FillerOf(const Buffer& buffer) {
+  const Return* const note = std::get_deleter<Return>(buffer);
+  MutexLock lock(PoolMutex());
+  return note == nullptr ? std::nullopt : note->filler;
 }
 
 std::vector<MemoryUse> AcceleratorMemoryUse() {

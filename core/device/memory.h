@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,9 @@ StatusOr<std::vector<Buffer>> AllocateColumns(const Schema& schema, int64_t rows
 // allocation is not reused until all that the stream had by then is done.
 void NoteUse(const Buffer& buffer, StreamUser user);
 std::vector<StreamUser> UsersOf(const Buffer& buffer);
+// Says that a user has been given a copy into the buffer, which other streams must follow.
+void NoteFiller(const Buffer& buffer, StreamUser user);
+std::optional<StreamUser> FillerOf(const Buffer& buffer);
 
 struct MemoryUse {
   // "pinned", or a GPU's name.

@@ -12,12 +12,13 @@ Status NotBuilt() {
 
 StatusOr<std::vector<Gpu>> ListDevices() { return NotBuilt(); }
 StatusOr<int> CurrentDevice() { return NotBuilt(); }
-Status DedicateThreadTo(int /*device*/) { return NotBuilt(); }
 StatusOr<void*> AllocateOnDevice(int /*device*/, size_t /*bytes*/) { return NotBuilt(); }
 void FreeOnDevice(int /*device*/, void* /*memory*/) {}
 StatusOr<void*> AllocatePinned(size_t /*bytes*/) { return NotBuilt(); }
 void FreePinned(void* /*memory*/) {}
 StatusOr<std::unique_ptr<Stream>> CreateStream(Device /*device*/) { return NotBuilt(); }
+StatusOr<std::unique_ptr<Stream>> BorrowStream(StreamUser /*user*/) { return NotBuilt(); }
+Status HashRowsOn(Stream& /*stream*/, const RowHashing& /*work*/) { return NotBuilt(); }
 StatusOr<std::unique_ptr<Event>> RecordOn(StreamUser /*user*/) { return NotBuilt(); }
 Status MakeFollow(StreamUser /*user*/, Event& /*event*/) { return NotBuilt(); }
 Status ExportMemory(int /*device*/, void* /*memory*/, IpcHandle& /*handle*/) { return NotBuilt(); }

@@ -20,8 +20,9 @@ class HostStream final : public Stream {
     std::copy_n(source, bytes, target);
     return OkStatus();
   }
-  Status Gather(std::span<const GatherColumn> columns, std::span<const int64_t> plan) override {
-    GatherOnHost(columns.data(), columns.size(), plan.data(), plan.size());
+  Status GatherAll(std::span<const GatherStep> steps) override {
+    for (const auto& [columns, plan] : steps)
+      GatherOnHost(columns.data(), columns.size(), plan.data(), plan.size());
     return OkStatus();
   }
   Status Hold(std::shared_ptr<const void> /*owner*/) override { return OkStatus(); }
@@ -45,6 +46,15 @@ StatusOr<Stream*> Stream::OfThisThread(Device gpu) {
     FOREBAY_ASSIGN(stream, Create(gpu));
   }
   return stream.get();
+}
+
+Status TryKernel(Device gpu) {
+  const GatherColumn nothing = {
+      .source_dtype = DType::kUint8, .target_dtype = DType::kUint8, .elements = 0};
+  const StatusOr<std::unique_ptr<Stream>> stream = Stream::Create(gpu);
+  Status status = stream.ok() ? (*stream)->Gather({&nothing, 1}, {&kZeroRow, 1}) : stream.status();
+  if (status.ok()) status = (*stream)->Synchronize();
+  return Within(fmt::format("Forebay's kernel does not run on {}", gpu.Name()), status);
 }
 
 }  // namespace forebay

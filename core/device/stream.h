@@ -17,6 +17,12 @@ class Event {
   virtual StatusOr<bool> Done() = 0;
 };
 
+// Columns that share a plan. Both spans are on the host.
+struct GatherStep {
+  std::span<const GatherColumn> columns;
+  std::span<const int64_t> plan;
+};
+
 // Work on one device, done in the order given. On a GPU, calls return before it is done and the
 // caller keeps the memory alive until then; on the host they do it at once. Not thread-safe.
 class Stream {
@@ -30,12 +36,16 @@ class Stream {
   // On a GPU, each end is device memory or pinned.
   virtual Status Copy(std::byte* target, const std::byte* source, int64_t bytes) = 0;
 
-  // Carries out the plan for all columns in one launch. Their rows are on this device, or
-  // pinned; the two spans are on the host, and may be reused at once. A full GPU does not fail it.
-  virtual Status Gather(std::span<const GatherColumn> columns, std::span<const int64_t> plan) = 0;
+  // Carries out all steps in one launch, and so in no order. Their rows are on this device, or
+  // pinned, and the steps themselves may be reused at once. A full GPU does not fail it.
+  virtual Status GatherAll(std::span<const GatherStep> steps) = 0;
+  Status Gather(std::span<const GatherColumn> columns, std::span<const int64_t> plan) {
+    const GatherStep step = {columns, plan};
+    return GatherAll({&step, 1});
+  }
 
   // Keeps `owner` alive until the work given so far is done. Only a few are kept at a time: past
-  // that it blocks for the oldest, which bounds the staging memory of a fast producer.
+  // that it blocks until the oldest is done, which bounds the staging memory of a fast producer.
   virtual Status Hold(std::shared_ptr<const void> owner) = 0;
 
   virtual StatusOr<std::unique_ptr<Event>> Record() = 0;
@@ -47,5 +57,9 @@ class Stream {
   // Blocks for this stream only.
   virtual Status Synchronize() = 0;
 };
+
+// Runs the gather kernel on a GPU and waits for it. That shows whether this build has code for the
+// card, and loads the kernel, which takes memory.
+Status TryKernel(Device gpu);
 
 }  // namespace forebay

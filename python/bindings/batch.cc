@@ -56,6 +56,21 @@ StatusOr<Batch> Borrow(const Shape& shape, const std::vector<ColumnTuple>& colum
   return Batch(std::move(schema), shape, std::move(buffers));
 }
 
+// The caller vouches for the addresses, and keeps their memory for the call that takes the view.
+StatusOr<Batch> ViewOnGpu(const Shape& shape, const std::vector<ColumnTuple>& columns,
+                          const std::vector<uintptr_t>& addresses,
+                          const std::vector<std::string>& per_slice, const std::string& gpu) {
+  FOREBAY_ASSIGN(const Device device, Device::Parse(gpu));
+  FOREBAY_ASSIGN(SchemaPtr schema, SchemaOf(columns, per_slice));
+  FOREBAY_TRY(CountElements(shape).status());
+  std::vector<Buffer> buffers(columns.size());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    auto* const data = reinterpret_cast<std::byte*>(addresses.at(i));  // NOLINT(*-int-to-ptr)
+    buffers[*schema->Find(std::get<0>(columns[i]))] = Buffer(Buffer(), data);
+  }
+  return Batch(std::move(schema), shape, std::move(buffers), {device});
+}
+
 nb::dlpack::dtype DlpackType(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   Code code = NameOf(dtype)[0] == 'u' ? Code::UInt : Code::Int;
@@ -141,6 +156,18 @@ void BindBatch(nb::module_& module) {
                      const nb::list& arrays, const std::vector<std::string>& per_slice) {
                     return Unwrap(Borrow(shape, columns, arrays, per_slice));
                   })
+      .def_static("view_on_gpu",
+                  [](const Shape& shape, const std::vector<ColumnTuple>& columns,
+                     const std::vector<uintptr_t>& addresses,
+                     const std::vector<std::string>& per_slice, const std::string& gpu) {
+                    return Unwrap(ViewOnGpu(shape, columns, addresses, per_slice, gpu));
+                  })
+      .def("address_for",
+           [](const Batch& batch, const std::string& name, ForeignStream stream) {
+             const size_t index = IndexOf(batch, name);
+             Released([&] { return batch.ReadOn(stream); });
+             return reinterpret_cast<uintptr_t>(batch.data(index));
+           })
       .def("copy",
            [](const Batch& batch, const std::string& name) {
              return Released([&]() -> StatusOr<Batch> {

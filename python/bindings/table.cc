@@ -21,60 +21,83 @@ DrawOptions DrawOptionsOf(const BoundTable& self, const nb::dict& given) {
   return OptionsOf<DrawOptions>("table " + Quote(self.handle.name()), given);
 }
 
-// For Add, Extend and SendFrames.
-template <auto kMethod>
-auto Write(const BoundTable& self, const Batch& batch, const Vector<double>& priorities,
-           const OptionalText& writer, const OptionalText& origin, Timeout timeout) {
-  return self.Ask(timeout, [&](const Wait& wait) {
-    return (self.handle.*kMethod)(batch, {SpanOf(priorities), writer, wait, origin});
-  });
-}
+// As the last fields of WriteOptions: the stream, the columns, the priorities and the mask.
+using OnGpu =
+    std::tuple<ForeignStream, std::optional<Batch>, std::optional<Batch>, std::optional<Batch>>;
 
 nb::bytearray BytesOf(const std::vector<int64_t>& keys) {
   return nb::bytearray(keys.data(), keys.size() * sizeof(int64_t));
 }
 
-nb::bytearray AddStep(const BoundTable& self, const Vector<bool>& mask, const Batch& step,
-                      const Vector<double>& priorities, const OptionalText& writer,
-                      const OptionalText& origin, Timeout timeout) {
-  return BytesOf(self.Ask(timeout, [&](const Wait& wait) {
-    return self.handle.AddStep(step, SpanOf(mask), {SpanOf(priorities), writer, wait, origin});
-  }));
+// For every kind of write. Only a step has a mask.
+template <auto kMethod>
+auto Write(const BoundTable& self, const Batch& batch, const Vector<bool>& mask,
+           const Vector<double>& priorities, const std::optional<OnGpu>& on_gpu,
+           const OptionalText& writer, const OptionalText& origin, Timeout timeout) {
+  const auto write = [&](const Wait& wait) {
+    WriteOptions options = {SpanOf(priorities), writer, wait, origin};
+    if (on_gpu)
+      std::tie(options.stream, options.gpu_columns, options.gpu_priorities, options.gpu_mask) =
+          *on_gpu;
+    if constexpr (std::is_invocable_v<decltype(kMethod), Table, Batch, WriteOptions>) {
+      return (self.handle.*kMethod)(batch, options);
+    } else {
+      return (self.handle.*kMethod)(batch, SpanOf(mask), options);
+    }
+  };
+  if constexpr (std::is_same_v<decltype(write({})), StatusOr<std::vector<int64_t>>>) {
+    return BytesOf(self.Ask(timeout, write));
+  } else {
+    return self.Ask(timeout, write);
+  }
 }
 
-void SendStep(const BoundTable& self, const Vector<bool>& mask, const Batch& step,
-              const Vector<double>& priorities, const OptionalText& writer,
-              const OptionalText& origin, Timeout timeout) {
-  self.Ask(timeout, [&](const Wait& wait) {
-    return self.handle.SendStep(step, SpanOf(mask), {SpanOf(priorities), writer, wait, origin});
+int64_t UpdatePriorities(const BoundTable& self, const Vector<int64_t>& keys,
+                         const Vector<double>& priorities, Timeout timeout) {
+  return self.Ask(timeout, [&](const Wait& wait) {
+    return self.handle.UpdatePriorities(SpanOf(keys), SpanOf(priorities), wait);
   });
 }
 
-// For UpdatePriorities and SendPriorities.
-template <auto kMethod>
-auto Prioritize(const BoundTable& self, const Vector<int64_t>& keys,
-                const Vector<double>& priorities, Timeout timeout) {
-  return self.Ask(timeout, [&](const Wait& wait) {
-    return (self.handle.*kMethod)(SpanOf(keys), SpanOf(priorities), wait);
+void SendPriorities(const BoundTable& self, const Vector<int64_t>& keys,
+                    const Vector<double>& priorities, Timeout timeout) {
+  self.Ask(timeout, [&](const Wait& wait) {
+    return self.handle.SendPriorities(SpanOf(keys), SpanOf(priorities), wait);
+  });
+}
+
+void SendPrioritiesOn(const BoundTable& self, const Batch& keys, const Batch& priorities,
+                      ForeignStream stream, Timeout timeout) {
+  self.Ask(timeout, [&](const Wait& wait) {
+    return self.handle.SendPriorities(keys, priorities, stream, wait);
   });
 }
 
 Batch SampleOnce(const BoundTable& self, int64_t size, const nb::dict& options,
-                 const OptionalText& device, bool non_blocking, Timeout timeout) {
+                 const OptionalText& device, bool non_blocking, const std::optional<Batch>& out,
+                 ForeignStream stream, Timeout timeout) {
   const DrawOptions draw = DrawOptionsOf(self, options);
   return self.Ask(timeout, [&](const Wait& wait) {
-    return self.handle.Sample(size, {draw, device, wait, non_blocking});
+    return self.handle.Sample(size, {draw, device, wait, non_blocking, out, stream});
+  });
+}
+
+Batch EmptyBatch(const BoundTable& self, int64_t size, const nb::dict& options,
+                 const OptionalText& device, Timeout timeout) {
+  const DrawOptions draw = DrawOptionsOf(self, options);
+  return self.Ask(timeout, [&](const Wait& wait) {
+    return self.handle.EmptyBatch(size, {draw, device, wait});
   });
 }
 
 BoundSamples OpenSamples(const BoundTable& self, int64_t size, const nb::dict& options,
                          const OptionalText& device, std::optional<int64_t> prefetch,
                          const std::optional<std::function<double(int64_t)>>& beta_schedule,
-                         Timeout timeout) {
+                         const std::optional<Batch>& out, Timeout timeout) {
   const DrawOptions draw = DrawOptionsOf(self, options);
   return self.Share(self.Ask(timeout, [&](const Wait& wait) {
-    return self.handle.Samples(size,
-                               {draw, device, prefetch, beta_schedule.value_or(nullptr), wait});
+    return self.handle.Samples(
+        size, {draw, device, prefetch, beta_schedule.value_or(nullptr), wait, out});
   }));
 }
 
@@ -83,8 +106,9 @@ BoundSamples OpenSamples(const BoundTable& self, int64_t size, const nb::dict& o
 void BindTable(nb::module_& module) {
   nb::class_<BoundSamples>(module, "SampleStream")
       .def("next",
-           [](BoundSamples& self, Timeout timeout) {
-             return self.Ask(timeout, [&](const Wait& wait) { return self.handle.Next(wait); });
+           [](BoundSamples& self, ForeignStream stream, Timeout timeout) {
+             return self.Ask(timeout,
+                             [&](const Wait& wait) { return self.handle.Next(wait, stream); });
            })
       .def("close", [](BoundSamples& self) {
         const WithoutGil released;
@@ -99,15 +123,10 @@ void BindTable(nb::module_& module) {
       .def("status", StatusOf<Table>)
       .def("size", WithTimeout<Table>(&Table::Size))
       .def("add", Write<&Table::Add>)
-      .def(
-          "extend",
-          [](const BoundTable& self, const Batch& batch, const Vector<double>& priorities,
-             const OptionalText& writer, const OptionalText& origin, Timeout timeout) {
-            return BytesOf(Write<&Table::Extend>(self, batch, priorities, writer, origin, timeout));
-          })
-      .def("add_step", AddStep)
+      .def("extend", Write<&Table::Extend>)
+      .def("add_step", Write<&Table::AddStep>)
       .def("send_frames", Write<&Table::SendFrames>)
-      .def("send_step", SendStep)
+      .def("send_step", Write<&Table::SendStep>)
       .def("await_writes_at_end",
            [](const BoundTable& self) {
              Waiting(std::nullopt,
@@ -120,8 +139,10 @@ void BindTable(nb::module_& module) {
       .def("end_episodes", WithTimeout<Table, OptionalText>(&Table::EndEpisodes))
       .def("sample", SampleOnce)
       .def("samples", OpenSamples)
-      .def("update_priorities", Prioritize<&Table::UpdatePriorities>)
-      .def("send_priorities", Prioritize<&Table::SendPriorities>)
+      .def("empty_batch", EmptyBatch)
+      .def("update_priorities", UpdatePriorities)
+      .def("send_priorities", SendPriorities)
+      .def("send_priorities_on", SendPrioritiesOn)
       .def("flush", WithTimeout<Table>(&Table::Flush))
       .def("delete",
            [](const BoundTable& self, const Vector<int64_t>& keys, Timeout timeout) {

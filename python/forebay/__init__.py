@@ -8,10 +8,11 @@ import pkgutil
 # Finds the extension module in a build folder, and gRPC stubs that were generated as forebay.v1.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from forebay._batch import Batch, DeviceArray
+from forebay._batch import Batch
 from forebay._client import Client, TransportStatus, connect, serve
 from forebay._collector import Collector, Episode
 from forebay._core import VERSION as __version__
+from forebay._gpu import DeviceArray
 from forebay._samples import Samples
 from forebay._table import Table
 from forebay._transforms import DeviceCast, DTypeCast

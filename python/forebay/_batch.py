@@ -11,6 +11,7 @@ from forebay import _core
 from forebay._arrays import Array, convert, to_tensor, type_text
 from forebay._checks import UINT64_MAX, device_name, quote, whole
 from forebay._columns import pack, path
+from forebay._gpu import DeviceArray
 from forebay.errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -18,38 +19,8 @@ if TYPE_CHECKING:
     from tensordict import TensorDict
     from torch import Tensor
 
-_DLPACK_CUDA = 2
 # Counts of steps within one episode. To check that they fit 32 bits is not worth a copy from a GPU.
 _STEP_COUNTS = ("collector/step", "next/steps")
-
-
-class DeviceArray:
-    """A column on a GPU, for any library's `from_dlpack`. `numpy.asarray` copies it to the host."""
-
-    def __init__(self, batch: _core.Batch, name: str) -> None:
-        self._batch = batch
-        self._name = name
-        self.dtype: str = batch.column(name)[1]
-        self.shape: tuple[int, ...] = tuple(batch.shape_of(name))
-        self.device: str = batch.device
-
-    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        # The stream waits for any copy into the memory, whose reuse waits for the stream.
-        # By DLPack's rules, None is the legacy default stream, 1, and -1 asks for no such care.
-        reader = None if stream == -1 else stream or 1
-        return self._batch.lend(self._name, reader).__dlpack__(**options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CUDA, int(self.device.removeprefix("cuda:"))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise InvalidArgument(f"an array on {self.device} cannot be read without a copy")
-        array = self._batch.only(self._name).to("cpu", False).numpy(self._name)
-        return array if dtype is None else array.astype(dtype, copy=False)
-
-    def __repr__(self) -> str:
-        return f"DeviceArray({type_text(self.dtype, self.shape)}, device={self.device!r})"
 
 
 class Batch(Mapping[str, Any]):
@@ -64,9 +35,11 @@ class Batch(Mapping[str, Any]):
 
     # So that pickles name the public module.
     __module__ = "forebay"
-    __slots__ = ("_arrays", "_batch")
+    __slots__ = ("_arrays", "_batch", "_is_out")
     _arrays: dict[str, Any]
     _batch: _core.Batch
+    # Samples overwrite it.
+    _is_out: bool
 
     def __new__(
         cls, columns: Mapping[Any, Any], batch_dims: int = 1, device: object = "cpu"
@@ -79,6 +52,7 @@ class Batch(Mapping[str, Any]):
         self = object.__new__(cls)
         self._batch = batch
         self._arrays = dict.fromkeys(batch.names)
+        self._is_out = False
         return self
 
     @property
@@ -125,7 +99,9 @@ class Batch(Mapping[str, Any]):
         With `non_blocking` the copies are only begun. `wait` waits for them, as does the first use
         of a column: on a GPU, it is the user's stream that waits.
         """
-        return Batch._wrap(self._batch.to(str(device), bool(non_blocking)))
+        moved = Batch._wrap(self._batch.to(str(device), bool(non_blocking)))
+        moved._is_out = self._is_out and moved.device == self.device
+        return moved
 
     def wait(self) -> None:
         """Waits for the copies that `to` began."""
@@ -181,9 +157,13 @@ class Batch(Mapping[str, Any]):
                     _narrowed_for_jax(array, name)
                 return jax.numpy.copy(jax.dlpack.from_dlpack(array))
             narrowed = _narrowed_for_jax(array, name)
-            return jax.device_put(array if narrowed is None else narrowed)
+            return jax.device_put(kept(name) if narrowed is None else narrowed)
 
-        arrays = {name: self[name] if name == "sample/key" else view(name) for name in self}
+        def kept(name: str) -> Any:
+            # JAX may read a NumPy array's own memory long after it was given it.
+            return self[name].copy() if self._is_out else self[name]
+
+        arrays = {name: kept(name) if name == "sample/key" else view(name) for name in self}
         if self.device.startswith("cuda"):
             jax.block_until_ready(arrays)
         return arrays
@@ -238,6 +218,16 @@ def _narrowed_for_jax(array: Array | DeviceArray, name: str) -> Array | None:
         raise InvalidArgument(
             f"in JAX, {error}; set jax_enable_x64, or leave that column out"
         ) from None
+
+
+def buffers_of(out: object) -> _core.Batch | None:
+    """Of the argument `out`, which samples will overwrite from now on."""
+    if out is None:
+        return None
+    if not isinstance(out, Batch):
+        raise InvalidArgument(f"out must be a Batch from empty_batch, not {type(out).__name__}")
+    out._is_out = True
+    return out._batch
 
 
 def own_batch_dims(columns: object) -> int:

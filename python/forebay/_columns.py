@@ -8,6 +8,7 @@ import numpy as np
 from forebay import _core
 from forebay._arrays import Array, DType, convert, to_numpy, type_text
 from forebay._checks import quote, text
+from forebay._gpu import Lent, Loans
 from forebay.errors import InvalidArgument
 
 # By column. With None, values are left as they come.
@@ -46,32 +47,50 @@ def path(key: object) -> str:
     return "/".join(map(path, key)) if isinstance(key, tuple) else str(key)
 
 
-def pack(
-    nested: Mapping[Any, Any], batch_dims: int, known: KnownDTypes | None = None
-) -> _core.Batch:
-    """Borrows the arrays that are contiguous and of the `known` dtypes, and copies the others."""
+def pack(nested: Mapping[Any, Any], batch_dims: int) -> _core.Batch:
+    """Borrows the arrays that are contiguous and on the host, and copies the others."""
+    return split(nested, batch_dims, None, None)[0]
+
+
+def split(
+    nested: Mapping[Any, Any], batch_dims: int, known: KnownDTypes | None, loans: Loans | None
+) -> tuple[_core.Batch, _core.Batch | None]:
+    """As `pack`, to the `known` dtypes. What `loans` takes stays on its GPU, in a second batch."""
     dtypes = known or {}
     columns = flatten(nested, lambda name: any(other.startswith(f"{name}/") for other in dtypes))
-    arrays = {}
+    arrays: dict[str, Any] = {}
+    lent: dict[str, Lent] = {}
     for name, value in columns.items():
-        array = to_numpy(value, text(name, "a column's name"))
-        # The daemon casts the flags and the ids, and would round a reward to infinity.
+        text(name, "a column's name")
+        # The daemon casts the flags and the ids.
+        dtype = dtypes.get(name)
+        if loans is not None and type(value) is not np.ndarray and name != "sample/key":
+            there = loans.take(value, None if _core.has_fixed_type(name) else dtype)
+            if there is not None:
+                arrays[name] = lent[name] = there
+                continue
+        array = to_numpy(value, name)
         if name == "next/reward" and known is not None and dtypes.get(name, _REWARD) is not None:
             array = convert(array, _REWARD, name, widen_bools=True)
-        elif (
-            (dtype := dtypes.get(name)) is not None
-            and dtype is not array.dtype
-            and not _core.has_fixed_type(name)
-        ):
+        elif dtype is not None and dtype is not array.dtype and not _core.has_fixed_type(name):
             array = convert(array, dtype, name)
         arrays[name] = array
     shape, per_slice = _batch_shape(arrays, batch_dims)
-    return _core.Batch.borrow(
-        shape,
-        [(name, _name_of(array.dtype), array.shape[batch_dims:]) for name, array in arrays.items()],
-        list(map(np.ascontiguousarray, arrays.values())),
-        per_slice,
-    )
+    on_gpu = None
+    if loans is not None and lent:
+        addresses = [arrays.pop(name).address for name in lent]
+        described = _described(lent, batch_dims)
+        on_gpu = _core.Batch.view_on_gpu(shape, described, addresses, per_slice, loans.device)
+    contiguous = list(map(np.ascontiguousarray, arrays.values()))
+    return _core.Batch.borrow(shape, _described(arrays, batch_dims), contiguous, per_slice), on_gpu
+
+
+def _described(
+    arrays: Mapping[str, Array | Lent], batch_dims: int
+) -> list[tuple[str, str, tuple[int, ...]]]:
+    return [
+        (name, _name_of(array.dtype), array.shape[batch_dims:]) for name, array in arrays.items()
+    ]
 
 
 # dtype.name is slow enough to show in a write of one row.
@@ -82,7 +101,9 @@ def _name_of(dtype: DType) -> str:
     return _NAMES.get(dtype) or _NAMES.setdefault(dtype, dtype.name)
 
 
-def _batch_shape(arrays: dict[str, Array], batch_dims: int) -> tuple[tuple[int, ...], list[str]]:
+def _batch_shape(
+    arrays: Mapping[str, Array | Lent], batch_dims: int
+) -> tuple[tuple[int, ...], list[str]]:
     """Also gives the columns that have one value for each slice of a sample."""
     first = next((name for name, array in arrays.items() if array.ndim >= batch_dims), None)
     shape: tuple[int, ...] = () if first is None else arrays[first].shape[:batch_dims]

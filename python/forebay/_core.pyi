@@ -1,7 +1,7 @@
 """The C++ client and worker loop. Private: the package's other modules are the interface."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Final, Protocol, TypeAlias
+from typing import Any, Final, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
@@ -10,6 +10,22 @@ from forebay._connection import Connection
 # A name, a dtype's name and the shape of one frame.
 _Column: TypeAlias = tuple[str, str, Sequence[int]]
 _Timeout: TypeAlias = float | None
+# Of a write: the CUDA stream, and the columns, the priorities and the mask that are on a GPU.
+_OnGpu: TypeAlias = tuple[int, Batch | None, Batch | None, Batch | None]
+_Written = TypeVar("_Written", covariant=True)
+
+class _Write(Protocol[_Written]):
+    def __call__(
+        self,
+        frames: Batch,
+        mask: NDArray[Any],
+        priorities: NDArray[Any],
+        on_gpu: _OnGpu | None,
+        writer: str | None,
+        origin: str | None,
+        timeout: _Timeout,
+        /,
+    ) -> _Written: ...
 
 VERSION: Final[str]
 
@@ -31,6 +47,17 @@ class Batch:
         per_slice: Sequence[str],
         /,
     ) -> Batch: ...
+    @staticmethod
+    def view_on_gpu(
+        shape: Sequence[int],
+        columns: Sequence[_Column],
+        addresses: Sequence[int],
+        per_slice: Sequence[str],
+        gpu: str,
+        /,
+    ) -> Batch: ...
+    def address_for(self, name: str, stream: int, /) -> int:
+        """Of a column on a GPU, which the stream's later work may read."""
     @property
     def shape(self) -> list[int]: ...
     @property
@@ -91,7 +118,7 @@ class Client:
     def deliver_warnings(self) -> None: ...
 
 class SampleStream:
-    def next(self, timeout: _Timeout, /) -> Batch | None: ...
+    def next(self, stream: int, timeout: _Timeout, /) -> Batch | None: ...
     def close(self) -> None: ...
 
 class Table:
@@ -101,53 +128,11 @@ class Table:
     def name(self) -> str: ...
     def status(self, timeout: _Timeout, /) -> dict[str, Any]: ...
     def size(self, timeout: _Timeout, /) -> int: ...
-    def add(
-        self,
-        row: Batch,
-        priorities: NDArray[Any],
-        writer: str | None,
-        origin: str | None,
-        timeout: _Timeout,
-        /,
-    ) -> int: ...
-    def extend(
-        self,
-        batch: Batch,
-        priorities: NDArray[Any],
-        writer: str | None,
-        origin: str | None,
-        timeout: _Timeout,
-        /,
-    ) -> bytearray: ...
-    def add_step(
-        self,
-        mask: NDArray[Any],
-        step: Batch,
-        priorities: NDArray[Any],
-        writer: str | None,
-        origin: str | None,
-        timeout: _Timeout,
-        /,
-    ) -> bytearray: ...
-    def send_frames(
-        self,
-        batch: Batch,
-        priorities: NDArray[Any],
-        writer: str | None,
-        origin: str | None,
-        timeout: _Timeout,
-        /,
-    ) -> None: ...
-    def send_step(
-        self,
-        mask: NDArray[Any],
-        step: Batch,
-        priorities: NDArray[Any],
-        writer: str | None,
-        origin: str | None,
-        timeout: _Timeout,
-        /,
-    ) -> None: ...
+    add: _Write[int]
+    extend: _Write[bytearray]
+    add_step: _Write[bytearray]
+    send_frames: _Write[None]
+    send_step: _Write[None]
     def await_writes_at_end(self) -> None: ...
     def note_refused_write(self, writer: str | None, ids: Batch) -> None: ...
     def end_episodes(self, writer: str | None, timeout: _Timeout, /) -> int: ...
@@ -157,9 +142,17 @@ class Table:
         options: dict[str, Any],
         device: str | None,
         non_blocking: bool,
+        out: Batch | None,
+        stream: int,
         timeout: _Timeout,
         /,
     ) -> Batch: ...
+    def empty_batch(
+        self, n: int, options: dict[str, Any], device: str | None, timeout: _Timeout, /
+    ) -> Batch: ...
+    def send_priorities_on(
+        self, keys: Batch, priorities: Batch, stream: int, timeout: _Timeout, /
+    ) -> None: ...
     def samples(
         self,
         n: int,
@@ -167,6 +160,7 @@ class Table:
         device: str | None,
         prefetch: int | None,
         beta_schedule: Callable[[int], float] | None,
+        out: Batch | None,
         timeout: _Timeout,
         /,
     ) -> SampleStream: ...

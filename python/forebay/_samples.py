@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from forebay import _core
 from forebay._batch import Batch
 from forebay._checks import real, seconds
+from forebay._gpu import DEFAULT_STREAM, current_stream
 
 
 class BetaSchedule:
@@ -37,11 +38,13 @@ class Samples(Iterator[Batch]):
         table_name: str,
         stream: _core.SampleStream,
         timeout: float | None,
+        out: Batch | None,
         held: tuple[object, ...],
     ) -> None:
         self._table_name = table_name
         self._stream = stream
         self._timeout = timeout
+        self._out = out
         # What the stream needs to go on, such as the client of a private daemon.
         self._held = held
 
@@ -50,10 +53,12 @@ class Samples(Iterator[Batch]):
 
         After a `Timeout` it can go on.
         """
-        batch = self._stream.next(self._timeout if timeout is None else seconds(timeout))
+        out = self._out
+        stream = DEFAULT_STREAM if out is None else current_stream(out.device)
+        batch = self._stream.next(stream, self._timeout if timeout is None else seconds(timeout))
         if batch is None:
             raise StopIteration
-        return Batch._wrap(batch)
+        return Batch._wrap(batch) if out is None else out
 
     def __next__(self) -> Batch:
         return self.next()

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forebay import _core
-from forebay._batch import Batch, own_batch_dims
+from forebay._batch import Batch, buffers_of, own_batch_dims
 from forebay._checks import device_name, seconds, text, whole
 from forebay._columns import path
-from forebay._priorities import key_array, priority_array
+from forebay._gpu import DEFAULT_STREAM, current_stream
+from forebay._priorities import key_array, priority_array, send_from_gpu
 from forebay._samples import BetaSchedule, Samples
-from forebay._writes import Writes, mask_array
+from forebay._writes import Given, Writes
 from forebay.errors import InvalidArgument
 
 Normalize = Literal["table", "batch"]
@@ -83,11 +84,11 @@ class Table:
         timeout: float | None = None,
     ) -> int | None:
         """Writes one frame, as `extend` would, and returns its key."""
-        dims = own_batch_dims(row)
+        given = Given(row, own_batch_dims(row), priority)
         # A batch in place of a frame is refused at once.
-        if dims == 0 and self._skips_waiting(wait, timeout):
-            return self._writes.write(self._table.send_frames, row, 0, priority, writer, timeout)
-        key = self._writes.write(self._table.add, row, dims, priority, writer, timeout)
+        if given.batch_dims == 0 and self._skips_waiting(wait, timeout):
+            return self._writes.write(self._table.send_frames, given, writer, timeout)
+        key = self._writes.write(self._table.add, given, writer, timeout)
         return key if wait else None
 
     @overload
@@ -137,14 +138,18 @@ class Table:
         unsent. Writes stay in order, and this handle's later calls see them, except those that the
         table is holding back. If one fails, those behind it are dropped, and the handle's next
         call raises the error.
+
+        Tensors on a GPU are copied in the order of the current stream, so its later work may
+        overwrite them. Into a table on that GPU, only rewards, flags, ids and priorities pass the
+        host.
         """
         dims = own_batch_dims(batch)
         if dims == 0 and not isinstance(batch, Batch):
             dims = whole(batch_dims, "batch_dims", 0)
-        write = self._writes.write
+        write, given = self._writes.write, Given(batch, dims, priorities)
         if self._skips_waiting(wait, timeout):
-            return write(self._table.send_frames, batch, dims, priorities, writer, timeout)
-        keys = write(self._table.extend, batch, dims, priorities, writer, timeout)
+            return write(self._table.send_frames, given, writer, timeout)
+        keys = write(self._table.extend, given, writer, timeout)
         return np.frombuffer(keys, np.int64) if wait else None
 
     @overload
@@ -184,22 +189,18 @@ class Table:
         Where `mask` is false the row is not stored, its env's episode is cut, and its key is -1.
         Each vector env needs a handle or a `writer` of its own. `wait` is as for `extend`.
         """
-        method = (
-            self._table.send_step if self._skips_waiting(wait, timeout) else self._table.add_step
-        )
-
-        def send(*arguments: Any) -> Any:
-            return method(mask_array(mask), *arguments)
-
-        dims = own_batch_dims(step) or 1
+        skips_waiting = self._skips_waiting(wait, timeout)
+        given = Given(step, own_batch_dims(step) or 1, priorities, mask)
         try:
-            keys = self._writes.write(send, step, dims, priorities, writer, timeout)
+            if skips_waiting:
+                return self._writes.write(self._table.send_step, given, writer, timeout)
+            keys = self._writes.write(self._table.add_step, given, writer, timeout)
         except InvalidArgument as error:
             if "batch_dims" not in str(error):
                 raise
             advice = "Each column of a step needs a row for each env; for a single env, use add"
             raise InvalidArgument(f"{error}. {advice}") from None
-        return np.frombuffer(keys, np.int64) if wait and keys is not None else None
+        return np.frombuffer(keys, np.int64) if wait else None
 
     def end_episodes(self, writer: str | None = None, timeout: float | None = None) -> int:
         """Says that envs were reset by hand, so that their next frames begin episodes.
@@ -224,6 +225,7 @@ class Table:
         columns: Columns | None = None,
         device: object = None,
         non_blocking: bool = False,
+        out: Batch | None = None,
         timeout: float | None = None,
     ) -> Batch:
         """Draws `n` frames or slices, once `min_size` and the rate limit allow it.
@@ -241,10 +243,39 @@ class Table:
             columns: The stored ones that are wanted. "next" stands for all under it.
             device: This process's device for the result, in place of a `DeviceCast`'s.
             non_blocking: As for `Batch.to`.
+            out: A batch from `empty_batch`, which is overwritten and returned. On a GPU that
+                happens in the order of the current stream, except for "sample/key".
         """
         options = _draw(n_step, gamma, beta, normalize, columns)
         options.update(slice_len=slice_len, pad=pad, burn_in=burn_in)
-        return self._sample(n, options, device, non_blocking, timeout)
+        return self._sample(n, options, device, non_blocking, out, timeout)
+
+    def empty_batch(
+        self,
+        n: int,
+        *,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        slice_len: int | None = None,
+        pad: bool = False,
+        burn_in: int = 0,
+        beta: float | Callable[[int], float] | None = None,
+        normalize: Normalize | None = None,
+        columns: Columns | None = None,
+        device: object = None,
+        timeout: float | None = None,
+    ) -> Batch:
+        """Zeros in the shape of a sample with these options, to pass as `out`. Its keys are -1.
+
+        It draws nothing, and waits only for the first write, which fixes the table's columns.
+        """
+        options = _draw(n_step, gamma, None if callable(beta) else beta, normalize, columns)
+        options.update(slice_len=slice_len, pad=pad, burn_in=burn_in)
+        batch = Batch._wrap(
+            self._table.empty_batch(whole(n, "n"), options, device_name(device), seconds(timeout))
+        )
+        batch._is_out = True
+        return batch
 
     def sample_episodes(
         self,
@@ -257,11 +288,15 @@ class Table:
         columns: Columns | None = None,
         device: object = None,
         non_blocking: bool = False,
+        out: None = None,
         timeout: float | None = None,
     ) -> Batch:
-        """Draws `n` episodes that are stored whole, padded to the longest under "sample/mask"."""
+        """Draws `n` episodes that are stored whole, padded to the longest under "sample/mask".
+
+        They have no fixed shape, so an `out` is refused.
+        """
         options = _draw(n_step, gamma, beta, normalize, columns)
-        return self._sample(n, {**options, "episodes": True}, device, non_blocking, timeout)
+        return self._sample(n, {**options, "episodes": True}, device, non_blocking, out, timeout)
 
     def samples(
         self,
@@ -277,16 +312,18 @@ class Table:
         columns: Columns | None = None,
         device: object = None,
         prefetch: int | None = None,
+        out: Batch | None = None,
         timeout: float | None = None,
     ) -> Samples:
         """The fast way to `sample`: iterates over batches that are drawn ahead.
 
         `prefetch` is how many: by default none if the table has `max_times_sampled` or samples
         "without_replacement", 2 if priorities steer the draws, and otherwise from 2 up to about
-        4 MiB of them (16 MiB of large ones), as the trainer proves fast. They are drawn anew after
-        this client's `clear`. Except "without_replacement", they also are when it deletes one of
-        their frames, and once a quarter of the table has changed. `beta` may be a function of the
-        batch's number, from 0. `timeout` is for each batch.
+        4 MiB of them (16 MiB of large ones), as the trainer proves fast. On the table's own GPU
+        that is at least 16, or 128 MiB. They are drawn anew after this client's `clear`. Except
+        "without_replacement", they also are when it deletes one of their frames, and once a quarter
+        of the table has changed. `beta` may be a function of the batch's number, from 0. `timeout`
+        is for each batch.
         """
         schedule = BetaSchedule(beta) if callable(beta) else None
         options = _draw(n_step, gamma, None if callable(beta) else beta, normalize, columns)
@@ -297,9 +334,10 @@ class Table:
             device_name(device),
             None if prefetch is None else whole(prefetch, "prefetch", 0),
             None if schedule is None else schedule.weakly(),
+            buffers_of(out),
             seconds(timeout),
         )
-        return Samples(self.name, stream, seconds(timeout), held=(self, schedule))
+        return Samples(self.name, stream, seconds(timeout), out, held=(self, schedule))
 
     @overload
     def update_priorities(
@@ -321,8 +359,11 @@ class Table:
 
         `priorities` have the shape of `keys`, perhaps with a last axis of 1, on any device. With
         `wait=False` it returns `None` at once. Bad priorities are still refused now, and this
-        handle's later calls see the update or raise its error.
+        handle's later calls see the update or raise its error. What is on a GPU is copied in the
+        order of the current stream, and so a bad priority there is raised by a later call too.
         """
+        if not wait and send_from_gpu(self._table, keys, priorities, seconds(timeout)):
+            return None
         numbers = key_array(keys)
         values = priority_array(priorities, numbers.shape)
         send = self._table.update_priorities if wait else self._table.send_priorities
@@ -373,13 +414,21 @@ class Table:
         options: dict[str, Any],
         device: object,
         non_blocking: bool,
+        out: Batch | None,
         timeout: float | None,
     ) -> Batch:
-        return Batch._wrap(
-            self._table.sample(
-                whole(n, "n"), options, device_name(device), bool(non_blocking), seconds(timeout)
-            )
+        buffers = buffers_of(out)
+        stream = DEFAULT_STREAM if buffers is None else current_stream(buffers.device)
+        batch = self._table.sample(
+            whole(n, "n"),
+            options,
+            device_name(device),
+            bool(non_blocking),
+            buffers,
+            stream,
+            seconds(timeout),
         )
+        return Batch._wrap(batch) if out is None else out
 
 
 def _draw(

@@ -1,8 +1,10 @@
 """Turns a caller's columns into a table's writes."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,20 +13,28 @@ from forebay import _core
 from forebay._arrays import dtype_named, to_numpy, type_text
 from forebay._batch import Batch
 from forebay._checks import quote, seconds, text
-from forebay._columns import KnownDTypes, flatten, pack
-from forebay._priorities import priority_array
+from forebay._columns import KnownDTypes, flatten, pack, split
+from forebay._gpu import Loans
+from forebay._priorities import check_shape, priority_array
 from forebay._transforms import cast_columns
 from forebay.errors import InvalidArgument
 
 Written = TypeVar("Written")
-# Takes the frames, their priorities, the writer, their device and a timeout.
-Send = Callable[[_core.Batch, NDArray[Any], str | None, str | None, float | None], Written]
 
 _IDS = "collector/traj_ids"
 _NO_PRIORITIES = np.empty(0)
 _NO_MASK = np.empty(0, np.bool_)
 # In the error of an earlier call that did not wait.
 _OF_AN_EARLIER_CALL = "sent without waiting"
+
+
+class Given(NamedTuple):
+    """A write's arguments, as the caller passed them."""
+
+    columns: Mapping[Any, Any]
+    batch_dims: int
+    priorities: Any
+    mask: Any = None
 
 
 class Writes:
@@ -43,38 +53,24 @@ class Writes:
         return bool(self._dtypes)
 
     def write(
-        self,
-        send: Send[Written],
-        columns: Mapping[Any, Any],
-        batch_dims: int,
-        priorities: Any,
-        writer: str | None,
-        timeout: float | None,
+        self, send: _core._Write[Written], given: Given, writer: str | None, timeout: float | None
     ) -> Written:
         name = None if writer is None else text(writer, "writer")
         try:
-            return self._convert_and_send(send, columns, batch_dims, priorities, name, timeout)
+            return self._convert_and_send(send, given, name, timeout)
         except (ValueError, TypeError):
             # The caller may go on without these frames.
-            self._table.note_refused_write(name, _ids_in(columns))
+            self._table.note_refused_write(name, _ids_in(given.columns))
             raise
 
     def _convert_and_send(
-        self,
-        send: Send[Written],
-        columns: Mapping[Any, Any],
-        batch_dims: int,
-        priorities: Any,
-        name: str | None,
-        timeout: float | None,
+        self, send: _core._Write[Written], given: Given, name: str | None, timeout: float | None
     ) -> Written:
-        origin = _device_of(columns) if self._follows_origin else None
-        if isinstance(columns, Batch) and columns.device.startswith("cuda"):
-            columns = columns.to("cpu")
-        wait = seconds(timeout)
+        origin = _device_of(given.columns) if self._follows_origin else None
+        wait, loans = seconds(timeout), Loans()
         dtypes = self._dtypes or self._ask_for_dtypes(timeout)
         try:
-            return send(*self._pack(columns, batch_dims, priorities, dtypes), name, origin, wait)
+            return send(*self._pack(given, dtypes, loans), name, origin, wait)
         except InvalidArgument as error:
             if _OF_AN_EARLIER_CALL in str(error):
                 self._dtypes = {}
@@ -82,22 +78,23 @@ class Writes:
             # Another writer may have fixed the columns since, or the table been made anew.
             if (newer := self._ask_for_dtypes(timeout)) == dtypes:
                 raise
-        return send(*self._pack(columns, batch_dims, priorities, newer), name, origin, wait)
+        return send(*self._pack(given, newer, loans), name, origin, wait)
 
     def _pack(
-        self, columns: Mapping[Any, Any], dims: int, priorities: Any, dtypes: KnownDTypes
-    ) -> tuple[_core.Batch, NDArray[Any]]:
+        self, given: Given, dtypes: KnownDTypes, loans: Loans
+    ) -> tuple[_core.Batch, NDArray[Any], NDArray[Any], _core._OnGpu | None]:
         try:
             # The daemon turns a sample back into what was stored.
-            if self._cast_one_way and "sample/key" in flatten(columns):
+            if self._cast_one_way and "sample/key" in flatten(given.columns):
                 dtypes = {**dtypes, **dict.fromkeys(self._cast_one_way)}
-            batch = pack(columns, dims, dtypes)
-            if priorities is None:
-                return batch, _NO_PRIORITIES
-            return batch, priority_array(priorities, tuple(batch.shape), (math.prod(batch.shape),))
+            batch, gpu_columns = split(given.columns, given.batch_dims, dtypes, loans)
+            priorities, gpu_priorities = _priorities_of(given.priorities, batch, loans)
+            mask, gpu_mask = _mask_of(given.mask, batch, loans)
         except InvalidArgument as error:
             message = f"table {quote(self._table.name)}: {error}; nothing was written"
             raise InvalidArgument(message) from None
+        on_gpu = (loans.stream, gpu_columns, gpu_priorities, gpu_mask) if loans.device else None
+        return batch, mask, priorities, on_gpu
 
     def _ask_for_dtypes(self, timeout: float | None) -> KnownDTypes:
         status = self._table.status(seconds(timeout))
@@ -109,9 +106,28 @@ class Writes:
         return dtypes
 
 
-def mask_array(mask: Any) -> NDArray[np.bool_]:
+def _priorities_of(
+    priorities: Any, batch: _core.Batch, loans: Loans
+) -> tuple[NDArray[Any], _core.Batch | None]:
+    """On the host, or else on a GPU."""
+    if priorities is None:
+        return _NO_PRIORITIES, None
+    shapes = tuple(batch.shape), (math.prod(batch.shape),)
+    if (lent := loans.take(priorities)) is None:
+        return priority_array(priorities, *shapes), None
+    check_shape(lent.shape, *shapes)
+    return _NO_PRIORITIES, loans.column(lent)
+
+
+def _mask_of(
+    mask: Any, step: _core.Batch, loans: Loans
+) -> tuple[NDArray[np.bool_], _core.Batch | None]:
+    """On the host, or else on a GPU."""
     if mask is None:
-        return _NO_MASK
+        return _NO_MASK, None
+    lent, envs = loans.take(mask, _NO_MASK.dtype), math.prod(step.shape)
+    if lent is not None and lent.shape in ((envs,), (envs, 1)):
+        return _NO_MASK, loans.column(lent)
     array = to_numpy(mask, "mask")
     is_flags = array.dtype == np.bool_ or (
         array.dtype.kind in "iuf" and np.isin(array, (0, 1)).all()
@@ -121,7 +137,7 @@ def mask_array(mask: Any) -> NDArray[np.bool_]:
             "mask must be True or False for each env, such as ~autoreset, not "
             f"{type_text(array.dtype, array.shape)} with other values or another shape"
         )
-    return array.astype(np.bool_, order="C", copy=False).reshape(-1)
+    return array.astype(np.bool_, order="C", copy=False).reshape(-1), None
 
 
 def _ids_in(columns: Mapping[Any, Any]) -> _core.Batch:

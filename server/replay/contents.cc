@@ -72,11 +72,8 @@ Status Contents::Allocate(Device device, const TableServices& services) {
   FOREBAY_ASSIGN(storage_, AllocateRowStore(std::move(plain), slots_, device, *queue_));
   for (const auto& ring : rings_) FOREBAY_TRY(ring->Allocate(device, *queue_));
   device_bytes_ = static_cast<int64_t>(bytes);
-  // CUDA loads a kernel at its first launch, which takes memory. That must not fail a write whose
-  // frames are already counted.
-  const GatherColumn nothing = {
-      .source_dtype = DType::kUint8, .target_dtype = DType::kUint8, .elements = 0};
-  return device.is_cuda() ? queue_->Gather({&nothing, 1}, {&kZeroRow, 1}) : OkStatus();
+  // A table that names its GPU has tried the kernel already.
+  return device.is_cuda() && options_.device() == kAutoDevice ? TryKernel(device) : OkStatus();
 }
 
 bool Contents::IsImage(const Column& column) const {
@@ -156,12 +153,19 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
   if (snapshot_ != nullptr) snapshot_->BeforeFrames(plan);
   status.Update(
       storage_->Write(frames.Select([this](const Column& c) { return !IsImage(c); }), plan));
-  status.Update(queue_->Hold(std::make_shared<Batch>(frames)));
-  // A GPU's queue keeps its last few holds even when they are done, which would keep other calls
-  // waiting for memory.
-  if (!storage_->device().is_cuda()) status.Update(queue_->Hold(incoming.loan));
+  if (incoming.gpu) status.Update(WriteFromGpu(*incoming.gpu, plan));
+  if (!storage_->device().is_cuda()) {
+    status.Update(queue_->Hold(std::make_shared<Batch>(frames)));
+    status.Update(queue_->Hold(incoming.loan));
+  }
   queue_->Submit();
   return status;
+}
+
+Status Contents::WriteFromGpu(const IncomingOnGpu& gpu, std::span<const int64_t> plan) {
+  std::vector<int64_t> with_padding(gpu.columns.rows(), kZeroRow);
+  for (size_t i = 0; i < plan.size(); ++i) with_padding[gpu.real_rows[i]] = plan[i];
+  return storage_->Write(gpu.columns, with_padding);
 }
 
 Status Contents::Add(const LinkColumns& columns, int64_t first_row, std::span<Slot> slots) {

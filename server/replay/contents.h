@@ -51,9 +51,8 @@ class Contents {
   void SkipToKey(int64_t key) { keys_.SkipTo(key); }
   // Gets the memory that the next Write needs, and changes no frame.
   Status BeginWrite(const Incoming& incoming);
-  // Each frame is added, and then the remover may take any, that one included. The frames
-  // should be pinned if the table is on a GPU. An error is the device's, and leaves the contents
-  // unusable.
+  // Each frame is added, and then the remover may take any, that one included. An error is the
+  // device's, and leaves the contents unusable.
   Status Write(const Incoming& incoming, Random& random);
 
   // As in Links.
@@ -100,6 +99,7 @@ class Contents {
   // Counts what is kept for unfinished episodes, which grows and shrinks with their number.
   Status ReserveForOpenEpisodes();
   bool IsImage(const Column& column) const;
+  Status WriteFromGpu(const IncomingOnGpu& gpu, std::span<const int64_t> plan);
   // Gives the rows from `first_row` on their slots.
   Status Add(const LinkColumns& columns, int64_t first_row, std::span<Slot> slots);
   void SetPriority(Slot slot, double priority);

@@ -73,7 +73,7 @@ Status Table::CheckPriorityColumn(const Batch& frames) const {
 }
 
 Status Table::CheckWrite(const Incoming& incoming) const {
-  FOREBAY_TRY(CheckSchema(incoming.frames.schema()));
+  FOREBAY_TRY(CheckSchema(*incoming.schema()));
   if (!kinds_.has_remover() && incoming.frames.rows() > options_.capacity()) {
     return Named(NothingWritten(
         Invalid("the write has {} frames, and with no remover a capacity of {} cannot take them",
@@ -134,11 +134,7 @@ StatusOr<int64_t> Table::Write(Incoming incoming) {
   } else if (incoming.priorities.empty()) {
     FOREBAY_ASSIGN(incoming.priorities, PrioritiesIn(incoming.frames));
   }
-  if (DeviceAfter(incoming.origin).is_cuda()) {
-    // CUDA copies from pageable memory too, only more slowly. The next write tries to pin again.
-    incoming.frames = incoming.frames.PinMemory().value_or(incoming.frames);
-  }
-  FOREBAY_TRY(Reserve(incoming.frames.shared_schema(), incoming.origin));
+  FOREBAY_TRY(Reserve(incoming.schema(), incoming.origin));
   if (const Status begun = contents_->BeginWrite(incoming); !begun.ok())
     return Named(NothingWritten(begun));
   const int64_t first_key = key_ranges_.next();

@@ -33,7 +33,8 @@ class Borrower {
                                          bool holds_memory = false) {
     StatusOr<MemoryBudget::LoanPtr> loan = budget_.Borrow(what, bytes, waiter_, holds_memory);
     const bool waited = std::exchange(waiting_, loan.ok() && *loan == nullptr);
-    // The time runs on through StopWaiting, or a table that admits only now and then would renew it.
+    // The time runs on through StopWaiting, or a table that admits only now and then would renew
+    // it.
     stuck_at_ = waiting_ ? std::min(stuck_at_, clock_.now() + std::chrono::seconds(1)) : kNever;
     if (waiting_ && !waited) on_stuck_.RunBy(stuck_at_);
     return loan;

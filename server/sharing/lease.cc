@@ -73,6 +73,7 @@ void Leases::Describe(v1::SharingStatus& status) const {
   status.set_grpc_batches(counts_.grpc);
   status.set_shared_memory_batches(counts_.shared_memory);
   status.set_cuda_ipc_batches(counts_.cuda_ipc);
+  status.set_cuda_ipc_writes(counts_.cuda_ipc_writes);
   status.set_bytes(budget_.taken());
   MutexLock lock(mutex_);
   status.set_leases(std::ssize(by_name_));
@@ -178,14 +179,19 @@ Lease::Activity Lease::Watch() {
   return retiring ? Activity::kRetiring : Activity::kNone;
 }
 
-Status Lease::FilledBy(Ring& ring, Stream& stream, v1::SharedBlock& block) {
+Status Lease::UsedBy(Ring& ring, Stream& stream, v1::SharedBlock& block) {
   MutexLock lock(mutex_);
-  return ring.FilledBy(stream, block);
+  return ring.UsedBy(stream, block);
 }
 
 void Lease::Keep(Ring& ring, int ticket, std::vector<Batch> batches) {
   MutexLock lock(mutex_);
   ring.Keep(ticket, std::move(batches));
+}
+
+void Lease::LeaveToDrain(Ring& ring, int ticket) {
+  MutexLock lock(mutex_);
+  ring.LeaveToDrain(ticket);
 }
 
 void Lease::TakeBack(Ring& ring, int ticket) {

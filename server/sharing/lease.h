@@ -19,11 +19,12 @@ class Lease;
 // The daemon's leases by name, and the limit that their rings share.
 class Leases {
  public:
-  // Batches sent so far, by transport.
+  // Batches sent so far, by transport, and writes that stayed on their GPU.
   struct Counts {
     std::atomic<int64_t> grpc = 0;
     std::atomic<int64_t> shared_memory = 0;
     std::atomic<int64_t> cuda_ipc = 0;
+    std::atomic<int64_t> cuda_ipc_writes = 0;
   };
 
   // Rings are watched in `domain`. Those on the host count against `memory` too.
@@ -82,9 +83,10 @@ class Lease {
   // no ring to be had.
   StatusOr<Reservation> Reserve(Device device, int64_t bytes, int64_t window, Time now,
                                 v1::SharedBlock& block);
-  // As in Ring. Keep or TakeBack ends a reservation.
-  Status FilledBy(Ring& ring, Stream& stream, v1::SharedBlock& block);
+  // As in Ring. Keep, LeaveToDrain or TakeBack ends a reservation.
+  Status UsedBy(Ring& ring, Stream& stream, v1::SharedBlock& block);
   void Keep(Ring& ring, int ticket, std::vector<Batch> batches);
+  void LeaveToDrain(Ring& ring, int ticket);
   void TakeBack(Ring& ring, int ticket);
 
   // Takes back a block that the client could not map, and puts its batches into the message.

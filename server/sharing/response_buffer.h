@@ -28,7 +28,7 @@ class ResponseBuffer {
   bool has_block() const { return ring_ != nullptr; }
   // For a block on a GPU.
   Status FilledBy(Stream& stream) {
-    return lease_->FilledBy(*ring_, stream, *result_.mutable_block());
+    return lease_->UsedBy(*ring_, stream, *result_.mutable_block());
   }
 
   // The batches lie in the block if one was reserved, and are otherwise on the host. They need not

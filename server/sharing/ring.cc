@@ -66,6 +66,8 @@ bool Ring::Sweep() {
     if (state == RingHeader::kSpoilt) retiring_ = true;
     if (state == RingHeader::kSent) on_their_way = true;
     if (state != RingHeader::kFree) return false;
+    if (block.draining && block.event && !events_[*block.event]->Done().value_or(false))
+      return false;
     free_tickets_.push_back(block.ticket);
     if (block.event) free_events_.push_back(*block.event);
     return true;
@@ -97,12 +99,13 @@ Ring::Block* Ring::Find(int ticket) {
   return found == blocks_.end() ? nullptr : &*found;
 }
 
-Status Ring::FilledBy(Stream& stream, v1::SharedBlock& block) {
-  if (free_events_.empty() || !stream.RecordAgain(*events_[free_events_.back()]).ok())
-    return stream.Synchronize();
-  block.set_event(free_events_.back());
-  free_events_.pop_back();
-  Find(block.ticket())->event = block.event();
+Status Ring::UsedBy(Stream& stream, v1::SharedBlock& block) {
+  if (!block.has_event() && free_events_.empty()) return stream.Synchronize();
+  const int event = block.has_event() ? block.event() : free_events_.back();
+  if (!stream.RecordAgain(*events_[event]).ok()) return stream.Synchronize();
+  if (!block.has_event()) free_events_.pop_back();
+  block.set_event(event);
+  Find(block.ticket())->event = event;
   return OkStatus();
 }
 
@@ -111,6 +114,11 @@ void Ring::Keep(int ticket, std::vector<Batch> batches) {
   Block& block = *Find(ticket);
   block.reserved = false;
   block.batches = std::move(batches);
+}
+
+void Ring::LeaveToDrain(int ticket) {
+  Keep(ticket, {});
+  Find(ticket)->draining = true;
 }
 
 void Ring::TakeBack(int ticket) {

@@ -22,7 +22,7 @@ class Ring {
   // `window` is the most that will be on its way to the client at once.
   static int64_t BytesFor(Device device, int64_t window);
   static StatusOr<std::unique_ptr<Ring>> Create(Device device, int64_t window, Shares shares);
-  // Waits for the gathers into it.
+  // Waits for the gathers into it, and the copies out of it.
   ~Ring();
 
   Device device() const { return device_; }
@@ -30,12 +30,15 @@ class Ring {
   const v1::SharedFile& file() const { return memory_->file(); }
 
   // Returns the block's memory, which on the host outlasts the ring if it is held. Null if there is
-  // no room, as of the last Sweep. The block is the daemon's until Keep or TakeBack.
+  // no room, as of the last Sweep. The block is the daemon's until Keep,
+  // LeaveToDrain or TakeBack.
   Buffer Reserve(int64_t bytes, v1::SharedBlock& block);
-  // Names the event after which the stream has filled the block. With none to be had, it waits.
-  Status FilledBy(Stream& stream, v1::SharedBlock& block);
+  // Names the event after which the stream is done with the block. With none to be had, it waits.
+  Status UsedBy(Stream& stream, v1::SharedBlock& block);
   // `batches` lie in the block, and are kept for Read.
   void Keep(int ticket, std::vector<Batch> batches);
+  // For a block that the client fills. It is taken back only once its event has passed too.
+  void LeaveToDrain(int ticket);
   // The batches of a block that is out, once it is filled.
   StatusOr<std::vector<Batch>> Read(int ticket);
   void TakeBack(int ticket);
@@ -47,7 +50,7 @@ class Ring {
   // Takes back what the client is done with. Returns whether the ring can be freed.
   bool Sweep();
 
-  // Whether a gather into it may still be running.
+  // Whether work on it may still be running.
   bool Busy();
 
  private:
@@ -56,6 +59,7 @@ class Ring {
     int64_t bytes;
     int ticket;
     bool reserved = true;
+    bool draining = false;
     std::optional<int> event;
     std::vector<Batch> batches;
   };

@@ -1,6 +1,7 @@
 #include "server/replay/index/ingest.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/data/batch_ops.h"
@@ -13,14 +14,18 @@
 namespace forebay::server {
 namespace {
 
-// Whether each value of one single-element column equals its cast in another.
-bool SameValues(const Batch& source, size_t index, const Batch& cast) {
+// Whether a single-element column's cast keeps each value. A reward may be rounded, though not to
+// infinity. A flag or an id that changes was never one.
+bool KeepsValues(const Batch& source, size_t index, const Batch& cast) {
   const auto read = [](const Batch& batch, size_t column, int64_t row) {
     const DType dtype = batch.schema()[column].dtype;
     return convert::LoadReal(batch.data(column) + row * SizeOf(dtype), dtype);
   };
   for (int64_t row = 0; row < source.rows(); ++row) {
-    if (read(source, index, row) != read(cast, 0, row)) return false;
+    const double given = read(source, index, row);
+    const double stored = read(cast, 0, row);
+    if (IsFloat(cast.schema()[0].dtype) ? std::isinf(given) != std::isinf(stored) : given != stored)
+      return false;
   }
   return true;
 }
@@ -36,8 +41,7 @@ StatusOr<Batch> WithFixedColumns(const Batch& batch) {
                      fixed->TypeText(), given.TypeText());
     }
     FOREBAY_ASSIGN(const Batch cast, CastColumn(batch, i, *fixed));
-    // A reward may be rounded. A flag or an id that changes was never one.
-    if (!IsFloat(fixed->dtype) && !SameValues(batch, i, cast)) {
+    if (!KeepsValues(batch, i, cast)) {
       return Invalid("column {} is always {}, and the batch has a value that does not fit",
                      Quote(given.name), fixed->TypeText());
     }
@@ -158,7 +162,12 @@ void DescribeLinks(const Batch& batch, const Batch& rows, const std::vector<int6
                    const std::string& writer, const WriteContext& context, Incoming& incoming) {
   incoming.writer = HashOfWriter(writer, context.handle);
   incoming.first_write = context.first_write;
-  incoming.hashes = HashObservations(context.uncast != nullptr ? *context.uncast : batch, real);
+  if (context.hashes.empty()) {
+    incoming.hashes = HashObservations(context.uncast != nullptr ? *context.uncast : batch, real);
+  } else {
+    incoming.hashes.reserve(real.size());
+    for (const int64_t row : real) incoming.hashes.push_back(context.hashes[row]);
+  }
   // Where observations can cut a false link, a handle and those that take over its name are one.
   const bool by_handle = writer.empty() && !incoming.hashes.empty();
   incoming.session = MixText(0, by_handle ? context.handle : context.session);
@@ -205,9 +214,14 @@ StatusOr<Incoming> Ingest(const Batch& batch, const std::string& writer,
                  })));
   FOREBAY_ASSIGN(rows, WithoutFalseEnds(rows));
   Incoming incoming = {.frames = rows.Select(IsStored), .sampled = batch.Has(column::kKey)};
-  if (incoming.frames.schema().row_bytes() == 0) return Invalid("the batch has no data to store");
-
   const std::vector<int64_t> real = RealRows(rows, context.mask);
+  if (context.on_gpu != nullptr) {
+    FOREBAY_ASSIGN(SchemaPtr schema,
+                   Schema::Join(incoming.frames.schema(), context.on_gpu->schema()));
+    incoming.gpu = {context.on_gpu->Rows(0, rows.rows()), real, std::move(schema)};
+  }
+  if (incoming.schema()->row_bytes() == 0) return Invalid("the batch has no data to store");
+
   FOREBAY_ASSIGN(incoming.priorities, RealPriorities(priorities, rows.rows(), real));
   DescribeLinks(batch, rows, real, writer, context, incoming);
   if (std::ssize(real) != rows.rows()) {

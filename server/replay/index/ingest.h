@@ -1,11 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "core/batch.h"
-#include "server/replay/index/observation_hashes.h"
+#include "core/data/observations.h"
 
 namespace forebay::server {
 
@@ -21,8 +22,20 @@ enum class Linking {
   kNone,
 };
 
+// The columns of a write that are on its table's GPU already. The writer keeps them in place until
+// the table's queue has copied them.
+struct IncomingOnGpu {
+  // With one axis, which still has the padding.
+  Batch columns;
+  std::vector<int64_t> real_rows;
+  // Of these and the host's together.
+  SchemaPtr schema;
+};
+
 // One write to a table.
 struct Incoming {
+  const SchemaPtr& schema() const { return gpu ? gpu->schema : frames.shared_schema(); }
+
   // On the host, with one axis.
   Batch frames;
   // Only frames of one source are linked.
@@ -56,6 +69,7 @@ struct Incoming {
   Device origin;
   // What counts their memory, if anything does. The table keeps it until they are copied.
   std::shared_ptr<const void> loan;
+  std::optional<IncomingOnGpu> gpu;
 };
 
 // What a caller says of its batch, besides the writer. The fields are ExtendRequest's.
@@ -68,6 +82,10 @@ struct WriteContext {
   // The batch before the table's casts, which can make different observations equal. Null if the
   // batch was not cast.
   const Batch* uncast = nullptr;
+  // Null, or more columns on the table's GPU, of which none SteersWrite.
+  const Batch* on_gpu = nullptr;
+  // By row, if the caller has worked them out.
+  std::span<const ObservationHashes> hashes;
 };
 
 // Whether a table keeps a column of that name.

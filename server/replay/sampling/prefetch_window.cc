@@ -12,6 +12,27 @@ constexpr auto kKeepDepthTime = std::chrono::seconds(5);
 
 }  // namespace
 
+PrefetchBounds PrefetchBounds::For(int64_t batch_bytes, int64_t batch_rows, Path path) {
+  const auto batches_in = [&](int64_t mebibytes, int64_t least, int64_t most) {
+    return std::clamp<int64_t>((mebibytes << 20) / batch_bytes, least, most);
+  };
+  // The counts are bounded too, since each batch has a fixed cost in names and shapes.
+  PrefetchBounds bounds = {
+      .least_depth = PrefetchWindow::kLeastDepth,
+      // With fewer large ones, a round trip stands between the gathers, and copy threads idle.
+      .most_depth = batches_in(4, batches_in(16, PrefetchWindow::kLeastDepth, 8), 512),
+      // Through a ring a message costs the same whatever its batches' size.
+      .batches_in_message = batches_in(path == Path::kMessage ? 1 : 8, 1, 256)};
+  if (path != Path::kGpuRing) return bounds;
+  // Each launch costs the trainer a switch between processes, which it does not report as a wait.
+  // Half of the depth is drawn at a time, and the table's lock is held for all of those rows.
+  bounds.least_depth = batches_in(128, PrefetchWindow::kLeastDepth, 16);
+  bounds.most_depth = std::max(bounds.most_depth, bounds.least_depth);
+  bounds.batches_in_message =
+      std::max(bounds.batches_in_message, std::min(batches_in(64, 1, 256), (1 << 17) / batch_rows));
+  return bounds;
+}
+
 PrefetchWindow::PrefetchWindow(Table& table, const Scheduler& clock,
                                std::optional<int64_t> fixed_depth)
     : table_(table),
@@ -30,8 +51,8 @@ bool PrefetchWindow::stale() const {
   return (in_passes ? departed : 4 * std::max(arrived, departed)) >= drawn.size;
 }
 
-int64_t PrefetchWindow::Open(int64_t limit) {
-  wanted_ = std::min(wanted_, limit);
+int64_t PrefetchWindow::Open(const PrefetchBounds& bounds) {
+  wanted_ = std::clamp(wanted_, bounds.least_depth, bounds.most_depth);
   announced_ = fixed_depth_.value_or(wanted_);
   // Few at first: the first comes sooner, and one that is kept holds no large block with it.
   return std::clamp<int64_t>(announced_ - std::ssize(unused_), 1, sent_ + 1);

@@ -7,12 +7,24 @@
 
 namespace forebay::server {
 
+// What a stream's batches and their way to the client allow.
+struct PrefetchBounds {
+  enum class Path { kMessage, kHostRing, kGpuRing };
+  static PrefetchBounds For(int64_t batch_bytes, int64_t batch_rows, Path path);
+
+  // For a stream whose client has not fixed the depth.
+  int64_t least_depth;
+  int64_t most_depth;
+  // They share one gather.
+  int64_t batches_in_message;
+};
+
 // The batches that one stream has drawn ahead of its trainer: how many there may be, and whether
 // they are still fresh.
 //
-// Unless the client has fixed the depth, it starts at 2 and follows what the trainer uses in 20 ms.
-// It also doubles when the trainer waits for a batch that the table did not hold back, as it does
-// on a slow network. Not thread-safe.
+// Unless the client has fixed the depth, it starts at its least and follows what the trainer uses
+// in 20 ms. It also doubles when the trainer waits for a batch that the table did not hold back, as
+// it does on a slow network. Not thread-safe.
 class PrefetchWindow {
  public:
   static constexpr int64_t kLeastDepth = 2;
@@ -29,10 +41,11 @@ class PrefetchWindow {
   // Whether a quarter of the table has changed since the oldest unused batch was drawn.
   bool stale() const;
 
-  // The most that the depth can reach, where `limit` is the most by default.
-  int64_t MaxDepth(int64_t limit) const { return fixed_depth_.value_or(limit); }
+  int64_t MaxDepth(const PrefetchBounds& bounds) const {
+    return fixed_depth_.value_or(bounds.most_depth);
+  }
   // How many batches to draw now: at least one, whose message tells the client the new depth().
-  int64_t Open(int64_t limit);
+  int64_t Open(const PrefetchBounds& bounds);
   int64_t depth() const { return announced_; }
   void Add(int64_t frames);
 

@@ -155,8 +155,11 @@ StatusOr<Reader::Batches> Reader::Read(std::span<const int64_t> plan,
 
   // After a failure, no step may be left to write into a block that goes to another sample.
   absl::Cleanup finish_steps = [this] { contents_->queue().Synchronize().IgnoreError(); };
-  FOREBAY_TRY(GatherStored(Source::Kind::kStored, plan, output));
-  FOREBAY_TRY(GatherStored(Source::Kind::kFromLastStep, last_steps, output));
+  FOREBAY_TRY(contents_->queue().GatherTogether([&]() -> Status {
+    FOREBAY_TRY(GatherStored(Source::Kind::kStored, plan, output));
+    FOREBAY_TRY(GatherStored(Source::Kind::kFromLastStep, last_steps, output));
+    return output.on_device != nullptr ? OkStatus() : GatherComputed(output);
+  }));
   if (output.place.device.is_cuda()) {
     FOREBAY_TRY(FinishOnGpu(output));
   } else {
@@ -169,14 +172,16 @@ StatusOr<Reader::Batches> Reader::Read(std::span<const int64_t> plan,
 
 StatusOr<CompletionPtr> Reader::FinishOnHost(const OutputBlock& output) const {
   CopyQueue& queue = contents_->queue();
-  FOREBAY_TRY(GatherComputed(output));
+  FOREBAY_TRY(queue.Hold(std::make_shared<Batch>(output.computed)));
   FOREBAY_TRY(queue.Hold(output.block));
   FOREBAY_TRY(queue.Hold(output.loan));
   return queue.Submit();
 }
 
 Status Reader::FinishOnGpu(const OutputBlock& output) const {
-  FOREBAY_TRY(GatherComputed(output));
+  // The kernel reads all of them but the keys.
+  if (computed_->size() > 1)
+    FOREBAY_TRY(contents_->queue().Hold(std::make_shared<Batch>(output.computed)));
   return output.response_buffer->FilledBy(*contents_->queue().gpu_stream());
 }
 
@@ -257,10 +262,7 @@ std::vector<GatherColumn> Reader::ComputedColumns(const OutputBlock& output) con
 
 Status Reader::GatherComputed(const OutputBlock& output) const {
   const std::vector<GatherColumn> columns = ComputedColumns(output);
-  if (columns.empty()) return OkStatus();
-  Status status = contents_->queue().Gather(columns, InOrder(output.count));
-  status.Update(contents_->queue().Hold(std::make_shared<Batch>(output.computed)));
-  return status;
+  return columns.empty() ? OkStatus() : contents_->queue().Gather(columns, InOrder(output.count));
 }
 
 }  // namespace forebay::server

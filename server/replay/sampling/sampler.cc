@@ -31,6 +31,33 @@ StatusOr<std::unique_ptr<Sampler>> Sampler::Open(std::shared_ptr<Table> table, i
   return std::unique_ptr<Sampler>(new Sampler(std::move(table), *std::move(query)));
 }
 
+StatusOr<Shape> Sampler::FixedShape() const {
+  if (query_.episodes)
+    return Invalid("whole episodes have no fixed shape, so no buffer fits them; sample slices");
+  return query_.has_time_axis() ? Shape{query_.batch_size, query_.length()}
+                                : Shape{query_.batch_size};
+}
+
+Status Sampler::DrawOnlyFor(const v1::Batch& out) {
+  FOREBAY_ASSIGN(const Shape shape, FixedShape());
+  if (const Shape given(out.shape().begin(), out.shape().end()); given != shape) {
+    return Invalid("the samples have the shape {}, but out has {}; nothing was drawn",
+                   ShapeText(shape), Abridge(ShapeText(given), 200));
+  }
+  FOREBAY_ASSIGN(out_, DecodeSchema(out.columns(), shape));
+  return OkStatus();
+}
+
+StatusOr<bool> Sampler::Outline(v1::Batch& sample) const {
+  FOREBAY_ASSIGN(const Shape shape, FixedShape());
+  if (table_->contents() == nullptr) return false;
+  FOREBAY_ASSIGN(const Reader reader,
+                 Reader::Create(*table_->contents(), query_, *table_->casts(), *table_->domain()));
+  FOREBAY_TRY(CheckFitsMessage(query_.batch_size * query_.length(), reader.schema()->row_bytes()));
+  EncodeOutline(Batch(reader.schema(), shape, {}), sample);
+  return true;
+}
+
 Status Sampler::HoldSamples(Holds::Id id, double seconds) {
   constexpr double kMaxNumber = 1e18;
   FOREBAY_TRY(InRange("hold_seconds", seconds, 0, kMaxCount));
@@ -167,6 +194,8 @@ StatusOr<bool> Sampler::Prepare(Contents& contents) {
                    Reader::Create(contents, query_, *table_->casts(), *table_->domain()));
     FOREBAY_TRY(
         CheckFitsMessage(query_.batch_size * query_.length(), reader.schema()->row_bytes()));
+    if (const Status fits = out_ ? reader.schema()->Expect(*out_, "out") : OkStatus(); !fits.ok())
+      return Invalid("{}; nothing was drawn", MessageOf(fits));
     reader_ = std::make_unique<Reader>(std::move(reader));
   }
   FOREBAY_TRY(contents.links().Check(query_, contents.schema()));

@@ -21,6 +21,11 @@ class Sampler {
   Table& table() const { return *table_; }
   const Query& query() const { return query_; }
 
+  // Refuses to draw unless the samples have the shape and columns of `out`.
+  Status DrawOnlyFor(const v1::Batch& out);
+  // Describes a sample, without data. False until the table's columns are known.
+  StatusOr<bool> Outline(v1::Batch& sample) const;
+
   // Under max_times_sampled, has its samples held until they are confirmed: the first under `id`,
   // and the others under the numbers that follow.
   Status HoldSamples(Holds::Id id, double seconds);
@@ -61,6 +66,7 @@ class Sampler {
 
   // Null to wait.
   StatusOr<MemoryBudget::LoanPtr> BorrowForOne(const ResponseBuffer* response_buffer);
+  StatusOr<Shape> FixedShape() const;
   void LeaveLine();
   // False if its index of starts is not yet complete.
   StatusOr<bool> Prepare(Contents& contents);
@@ -73,6 +79,8 @@ class Sampler {
 
   const std::shared_ptr<Table> table_;
   const Query query_;
+  // Null unless the caller has buffers of its own.
+  SchemaPtr out_;
   // Null until the table has a schema.
   std::unique_ptr<Reader> reader_;
   // Table::resizes() when reader_ was made.

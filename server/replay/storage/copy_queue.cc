@@ -6,6 +6,7 @@
 #include <list>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "server/runtime/copy_engine.h"
 
 namespace forebay::server {
@@ -20,7 +21,18 @@ class StreamQueue final : public CopyQueue {
     return stream_->Copy(target, source, bytes);
   }
   Status Gather(std::span<const GatherColumn> columns, std::span<const int64_t> plan) override {
-    return stream_->Gather(columns, plan);
+    // A scatter is a write, which the gathers must see.
+    if (!together_ || columns.empty() || columns[0].scatter) return stream_->Gather(columns, plan);
+    together_->push_back({{columns.begin(), columns.end()}, {plan.begin(), plan.end()}});
+    return OkStatus();
+  }
+  Status GatherTogether(absl::FunctionRef<Status()> add) override {
+    together_.emplace();
+    const absl::Cleanup end = [this] { together_.reset(); };
+    FOREBAY_TRY(add());
+    std::vector<GatherStep> steps;
+    for (const OwnedStep& step : *together_) steps.push_back({step.columns, step.plan});
+    return stream_->GatherAll(steps);
   }
   Status Hold(std::shared_ptr<const void> owner) override {
     return stream_->Hold(std::move(owner));
@@ -31,7 +43,14 @@ class StreamQueue final : public CopyQueue {
   Stream* gpu_stream() override { return stream_.get(); }
 
  private:
+  struct OwnedStep {
+    std::vector<GatherColumn> columns;
+    std::vector<int64_t> plan;
+  };
+
   const std::unique_ptr<Stream> stream_;
+  // Set within GatherTogether.
+  std::optional<std::vector<OwnedStep>> together_;
 };
 
 // The parts of a table's stores that one job reads and writes. Each store is cut into the same

@@ -36,6 +36,10 @@ class CopyQueue {
   virtual Status Gather(std::span<const GatherColumn> columns, std::span<const int64_t> plan) = 0;
   virtual Status Hold(std::shared_ptr<const void> owner) = 0;
 
+  // The gathers that `add` gives do not depend on one another, so on a GPU they share one launch,
+  // which comes at its end. Each launch can cost a trainer on that GPU a time slice.
+  virtual Status GatherTogether(absl::FunctionRef<Status()> add) { return add(); }
+
   // Starts the steps given so far. On the host it returns their completion. On a GPU they have
   // begun already, and it returns null: use Record.
   virtual CompletionPtr Submit() = 0;

@@ -57,7 +57,7 @@ ImageRing::Newest ImageRing::TakeStackBefore(Slot slot, std::span<const Image> i
 }
 
 Status ImageRing::BeginWrite(const Batch& frames) {
-  FOREBAY_ASSIGN(planar_, layout_.Planar(frames, {.pinned = ring_->device().is_cuda()}));
+  FOREBAY_ASSIGN(planar_, layout_.Planar(frames));
   return OkStatus();
 }
 
@@ -112,8 +112,8 @@ Status ImageRing::EndWrite(CopyQueue& queue) {
   }
   Batch written = std::exchange(planar_, Batch());
   // Frames that needed no copy are the write's own, which its caller holds.
-  return layout_.interleaved() ? queue.Hold(std::make_shared<Batch>(std::move(written)))
-                               : OkStatus();
+  if (!layout_.interleaved() || ring_->device().is_cuda()) return OkStatus();
+  return queue.Hold(std::make_shared<Batch>(std::move(written)));
 }
 
 void ImageRing::Remove(Slot slot) {

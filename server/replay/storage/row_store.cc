@@ -1,6 +1,7 @@
 #include "server/replay/storage/row_store.h"
 
 #include "core/data/batch_ops.h"
+#include "server/replay/storage/staged_store.h"
 
 namespace forebay::server {
 namespace {
@@ -44,7 +45,8 @@ class ColumnStore final : public RowStore {
       if (!absl::IsResourceExhausted(scattered)) return scattered;
       stretches = StretchesOf(plan);
     }
-    for (const Stretch& stretch : stretches) FOREBAY_TRY(CopyStretch(values, columns_, stretch));
+    const Batch target = ColumnsFor(values);
+    for (const Stretch& stretch : stretches) FOREBAY_TRY(CopyStretch(values, target, stretch));
     return OkStatus();
   }
 
@@ -71,6 +73,11 @@ class ColumnStore final : public RowStore {
   }
 
  private:
+  Batch ColumnsFor(const Batch& values) const {
+    if (values.schema().size() == schema()->size()) return columns_;
+    return columns_.Select([&](const Column& c) { return values.Has(c.name); });
+  }
+
   Status CopyStretch(const Batch& source, const Batch& target, Stretch stretch) {
     for (size_t i = 0; i < source.schema().size(); ++i) {
       const int64_t bytes = source.schema()[i].bytes();
@@ -83,11 +90,11 @@ class ColumnStore final : public RowStore {
   Status Scatter(const Batch& values, std::span<const int64_t> plan) {
     Batch source = values;
     Status status;
-    if (device().is_cuda()) {
+    if (device().is_cuda() && !values.device().is_cuda()) {
       FOREBAY_ASSIGN(source, Batch::Allocate(values.shared_schema(), values.shape(), {device()}));
       status = CopyStretch(values, source, {0, 0, values.rows()});
     }
-    std::vector<GatherColumn> columns = GatherColumns(source, columns_);
+    std::vector<GatherColumn> columns = GatherColumns(source, ColumnsFor(values));
     for (GatherColumn& column : columns) column.scatter = true;
     if (status.ok()) status = queue_.Gather(columns, plan);
     status.Update(queue_.Hold(std::make_shared<Batch>(source)));
@@ -104,7 +111,9 @@ StatusOr<std::unique_ptr<RowStore>> AllocateRowStore(SchemaPtr schema, int64_t r
                                                      CopyQueue& queue) {
   FOREBAY_ASSIGN(std::vector<Buffer> columns,
                  AllocateColumns(*schema, rows, {device}, Reuse::kNever));
-  return ViewAsRowStore(Batch(std::move(schema), {rows}, std::move(columns), {device}), queue);
+  std::unique_ptr<RowStore> store =
+      ViewAsRowStore(Batch(std::move(schema), {rows}, std::move(columns), {device}), queue);
+  return device.is_cuda() ? WithStagedWrites(std::move(store), queue) : std::move(store);
 }
 
 std::unique_ptr<RowStore> ViewAsRowStore(Batch rows, CopyQueue& queue) {

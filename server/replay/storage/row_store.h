@@ -13,7 +13,8 @@ namespace forebay::server {
 //
 // Each method declares its rows to the table's CopyQueue, adds its steps there, and returns before
 // they are done. So the caller has the queue hold the memory at the other end, and submits the
-// work. A store belongs to its table's domain, and its steps may touch only the rows declared.
+// work. A store on a GPU holds a write's host memory itself. A store belongs to its table's domain,
+// and its steps may touch only the rows declared.
 //
 // To add a kind of store, implement this and choose it in AllocateRowStore.
 class RowStore {
@@ -31,15 +32,16 @@ class RowStore {
   virtual int64_t rows() const = 0;
   virtual Device device() const = 0;
 
-  // Row i of `values` goes to row plan[i], or nowhere for kZeroRow. `values` has the store's
-  // schema, and is on the host: pinned, for a store on a GPU.
+  // Row i of `values` goes to row plan[i], or nowhere for kZeroRow. `values` is on the host
+  // or the store's GPU, and has some or all of the store's columns.
   virtual Status Write(const Batch& values, std::span<const int64_t> plan) = 0;
   // The same for one row of a store with one column.
   virtual Status WriteRow(int64_t row, const std::byte* value) = 0;
 
   // Gathers the rows that `plan` names, with any casts, into memory on the store's device.
   virtual Status Read(std::span<const Output> outputs, std::span<const int64_t> plan) = 0;
-  // Copies whole rows into `values`, which is as for Write. The plan has no kZeroRow.
+  // Copies whole rows into `values`, on the host: pinned, for a store on a GPU. The plan has no
+  // kZeroRow.
   virtual Status ReadRows(std::span<const int64_t> plan, const Batch& values) = 0;
 };
 

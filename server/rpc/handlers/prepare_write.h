@@ -4,6 +4,7 @@
 
 #include "forebay/v1/service.pb.h"
 #include "server/replay/table.h"
+#include "server/sharing/write_block.h"
 
 // From a caller's request to the frames that a table takes. This is the work on their bytes that
 // needs nothing stored, and so is done outside the table's domain.
@@ -15,20 +16,31 @@ double PeakBytes(const v1::WriteSize& size);
 double PeakBytes(const v1::ExtendRequest& request, const Casts& casts);
 
 // What preparing a write needs to know of its table. It is made in the table's domain, and may then
-// be used on any thread.
+// be used on another thread.
 class WritePreparer {
  public:
-  explicit WritePreparer(const Table& table);
+  // `block` is the call's, or null.
+  WritePreparer(const Table& table, std::shared_ptr<const WriteBlock> block);
 
+  // Whether Prepare may have to wait for a GPU.
+  bool MayDownload(const v1::ExtendRequest& request) const;
   // Checks, unpacks, casts and hashes the frames, and pins them for a GPU. They may be a view of
-  // the request, and then keep `owner` alive. Its errors name no table.
+  // the request, and then keep `owner` alive. The call's requests come in their order. Its errors
+  // name no table.
   StatusOr<Incoming> Prepare(const v1::ExtendRequest& request,
-                             const std::shared_ptr<const void>& owner) const;
+                             const std::shared_ptr<const void>& owner);
 
  private:
+  // Returns the request's columns that can stay on the GPU, and adds the others to `on_host`.
+  StatusOr<Batch> TakeGpuColumns(const v1::GpuColumns& described, Batch& on_host);
+
   Table::InwardCasts cast_;
+  std::shared_ptr<const Casts> casts_;
+  bool has_images_;
   // Empty if the first write is to decide.
   std::optional<Device> device_;
+  std::shared_ptr<const WriteBlock> block_;
+  int64_t block_offset_ = 0;
 };
 
 }  // namespace forebay::server

@@ -14,6 +14,7 @@ StatusOr<std::unique_ptr<Sampler>> OpenSampler(Catalog& catalog, const v1::Sampl
   FOREBAY_ASSIGN(std::shared_ptr<Table> table, catalog.FindTable(request.table()));
   FOREBAY_ASSIGN(std::unique_ptr<Sampler> sampler,
                  Sampler::Open(table, request.batch_size(), request.options()));
+  if (request.has_out()) FOREBAY_TRY(table->Named(sampler->DrawOnlyFor(request.out())));
   if (request.hold_seconds() != 0) {
     FOREBAY_TRY(table->Named(sampler->HoldSamples({request.id().sender(), request.id().number()},
                                                   request.hold_seconds())));
@@ -39,6 +40,7 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
   }
 
   StatusOr<bool> Attempt(v1::Batch& response) override {
+    if (request()->outline()) return Outline(response);
     RequestDedupCache& dedup_cache = catalog().dedup_cache();
     ResponseBuffer response_buffer(catalog().leases(), request()->sharing(), answer().zero_copy,
                                    now());
@@ -68,6 +70,15 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
     answer().filled = samples[0].filled;
     response_buffer.Send(TakeBatches(std::move(samples)), [&]() -> v1::Batch& { return response; });
     return true;
+  }
+
+  StatusOr<bool> Outline(v1::Batch& response) const {
+    const Table& table = sampler_->table();
+    FOREBAY_TRY(table.closed());
+    const StatusOr<bool> known = sampler_->Outline(response);
+    FOREBAY_TRY(table.Named(known.status()));
+    if (!*known) FOREBAY_TRY(sampler_->table().feeders().FatalError());
+    return known;
   }
 
   // Without a hold, frames that leave their table would be lost with the answer.
@@ -101,20 +112,14 @@ class SampleHandler final : public WaitingHandler<v1::SampleRequest, v1::Batch> 
   }
 
   bool MayTimeOut() const override { return !sampler_->indexing(); }
-  Status Timeout() override { return sampler_->Timeout(); }
+  Status Timeout() override {
+    if (!request()->outline()) return sampler_->Timeout();
+    return sampler_->table().Named(absl::DeadlineExceededError(
+        "timed out waiting for its first write, which fixes its columns"));
+  }
 
   std::unique_ptr<Sampler> sampler_;
 };
-
-// The deepest that a stream with no `prefetch` of its own may become.
-int64_t DefaultPrefetchLimit(int64_t batch_bytes) {
-  // Each batch has a fixed cost in names and shapes, which its bytes do not show.
-  constexpr int64_t kMostBatches = 512;
-  // With fewer, a round trip stands between the gathers, and copy threads idle.
-  const int64_t least =
-      std::clamp<int64_t>((16 << 20) / batch_bytes, PrefetchWindow::kLeastDepth, 8);
-  return std::clamp<int64_t>((4 << 20) / batch_bytes, least, kMostBatches);
-}
 
 class StreamSamplesHandler final : public Handler {
  public:
@@ -143,9 +148,6 @@ class StreamSamplesHandler final : public Handler {
   void OnSent() override { task_.RunSoon(); }
 
  private:
-  // Each batch has a fixed cost in names and shapes, which its bytes do not show.
-  static constexpr int64_t kMaxBatchesPerMessage = 256;
-
   Status Open(const v1::StreamSamplesRequest& request) {
     FOREBAY_ASSIGN(sampler_, OpenSampler(catalog_, request.sample()));
     Table& table = sampler_->table();
@@ -274,19 +276,25 @@ class StreamSamplesHandler final : public Handler {
     return OkStatus();
   }
 
+  PrefetchBounds::Path Path() const {
+    if (sharing_.lease().empty()) return PrefetchBounds::Path::kMessage;
+    const Device device = sampler_->table().contents()->storage().device();
+    return device.is_cuda() && sharing_.gpu() == device.Uuid() ? PrefetchBounds::Path::kGpuRing
+                                                               : PrefetchBounds::Path::kHostRing;
+  }
+
   Status SendBatches() {
-    const int64_t batch_bytes = sampler_->batch_bytes();
-    const int64_t limit = DefaultPrefetchLimit(batch_bytes);
-    // Through a ring a message costs the same whatever its batches' size.
-    const int64_t message_bytes = sharing_.lease().empty() ? 1 << 20 : 8 << 20;
-    const int64_t fit = std::clamp<int64_t>(message_bytes / batch_bytes, 1, kMaxBatchesPerMessage);
-    const int64_t wanted = std::min(fit, window_->Open(limit));
+    const Query& query = sampler_->query();
+    const PrefetchBounds bounds =
+        PrefetchBounds::For(sampler_->batch_bytes(), query.batch_size * query.length(), Path());
+    const int64_t fit = bounds.batches_in_message;
+    const int64_t wanted = std::min(fit, window_->Open(bounds));
     std::vector<double> betas(wanted, sampler_->query().beta);
     if (has_betas_)
       betas.assign(betas_.begin(), betas_.begin() + std::min(wanted, std::ssize(betas_)));
     // A block stays whole until its last batch is used, so it may reach beyond the depth.
     ZeroCopyWriter zero_copy;
-    const int64_t depth = window_->MaxDepth(limit);
+    const int64_t depth = window_->MaxDepth(bounds);
     ResponseBuffer response_buffer(catalog_.leases(), sharing_, zero_copy,
                                    call_.domain().scheduler().now(), depth + std::min(fit, depth));
     std::unique_ptr<v1::StreamSamplesResponse> response = NewResponse();

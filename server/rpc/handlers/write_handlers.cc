@@ -39,10 +39,12 @@ class WritingHandler : public Handler {
     return OkStatus();
   }
 
-  void Announce(const v1::WriteSize& size, const v1::RequestId& last_id) {
-    peak_bytes_ = PeakBytes(size);
-    announced_bytes_ = static_cast<double>(size.bytes());
-    last_id_ = last_id;
+  void Announce(const v1::WriteRequest& request) {
+    peak_bytes_ = PeakBytes(request.announce());
+    announced_bytes_ = static_cast<double>(request.announce().bytes());
+    gpu_bytes_ = request.announce().gpu_bytes();
+    sharing_ = request.sharing();
+    last_id_ = request.last_id();
     stage_ = Stage::kAnnounced;
     Advance();
   }
@@ -62,7 +64,7 @@ class WritingHandler : public Handler {
   }
 
   // The announced frames may be sent.
-  virtual void OnGoAhead() {}
+  virtual void OnGoAhead(const v1::SharingResult& /*sharing*/) {}
   // The table makes the next write wait.
   virtual void OnHeldBack() {}
   // The announced frames have lost their memory, and the call is about to end.
@@ -135,7 +137,13 @@ class WritingHandler : public Handler {
     loan_ends_ = call_.domain().scheduler().now() +
                  FromSeconds(5 + std::max(announced_bytes_, 0.0) / kSlowestBytesASecond);
     task_.RunBy(loan_ends_);
-    OnGoAhead();
+    v1::SharingResult sharing;
+    // A table whose first write is to choose its device counts as on the host.
+    if (!sharing_.lease().empty()) {
+      block_ = WriteBlock::Reserve(catalog_.leases(), sharing_, table_->DeviceAfter(Device()),
+                                   gpu_bytes_, call_.domain().scheduler().now(), sharing);
+    }
+    OnGoAhead(sharing);
     return true;
   }
 
@@ -162,11 +170,15 @@ class WritingHandler : public Handler {
       if (waits) return Park();
     }
     stage_ = Stage::kPreparing;
+    WritePreparer preparer(*table_, block_);
+    const bool may_wait = std::ranges::any_of(requests_, [&](const v1::ExtendRequest* request) {
+      return preparer.MayDownload(*request);
+    });
     // The work holds the loan, since its memory is in use even if the call is cancelled.
     offload_.Start(
-        static_cast<int64_t>(peak_bytes_ / 2),
-        [preparer = WritePreparer(*table_), requests = requests_, owner = owner_,
-         loan = loan_]() -> StatusOr<Prepared> {
+        may_wait ? INT64_MAX : static_cast<int64_t>(peak_bytes_ / 2),
+        [preparer = std::move(preparer), requests = requests_, owner = owner_,
+         loan = loan_]() mutable -> StatusOr<Prepared> {
           Prepared prepared;
           for (const v1::ExtendRequest* request : requests) {
             StatusOr<Incoming> incoming = preparer.Prepare(*request, owner);
@@ -224,8 +236,15 @@ class WritingHandler : public Handler {
     response.set_count(incoming.frames.rows());
     response.mutable_skipped_rows()->Add(incoming.masked_lanes.begin(),
                                          incoming.masked_lanes.end());
-    FOREBAY_ASSIGN(const int64_t first_key, table_->Write(std::move(incoming)));
-    response.set_first_key(first_key);
+    const int64_t on_gpu = incoming.gpu ? std::ssize(incoming.gpu->columns.schema().columns()) : 0;
+    const StatusOr<int64_t> first_key = table_->Write(std::move(incoming));
+    // After a failure too, since some copies may have been queued.
+    if (on_gpu > 0 && table_->contents() != nullptr)
+      FOREBAY_TRY(table_->Named(block_->DrainedBy(*table_->contents()->queue().gpu_stream())));
+    FOREBAY_TRY(first_key.status());
+    if (on_gpu > 0 && on_gpu == request.gpu_columns().columns_size())
+      ++catalog_.leases().counts().cuda_ipc_writes;
+    response.set_first_key(*first_key);
     dedup_cache.Keep(request.id(), response);
     if (place_) place_->CountServed(response.count());
     return true;
@@ -278,6 +297,9 @@ class WritingHandler : public Handler {
   // Whether the frames have come, or may come, as they were announced.
   bool announced_ = false;
   double announced_bytes_ = 0;
+  int64_t gpu_bytes_ = 0;
+  v1::Sharing sharing_;
+  std::shared_ptr<WriteBlock> block_;
   v1::RequestId last_id_;
   Time loan_ends_;
   bool loan_lapsed_ = false;
@@ -327,15 +349,16 @@ class WriteHandler final : public WritingHandler {
     }
     // The end of the client's side must not end the call before its writes are stored.
     call().PauseReads(true);
-    if (request.has_announce()) return Announce(request.announce(), request.last_id());
+    if (request.has_announce()) return Announce(request);
     std::vector<const v1::ExtendRequest*> writes;
     for (const v1::ExtendRequest& write : request.writes()) writes.push_back(&write);
     Receive(std::move(writes), std::move(message));
   }
 
  private:
-  void OnGoAhead() override {
+  void OnGoAhead(const v1::SharingResult& sharing) override {
     next_->set_go_ahead(true);
+    if (sharing.ByteSizeLong() > 0) *next_->mutable_sharing() = sharing;
     SendNext();
     call().PauseReads(false);
   }

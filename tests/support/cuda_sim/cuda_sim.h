@@ -16,8 +16,9 @@
 // It cannot show speed, a race between the threads of one kernel, or a kernel's use of host memory
 // that is not pinned.
 //
-// For other processes, two variables are read at the first call: CUDA_SIM_FAULT is passed to
-// Inject, and CUDA_SIM_FIRST_GPU says which of the machine's GPUs is numbered 0.
+// For other processes, three variables are read at the first call: CUDA_SIM_FAULT is passed to
+// Inject, CUDA_SIM_FIRST_GPU says which of the machine's GPUs is numbered 0, and CUDA_SIM_COUNTS
+// names a file in which the process keeps its Counts.
 namespace cuda_sim {
 
 inline constexpr unsigned char kPoison = 0xA5;
@@ -34,14 +35,22 @@ struct Counts {
   int64_t pageable_copies = 0;
   // Copied with an end in host memory of either kind.
   int64_t host_bytes = 0;
+  int64_t uploads = 0;
   int64_t device_to_device_copies = 0;
   // Allocations, waits and events that would have broken the capture of a graph.
   int64_t calls_unsafe_in_capture = 0;
   // Open now.
   int64_t imports = 0;
+  // A bit for each GPU on which CUDA would have made a context.
+  int64_t contexts = 0;
 };
 
 Counts GetCounts();
+// Another process's, from its CUDA_SIM_COUNTS.
+Counts ReadCounts(const std::string& path);
+// How often this thread has asked after an event that was not done. Asking again and again is
+// waiting too.
+int64_t RefusalsOnThisThread();
 
 // The GPU that holds the address, or -1.
 int DeviceOf(const void* address);

@@ -2,6 +2,8 @@
 
 #include <cuda_runtime.h>
 
+#include "tests/support/cuda_sim/cuda_sim.h"
+
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -14,6 +16,8 @@ cudaStream_t sim_new_stream() {
 int sim_copy(void* target, const void* source, size_t bytes, cudaStream_t stream) {
   return cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream);
 }
+
+void sim_counts(cuda_sim::Counts* counts) { *counts = cuda_sim::GetCounts(); }
 
 int sim_finish(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
 }

@@ -2,8 +2,13 @@
 
 #include "tests/support/cuda_sim/runtime.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <sstream>
 
 namespace cuda_sim {
@@ -26,7 +31,29 @@ Runtime& Locked::Get() {
   return *kRuntime;
 }
 
-cudaError_t Fail(cudaError_t error) { return last_error = error; }
+Counts& MakeCounts() {
+  static Counts own;
+  const char* const path = std::getenv("CUDA_SIM_COUNTS");
+  if (path == nullptr) return own;
+  const int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+  if (ftruncate(fd, sizeof(Counts)) != 0) std::abort();
+  void* const shared = mmap(nullptr, sizeof(Counts), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  close(fd);
+  return *new (shared) Counts;
+}
+
+Counts ReadCounts(const std::string& path) {
+  Counts counts;
+  if (!std::ifstream(path).read(reinterpret_cast<char*>(&counts), sizeof(counts))) std::abort();
+  return counts;
+}
+
+int64_t RefusalsOnThisThread() { return refusals; }
+
+cudaError_t Fail(cudaError_t error) {
+  if (error == cudaErrorNotReady) ++refusals;
+  return last_error = error;
+}
 
 void Runtime::SetFault(const std::string& text) {
   fault = {};
@@ -34,6 +61,8 @@ void Runtime::SetFault(const std::string& text) {
 }
 
 cudaError_t Runtime::Admit(std::string_view call) {
+  // A kernel runs on whichever thread waits for it.
+  if (call != "kernel") counts.contexts |= 1 << current_device;
   if (sticky != cudaSuccess) return Fail(sticky);
   if (call != fault.call || fault.skip-- > 0) return cudaSuccess;
   const auto error = static_cast<cudaError_t>(fault.error);
@@ -85,6 +114,7 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= cuda_sim::kDevices) return cuda_sim::Fail(cudaErrorInvalidDevice);
   cuda_sim::current_device = device;
+  cuda_sim::Locked()->counts.contexts |= 1 << device;
   return cudaSuccess;
 }
 

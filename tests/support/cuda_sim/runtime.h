@@ -53,6 +53,8 @@ struct EventNotice {
   std::atomic<bool> destroyed;
 };
 
+Counts& MakeCounts();
+
 struct Runtime {
   Allocation* Find(const void* address);
   size_t BytesOn(int device) const;
@@ -66,7 +68,7 @@ struct Runtime {
   std::map<const char*, Allocation> allocations;
   std::set<std::shared_ptr<Queue>> queues;
   std::set<cudaEvent_t> exported_events;
-  Counts counts;
+  Counts& counts = MakeCounts();
   int first_gpu = 0;
   struct {
     std::string call;
@@ -88,6 +90,7 @@ class Locked {
 };
 
 inline thread_local int current_device = 0;
+inline thread_local int64_t refusals = 0;
 
 // Keeps the error for cudaGetLastError.
 cudaError_t Fail(cudaError_t error);

@@ -110,6 +110,7 @@ cudaError_t cudaDeviceSynchronize() {
 // As in CUDA it does not wait, and the stream's events can still be waited for.
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const cuda_sim::Locked runtime;
+  runtime->counts.contexts |= 1 << cuda_sim::current_device;
   runtime->queues.erase(stream->queue);
   delete stream;
   return cudaSuccess;

@@ -1,16 +1,16 @@
-#include "server/replay/index/observation_hashes.h"
+#include "core/data/observations.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/data/columns.h"
+#include "core/device/cuda.h"
 
-namespace forebay::server {
-namespace {
+namespace forebay {
 
-// The positions of each observation column and of its next/ column.
 std::vector<std::pair<size_t, size_t>> ObservationPairs(const Schema& schema) {
   std::vector<std::pair<size_t, size_t>> pairs;
   for (size_t i = 0; i < schema.size(); ++i) {
@@ -24,8 +24,6 @@ std::vector<std::pair<size_t, size_t>> ObservationPairs(const Schema& schema) {
   }
   return pairs;
 }
-
-}  // namespace
 
 uint64_t HashBytes(std::span<const std::byte> bytes, uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed) | 1;
@@ -54,4 +52,18 @@ std::vector<ObservationHashes> HashObservations(const Batch& batch, std::span<co
   return hashes;
 }
 
-}  // namespace forebay::server
+Status HashObservationsOn(Stream& stream, const Batch& on_gpu, ObservationHashes* hashes) {
+  std::fill_n(hashes, on_gpu.rows(), ObservationHashes{});
+  RowHashing work = {.rows = on_gpu.rows(), .hashes = reinterpret_cast<uint64_t*>(hashes)};
+  static_assert(sizeof(XXH3_kSecret) == sizeof(work.secret));
+  std::memcpy(work.secret, XXH3_kSecret, sizeof(work.secret));
+  for (const auto& [current, next] : ObservationPairs(on_gpu.schema())) {
+    work.columns[0] = on_gpu.data(current);
+    work.columns[1] = on_gpu.data(next);
+    work.row_bytes = on_gpu.schema()[current].bytes();
+    FOREBAY_TRY(cuda::HashRowsOn(stream, work));
+  }
+  return OkStatus();
+}
+
+}  // namespace forebay

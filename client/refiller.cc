@@ -1,0 +1,31 @@
+#include "client/refiller.h"
+
+#include <algorithm>
+
+#include "core/device/cuda.h"
+
+namespace forebay {
+
+Status Refiller::Prepare(const Batch& out, ForeignStream stream) {
+  if (!out.device().is_cuda()) return OkStatus();
+  FOREBAY_TRY(cuda::BorrowStream({out.device().index(), stream}).status());
+  const int64_t most = std::clamp<int64_t>((64 << 20) / std::max<int64_t>(out.bytes(), 1), 2, 8);
+  MutexLock lock(mutex_);
+  for (; !copies_.empty(); copies_.pop_front()) {
+    FOREBAY_ASSIGN(const bool done, copies_.front().Arrived());
+    if (done) continue;
+    if (std::ssize(copies_) < most) break;
+    FOREBAY_TRY(copies_.front().Wait());
+  }
+  return OkStatus();
+}
+
+StatusOr<Batch> Refiller::Fill(const Batch& sample, const Batch& out, ForeignStream stream) {
+  FOREBAY_ASSIGN(Batch copy, sample.CopyInto(out, stream));
+  if (!out.device().is_cuda()) return out;
+  MutexLock lock(mutex_);
+  copies_.push_back(std::move(copy));
+  return out;
+}
+
+}  // namespace forebay
