@@ -1,10 +1,14 @@
 """Short runs of the examples. bench/learning.py does the long ones."""
 
+import math
 import os
+import re
 import runpy
 import sys
 import threading
 
+import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 from torchrl.objectives.value.functional import generalized_advantage_estimate
@@ -29,6 +33,59 @@ def test_it_begins_to_learn(example, frames, mark):
     output = run(sys.executable, ROOT / f"examples/{example}.py", "--frames", frames)
     assert "mean return of 100 episodes" in output
     assert max(float(line.split()[-1]) for line in output.splitlines()) > mark, output
+
+
+def test_fast_td3_learns_on_the_host():
+    script = ROOT / "examples/fast_td3.py"
+    *curve, ending = run(sys.executable, script, "--seed", 0, "--target", -400).splitlines()
+    score = re.fullmatch(r"\d+ frames: mean return of 100 episodes (\S+)", curve[-1])[1]
+    assert float(score) > -400, curve
+    assert ending.startswith("table on cpu, batches on cpu")
+
+
+def test_fast_td3s_pendulums_are_gymnasiums():
+    torch.manual_seed(0)
+    envs = runpy.run_path(str(ROOT / "examples/fast_td3.py"))["Pendulums"](4, "cpu")
+    references = [gym.make("Pendulum-v1") for _ in range(4)]
+    for reference in references:
+        reference.reset(seed=0)
+    top_speed = endings = 0
+    for _ in range(401):
+        seen, states = envs.observe(), torch.cat([envs.angle, envs.speed], dim=-1)
+        # Pushing along the swing reaches the limits of both torque and speed.
+        action = envs.speed.sign() + 2 * torch.randn(4, 1)
+        step = envs.step(action)
+        assert torch.equal(step["observation"], seen)
+        top_speed = max(top_speed, envs.speed.abs().max())
+        for row, reference in enumerate(references):
+            # Rounding errors would grow from step to step.
+            reference.unwrapped.state = states[row].double().numpy()
+            *expected, _ = reference.step(action[row].numpy())
+            names = "observation", "reward", "terminated", "truncated"
+            for name, value in zip(names, expected, strict=True):
+                np.testing.assert_allclose(step[f"next/{name}"][row], value, atol=2e-4)
+            goes_on = torch.equal(envs.observe()[row], step["next/observation"][row])
+            assert goes_on != expected[-1]
+            if not goes_on:
+                reference.reset()
+                endings += 1
+                assert abs(envs.angle[row]) <= math.pi
+                assert abs(envs.speed[row]) <= 1
+    assert (top_speed, endings) == (8, 8)
+
+
+def test_fast_td3s_steps_and_updates_read_no_value_back():
+    example = runpy.run_path(str(ROOT / "examples/fast_td3.py"))
+    # Meta tensors have no values, so whatever would wait for a GPU, or break a capture, raises.
+    envs, learner = example["Pendulums"](4, "meta"), example["Learner"]("meta")
+    # Fused Adam refuses them.
+    learner.actor_optimizer = torch.optim.SGD(learner.actor.parameters())
+    learner.critic_optimizer = torch.optim.SGD(learner.critics.parameters())
+    with torch.no_grad():
+        step = envs.step(learner.act(envs.observe(), 0.1))
+    assert all(column.is_meta for column in step.values())
+    learner.train_critics({**step, "next/discount": torch.ones_like(step["next/reward"])})
+    learner.train_actor(step)
 
 
 # tests/gpu_check/test_with_torch.py runs these two whole, on the host.
