@@ -12,13 +12,14 @@
 #include "core/util/clock.h"
 #include "core/util/random.h"
 #include "server/replay/storage/row_store.h"
+#include "server/replay/storage/staged_store.h"
 
 namespace forebay::server {
 namespace {
 
 constexpr int64_t kBatchRows = 1024;
 constexpr int64_t kFewestRows = 4 * kBatchRows;
-constexpr double kTargetShare = 0.7;
+constexpr double kTargetShare = 0.8;
 
 using Plan = std::span<const int64_t>;
 
@@ -63,7 +64,9 @@ class Rig {
     FOREBAY_ASSIGN(bare_target_, AllocateBuffer(bytes(), {device}));
     FOREBAY_ASSIGN(std::unique_ptr<Stream> stream, Stream::Create(device));
     queue_ = CopyQueue::Of(std::move(stream));
+    // As AllocateRowStore does for a table, but with the columns still in reach.
     store_ = ViewAsRowStore(storage_, *queue_);
+    if (device.is_cuda()) store_ = WithStagedWrites(std::move(store_), *queue_);
     std::fill_n(bare_source_.get(), bytes(), std::byte{1});
 
     ids_.resize(rows);
@@ -100,7 +103,8 @@ class Rig {
     return OkStatus();
   }
 
-  // A fast wrong answer fails: this reads back the slots of the last gather or write.
+  // A fast wrong answer fails: this reads back the slots of the last gather or write. It goes round
+  // the store, whose reads upload what is staged, so a write that its timing left staged fails too.
   Status Check() {
     FOREBAY_TRY(GatherBy(last_plan_));
     FOREBAY_TRY(queue_->Synchronize());
