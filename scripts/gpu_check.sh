@@ -114,8 +114,9 @@ package_gpu_check() {
   mkdir -p dist "$stage"/{bin,examples,python,spares}
   install tests/gpu_check/run.py "$stage/run"
   cp -r tests/gpu_check/checks "$stage"
-  cp bench/{cores,gpu_trainer}.py "$stage/checks"
-  cp examples/{sac_hopper,dqn_pong}.py "$stage/examples"
+  cp bench/cores.py "$stage/checks"
+  cp -r bench/gpu_trainer "$stage"
+  cp examples/{sac_hopper,dqn_pong,fast_td3}.py "$stage/examples"
   cp -r python/forebay "$stage/python"
   cmake --install "$built" --component python --prefix "$stage/python" --strip >/dev/null
   install --strip "$built/tests/gpu_tests" "$built"/bin/forebay_bench_{gpu_storage,ceilings} "$stage/bin"

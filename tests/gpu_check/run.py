@@ -21,10 +21,8 @@ from checks.launch import Launcher, StepFailed
 from checks.results import Result, summary
 
 FOLDER = Path(__file__).resolve().parent
-# For the usual steps together, with a margin to eight minutes.
-SECONDS = 465
-# For each long step, with a margin to ten.
-LONG_SECONDS = 570
+# For the usual steps together, and for each long one, with a margin to ten minutes.
+SECONDS = 570
 ALL_STEPS = steps.STEPS | steps.LONG_STEPS
 
 
@@ -71,8 +69,8 @@ def unpack_wheels(target):
 
 
 def seconds_for(chosen):
-    usual = SECONDS if chosen.keys() & steps.STEPS.keys() else 0
-    return usual + LONG_SECONDS * len(chosen.keys() & steps.LONG_STEPS.keys())
+    any_usual = bool(chosen.keys() & steps.STEPS.keys())
+    return SECONDS * (any_usual + len(chosen.keys() & steps.LONG_STEPS.keys()))
 
 
 def environment(spares):

@@ -61,16 +61,18 @@ def test_it_runs_up_to_its_skips_and_writes_only_its_logs(run, folder, tmp_path)
         ("passed", "device tests"),
         ("skipped", "device tests"),
         ("skipped", "memcheck"),
+        ("skipped", "memcheck-ipc"),
         ("skipped", "torch checks"),
         ("skipped", "demo on cuda"),
         ("passed", "demo on cpu"),
         ("skipped", "storage benchmark on cuda"),
         ("passed", "storage benchmark on cpu"),
-        ("skipped", "trainer benchmark"),
+        ("skipped", "writes benchmark"),
         ("passed", "hopper simulator"),
         ("skipped", "hopper"),
         ("passed", "pong simulator"),
         ("skipped", "pong"),
+        ("skipped", "fast-td3"),
         ("passed", "cores benchmark, cut down"),
     ]
     [why] = re.findall(r"^GPU: none \((.+)\)$", done.stdout, re.MULTILINE)
@@ -80,6 +82,8 @@ def test_it_runs_up_to_its_skips_and_writes_only_its_logs(run, folder, tmp_path)
     assert (tmp_path / "the logs/summary.txt").read_text() in done.stdout
     assert "[  PASSED  ]" in (tmp_path / "the logs/device-tests.log").read_text()
     assert times_of(folder) == before
+    # The steps that run these need torch.
+    assert {folder / "gpu_trainer/__main__.py", folder / "examples/fast_td3.py"} <= before.keys()
     assert not times_of(tmp_path / "scratch")
 
 

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -77,6 +79,21 @@ def test_memcheck_leaves_long_cases_out_and_says_so(launcher, machine, tmp_path)
     [result] = steps.memcheck(launcher, machine)
     assert result == Result.passed("memcheck", f"1 cases\ntoo long: {LONG}")
     assert f"=Devices/OnDevice.*-*/cpu*:{LONG}\n" in (tmp_path / "memcheck.log").read_text()
+
+
+def test_memcheck_ipc_follows_the_daemon_in_suites_that_exist(launcher, machine, tmp_path):
+    stand_in(tmp_path / "bin/compute-sanitizer", "ERROR SUMMARY: 0 errors", 0, [{"name": "Quick"}])
+    long = "Transports/GpuWrites.Long/cuda"
+    machine.test_seconds |= {long: 30, "Transports/FixedBuffers.Long/cpu1": 30}
+    [result] = steps.memcheck_ipc(launcher, machine)
+    assert result == Result.passed("memcheck-ipc", f"1 cases\ntoo long: {long}")
+    log = (tmp_path / "memcheck-ipc.log").read_text()
+    assert "--target-processes all" in log
+    suites = re.findall(r"(\w+)/(\w+)\.\*", log)
+    assert suites == [("Transports", "FixedBuffers"), ("Transports", "GpuWrites")]
+    sources = "".join(path.read_text() for path in Path(__file__).parents[1].glob("e2e/*.cc"))
+    for prefix, suite in suites:
+        assert f"INSTANTIATE_TEST_SUITE_P({prefix}, {suite}," in sources
 
 
 def test_memcheck_is_skipped_on_a_device_that_it_does_not_support(launcher, machine, tmp_path):

@@ -17,13 +17,19 @@ def pong():
     return ale_py.AtariVectorEnv("pong", 1), f"ALE {ale_py.__version__}"
 
 
-SIMULATORS = {"sac_hopper": (hopper, "mujoco"), "dqn_pong": (pong, "ale_py")}
+SIMULATORS = {
+    "sac_hopper": (hopper, ["gymnasium", "mujoco"]),
+    "dqn_pong": (pong, ["gymnasium", "ale_py"]),
+    # Its envs are its own torch code.
+    "fast_td3": (None, []),
+}
 
 if __name__ == "__main__":
-    make, package = SIMULATORS[sys.argv[1]]
-    needed = "gymnasium", package, "tqdm"
-    if lacking := [name for name in needed if importlib.util.find_spec(name) is None]:
+    make, packages = SIMULATORS[sys.argv[1]]
+    if lacking := [name for name in (*packages, "tqdm") if importlib.util.find_spec(name) is None]:
         print("lacking:", ", ".join(lacking))
+    elif make is None:
+        print("found: tqdm")
     else:
         env, version = make()
         env.reset(seed=0)

@@ -68,7 +68,7 @@ def passed_cases(cases):
 
 
 def device_tests(launcher, machine):
-    finished, cases = run_tests(launcher, machine, "device-tests", 150)
+    finished, cases = run_tests(launcher, machine, "device-tests", 180)
     passed = passed_cases(cases)
     machine.test_seconds = {name: float(cases[name]["time"].rstrip("s")) for name in passed}
     if passed:
@@ -101,38 +101,50 @@ def quickest(test_seconds, budget):
     return chosen
 
 
-def memcheck(launcher, machine):
+def sanitize(launcher, machine, name, suites, budget):
     path = launcher.environment.get("PATH", os.defpath) + ":/usr/local/cuda/bin"
     tool = shutil.which("compute-sanitizer", path=path)
     if tool is None:
-        yield Result.skipped("memcheck", "no compute-sanitizer on PATH or in /usr/local/cuda/bin")
+        yield Result.skipped(name, "no compute-sanitizer on PATH or in /usr/local/cuda/bin")
         return
     if machine.no_gpu:
-        yield Result.skipped("memcheck", machine.no_gpu, for_want_of_gpu=True)
+        yield Result.skipped(name, machine.no_gpu, for_want_of_gpu=True)
         return
     # The tool makes every launch many times slower, so long cases are left out.
-    in_process = {
-        name: seconds
-        for name, seconds in machine.test_seconds.items()
-        if name.startswith("Devices/OnDevice.")
+    on_gpu = {
+        case: seconds
+        for case, seconds in machine.test_seconds.items()
+        if case.partition(".")[0] in suites and "/cpu" not in case
     }
-    left_out = sorted(in_process.keys() - quickest(in_process, budget=5))
+    left_out = sorted(on_gpu.keys() - quickest(on_gpu, budget))
+    wanted = ":".join(f"{suite}.*" for suite in suites)
+    # Some tests provoke API errors on purpose, and a daemon's kernels run in a child process.
+    options = "--tool memcheck --error-exitcode 86 --report-api-errors no --target-processes all"
     finished, cases = run_tests(
         launcher,
         machine,
-        "memcheck",
+        name,
         90,
-        # Some tests provoke API errors on purpose.
-        under=[tool, "--tool", "memcheck", "--error-exitcode", "86", "--report-api-errors", "no"],
-        flags=["--gtest_filter=Devices/OnDevice.*-" + ":".join(["*/cpu*", *left_out])],
+        under=[tool, *options.split()],
+        flags=[f"--gtest_filter={wanted}-" + ":".join(["*/cpu*", *left_out])],
     )
     if "Device not supported" in finished.log:
-        yield Result.skipped("memcheck", "compute-sanitizer says: Device not supported")
+        yield Result.skipped(name, "compute-sanitizer says: Device not supported")
         return
     if "ERROR SUMMARY: 0 errors" not in finished.check() or not passed_cases(cases):
-        raise StepFailed("compute-sanitizer checked nothing; see memcheck.log")
-    notes = [f"{len(passed_cases(cases))} cases", *(f"too long: {name}" for name in left_out)]
-    yield Result.passed("memcheck", "\n".join(notes))
+        raise StepFailed(f"compute-sanitizer checked nothing; see {name}.log")
+    notes = [f"{len(passed_cases(cases))} cases", *(f"too long: {case}" for case in left_out)]
+    yield Result.passed(name, "\n".join(notes))
+
+
+def memcheck(launcher, machine):
+    return sanitize(launcher, machine, "memcheck", ["Devices/OnDevice"], budget=5)
+
+
+def memcheck_ipc(launcher, machine):
+    # Each case starts a daemon, so the quicker ones of `memcheck` would crowd these out.
+    suites = ["Transports/FixedBuffers", "Transports/GpuWrites"]
+    return sanitize(launcher, machine, "memcheck-ipc", suites, budget=20)
 
 
 def choose_device(name, no_gpu):
@@ -147,7 +159,7 @@ def torch_checks(launcher, machine):
         yield Result.skipped("torch checks", machine.no_torch, for_want_of_gpu=True)
         return
     device = yield from choose_device("torch checks", machine.no_gpu or machine.no_torch_gpu)
-    finished = launcher.run("torch-checks", 180, *python("with_torch", "--device", device))
+    finished = launcher.run("torch-checks", 210, *python("with_torch", "--device", device))
     results = reported_in(finished.log)
     yield from results
     # It exits with 1 for a failure that it has reported.
@@ -172,15 +184,27 @@ def bench_storage(launcher, machine):
     yield Result.passed(f"storage benchmark on {device}", log)
 
 
-def bench_trainer(launcher, machine):
+def bench_trainer(launcher, machine, group, seconds):
+    name = f"{group} benchmark"
     if machine.no_torch:
-        yield Result.skipped("trainer benchmark", machine.no_torch, for_want_of_gpu=True)
+        yield Result.skipped(name, machine.no_torch, for_want_of_gpu=True)
         return
-    device = yield from choose_device("trainer benchmark", machine.no_gpu or machine.no_torch_gpu)
-    brief = ["--rows", "50000", "--repeats", "1"] if device == "cpu" else []
-    command = python("gpu_trainer", "--device", device, *brief)
-    log = launcher.run("bench-trainer", 100, *command).check()
-    yield Result.passed(f"trainer benchmark on {device}", log)
+    device = yield from choose_device(name, machine.no_gpu or machine.no_torch_gpu)
+    command = sys.executable, "-m", "gpu_trainer", "--device", device, "--only", group
+    log = launcher.run(f"bench-{group}", seconds, *command).check()
+    yield Result.passed(f"{name} on {device}", log)
+
+
+def bench_writes(launcher, machine):
+    return bench_trainer(launcher, machine, "writes", 90)
+
+
+def bench_uniform(launcher, machine):
+    return bench_trainer(launcher, machine, "uniform", 300)
+
+
+def bench_prioritized(launcher, machine):
+    return bench_trainer(launcher, machine, "prioritized", 240)
 
 
 def bench_cores(launcher, machine):
@@ -195,12 +219,13 @@ def bench_cores(launcher, machine):
 def example(launcher, machine, step, script, seconds, *flags, goal=None):
     """Trains with the table and the batches on the GPU. The mean return must pass any `goal`."""
     log = launcher.run(f"{step}-simulator", 30, *python("simulators", script)).check()
-    outcome, what = re.search(r"^(lacking|stepped): (.*)", log, re.MULTILINE).groups()
+    outcome, what = re.search(r"^(lacking|stepped|found): (.*)", log, re.MULTILINE).groups()
     if outcome == "lacking":
         why = f"it needs {what}; copy {WHEELS} beside this folder"
         yield Result.skipped(step, why, for_want_of_gpu=True)
         return
-    yield Result.passed(f"{step} simulator", what)
+    if outcome == "stepped":
+        yield Result.passed(f"{step} simulator", what)
     if machine.no_torch:
         yield Result.skipped(step, machine.no_torch, for_want_of_gpu=True)
         return
@@ -228,6 +253,11 @@ def pong(launcher, machine):
     return example(launcher, machine, "pong", "dqn_pong", 120, "--frames", frames)
 
 
+def fast_td3(launcher, machine):
+    flags = ("--frames", 1_000) if machine.no_gpu or machine.no_torch_gpu else ("--seconds", 20)
+    return example(launcher, machine, "fast-td3", "fast_td3", 90, *flags)
+
+
 def hopper_long(launcher, machine):
     flags = "--frames", 1_000_000, "--seconds", 400
     return example(launcher, machine, "hopper-long", "sac_hopper", 480, *flags, goal=300)
@@ -242,12 +272,19 @@ def pong_long(launcher, machine):
 STEPS = {
     "device-tests": device_tests,
     "memcheck": memcheck,
+    "memcheck-ipc": memcheck_ipc,
     "torch-checks": torch_checks,
     "demo": demo,
     "bench-storage": bench_storage,
-    "bench-trainer": bench_trainer,
+    "bench-writes": bench_writes,
     "hopper": hopper,
     "pong": pong,
+    "fast-td3": fast_td3,
     "bench-cores": bench_cores,
 }
-LONG_STEPS = {"hopper-long": hopper_long, "pong-long": pong_long}
+LONG_STEPS = {
+    "bench-uniform": bench_uniform,
+    "bench-prioritized": bench_prioritized,
+    "hopper-long": hopper_long,
+    "pong-long": pong_long,
+}

@@ -9,12 +9,12 @@ import traceback
 import torch
 
 import forebay
-from checks import ordering, trainer
+from checks import in_order, ordering, trainer
 from checks.launch import describe_exit
 from checks.results import Result
 from checks.rows import Skip
 
-CHECKS = {check.__name__: check for check in (*trainer.CHECKS, *ordering.CHECKS)}
+CHECKS = {check.__name__: check for check in (*trainer.CHECKS, *ordering.CHECKS, *in_order.CHECKS)}
 SECONDS = 45
 
 
