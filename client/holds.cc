@@ -4,6 +4,7 @@
 
 #include "core/util/log.h"
 #include "core/util/text.h"
+#include "core/wire/codec.h"
 
 namespace forebay {
 namespace {
@@ -20,6 +21,12 @@ bool DrawAlike(v1::DrawOptions a, v1::DrawOptions b) {
   a.clear_beta();
   b.clear_beta();
   return a.SerializeAsString() == b.SerializeAsString();
+}
+
+bool FitsOut(const Batch& sample, const v1::SampleRequest& request) {
+  v1::Batch outline;
+  EncodeOutline(sample, outline);
+  return !request.has_out() || outline.SerializeAsString() == request.out().SerializeAsString();
 }
 
 }  // namespace
@@ -50,7 +57,8 @@ StatusOr<std::optional<Batch>> Confirmer::TakeKept(const v1::SampleRequest& requ
                                                    bool non_blocking, const Wait& wait) {
   const auto answers = [&](const Arrived& kept) {
     return kept.batch_size == request.batch_size() && kept.batch.device() == device &&
-           (non_blocking || !kept.non_blocking) && DrawAlike(kept.options, request.options());
+           (non_blocking || !kept.non_blocking) && DrawAlike(kept.options, request.options()) &&
+           FitsOut(kept.batch, request);
   };
   const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
   while (true) {

@@ -57,7 +57,8 @@ Status Download(const Batch& columns, OutgoingWrite& write) {
 
 }  // namespace
 
-Status OutgoingWrite::FinishCopies(const Wait& wait) {
+Status OutgoingWrite::FinishCopies(const std::function<bool()>& interrupted) {
+  const Wait wait = {.interrupted = interrupted};
   FOREBAY_TRY(MoveInto(*request.mutable_mask(), mask, wait));
   FOREBAY_TRY(MoveInto(*request.mutable_priorities(), priorities, wait));
   if (!gpu_frames) return OkStatus();
@@ -66,7 +67,8 @@ Status OutgoingWrite::FinishCopies(const Wait& wait) {
   if (!staying.device().is_cuda() || staying.bytes() == 0) return MoveToHost();
   FOREBAY_TRY(Download(gpu_frames->Select(Steers), *this));
   gpu_frames = staying;
-  FOREBAY_TRY(AddHashes(*this));
+  // A full card may have no room for the kernel. The daemon then hashes on the host.
+  AddHashes(*this).IgnoreError();
   v1::Batch outline;
   EncodeOutline(staying, outline);
   request.mutable_gpu_columns()->mutable_columns()->Swap(outline.mutable_columns());

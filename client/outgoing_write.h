@@ -16,9 +16,9 @@ namespace forebay {
 // nothing. So the write can be sent again after an outage, and no copy is left queued for memory
 // that a dead daemon has freed.
 struct OutgoingWrite {
-  // Waits for the caller's stream, and completes the request. Of `wait`, only an interruption
-  // counts. The write may be sent once this has succeeded.
-  Status FinishCopies(const Wait& wait);
+  // Waits for the caller's stream, and completes the request. The write may be sent once this has
+  // succeeded. `interrupted` is as in Wait.
+  Status FinishCopies(const std::function<bool()>& interrupted);
   // After FinishCopies, for a call that has got no block.
   Status MoveToHost();
 

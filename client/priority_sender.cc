@@ -114,6 +114,9 @@ Status PrioritySender::Flush(const Wait& wait) {
         return answered_ >= *due;
       });
   if (absl::IsDeadlineExceeded(flushed)) {
+    if (awaiting_gpu_)
+      return absl::DeadlineExceededError(
+          "timed out waiting for the GPU to give earlier priorities");
     return Error(StatusCode::kUnavailable, "the daemon is unavailable: {}", MessageOf(flushed));
   }
   FOREBAY_TRY(flushed);
@@ -145,8 +148,10 @@ void PrioritySender::Run() {
       }
       // Earlier updates do not wait for the GPU with it.
       if (!part.priorities.Arrived().value_or(true)) SendKnown(request);
+      awaiting_gpu_ = true;
       const Status added = AddOnArrival(*part.keys, part.priorities,
                                         {.interrupted = [this] { return Abandoned(); }}, request);
+      awaiting_gpu_ = false;
       if (added.ok()) continue;
       SendKnown(request);
       NoteAnswered(CountIn(*part.keys), added);

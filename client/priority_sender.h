@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -49,6 +50,7 @@ class PrioritySender {
 
   const std::shared_ptr<Channel> channel_;
   const std::string table_;
+  std::atomic<bool> awaiting_gpu_ = false;
 
   Mutex mutex_;
   std::deque<Part> unsent_ ABSL_GUARDED_BY(mutex_);

@@ -2,22 +2,25 @@
 
 #include <algorithm>
 
+#include "client/polling.h"
 #include "core/device/cuda.h"
 
 namespace forebay {
 
-Status Refiller::Prepare(const Batch& out, ForeignStream stream) {
+Status Refiller::Prepare(const Batch& out, ForeignStream stream, const Wait& wait) {
   if (!out.device().is_cuda()) return OkStatus();
   FOREBAY_TRY(cuda::BorrowStream({out.device().index(), stream}).status());
   const int64_t most = std::clamp<int64_t>((64 << 20) / std::max<int64_t>(out.bytes(), 1), 2, 8);
-  MutexLock lock(mutex_);
-  for (; !copies_.empty(); copies_.pop_front()) {
-    FOREBAY_ASSIGN(const bool done, copies_.front().Arrived());
-    if (done) continue;
-    if (std::ssize(copies_) < most) break;
-    FOREBAY_TRY(copies_.front().Wait());
+  Batch due;
+  {
+    MutexLock lock(mutex_);
+    for (; !copies_.empty(); copies_.pop_front()) {
+      FOREBAY_ASSIGN(const bool done, copies_.front().Arrived());
+      if (!done) break;
+    }
+    if (std::ssize(copies_) >= most) due = copies_[copies_.size() - most];
   }
-  return OkStatus();
+  return AwaitArrival(due, wait);
 }
 
 StatusOr<Batch> Refiller::Fill(const Batch& sample, const Batch& out, ForeignStream stream) {

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "core/batch.h"
+#include "core/net/wait.h"
 #include "core/util/mutex.h"
 
 namespace forebay {
@@ -14,7 +15,7 @@ class Refiller {
  public:
   // Comes before the draw, so that a refusal loses nothing. It blocks only while several copies are
   // still queued, and so never leaves the GPU without work.
-  Status Prepare(const Batch& out, ForeignStream stream);
+  Status Prepare(const Batch& out, ForeignStream stream, const Wait& wait);
   // Returns `out`.
   StatusOr<Batch> Fill(const Batch& sample, const Batch& out, ForeignStream stream);
 

@@ -49,8 +49,9 @@ class SampleStream::State {
 
   StatusOr<std::optional<Batch>> Next(const Wait& wait, ForeignStream stream) {
     if (!out_) return NextNew(wait);
-    FOREBAY_TRY(refiller_.Prepare(*out_, stream));
-    FOREBAY_ASSIGN(std::optional<Batch> batch, NextNew(wait));
+    const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
+    FOREBAY_TRY(refiller_.Prepare(*out_, stream, wait));
+    FOREBAY_ASSIGN(std::optional<Batch> batch, NextNew(wait.Within(deadline)));
     if (!batch) return batch;
     FOREBAY_ASSIGN(batch, refiller_.Fill(*batch, *out_, stream));
     return batch;

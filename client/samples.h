@@ -23,9 +23,9 @@ struct SamplesOptions {
   // Batches drawn ahead; with 0, each is drawn when it is asked for. Unset: 0 for a table with
   // max_times_sampled or without_replacement, 2 where priorities steer the draws, and otherwise
   // from 2 up to about 4 MiB of them (16 MiB of large ones), as the trainer proves fast. On the
-  // table's own GPU they are at least 16, or 128 MiB. They are
-  // drawn anew after this client's Clear. Except under without_replacement, they also are when it
-  // deletes one of their frames, and once a quarter of the table has changed.
+  // table's own GPU they are at least 16, or 128 MiB. They are drawn anew after this client's
+  // Clear. Except under without_replacement, they also are when it deletes one of their frames, and
+  // once a quarter of the table has changed.
   std::optional<int64_t> prefetch;
   // In place of draw.beta: each batch's, by its number from 0. It is called by Samples and Next, on
   // their threads, once a batch and ahead of time.

@@ -73,7 +73,10 @@ class WriteCall {
     FOREBAY_ASSIGN(const std::shared_ptr<ClientLease> lease, receiver_.CommonLease(wait));
     if (lease != nullptr)
       *announcement_.mutable_sharing() = receiver_.SharingFor(*lease, on_gpu_[0].device());
+    unmapped_ = OkStatus();
     Status status = Exchange(announce, lease, wait);
+    // Only a daemon that lives shows that the fault is lasting.
+    if (status.ok() && !unmapped_.ok()) receiver_.GiveUpCudaIpc(unmapped_);
     // The call may have been given a block, which nobody would give back.
     if (absl::IsCancelled(status) || absl::IsUnavailable(status)) receiver_.DropCommonLease(lease);
     return status;
@@ -85,8 +88,8 @@ class WriteCall {
     if (given.lease_ended()) receiver_.DropCommonLease(lease);
     if (lease != nullptr && given.has_block()) {
       const auto ring = lease->Ring(given.block().ring(), on_gpu_[0].device());
-      if (ring.ok()) return (*ring)->Fill(given.block(), on_gpu_);
-      receiver_.GiveUpCudaIpc(ring.status());
+      if (ring.ok() && (*ring)->Fill(given.block(), on_gpu_).ok()) return OkStatus();
+      unmapped_ = ring.status();
       receiver_.DropCommonLease(lease);
     }
     for (OutgoingWrite& write : writes_) FOREBAY_TRY(write.MoveToHost());
@@ -145,6 +148,8 @@ class WriteCall {
   ZeroCopyWriter zero_copy_;
   // The writes' gpu_frames, in order.
   std::vector<Batch> on_gpu_;
+  // Why this attempt could not open the ring.
+  Status unmapped_;
   bool lapsed_ = false;
 };
 

@@ -183,7 +183,8 @@ void WriteQueue::Run() {
     }
     std::vector<v1::ExtendResponse> stored;
     Status status;
-    for (OutgoingWrite& write : writes) status.Update(write.FinishCopies(until_given_up));
+    for (OutgoingWrite& write : writes)
+      status.Update(write.FinishCopies(until_given_up.interrupted));
     if (status.ok())
       status = SendWrites(*channel_, *receiver_, writes, until_given_up, on_held_back, stored);
     for (size_t i = 0; i < std::min(stored.size(), writes.size()); ++i)

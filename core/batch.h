@@ -100,8 +100,8 @@ class Batch {
   // not wait, and later work of the batch's streams may overwrite the original.
   StatusOr<Batch> CopyOn(ForeignStream stream, Place place) const;
   // Overwrites `out`, which has the same columns, shape and device. On a GPU that happens in the
-  // stream's order, except for "sample/key". The result is `out`, and holds this batch until it has
-  // Arrived.
+  // order of the stream and of those that use `out`, except for "sample/key". The result has no
+  // columns, and holds this batch until it has Arrived.
   StatusOr<Batch> CopyInto(const Batch& out, ForeignStream stream) const;
   // False if Wait is sure to return at once.
   bool in_transfer() const { return transfer_ != nullptr; }
@@ -126,8 +126,10 @@ class Batch {
 
   StatusOr<size_t> FindReadable(std::string_view name, DType dtype) const;
   StatusOr<Batch> StartTransfer(Device device) const;
-  // Queues the copies of all columns but the keys, and returns `target` with their transfer.
-  StatusOr<Batch> StartCopy(Stream& stream, Batch target) const;
+  // Queues the copies of all columns but the keys, and returns `target` with their transfer, which
+  // keeps `held`. An end that the caller's stream uses is fenced instead: to keep it would tie
+  // Forebay to that stream after the caller has let go of both.
+  StatusOr<Batch> StartCopy(Stream& stream, Batch target, std::vector<Batch> held) const;
   // Adds a copy of the keys of `source`, if it has any.
   StatusOr<Batch> WithKeysOf(const Batch& source) const;
   // The stream's later work follows the copies into this batch.

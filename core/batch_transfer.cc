@@ -86,6 +86,13 @@ Status FollowOther(StreamUser user, StreamUser other) {
   return cuda::MakeFollow(user, *written).ok() ? OkStatus() : written->Wait();
 }
 
+// A copy into ordinary memory is as right as one into pinned memory, though the host waits for it.
+StatusOr<Batch> AllocateTarget(const Batch& source, Place place) {
+  StatusOr<Batch> target = Batch::Allocate(source.shared_schema(), source.shape(), place);
+  if (!place.pinned || !absl::IsResourceExhausted(target.status())) return target;
+  return Batch::Allocate(source.shared_schema(), source.shape(), {place.device});
+}
+
 // Whether only padding lies between a column and the next, within one allocation.
 bool Adjoins(const Batch& batch, size_t index) {
   const Buffer& first = batch.buffer(index);
@@ -133,17 +140,17 @@ StatusOr<Batch> Batch::StartTransfer(Device device) const {
                  Stream::OfThisThread(device.is_cuda() ? device : this->device()));
   // Copies are asynchronous only when their host end is pinned.
   FOREBAY_ASSIGN(const Batch source, this->device().is_cuda() ? *this : PinMemory());
-  FOREBAY_ASSIGN(Batch target, Allocate(schema_, shape_, {device, !device.is_cuda()}));
-  if (!this->device().is_cuda()) return source.StartCopy(*stream, std::move(target));
+  FOREBAY_ASSIGN(const Batch target, AllocateTarget(*this, {device, !device.is_cuda()}));
+  if (!this->device().is_cuda()) return source.StartCopy(*stream, target, {source, target});
   // The caller's own kernels may still be writing to the columns.
   for (const StreamUser user : UsersOfAll(columns_)) {
     FOREBAY_ASSIGN(const std::unique_ptr<Event> written, cuda::RecordOn(user));
     FOREBAY_TRY(stream->Follow(*written));
   }
-  return StartCopy(*stream, std::move(target));
+  return StartCopy(*stream, target, {*this, target});
 }
 
-StatusOr<Batch> Batch::StartCopy(Stream& stream, Batch target) const {
+StatusOr<Batch> Batch::StartCopy(Stream& stream, Batch target, std::vector<Batch> held) const {
   const Status issued = CopyColumns(stream, *this, target);
   StatusOr<std::unique_ptr<Event>> done = issued.ok() ? stream.Record() : issued;
   if (!done.ok()) {
@@ -152,7 +159,7 @@ StatusOr<Batch> Batch::StartCopy(Stream& stream, Batch target) const {
     if (issued.ok() && finished.ok()) return target;
     return done.status();
   }
-  target.transfer_ = std::make_shared<Transfer>(*std::move(done), std::vector{*this, target});
+  target.transfer_ = std::make_shared<Transfer>(*std::move(done), std::move(held));
   return target;
 }
 
@@ -195,9 +202,9 @@ StatusOr<Batch> Batch::CopyOn(ForeignStream stream, Place place) const {
   const StreamUser user = UserOn(device(), stream);
   FOREBAY_ASSIGN(const std::unique_ptr<Stream> borrowed, cuda::BorrowStream(user));
   const Batch source = Select(IsNotKey);
-  FOREBAY_ASSIGN(Batch copy, Allocate(source.schema_, shape_, place));
+  FOREBAY_ASSIGN(Batch copy, AllocateTarget(source, place));
   FOREBAY_TRY(ReadOn(stream));
-  FOREBAY_ASSIGN(copy, source.StartCopy(*borrowed, std::move(copy)));
+  FOREBAY_ASSIGN(copy, source.StartCopy(*borrowed, copy, {copy}));
   for (const StreamUser other : UsersOfAll(columns_)) {
     if (other != user) FOREBAY_TRY(copy.Precede(other));
   }
@@ -210,23 +217,29 @@ StatusOr<Batch> Batch::CopyInto(const Batch& out, ForeignStream stream) const {
     return Invalid("the batch is {} on {}, and out is {} on {}", ShapeText(shape_), device().Name(),
                    ShapeText(out.shape_), out.device().Name());
   }
-  Batch filled = out;
+  Batch copying;
   if (device().is_cuda()) {
     const StreamUser user = UserOn(device(), stream);
     FOREBAY_ASSIGN(const std::unique_ptr<Stream> borrowed, cuda::BorrowStream(user));
     FOREBAY_TRY(out.UseOn(stream));
+    // A stream that is capturing a graph takes no event, and runs nothing meanwhile.
+    std::vector<StreamUser> others = UsersOfAll(out.columns_);
+    std::erase_if(
+        others, [&](StreamUser other) { return other == user || !FollowOther(user, other).ok(); });
     FOREBAY_TRY(Precede(user));
     for (size_t i = 0; i < columns_.size(); ++i) {
       if (IsNotKey(schema()[i])) NoteFiller(out.columns_[i], user);
     }
-    FOREBAY_ASSIGN(filled, StartCopy(*borrowed, out));
+    FOREBAY_ASSIGN(const Batch filled, StartCopy(*borrowed, out, {*this}));
+    copying.transfer_ = filled.transfer_;
+    for (const StreamUser other : others) FOREBAY_TRY(filled.Precede(other));
   } else {
     FOREBAY_TRY(Wait());
   }
   for (size_t i = 0; i < columns_.size(); ++i) {
     if (!device().is_cuda() || !IsNotKey(schema()[i])) std::copy_n(data(i), bytes(i), out.data(i));
   }
-  return filled;
+  return copying;
 }
 
 Status Batch::Wait() const { return transfer_ == nullptr ? OkStatus() : transfer_->Wait(); }

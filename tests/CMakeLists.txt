@@ -4,8 +4,9 @@ include(GoogleTest)
 # The real CUDA back end and kernel, compiled as host C++ against the simulated runtime.
 set_source_files_properties(${FOREBAY_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
 add_library(forebay_cuda_sim OBJECT
-  support/cuda_sim/driver.cc support/cuda_sim/for_ctypes.cc support/cuda_sim/ipc.cc support/cuda_sim/memory.cc
-  support/cuda_sim/runtime.cc support/cuda_sim/streams.cc ${FOREBAY_CUDA_SOURCES})
+  support/cuda_sim/driver.cc support/cuda_sim/for_ctypes.cc support/cuda_sim/ipc.cc
+  support/cuda_sim/memory.cc support/cuda_sim/runtime.cc support/cuda_sim/streams.cc
+  ${FOREBAY_CUDA_SOURCES})
 target_include_directories(forebay_cuda_sim PUBLIC support/cuda_sim)
 target_link_libraries(forebay_cuda_sim PUBLIC forebay_core)
 
@@ -61,7 +62,8 @@ target_link_libraries(cluster PUBLIC test_support forebay_client)
 target_compile_definitions(cluster PUBLIC
   FOREBAY_PROGRAM="$<TARGET_FILE:forebay>" FOREBAY_SIM_PROGRAM="$<TARGET_FILE:forebay_sim>")
 
-add_library(same_host_tests OBJECT e2e/same_host_test.cc)
+add_library(same_host_tests OBJECT
+  e2e/fixed_buffers_test.cc e2e/gpu_writes_test.cc e2e/same_host_test.cc)
 target_link_libraries(same_host_tests PUBLIC cluster)
 
 # The tests of devices again, on a real GPU. Without one they report its cases as skipped.
@@ -78,7 +80,8 @@ add_executable(e2e_tests
   e2e/monitoring_test.cc e2e/replay_test.cc e2e/stragglers_test.cc e2e/tables_test.cc
   e2e/checkpoints_test.cc e2e/reconnect_test.cc faults/audit.cc faults/fault_test.cc
   e2e/access_support.cc e2e/access_test.cc e2e/limits_test.cc e2e/reporting_test.cc
-  e2e/mailbox_test.cc e2e/memory_test.cc e2e/writes_test.cc
+  e2e/mailbox_test.cc e2e/memory_test.cc e2e/steady_state_test.cc e2e/stream_order_test.cc
+  e2e/writes_test.cc
   e2e/queues_test.cc e2e/peer_user_test.cc e2e/sockets_test.cc e2e/tls_test.cc
   "${PROJECT_SOURCE_DIR}/server/metrics/families.cc")
 target_link_libraries(e2e_tests PRIVATE same_host_tests forebay_cli_text forebay_cuda_sim prometheus-cpp::core)

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 from forebay import _core
 from forebay._arrays import Array, DType, dtype_named, type_text
-from forebay.errors import InvalidArgument
+from forebay.errors import FailedPrecondition, InvalidArgument
 
 _DLPACK_CUDA = 2
 DEFAULT_STREAM = 1
-_DTYPE_NAMES = frozenset(
-    "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64".split()
-)
+_INTEGER_NAMES = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_DTYPE_NAMES = {*_INTEGER_NAMES, "bool", "float16", "bfloat16", "float32", "float64"}
 
 
 class DeviceArray:
@@ -87,7 +86,7 @@ class Loans:
         own_dtype, device = _dtype_of(value.dtype), str(value.device)
         if own_dtype is None or (dtype is not None and own_dtype != dtype):
             return None
-        if not self.device:
+        if not self.device and _can_use(device):
             self.device, self.stream = device, current_stream(device)
         if device != self.device:
             return None
@@ -107,6 +106,16 @@ class Loans:
         """All of its values as a batch of one column."""
         column = "values", array.dtype.name, array.shape
         return _core.Batch.view_on_gpu((), [column], [array.address], [], self.device)
+
+
+@functools.cache
+def _can_use(device: str) -> bool:
+    """torch may have a GPU that Forebay has not, such as with an older driver, or from AMD."""
+    try:
+        _core.Batch.view_on_gpu((), [], [], [], device)
+    except FailedPrecondition:
+        return False
+    return True
 
 
 @functools.cache

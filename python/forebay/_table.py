@@ -136,8 +136,8 @@ class Table:
 
         With `wait=False` it copies the data and returns `None`, blocking only while 64 MiB are
         unsent. Writes stay in order, and this handle's later calls see them, except those that the
-        table is holding back. If one fails, those behind it are dropped, and the handle's next
-        call raises the error.
+        table is holding back. A stream that prefetches does not wait for them. If one fails, those
+        behind it are dropped, and the handle's next call raises the error.
 
         Tensors on a GPU are copied in the order of the current stream, so its later work may
         overwrite them. Into a table on that GPU, only rewards, flags, ids and priorities pass the

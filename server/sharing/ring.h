@@ -30,8 +30,8 @@ class Ring {
   const v1::SharedFile& file() const { return memory_->file(); }
 
   // Returns the block's memory, which on the host outlasts the ring if it is held. Null if there is
-  // no room, as of the last Sweep. The block is the daemon's until Keep,
-  // LeaveToDrain or TakeBack.
+  // no room, as of the last Sweep. The block is the daemon's until Keep, LeaveToDrain or
+  // TakeBack.
   Buffer Reserve(int64_t bytes, v1::SharedBlock& block);
   // Names the event after which the stream is done with the block. With none to be had, it waits.
   Status UsedBy(Stream& stream, v1::SharedBlock& block);

@@ -6,6 +6,7 @@
 
 #include "server/catalog.h"
 #include "tests/support/table_rig.h"
+#include "tests/support/trainer_stream.h"
 
 namespace forebay {
 namespace {
@@ -63,28 +64,6 @@ TEST(CudaBackEnd, ACastWaitsOnceForAllColumnsOrNotAtAll) {
   EXPECT_EQ(GetCounts().pageable_copies, before.pageable_copies);
   EXPECT_TRUE(AreNumberedRows(Must(Must(there.To(Must(Device::Parse("cuda:1")))).To(Device()))));
 }
-
-// A trainer's own stream, with pinned memory to copy to and from.
-class TrainerStream {
- public:
-  TrainerStream() { cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking); }
-  ~TrainerStream() { cudaStreamDestroy(stream_); }
-
-  ForeignStream handle() const { return reinterpret_cast<ForeignStream>(stream_); }
-  int64_t& value() const { return *reinterpret_cast<int64_t*>(pinned_.get()); }
-  void QueueRead(const Batch& batch) const { Copy(&value(), batch.data<int64_t>("id")); }
-  void QueueWrite(const Batch& batch) const { Copy(batch.data<int64_t>("id"), &value()); }
-  void SetCapturing(bool capturing) const { cuda_sim::SetCapturing(stream_, capturing); }
-  void Finish() const { cudaStreamSynchronize(stream_); }
-
- private:
-  void Copy(int64_t* to, const int64_t* from) const {
-    cudaMemcpyAsync(to, from, sizeof(int64_t), cudaMemcpyDefault, stream_);
-  }
-
-  cudaStream_t stream_ = nullptr;
-  Buffer pinned_ = Must(AllocateBuffer(sizeof(int64_t), {.pinned = true}));
-};
 
 Batch OnGpu(int64_t first, bool non_blocking = false) {
   return Must(NumberedRows(first, {8}).To(Must(Device::Parse("cuda")), non_blocking));
@@ -219,16 +198,20 @@ TEST(CudaBackEnd, AQueueLosesNoFrameWhicheverAllocationIsTheFirstToFail) {
   EXPECT_TRUE(FatalGpuError().ok());
 }
 
-TEST(CudaBackEnd, AKernelThatCannotBeLoadedRefusesTheFirstWrite) {
+TEST(CudaBackEnd, AKernelThatCannotBeLoadedRefusesItsTableOrAnAutoTablesFirstWrite) {
   server::Scheduler scheduler;
   server::Catalog catalog(scheduler, {int64_t{1} << 30});
+  const auto on_gpu = Proto<v1::TableOptions>("capacity: 9 device: 'cuda'");
   const auto table =
-      Must(catalog.CreateTable("t", Proto<v1::TableOptions>("capacity: 9 device: 'cuda'")));
+      Must(catalog.CreateTable("auto", Proto<v1::TableOptions>("capacity: 9 device: 'auto'")));
+  const server::Incoming row = {.frames = NumberedRows(0, {1}), .origin = FirstGpu()};
   cuda_sim::Inject("cudaLaunchKernel 2");
-  EXPECT_TRUE(Fails(table->Write({NumberedRows(0, {1})}), StatusCode::kResourceExhausted,
-                    "nothing was written"));
+  EXPECT_TRUE(Fails(catalog.CreateTable("t", on_gpu), StatusCode::kResourceExhausted,
+                    "kernel does not run on cuda:0"));
+  EXPECT_TRUE(Fails(table->Write(row), StatusCode::kResourceExhausted, "nothing was written"));
   cuda_sim::Inject("");
-  EXPECT_TRUE(table->Write({NumberedRows(0, {1})}).ok());
+  EXPECT_TRUE(catalog.CreateTable("t", on_gpu).ok());
+  EXPECT_TRUE(table->Write(row).ok());
 }
 
 TEST(CudaBackEndDeathTest, AStickyErrorIsReportedAsFatal) {

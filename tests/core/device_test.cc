@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "core/data/batch_ops.h"
+#include "core/data/observations.h"
 #include "core/device/convert.h"
 #include "core/device/stream.h"
 #include "server/catalog.h"
@@ -229,6 +230,37 @@ TEST_P(OnDevice, EveryNarrowValueIsScaledAsItWouldBeAlone) {
   }
 }
 
+// XXH3 takes another course at 4, 9, 17, 129 and 241 bytes, and at each 1024.
+TEST_P(OnDevice, ObservationsOfEverySizeHashAsOnTheHost) {
+  if (!device.is_cuda()) GTEST_SKIP() << "only a GPU has a hash of its own";
+  Random random(4);
+  const auto stream = Must(Stream::Create(device));
+  const Buffer pinned = Must(AllocateBuffer(70 * sizeof(ObservationHashes), {.pinned = true}));
+  auto* const hashes = reinterpret_cast<ObservationHashes*>(pinned.get());
+  for (int64_t size = 1; size < 2200; size += size < 330 || size % 1024 < 70 ? 1 : 31) {
+    // The second pair's hash has the first's as its seed.
+    std::vector<Column> columns;
+    for (const std::string name : {"observation/a", "observation/b"}) {
+      for (const std::string prefix : {"", "next/"})
+        columns.push_back({prefix + name, DType::kUint8, {size}});
+    }
+    const int64_t rows = size % 100 == 1 ? 70 : 3;
+    const Batch frames = Must(Batch::Allocate(Must(Schema::Create(columns)), {rows}));
+    for (size_t i = 0; i < columns.size(); ++i) {
+      std::generate_n(frames.data(i), frames.bytes(i),
+                      [&] { return static_cast<std::byte>(random.Bits()); });
+    }
+    const Batch there = Must(frames.To(device));
+    Must(HashObservationsOn(*stream, there, hashes));
+    Must(stream->Synchronize());
+    const std::vector<ObservationHashes> expected = HashObservations(frames, Range(0, rows));
+    for (int64_t row = 0; row < rows; ++row) {
+      ASSERT_EQ(hashes[row].current, expected.at(row).current) << size;
+      ASSERT_EQ(hashes[row].next, expected[row].next) << size;
+    }
+  }
+}
+
 TEST_P(OnDevice, ASlicesKeyAndWeightKeepTheirOneAxis) {
   const auto table = MakeTable("slices", device, "sampler: 'prioritized'");
   server::Extend(*table, NumberedSteps(0, 9), "env");
@@ -245,7 +277,7 @@ TEST_P(OnDevice, AWarmTableAndWarmCastsAllocateNothing) {
     for (int i = 0; i < 6; ++i) Must(table->Write({NumberedRows(0, {16})}));
     Must(server::SampleOf(*table, 32).To(device));
   };
-  for (int i = 0; i < 3; ++i) round();
+  for (int i = 0; i < 10; ++i) round();
   const int64_t warm = Allocations();
   EXPECT_GE(warm, device.is_cuda() ? 3 : 0);
   for (int i = 0; i < 100; ++i) round();

@@ -3,23 +3,14 @@
 #include <csignal>
 #include <future>
 
-#include "tests/support/cluster.h"
-#include "tests/support/cuda_sim/cuda_sim.h"
+#include "tests/support/restartable.h"
+#include "tests/support/stacked_envs.h"
+#include "tests/support/trainer_stream.h"
 
 namespace forebay {
 namespace {
 
 constexpr char kGpuQueue[] = "capacity: 1000 device: 'cuda' sampler: 'fifo' max_times_sampled: 1";
-
-// A simulated daemon that starts with one more variable in its environment.
-std::unique_ptr<Cluster> ClusterWith(const char* variable, const char* value) {
-  // This process's simulator reads its own at the first call.
-  Gpus().IgnoreError();
-  setenv(variable, value, 1);
-  auto cluster = std::make_unique<Cluster>(FOREBAY_SIM_PROGRAM);
-  unsetenv(variable);
-  return cluster;
-}
 
 // Streams all of a queue to the GPU, and checks that no frame is lost, repeated or wrong.
 void DrainToGpu(const Cluster& cluster, const char* device = "cuda") {
@@ -35,7 +26,7 @@ void DrainToGpu(const Cluster& cluster, const char* device = "cuda") {
   }
 }
 
-TEST(CudaIpc, ABatchIsOneCopyOnTheGpuAndOneWaitAndTheRingIsClosedAfterwards) {
+TEST(CudaIpc, ABatchIsOneCopyOnTheGpuAndTheRingIsClosedAfterwards) {
   const Cluster cluster(FOREBAY_SIM_PROGRAM);
   Must(cluster.AddTable("capacity: 100 device: 'cuda:1' sampler: 'prioritized'")
            .Extend(NumberedRows(0, {100})));
@@ -49,7 +40,7 @@ TEST(CudaIpc, ABatchIsOneCopyOnTheGpuAndOneWaitAndTheRingIsClosedAfterwards) {
   const cuda_sim::Counts after = cuda_sim::GetCounts();
   EXPECT_EQ(after.host_bytes, before.host_bytes);
   EXPECT_EQ(after.device_to_device_copies, before.device_to_device_copies + 5);
-  EXPECT_EQ(after.waits, before.waits + 5);
+  EXPECT_EQ(after.waits, before.waits);
   EXPECT_EQ(after.imports, before.imports);
   EXPECT_EQ(after.calls_unsafe_in_capture, before.calls_unsafe_in_capture);
   EXPECT_EQ(Must(Device::Parse("cuda")).Name(), "cuda:0");
@@ -109,6 +100,94 @@ TEST(CudaIpc, ADaemonThatCannotRecordAnEventWaitsItself) {
   const auto cluster = ClusterWith("CUDA_SIM_FAULT", "cudaEventRecord 2");
   DrainToGpu(*cluster);
   EXPECT_EQ(cluster->client().transport().Batches(Transport::kCudaIpc), 100);
+}
+
+TEST(CudaIpc, WritesGoThroughTheHostIfEitherSideCannotShare) {
+  for (const bool in_daemon : {true, false}) {
+    const auto cluster = ClusterWith("CUDA_SIM_FAULT", in_daemon ? "cudaIpcGetMemHandle 801" : "");
+    cuda_sim::Inject(in_daemon ? "" : "cudaIpcOpenMemHandle 205");
+    const Table table = cluster->AddTable(kGpuQueue);
+    for (int64_t first = 0; first < 30; first += 10)
+      Must(table.Extend(Must(NumberedRows(first, {10}).To(FirstGpu()))));
+    cuda_sim::Inject("");
+    EXPECT_EQ(Integers(Must(table.Sample(30)), "id"), Range(0, 30));
+    EXPECT_EQ(Must(cluster->client().GetStatus()).sharing().cuda_ipc_writes(), 0);
+  }
+}
+
+TEST(GpuFaults, AWriteIsStoredAndLinkedWhateverItsWriterHasRunOutOf) {
+  const Cluster cluster(FOREBAY_SIM_PROGRAM);
+  // Each of another size, which the pools do not have.
+  int64_t steps = 250;
+  for (const char* fault : {"cudaMalloc 2", "cudaLaunchKernel 2", "cudaHostAlloc 2"}) {
+    const Table table = cluster.AddTable("capacity: 20000 device: 'cuda'", fault);
+    steps *= 4;
+    const Batch frames =
+        StackedEnvs(StackedEnvs::Kind::kApart, 1, 2, steps).Step(steps).Select([](const Column& c) {
+          return !c.name.starts_with("collector/");
+        });
+    const Batch on_gpu = Must(frames.To(FirstGpu()));
+    cuda_sim::Inject(fault);
+    Must(table.SendFrames(on_gpu));
+    Must(table.Flush(kPatient));
+    cuda_sim::Inject("");
+    EXPECT_EQ(Integers(Must(table.SampleEpisodes(1)), column::kReward), Range(0, steps)) << fault;
+  }
+}
+
+TEST(GpuFaults, ASampleForAFullGpuLeavesOutAndItsQueueAsTheyWere) {
+  const Cluster cluster(FOREBAY_SIM_PROGRAM);
+  const Table table = cluster.AddTable(kGpuQueue);
+  Must(table.Extend(NumberedRows(1, {1000})));
+  const Batch out = Must(table.EmptyBatch(1000, {.device = "cuda"}));
+  cuda_sim::Inject("cudaMalloc 2");
+  EXPECT_TRUE(Fails(table.Sample(1000, {.out = out}), StatusCode::kResourceExhausted, "of cuda:0"));
+  cuda_sim::Inject("");
+  EXPECT_THAT(Integers(Must(out.To(Device())), "id"), Each(0));
+  Must(table.Sample(1000, {.wait = kPatient, .out = out}));
+  EXPECT_EQ(Integers(Must(out.To(Device())), "id"), Range(1, 1000));
+}
+
+TEST(GpuFaults, WritesThatWereQueuedAcrossARestartAreStoredOnce) {
+  Restartable daemon("", FOREBAY_SIM_PROGRAM);
+  const Client client = daemon.Connect();
+  const Table table = Must(client.CreateTable("replay", Proto<TableOptions>(kGpuQueue)));
+  const auto send = [&](int64_t first) {
+    Must(table.SendFrames(Must(NumberedRows(first, {10}).To(FirstGpu()))));
+  };
+  send(0);
+  Must(table.Flush(kPatient));
+  ASSERT_TRUE(daemon.End(SIGTERM).ok());
+  for (const int64_t first : {10, 20}) send(first);
+  Must(daemon.Start("", FOREBAY_SIM_PROGRAM));
+  Must(table.Flush(kPatient));
+  EXPECT_EQ(Must(table.Size()), 30);
+  EXPECT_EQ(Integers(Must(table.Sample(30)), "id"), Range(0, 30));
+  EXPECT_EQ(Must(client.GetStatus()).sharing().cuda_ipc_writes(), 2);
+}
+
+TEST(GpuFaults, AStickyErrorLeavesTheLastCheckpointWhole) {
+  Gpus().IgnoreError();
+  // The first launch tries the kernel, and a checkpoint of rows in one stretch needs none.
+  setenv("CUDA_SIM_FAULT", "kernel 700 1", 1);
+  Restartable daemon("", FOREBAY_SIM_PROGRAM);
+  unsetenv("CUDA_SIM_FAULT");
+  const Table table = Must(daemon.Direct().CreateTable("replay", Proto<TableOptions>(kGpuQueue)));
+  Must(table.Extend(NumberedRows(0, {10})));
+  Must(table.Extend(Must(NumberedRows(10, {10}).To(FirstGpu()))));
+  // These rows are still staged when the checkpoint begins.
+  Must(table.Extend(NumberedRows(20, {10})));
+  Must(daemon.Direct().Checkpoint(kPatient));
+  Must(table.Extend(NumberedRows(30, {10})));
+  EXPECT_THAT(MessageOf(table.Sample(5).status()), HasSubstr("CUDA error 700"));
+  EXPECT_EQ(daemon.process().Wait(DeadlineAfter(Clock::now(), kPatient.timeout)).value().code, 1);
+
+  Must(daemon.Start("", FOREBAY_SIM_PROGRAM));
+  const Table restored = Must(daemon.Direct().GetTable("replay"));
+  EXPECT_EQ(Must(restored.Size()), 30);
+  const Batch all = Must(restored.Sample(30));
+  EXPECT_EQ(Integers(all, "id"), Range(0, 30));
+  EXPECT_TRUE(AreNumberedRows(all));
 }
 
 TEST(GpuFaults, RunningOutOfMemoryRefusesOneRequestWithTheSizes) {

@@ -4,37 +4,13 @@
 #include <thread>
 
 #include "core/device/convert.h"
-#include "tests/support/cluster.h"
-#include "tests/support/devices.h"
+#include "tests/support/same_host.h"
 #include "tests/support/stacked_envs.h"
 
 namespace forebay {
 namespace {
 
-class SameHost : public DeviceTest {
- protected:
-  Table AddThere(const std::string& options, const std::string& name = "replay") const {
-    return cluster.AddTable(fmt::format("device: '{}' {}", device.Name(), options), name);
-  }
-
-  Transport Fastest() const {
-    return device.is_cuda() ? Transport::kCudaIpc : Transport::kSharedMemory;
-  }
-  v1::SharingStatus Sharing() const { return Must(cluster.client().GetStatus()).sharing(); }
-
-  void ExpectOnly(Transport expected) const {
-    const TransportStatus status = cluster.client().transport();
-    EXPECT_EQ(status.transport, expected) << status.reason;
-    for (const Transport transport : kTransports) {
-      EXPECT_EQ(status.Batches(transport) > 0, transport == expected)
-          << NameOf(transport) << ": " << status.reason;
-    }
-  }
-
-  Cluster cluster{MatchingDaemon()};
-};
-
-std::string OnHost(const Batch& batch) { return Fingerprint(Must(batch.To(Device()))); }
+class SameHost : public SameHostTest {};
 
 TEST_P(SameHost, EveryKindOfSampleHasTheBytesThatGrpcBringsFromAHostTable) {
   const Client remote = cluster.Connect(TransportChoice::kGrpc);

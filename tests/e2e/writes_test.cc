@@ -114,6 +114,7 @@ TEST(WriteCall, ThatIsAnnouncedAgainGetsItsAnswerFromATableThatItHasFilled) {
   Cluster cluster;
   cluster.AddTable(kQueueOfTen);
   const auto channel = Must(Channel::Connect(cluster.daemon().address(), kPatient));
+  Receiver receiver(channel, TransportChoice::kGrpc, absl::UnavailableError("unshared"));
   const std::vector<uint8_t> bytes(10 << 20);
   OutgoingWrite write = {Proto<v1::ExtendRequest>("table: 'replay' id {sender: 's' number: 1}"),
                          Must(Batch::FromArrays({10}, {Array::Of("x", bytes, {1 << 20})}))};
@@ -121,7 +122,7 @@ TEST(WriteCall, ThatIsAnnouncedAgainGetsItsAnswerFromATableThatItHasFilled) {
   for (int attempt = 0; attempt < 2; ++attempt) {
     std::vector<v1::ExtendResponse> stored;
     Must(SendWrites(
-        *channel, {&write, 1}, {0}, [](bool /*held*/) {}, stored));
+        *channel, receiver, {&write, 1}, {0}, [](bool /*held*/) {}, stored));
     EXPECT_EQ(stored.at(0).count(), 10);
   }
 }

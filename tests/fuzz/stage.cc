@@ -50,7 +50,11 @@ class Stage::Client final : public server::Call {
   bool Takes(const std::string& verb) const {
     return verb == verb_ && (verb == "Work" || verb == "Write" || verb == "StreamSamples");
   }
-  server::Handler& handler() { return *handler_; }
+  void Request(std::shared_ptr<Message> request) {
+    const auto* const sample = dynamic_cast<v1::SampleRequest*>(request.get());
+    wants_outline_ = sample != nullptr && sample->outline();
+    handler_->OnRequest(std::move(request));
+  }
   void ToggleReading() { reading_ = !reading_; }
 
   // Returns whether there was anything to read.
@@ -76,10 +80,13 @@ class Stage::Client final : public server::Call {
     if (const auto* const lease = dynamic_cast<v1::LeaseResponse*>(response.get())) {
       stage_.lease_ = lease->lease();
     }
-    ForEachMessage(*response, [](Message& part) {
+    ForEachMessage(*response, [this](Message& part) {
       const auto* const batch = dynamic_cast<v1::Batch*>(&part);
       if (batch == nullptr || batch->columns().empty() || batch->sharing().has_block()) return;
-      Require(DecodeBatch(*batch, nullptr).status(), "an answer has a malformed batch");
+      const Shape shape(batch->shape().begin(), batch->shape().end());
+      Require(wants_outline_ ? DecodeSchema(batch->columns(), shape).status()
+                             : DecodeBatch(*batch, nullptr).status(),
+              "an answer has a malformed batch");
     });
   }
 
@@ -98,6 +105,7 @@ class Stage::Client final : public server::Call {
   bool reading_ = true;
   bool unread_ = false;
   bool paused_ = false;
+  bool wants_outline_ = false;
   std::unique_ptr<server::Handler> handler_;
 };
 
@@ -169,7 +177,7 @@ void Stage::Send(const Step& step) {
   FillInNames(*request);
   std::unique_ptr<Client>& call = calls_[step.number];
   if (call == nullptr || !call->Takes(step.verb)) call = std::make_unique<Client>(*this, step.verb);
-  if (!call->paused()) call->handler().OnRequest(std::move(request));
+  if (!call->paused()) call->Request(std::move(request));
 }
 
 // Keys begin at a random point, so a script gives its frames' numbers in their place.

@@ -17,6 +17,19 @@ ROOT = Path(__file__).resolve().parents[2]
 # Long enough never to run out unless something hangs.
 PATIENCE = 120
 
+# The first lines of a script whose GPUs are simulated, and those that let it queue work on them.
+SIMULATED = f"""
+        import sys
+        sys.path.insert(0, {str(ROOT / "build/tests")!r})
+        import forebay, numpy as np, pickle
+"""
+ON_A_STREAM = """
+        import ctypes as c
+        sim = c.CDLL(forebay._core.__file__)
+        sim.sim_new_stream.restype = c.c_void_p
+        waits = sim.sim_waits
+"""
+
 
 def wait_until(condition):
     """For the states of other processes, which offer nothing to block on."""

@@ -98,6 +98,15 @@ std::string Cluster::AwaitWarning(const std::string& text) {
   throw std::runtime_error("no warning said: " + text);
 }
 
+std::unique_ptr<Cluster> ClusterWith(const char* variable, const std::string& value) {
+  // This process's simulator reads its own at the first call.
+  Gpus().IgnoreError();
+  setenv(variable, value.c_str(), 1);
+  auto cluster = std::make_unique<Cluster>(FOREBAY_SIM_PROGRAM);
+  unsetenv(variable);
+  return cluster;
+}
+
 const char* MatchingDaemon() {
   if (const char* const given = std::getenv("FOREBAY_TEST_DAEMON")) return given;
   return Gpus().ok() && Gpus()->front().name.starts_with("Simulated") ? FOREBAY_SIM_PROGRAM

@@ -64,6 +64,9 @@ class Cluster {
   bool exit_seen_ = false;
 };
 
+// A simulated daemon that starts with one more variable in its environment.
+std::unique_ptr<Cluster> ClusterWith(const char* variable, const std::string& value);
+
 // The daemon whose GPUs are of the kind that this program's are. FOREBAY_TEST_DAEMON replaces it.
 const char* MatchingDaemon();
 

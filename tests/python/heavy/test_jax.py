@@ -35,6 +35,15 @@ def test_a_value_that_needs_64_bits_is_an_error_unless_jax_has_them(value):
         assert batch.jax()["x"][1] == value
 
 
+def test_arrays_of_an_out_batch_keep_their_values_when_it_is_refilled(client):
+    table = client.create_table("t", 8, sampler="fifo", max_times_sampled=1)
+    keys = table.extend({"x": np.arange(8, dtype=np.float32)})
+    out = table.empty_batch(4)
+    first = table.sample(4, out=out).jax()
+    table.sample(4, out=out)
+    assert first["x"].tolist() == [0, 1, 2, 3] and (first["sample/key"] == keys[:4]).all()
+
+
 def test_64_bit_columns_whose_values_fit_are_narrowed():
     arrays = forebay.Batch({"whole": [2**31 - 1, -(2**31)], "real": [0.5, -np.inf]}).jax()
     assert arrays["whole"].tolist() == [2**31 - 1, -(2**31)]

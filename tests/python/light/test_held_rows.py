@@ -61,6 +61,20 @@ def test_a_confirmation_that_is_cut_short_skips_no_row(client, cause, reopen):
     assert len(queue) == 0
 
 
+def test_a_kept_sample_is_not_lost_to_an_out_that_it_does_not_fit(client):
+    queue = make_queue(client, 100)
+    queue.extend({"x": range(4)})
+    right, wrong = queue.empty_batch(2), forebay.Batch({"x": [0.5, 0.5], "sample/key": [0, 0]})
+    with queue.samples(2, prefetch=2, timeout=PATIENCE) as samples:
+        wait_until(lambda: sum(client.transport_status()["batches"].values()) == 2)
+        with paused(client.pid), pytest.raises(forebay.Timeout):
+            samples.next(0.1)
+    with pytest.raises(forebay.InvalidArgument, match="float64"):
+        queue.sample(2, out=wrong, timeout=PATIENCE)
+    found = [queue.sample(2, out=right, timeout=10)["x"].tolist() for _ in range(2)]
+    assert sorted(found) == [[0, 1], [2, 3]]
+
+
 @pytest.mark.parametrize(("times", "held"), [(1, 6), (2, 3)])
 def test_a_writer_is_told_how_many_rows_are_held(client, times, held):
     queue = make_queue(client, 8, times)

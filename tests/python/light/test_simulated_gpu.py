@@ -7,13 +7,16 @@ import grpc
 import pytest
 
 import forebay
-from support import PATIENCE, ROOT, run_script, start
-
-SIMULATED = f"""
-        import sys
-        sys.path.insert(0, {str(ROOT / "build/tests")!r})
-        import forebay, numpy as np, pickle
-"""
+from support import (
+    ON_A_STREAM,
+    PATIENCE,
+    ROOT,
+    SIMULATED,
+    run_script,
+    start,
+    start_script,
+    wait_until,
+)
 
 
 def test_batches_and_samples_go_to_the_gpu_and_back():
@@ -80,9 +83,7 @@ def test_a_gpu_table_reaches_a_gpu_trainer_by_cuda_ipc():
 
 def test_a_borrowers_stream_waits_for_the_values_and_their_memory_waits_for_it():
     code = """
-        import ctypes as c
-        sim = c.CDLL(forebay._core.__file__)
-        sim.sim_new_stream.restype = c.pythonapi.PyCapsule_GetPointer.restype = c.c_void_p
+        c.pythonapi.PyCapsule_GetPointer.restype = c.c_void_p
         borrower, side = (c.c_void_p(sim.sim_new_stream()) for _ in range(2))
         batch = forebay.Batch({"x": [7]}).to("cuda", non_blocking=True)
         capsule = batch["x"].__dlpack__(stream=borrower.value)
@@ -99,7 +100,7 @@ def test_a_borrowers_stream_waits_for_the_values_and_their_memory_waits_for_it()
         sim.sim_finish(side)
         print(first.value, second.value)
     """
-    assert run_script(SIMULATED + code).split() == ["0", "7", "7"]
+    assert run_script(SIMULATED + ON_A_STREAM + code).split() == ["0", "7", "7"]
 
 
 def test_a_fatal_error_fails_the_health_check_and_ends_the_daemon():
@@ -127,8 +128,6 @@ def test_a_fatal_error_fails_the_health_check_and_ends_the_daemon():
 
 def test_pinned_memory_waits_for_an_upload_on_the_default_stream():
     code = """
-        import ctypes as c
-        sim = c.CDLL(forebay._core.__file__)
         array = forebay.Batch({"x": [7]}).pin_memory()["x"]
         uploaded = c.c_int64()
         sim.sim_copy(c.byref(uploaded), c.c_void_p(array.ctypes.data), c.c_size_t(8), None)
@@ -137,4 +136,77 @@ def test_pinned_memory_waits_for_an_upload_on_the_default_stream():
         sim.sim_finish(None)
         print(uploaded.value)
     """
-    assert run_script(SIMULATED + code).strip() == "7"
+    assert run_script(SIMULATED + ON_A_STREAM + code).strip() == "7"
+
+
+def test_a_loop_over_out_never_waits_and_its_writes_stay_there():
+    code = """
+        with forebay.serve() as client:
+            table = client.create_table("t", 99, "cuda", "prioritized", alpha=1, eps=0)
+            def step(t):
+                now = np.float32([t, t + 100])
+                columns = {"observation": now, "next/observation": now + 1, "next/reward": [1, 1]}
+                return forebay.Batch({**columns, "next/done": [False, False]}, device="cuda")
+            steps = [step(t) for t in range(30)]
+            on_gpu = forebay.Batch({"mask": [True, False], "p": [3.0, 4.0]}, device="cuda")
+            table.add_step(steps[0], mask=on_gpu["mask"], priorities=on_gpu["p"])
+            draw = {"n_step": 2, "gamma": 0.5}
+            table.add_step(steps[1], mask=on_gpu["mask"])
+            out = table.empty_batch(2, device="cuda", **draw)
+            samples, before = table.samples(2, out=out, **draw), waits()
+            for columns, _ in zip(steps[2:], samples):
+                table.add_step(dict(columns), mask=on_gpu["mask"], wait=False)
+                table.update_priorities(out["sample/key"], on_gpu["p"], wait=False)
+            table.flush()
+            print(waits() - before, client.status()["sharing"]["cuda_ipc_writes"], len(table))
+            sample = table.sample(300, **draw)
+            covered = sample["next/observation"] - sample["observation"]
+            assert (covered == np.minimum(2, 30 - sample["observation"])).all()
+            print(sample["next/reward"].max(), sample["observation"].max() < 30)
+    """
+    assert run_script(SIMULATED + ON_A_STREAM + code).split() == ["0", "30", "30", "1.5", "True"]
+
+
+def test_gpu_columns_of_another_dtype_are_converted_or_refused_as_the_hosts_are():
+    code = """
+        with forebay.serve() as client:
+            table = client.create_table("t", 9, "cuda", "fifo", max_times_sampled=1)
+            table.extend({"x": np.uint8([1]), "next/reward": [0.0]})
+            for x, reward in (2, 0.5), (256, 0.5), (3, 1e39):
+                try:
+                    table.extend(forebay.Batch({"x": [x], "next/reward": [reward]}, device="cuda"))
+                except forebay.InvalidArgument as error:
+                    print(str(error).split('"')[3])
+            print(table.sample(len(table))["x"].tolist())
+    """
+    assert run_script(SIMULATED + code).splitlines() == ["x", "next/reward", "[1, 2]"]
+
+
+def test_a_dead_trainers_gpu_rings_are_reclaimed():
+    trainer = """
+        import signal
+        table = forebay.connect(sys.argv[1]).table("t")
+        rows = forebay.Batch({"x": range(1000)}, device="cuda")
+        table.extend(rows)
+        samples = table.samples(100, out=table.empty_batch(100, device="cuda"))
+        next(samples)
+        table.extend(rows, wait=False)
+        print("training", flush=True)
+        signal.pause()
+    """
+    daemon = """
+        with forebay.serve() as client:
+            client.create_table("t", 5000, "cuda")
+            print(client.address, flush=True)
+            sys.stdin.read()
+    """
+    with start_script(SIMULATED + daemon, stdin=subprocess.PIPE) as owner:
+        client = forebay.connect(owner.stdout.readline().strip())
+        with start_script(SIMULATED + trainer, client.address) as process:
+            assert process.stdout.readline() == "training\n"
+            sharing = client.status()["sharing"]
+            assert sharing["cuda_ipc_writes"] > 0 and sharing["cuda_ipc_batches"] > 0
+            assert sharing["bytes"] >= 4 << 20
+            process.kill()
+        wait_until(lambda: client.status()["sharing"]["bytes"] == 0)
+        client.close()

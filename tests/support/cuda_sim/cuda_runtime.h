@@ -118,6 +118,8 @@ namespace cuda_sim {
 
 // Stands for beginning and ending the capture of a graph, which no event may then be part of.
 void SetCapturing(cudaStream_t stream, bool capturing);
+// While it is stalled, asking after its events runs none of its work.
+void SetStalled(cudaStream_t stream, bool stalled);
 
 cudaError_t Launch(std::function<void()> thread, dim3 grid, dim3 block, cudaStream_t stream);
 

@@ -36,6 +36,7 @@ struct Counts {
   // Copied with an end in host memory of either kind.
   int64_t host_bytes = 0;
   int64_t uploads = 0;
+  int64_t downloaded_bytes = 0;
   int64_t device_to_device_copies = 0;
   // Allocations, waits and events that would have broken the capture of a graph.
   int64_t calls_unsafe_in_capture = 0;
@@ -44,6 +45,9 @@ struct Counts {
   // A bit for each GPU on which CUDA would have made a context.
   int64_t contexts = 0;
 };
+
+// All but `imports` and `contexts`, which are the later one's.
+Counts operator-(Counts later, const Counts& earlier);
 
 Counts GetCounts();
 // Another process's, from its CUDA_SIM_COUNTS.

@@ -17,7 +17,7 @@ int sim_copy(void* target, const void* source, size_t bytes, cudaStream_t stream
   return cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream);
 }
 
-void sim_counts(cuda_sim::Counts* counts) { *counts = cuda_sim::GetCounts(); }
+int sim_waits() { return static_cast<int>(cuda_sim::GetCounts().waits); }
 
 int sim_finish(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
 }

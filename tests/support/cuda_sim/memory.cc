@@ -127,7 +127,11 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cuda
   if (through_host) {
     runtime->counts.host_bytes += static_cast<int64_t>(bytes);
     const cuda_sim::Allocation* const to = runtime->Find(target);
-    if (to != nullptr && to->device != cuda_sim::kPinned) ++runtime->counts.uploads;
+    if (to != nullptr && to->device != cuda_sim::kPinned) {
+      ++runtime->counts.uploads;
+    } else {
+      runtime->counts.downloaded_bytes += static_cast<int64_t>(bytes);
+    }
   } else {
     ++runtime->counts.device_to_device_copies;
   }

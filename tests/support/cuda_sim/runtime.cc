@@ -42,6 +42,16 @@ Counts& MakeCounts() {
   return *new (shared) Counts;
 }
 
+Counts operator-(Counts later, const Counts& earlier) {
+  for (const auto count :
+       {&Counts::device_allocations, &Counts::pinned_allocations, &Counts::waits, &Counts::launches,
+        &Counts::pageable_copies, &Counts::host_bytes, &Counts::uploads, &Counts::downloaded_bytes,
+        &Counts::device_to_device_copies, &Counts::calls_unsafe_in_capture}) {
+    later.*count -= earlier.*count;
+  }
+  return later;
+}
+
 Counts ReadCounts(const std::string& path) {
   Counts counts;
   if (!std::ifstream(path).read(reinterpret_cast<char*>(&counts), sizeof(counts))) std::abort();

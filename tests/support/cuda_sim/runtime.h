@@ -43,6 +43,7 @@ struct Queue {
   // Its end when it was last found not ready.
   int64_t asked_at = 0;
   bool capturing = false;
+  bool stalled = false;
 };
 
 // What other processes see of an exported event. Records are numbered.

@@ -59,6 +59,11 @@ void SetCapturing(cudaStream_t stream, bool capturing) {
   QueueOf(stream)->capturing = capturing;
 }
 
+void SetStalled(cudaStream_t stream, bool stalled) {
+  const Locked runtime;
+  QueueOf(stream)->stalled = stalled;
+}
+
 cudaError_t Launch(std::function<void()> thread, dim3 grid, dim3 block, cudaStream_t stream) {
   const Locked runtime;
   CUDA_SIM_TRY(runtime->Admit("cudaLaunchKernel"));
@@ -172,7 +177,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   CUDA_SIM_TRY(runtime->AdmitUnsafe("cudaEventQuery"));
   if (event->board != nullptr) return cuda_sim::QueryImported(event);
   if (event->queue == nullptr || event->queue->done >= event->position) return cudaSuccess;
-  if (event->position > event->queue->asked_at) {
+  if (event->queue->stalled || event->position > event->queue->asked_at) {
     event->queue->asked_at = event->queue->end();
     return cuda_sim::Fail(cudaErrorNotReady);
   }
