@@ -41,7 +41,8 @@ def test_arrays_of_an_out_batch_keep_their_values_when_it_is_refilled(client):
     out = table.empty_batch(4)
     first = table.sample(4, out=out).jax()
     table.sample(4, out=out)
-    assert first["x"].tolist() == [0, 1, 2, 3] and (first["sample/key"] == keys[:4]).all()
+    assert first["x"].tolist() == [0, 1, 2, 3]
+    assert (first["sample/key"] == keys[:4]).all()
 
 
 def test_64_bit_columns_whose_values_fit_are_narrowed():

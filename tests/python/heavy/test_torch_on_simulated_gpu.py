@@ -23,7 +23,8 @@ TENSORS = """
 
             def fill(self, values):
                 target = c.c_void_p(self.room._batch.address_for("x", stream.value))
-                sim.sim_copy(target, c.c_void_p(values.data_ptr()), c.c_size_t(values.numel()), stream)
+                source = c.c_void_p(values.data_ptr())
+                sim.sim_copy(target, source, c.c_size_t(values.numel()), stream)
 
         lent = []
         def on_gpu(values):
@@ -72,9 +73,12 @@ def test_priorities_are_copied_in_torchs_stream_order_and_a_bad_one_is_raised_la
             except forebay.InvalidArgument as error:
                 print("sent without waiting" in str(error), set(table.sample(50)["x"].tolist()))
     """
-    assert (
-        run_script(SIMULATED + ON_A_STREAM + TENSORS + code).split() == "{1} {2} True {2}".split()
-    )
+    assert run_script(SIMULATED + ON_A_STREAM + TENSORS + code).split() == [
+        "{1}",
+        "{2}",
+        "True",
+        "{2}",
+    ]
 
 
 def test_tensors_on_a_gpu_that_forebay_cannot_use_go_through_the_host():

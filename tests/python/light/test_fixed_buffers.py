@@ -28,7 +28,8 @@ def test_out_is_refilled_in_place_with_the_plain_samples(client, options):
     table, twin = (filled(client, name, sampler="prioritized") for name in ("table", "twin"))
     out = table.empty_batch(7, **options)
     arrays = dict(out)
-    assert out["sample/key"].tolist() == [-1] * 7 and not out["observation"].any()
+    assert out["sample/key"].tolist() == [-1] * 7
+    assert not out["observation"].any()
     assert table.sample(7, out=out, **options) is out
     assert_same(arrays, twin.sample(7, **options))
     with table.samples(7, out=out, timeout=PATIENCE, **options) as samples:

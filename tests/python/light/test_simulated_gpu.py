@@ -205,7 +205,8 @@ def test_a_dead_trainers_gpu_rings_are_reclaimed():
         with start_script(SIMULATED + trainer, client.address) as process:
             assert process.stdout.readline() == "training\n"
             sharing = client.status()["sharing"]
-            assert sharing["cuda_ipc_writes"] > 0 and sharing["cuda_ipc_batches"] > 0
+            assert sharing["cuda_ipc_writes"] > 0
+            assert sharing["cuda_ipc_batches"] > 0
             assert sharing["bytes"] >= 4 << 20
             process.kill()
         wait_until(lambda: client.status()["sharing"]["bytes"] == 0)
