@@ -57,8 +57,7 @@ Status Download(const Batch& columns, OutgoingWrite& write) {
 
 }  // namespace
 
-Status OutgoingWrite::FinishCopies(const std::function<bool()>& interrupted) {
-  const Wait wait = {.interrupted = interrupted};
+Status OutgoingWrite::FinishCopies(const Wait& wait) {
   FOREBAY_TRY(MoveInto(*request.mutable_mask(), mask, wait));
   FOREBAY_TRY(MoveInto(*request.mutable_priorities(), priorities, wait));
   if (!gpu_frames) return OkStatus();

@@ -17,8 +17,8 @@ namespace forebay {
 // that a dead daemon has freed.
 struct OutgoingWrite {
   // Waits for the caller's stream, and completes the request. The write may be sent once this has
-  // succeeded. `interrupted` is as in Wait.
-  Status FinishCopies(const std::function<bool()>& interrupted);
+  // succeeded.
+  Status FinishCopies(const Wait& wait);
   // After FinishCopies, for a call that has got no block.
   Status MoveToHost();
 

@@ -21,13 +21,17 @@ Status Poll(absl::FunctionRef<StatusOr<bool>()> done, absl::FunctionRef<Status()
   }
 }
 
+Status GpuTimeout() {
+  return absl::DeadlineExceededError("timed out waiting for the GPU's earlier work");
+}
+
 Status AwaitArrival(const Batch& batch, const Wait& wait) {
   const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
   return Poll(
       [&]() -> StatusOr<bool> {
         StatusOr<bool> arrived = batch.Arrived();
         if (arrived.value_or(true) || Clock::now() < deadline) return arrived;
-        return absl::DeadlineExceededError("timed out waiting for the GPU's earlier work");
+        return GpuTimeout();
       },
       [&] {
         return wait.interrupted && wait.interrupted() ? absl::CancelledError("interrupted")

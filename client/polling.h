@@ -12,6 +12,7 @@ namespace forebay {
 // Asks `done` until it holds. `check` is called ten times a second, and its error ends the wait.
 Status Poll(absl::FunctionRef<StatusOr<bool>()> done, absl::FunctionRef<Status()> check);
 
+Status GpuTimeout();
 // As Batch::Wait.
 Status AwaitArrival(const Batch& batch, const Wait& wait);
 // As Stream::Synchronize, for a stream with little to do.

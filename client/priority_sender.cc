@@ -6,6 +6,7 @@
 #include "core/data/columns.h"
 #include "core/data/priorities.h"
 #include "core/util/log.h"
+#include "core/util/text.h"
 
 namespace forebay {
 namespace {
@@ -51,13 +52,14 @@ PrioritySender::~PrioritySender() {
 
 Status PrioritySender::AwaitRoom(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
-  return wait.Until("the daemon to take earlier priorities", [this](Time until) {
+  const Status status = wait.Until("the daemon to take earlier priorities", [this](Time until) {
     MutexLock lock(mutex_);
     while (unsent_count_ >= kMaxUnsent || unsent_.size() >= kMaxUnsentParts) {
       if (!mutex_.Wait(until)) return false;
     }
     return true;
   });
+  return absl::IsDeadlineExceeded(status) && awaiting_gpu_ ? GpuTimeout() : status;
 }
 
 void PrioritySender::NoteGiven(int64_t count) {
@@ -114,9 +116,7 @@ Status PrioritySender::Flush(const Wait& wait) {
         return answered_ >= *due;
       });
   if (absl::IsDeadlineExceeded(flushed)) {
-    if (awaiting_gpu_)
-      return absl::DeadlineExceededError(
-          "timed out waiting for the GPU to give earlier priorities");
+    if (awaiting_gpu_) return GpuTimeout();
     return Error(StatusCode::kUnavailable, "the daemon is unavailable: {}", MessageOf(flushed));
   }
   FOREBAY_TRY(flushed);
@@ -154,7 +154,7 @@ void PrioritySender::Run() {
       awaiting_gpu_ = false;
       if (added.ok()) continue;
       SendKnown(request);
-      NoteAnswered(CountIn(*part.keys), added);
+      NoteAnswered(CountIn(*part.keys), Within("table " + Quote(table_), added));
     }
   }
 }

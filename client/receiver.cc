@@ -208,7 +208,10 @@ StatusOr<std::vector<Batch>> Receiver::ReadUnmapped(const v1::SharedBlock& block
     FOREBAY_ASSIGN(batches.emplace_back(), UnpackData(message, to));
   }
   Count(Transport::kGrpc, batches.size(), MessageOf(why));
-  if (!block.keys().empty()) GiveUpCudaIpc(why);
+  if (block.keys().empty()) return batches;
+  GiveUpCudaIpc(why);
+  // The daemon gives this lease no further block on a GPU, so another must try again.
+  if (MayUseCudaIpc()) EndCommonLease();
   return batches;
 }
 
@@ -218,6 +221,8 @@ bool Receiver::MayUseCudaIpc() const {
 }
 
 void Receiver::GiveUpCudaIpc(const Status& why) {
+  // A full card, or a want of descriptors, may pass.
+  if (absl::IsResourceExhausted(why)) return;
   MutexLock lock(mutex_);
   no_ipc_ = why;
 }

@@ -128,9 +128,10 @@ StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) 
   FOREBAY_TRY(Settle(options.wait));
   if (!options.out) return receiver_->Sample(request, {device, options.non_blocking}, options.wait);
   EncodeOutline(*options.out, *request.mutable_out());
+  const Time deadline = DeadlineAfter(Clock::now(), options.wait.timeout);
   FOREBAY_TRY(refiller_->Prepare(*options.out, options.stream, options.wait));
-  FOREBAY_ASSIGN(const Batch sample,
-                 receiver_->Sample(request, {device, /*non_blocking=*/true}, options.wait));
+  FOREBAY_ASSIGN(const Batch sample, receiver_->Sample(request, {device, /*non_blocking=*/true},
+                                                       options.wait.Within(deadline)));
   return refiller_->Fill(sample, *options.out, options.stream);
 }
 

@@ -115,7 +115,7 @@ StatusOr<v1::ExtendResponse> Table::Write(const Batch& batch, const WriteOptions
                                           v1::ExtendRequest request) const {
   StatusOr<OutgoingWrite> write = Prepare(batch, options, std::move(request));
   FOREBAY_TRY(NotingGap(write.ok() ? Flush(options.wait) : write.status(), batch, options));
-  FOREBAY_TRY(NotingGap(write->FinishCopies(options.wait.interrupted), batch, options));
+  FOREBAY_TRY(NotingGap(write->FinishCopies(options.wait.PlusAnswerTime()), batch, options));
   history_->TakeGap(write->request);
   history_->Describe(write->request, write->thread);
   StatusOr<v1::ExtendResponse> response = SendWrite(*channel_, *receiver_, *write, options.wait);

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "client/polling.h"
 #include "core/util/log.h"
 #include "core/util/random.h"
 
@@ -18,19 +19,19 @@ constexpr auto kPatienceAtTheEnd = std::chrono::seconds(10);
 // With its names and shapes, which are most of a single step.
 int64_t QueuedBytes(const OutgoingWrite& write) { return write.bytes + 2048; }
 
-// Waits for `done`, which is asked under `mutex`.
-Status AwaitUnderLock(Mutex& mutex, const Wait& wait, std::string_view what,
-                      const std::function<bool()>& done) {
-  return wait.Until(what, [&](Time until) {
-    MutexLock lock(mutex);
+}  // namespace
+
+Status WriteQueue::AwaitUnderLock(const Wait& wait, std::string_view what,
+                                  const std::function<bool()>& done) {
+  const Status status = wait.Until(what, [&](Time until) {
+    MutexLock lock(mutex_);
     while (!done()) {
-      if (!mutex.Wait(until)) return false;
+      if (!mutex_.Wait(until)) return false;
     }
     return true;
   });
+  return absl::IsDeadlineExceeded(status) && awaiting_gpu_ ? GpuTimeout() : status;
 }
-
-}  // namespace
 
 WriteQueue::~WriteQueue() {
   if (!thread_.joinable()) return;
@@ -57,7 +58,7 @@ Status WriteQueue::Await(const Wait& wait, std::string_view what,
     failure = TakeFailure();
     return !failure.ok() || done();
   };
-  FOREBAY_TRY(AwaitUnderLock(mutex_, wait, what, failed_or_done));
+  FOREBAY_TRY(AwaitUnderLock(wait, what, failed_or_done));
   return failure;
 }
 
@@ -92,14 +93,14 @@ Status WriteQueue::Settle(const Wait& wait) {
 }
 
 Status WriteQueue::SettleQuietly(const Wait& wait) {
-  return AwaitUnderLock(mutex_, wait.PlusAnswerTime(), "the daemon to take earlier writes",
+  return AwaitUnderLock(wait.PlusAnswerTime(), "the daemon to take earlier writes",
                         [this, due = Pushed()]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
                           return answered_ >= due || held_since_ != kNever;
                         });
 }
 
 Status WriteQueue::AwaitAnswers(const Wait& wait) {
-  return AwaitUnderLock(mutex_, wait.PlusAnswerTime(), "the daemon to answer earlier writes",
+  return AwaitUnderLock(wait.PlusAnswerTime(), "the daemon to answer earlier writes",
                         [this, due = Pushed()]()
                             ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return answered_ >= due; });
 }
@@ -131,7 +132,7 @@ Status WriteQueue::Drain(const Wait& wait) {
 Status WriteQueue::AwaitEnd(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
   CountDrainer(1);
-  Status ended = AwaitUnderLock(mutex_, wait, "the table to take earlier writes",
+  Status ended = AwaitUnderLock(wait, "the table to take earlier writes",
                                 [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
                                   return answered_ >= pushed_ || drain_interrupted_;
                                 });
@@ -183,8 +184,11 @@ void WriteQueue::Run() {
     }
     std::vector<v1::ExtendResponse> stored;
     Status status;
-    for (OutgoingWrite& write : writes)
-      status.Update(write.FinishCopies(until_given_up.interrupted));
+    for (OutgoingWrite& write : writes) {
+      awaiting_gpu_ = write.gpu_frames || write.mask || write.priorities;
+      status.Update(write.FinishCopies(until_given_up));
+    }
+    awaiting_gpu_ = false;
     if (status.ok())
       status = SendWrites(*channel_, *receiver_, writes, until_given_up, on_held_back, stored);
     for (size_t i = 0; i < std::min(stored.size(), writes.size()); ++i)
@@ -225,31 +229,43 @@ void WriteQueue::PassGapsOn(std::span<const OutgoingWrite> writes,
 
 void WriteQueue::OnAnswered(std::span<const OutgoingWrite> writes, size_t stored,
                             const Status& status) {
-  MutexLock lock(mutex_);
-  mutex_.Notify();
   if (status.ok()) {
+    MutexLock lock(mutex_);
+    mutex_.Notify();
     for (const OutgoingWrite& write : writes) bytes_ -= QueuedBytes(write);
     answered_ += std::ssize(writes);
     return;
   }
+  std::set<uint64_t> threads;
+  // Outside the lock, since ids on a GPU must be waited for. More writes may come meanwhile.
+  const auto note_lost = [&](const OutgoingWrite& write) {
+    threads.insert(write.thread);
+    history_->ReturnGap(write.request);
+    history_->NoteLost(write.request.writer(), write.frames);
+    if (write.gpu_frames) history_->NoteLost(write.request.writer(), *write.gpu_frames);
+  };
+  std::ranges::for_each(writes.subspan(std::min(stored, writes.size())), note_lost);
+  for (std::deque<OutgoingWrite> dropped;; dropped.clear()) {
+    {
+      MutexLock lock(mutex_);
+      if (unsent_.empty()) return Fail(status, stored, threads);
+      dropped.swap(unsent_);
+    }
+    std::ranges::for_each(dropped, note_lost);
+  }
+}
+
+void WriteQueue::Fail(const Status& status, size_t stored, const std::set<uint64_t>& threads) {
   const int64_t lost = pushed_ - answered_ - static_cast<int64_t>(stored);
   // A lost connection leaves open whether the daemon got those that were on their way.
   failure_ = Error(status.code(), "the last {} of the writes that were sent without waiting {}: {}",
                    lost, absl::IsUnavailable(status) ? "may not be stored" : "were not stored",
                    MessageOf(status));
   reported_ = false;
-  const auto note_lost = [&](const OutgoingWrite& write) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    untold_threads_.insert(write.thread);
-    history_->ReturnGap(write.request);
-    history_->NoteLost(write.request.writer(), write.frames);
-    if (write.gpu_frames) history_->NoteLost(write.request.writer(), *write.gpu_frames);
-  };
-  for (const OutgoingWrite& write : writes.subspan(std::min(stored, writes.size())))
-    note_lost(write);
-  for (const OutgoingWrite& write : unsent_) note_lost(write);
-  unsent_.clear();
+  untold_threads_.insert(threads.begin(), threads.end());
   bytes_ = 0;
   answered_ = pushed_;
+  mutex_.Notify();
 }
 
 void WriteQueues::Add(const std::string& table, const std::shared_ptr<WriteQueue>& queue) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <set>
@@ -51,7 +52,12 @@ class WriteQueue {
   void PassGapsOn(std::span<const OutgoingWrite> writes,
                   std::span<const v1::ExtendResponse> stored);
   void OnAnswered(std::span<const OutgoingWrite> writes, size_t stored, const Status& status);
-  // Waits for `done`, which is asked under the lock, or for a failure, which it returns.
+  // All that was not answered is lost, but for the first `stored`. `threads` wrote it.
+  void Fail(const Status& status, size_t stored, const std::set<uint64_t>& threads)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Waits for `done`, which is asked under the lock.
+  Status AwaitUnderLock(const Wait& wait, std::string_view what, const std::function<bool()>& done);
+  // The same, or for a failure, which it returns.
   Status Await(const Wait& wait, std::string_view what, const std::function<bool()>& done);
   int64_t Pushed();
   void CountDrainer(int change, const Status& outcome = OkStatus());
@@ -61,6 +67,7 @@ class WriteQueue {
   const std::shared_ptr<Channel> channel_;
   const std::shared_ptr<Receiver> receiver_;
   const std::shared_ptr<WriteHistory> history_;
+  std::atomic<bool> awaiting_gpu_ = false;
 
   Mutex mutex_;
   std::deque<OutgoingWrite> unsent_ ABSL_GUARDED_BY(mutex_);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <list>
 #include <mutex>
 
 #include "core/batch.h"
@@ -91,6 +92,30 @@ StatusOr<Batch> AllocateTarget(const Batch& source, Place place) {
   StatusOr<Batch> target = Batch::Allocate(source.shared_schema(), source.shape(), place);
   if (!place.pinned || !absl::IsResourceExhausted(target.status())) return target;
   return Batch::Allocate(source.shared_schema(), source.shape(), {place.device});
+}
+
+// A caller's stream may be far behind, and to drop the last share of a transfer is to wait for it.
+// So the result passes an unfinished one on to a list, which later calls clear.
+std::shared_ptr<Transfer> WithoutFinalWait(std::shared_ptr<Transfer> transfer) {
+  struct Orphans {
+    Mutex mutex;
+    std::list<std::shared_ptr<Transfer>> list ABSL_GUARDED_BY(mutex);
+  };
+  static auto* const kOrphans = new Orphans;
+  std::list<std::shared_ptr<Transfer>> finished;
+  {
+    MutexLock lock(kOrphans->mutex);
+    auto& list = kOrphans->list;
+    while (!list.empty() && list.front()->Done().value_or(true))
+      finished.splice(finished.end(), list, list.begin());
+  }
+  if (transfer == nullptr) return nullptr;
+  Transfer* const address = transfer.get();
+  return {address, [owner = std::move(transfer)](Transfer* /*same*/) mutable {
+            if (owner->Done().value_or(true)) return;
+            MutexLock lock(kOrphans->mutex);
+            kOrphans->list.push_back(std::move(owner));
+          }};
 }
 
 // Whether only padding lies between a column and the next, within one allocation.
@@ -205,6 +230,7 @@ StatusOr<Batch> Batch::CopyOn(ForeignStream stream, Place place) const {
   FOREBAY_ASSIGN(Batch copy, AllocateTarget(source, place));
   FOREBAY_TRY(ReadOn(stream));
   FOREBAY_ASSIGN(copy, source.StartCopy(*borrowed, copy, {copy}));
+  copy.transfer_ = WithoutFinalWait(std::move(copy.transfer_));
   for (const StreamUser other : UsersOfAll(columns_)) {
     if (other != user) FOREBAY_TRY(copy.Precede(other));
   }
@@ -222,16 +248,20 @@ StatusOr<Batch> Batch::CopyInto(const Batch& out, ForeignStream stream) const {
     const StreamUser user = UserOn(device(), stream);
     FOREBAY_ASSIGN(const std::unique_ptr<Stream> borrowed, cuda::BorrowStream(user));
     FOREBAY_TRY(out.UseOn(stream));
-    // A stream that is capturing a graph takes no event, and runs nothing meanwhile.
-    std::vector<StreamUser> others = UsersOfAll(out.columns_);
-    std::erase_if(
-        others, [&](StreamUser other) { return other == user || !FollowOther(user, other).ok(); });
+    std::vector<StreamUser> others;
+    for (const StreamUser other : UsersOfAll(out.columns_)) {
+      const Status followed = FollowOther(user, other);
+      // A stream that is capturing a graph takes no event, and runs nothing meanwhile.
+      if (other == user || absl::IsFailedPrecondition(followed)) continue;
+      FOREBAY_TRY(followed);
+      others.push_back(other);
+    }
     FOREBAY_TRY(Precede(user));
     for (size_t i = 0; i < columns_.size(); ++i) {
       if (IsNotKey(schema()[i])) NoteFiller(out.columns_[i], user);
     }
     FOREBAY_ASSIGN(const Batch filled, StartCopy(*borrowed, out, {*this}));
-    copying.transfer_ = filled.transfer_;
+    copying.transfer_ = WithoutFinalWait(filled.transfer_);
     for (const StreamUser other : others) FOREBAY_TRY(filled.Precede(other));
   } else {
     FOREBAY_TRY(Wait());

@@ -23,8 +23,10 @@ def captured(work: Callable[[], None], device: torch.device) -> Callable[[], Non
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
     # By default, an allocation on one of TorchRL's prefetching threads would spoil the capture.
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+    # Graphs that were captured on one stream share a cuBLAS workspace, which the first to go frees.
+    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
         work()
+    torch.cuda.current_stream().wait_stream(side)
     replay: Callable[[], None] = graph.replay
     return replay
 

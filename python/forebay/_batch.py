@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -28,18 +29,21 @@ class Batch(Mapping[str, Any]):
 
     `batch["next/reward"]` is a NumPy array on the host, and a `DeviceArray` on a GPU. No view
     copies, and the data stays valid for as long as the batch or any array from it is held. Writing
-    to one view changes the others, and nothing in the daemon.
+    to one view changes the others, and nothing in the daemon. A sample changes a batch only if it
+    is given as `out`.
 
     `Batch(columns)` copies arrays of your own, whose first `batch_dims` axes are the batch's.
     """
 
     # So that pickles name the public module.
     __module__ = "forebay"
-    __slots__ = ("_arrays", "_batch", "_is_out")
+    __slots__ = ("_arrays", "_batch", "_is_out", "_tensors")
     _arrays: dict[str, Any]
     _batch: _core.Batch
     # Samples overwrite it.
     _is_out: bool
+    # Of such a batch, by column. All tensors that it has given out share their version counters.
+    _tensors: dict[str, Tensor]
 
     def __new__(
         cls, columns: Mapping[Any, Any], batch_dims: int = 1, device: object = "cpu"
@@ -53,6 +57,7 @@ class Batch(Mapping[str, Any]):
         self._batch = batch
         self._arrays = dict.fromkeys(batch.names)
         self._is_out = False
+        self._tensors = {}
         return self
 
     @property
@@ -100,8 +105,7 @@ class Batch(Mapping[str, Any]):
         of a column: on a GPU, it is the user's stream that waits.
         """
         moved = Batch._wrap(self._batch.to(str(device), bool(non_blocking)))
-        moved._is_out = self._is_out and moved.device == self.device
-        return moved
+        return self if self._is_out and moved.device == self.device else moved
 
     def wait(self) -> None:
         """Waits for the copies that `to` began."""
@@ -130,10 +134,26 @@ class Batch(Mapping[str, Any]):
         # torch keeps only its own pinned memory from being reused under an upload.
         if self.is_pinned() and torch.cuda.is_initialized():
             self.record_stream(torch.cuda.current_stream())
+        if not self._is_out:
+            return self._as_tensors()
+        with torch.inference_mode(False):
+            # Made each time, since that is how the batch learns of the current stream.
+            self._tensors = self._as_tensors() | self._tensors
+        return {name: tensor.detach() for name, tensor in self._tensors.items()}
+
+    def _as_tensors(self) -> dict[str, Tensor]:
+        import torch
+
         return {
             name: torch.from_dlpack(array) if isinstance(array, DeviceArray) else to_tensor(array)
             for name, array in self.items()
         }
+
+    def _refilled(self) -> Batch:
+        """Tells autograd, so that a `backward` which needs the old values is an error."""
+        for tensor in self._tensors.values():
+            sys.modules["torch"].autograd.graph.increment_version(tensor)
+        return self
 
     def jax(self) -> dict[str, JaxArray | Array]:
         """The columns as JAX arrays.
@@ -142,7 +162,8 @@ class Batch(Mapping[str, Any]):
         it. Unless `jax_enable_x64` is set, 64-bit columns are copied to 32 bits, and a value that
         does not fit is an error. "sample/key" stays a NumPy array for that reason. A GPU batch's
         arrays are copies, and the call waits for them: JAX does not say which stream reads an
-        array, so nothing could tell when it was done.
+        array, so nothing could tell when it was done. An `out` batch's are copies too, so call this
+        after each sample.
         """
         import jax.dlpack
         import jax.numpy

@@ -160,6 +160,7 @@ class Client:
     ) -> None:
         self._client = client
         self._daemon = daemon
+        self._has_stopped_daemon = False
         worker_token_file = None if daemon is None else daemon.worker_token_file
         self._worker_connection = connection.with_token(None, worker_token_file)
         self._workers: list[Workers] = []
@@ -358,6 +359,8 @@ class Client:
         # Each step is taken, from the last to the first, even if an earlier one fails.
         with contextlib.ExitStack() as steps:
             if self._daemon is not None:
+                # A write that did not wait would be lost unnoticed from now on.
+                self._has_stopped_daemon = True
                 steps.callback(self._daemon.close)
             steps.callback(self._client.release_shared_memory)
             while self._workers:

@@ -58,7 +58,7 @@ class Samples(Iterator[Batch]):
         batch = self._stream.next(stream, self._timeout if timeout is None else seconds(timeout))
         if batch is None:
             raise StopIteration
-        return Batch._wrap(batch) if out is None else out
+        return Batch._wrap(batch) if out is None else out._refilled()
 
     def __next__(self) -> Batch:
         return self.next()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from forebay._samples import BetaSchedule, Samples
 from forebay._writes import Given, Writes
 from forebay.errors import InvalidArgument
 
+if TYPE_CHECKING:
+    from forebay._client import Client
+
 Normalize = Literal["table", "batch"]
 Columns = Sequence[str | tuple[str, ...]]
 
@@ -25,7 +28,7 @@ Columns = Sequence[str | tuple[str, ...]]
 class Table:
     """A handle on one of the daemon's tables. Threads may share it."""
 
-    def __init__(self, table: _core.Table, address: str, client: object) -> None:
+    def __init__(self, table: _core.Table, address: str, client: Client) -> None:
         self._table = table
         self._address = address
         # It may own the daemon.
@@ -323,7 +326,7 @@ class Table:
         that is at least 16, or 128 MiB. They are drawn anew after this client's `clear`. Except
         "without_replacement", they also are when it deletes one of their frames, and once a quarter
         of the table has changed. `beta` may be a function of the batch's number, from 0. `timeout`
-        is for each batch.
+        is for each batch. With `out`, each batch is written into it, as by `sample`.
         """
         schedule = BetaSchedule(beta) if callable(beta) else None
         options = _draw(n_step, gamma, None if callable(beta) else beta, normalize, columns)
@@ -362,6 +365,7 @@ class Table:
         handle's later calls see the update or raise its error. What is on a GPU is copied in the
         order of the current stream, and so a bad priority there is raised by a later call too.
         """
+        wait = wait or self._client._has_stopped_daemon
         if not wait and send_from_gpu(self._table, keys, priorities, seconds(timeout)):
             return None
         numbers = key_array(keys)
@@ -403,7 +407,7 @@ class Table:
         return f"Table({self.name!r}, address={self._address!r})"
 
     def _skips_waiting(self, wait: bool, timeout: float | None) -> bool:
-        if wait or not self._writes.may_skip_waiting(timeout):
+        if wait or self._client._has_stopped_daemon or not self._writes.may_skip_waiting(timeout):
             return False
         self._has_skipped_waiting = True
         return True
@@ -428,7 +432,7 @@ class Table:
             stream,
             seconds(timeout),
         )
-        return Batch._wrap(batch) if out is None else out
+        return Batch._wrap(batch) if out is None else out._refilled()
 
 
 def _draw(
@@ -439,6 +443,8 @@ def _draw(
     columns: Columns | None,
 ) -> dict[str, Any]:
     """The fields of the wire API's `DrawOptions` that every kind of sample takes."""
+    if callable(beta):
+        raise InvalidArgument("beta must be a number here; only samples takes a function")
     if columns is not None:
         if isinstance(columns, str) or not isinstance(columns, Iterable):
             raise InvalidArgument(f"columns must be a list of names, not {columns!r}")

@@ -17,7 +17,7 @@ from forebay._columns import KnownDTypes, flatten, pack, split
 from forebay._gpu import Loans
 from forebay._priorities import check_shape, priority_array
 from forebay._transforms import cast_columns
-from forebay.errors import InvalidArgument
+from forebay.errors import InvalidArgument, Timeout
 
 Written = TypeVar("Written")
 
@@ -58,7 +58,9 @@ class Writes:
         name = None if writer is None else text(writer, "writer")
         try:
             return self._convert_and_send(send, given, name, timeout)
-        except (ValueError, TypeError):
+        except Timeout:
+            raise
+        except Exception:
             # The caller may go on without these frames.
             self._table.note_refused_write(name, _ids_in(given.columns))
             raise

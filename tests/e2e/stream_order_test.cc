@@ -74,6 +74,37 @@ TEST_F(StreamOrder, AGpuThatIsBehindTimesCallsOutAndLosesNothing) {
   EXPECT_THAT(Integers(Must(Must(table.Sample(1, into)).To(Device())), "id"), ElementsAre(8));
 }
 
+TEST_F(StreamOrder, ATrainerRunsAheadOfAGpuThatDoesNothingAndIsToldWhenItMustWait) {
+  for (const char* device : {"cuda", "cpu"}) {
+    const Table table = cluster.AddTable(
+        fmt::format("capacity: 99 sampler: 'prioritized' device: '{}'", device), device);
+    const Batch step = Must(NumberedRows(0, {2}).To(FirstGpu())), errors = PrioritiesOnGpu({1, 2});
+    Must(table.AddStep(step));
+    const Batch out = Must(table.EmptyBatch(2, {.device = "cuda"}));
+    const WriteOptions at_once = {.wait = {0}, .stream = trainer.handle()};
+    trainer.SetStalled(true);
+    // Any wait for the stream would run this.
+    trainer.value() = -1;
+    trainer.QueueRead(step);
+    {
+      SampleStream samples = Must(table.Samples(2, {.out = out}));
+      for (int i = 0; i < 8; ++i) {
+        Must(samples.Next(kPatient, trainer.handle()));
+        Must(table.SendStep(AsForeign(step), {}, at_once));
+        Must(table.SendPriorities(out, AsForeign(errors), trainer.handle(), {0}));
+      }
+    }
+    const Table other = Must(cluster.client().GetTable(device));
+    EXPECT_TRUE(Fails(other.AddStep(step, {}, at_once), StatusCode::kDeadlineExceeded, "the GPU"));
+    Must(other.SendStep(step, {}, at_once));
+    EXPECT_TRUE(Fails(other.Flush({0}), StatusCode::kDeadlineExceeded, "the GPU"));
+    EXPECT_EQ(trainer.value(), -1) << device;
+    trainer.SetStalled(false);
+    Must(other.Flush(kPatient));
+    EXPECT_EQ(Must(table.Size(kPatient)), 20);
+  }
+}
+
 TEST_F(StreamOrder, ACastOfOutIsNotOvertakenByTheNextSample) {
   const Table table =
       cluster.AddTable("capacity: 8 device: 'cuda' sampler: 'fifo' max_times_sampled: 1");

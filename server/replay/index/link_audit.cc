@@ -106,8 +106,9 @@ std::string LinkAudit::Problem() const {
   }
   if (cut_ >= kManyCuts && cut_ > made_) {
     return "most frames follow no other. An \"observation\" must equal the step before's "
-           "\"next/observation\", byte for byte. With writer= the batch's last axis is time, so "
-           "write a vector step with add_step, and give each vector env its own writer= or handle. "
+           "\"next/observation\", byte for byte, so copy one that the env overwrites before you "
+           "step. With writer= the batch's last axis is time, so write a vector step with "
+           "add_step, and give each vector env its own writer= or handle. "
            "Where observations repeat, an env's steps must come through one handle. "
            "Rows that have a \"sample/key\" count as separate draws";
   }

@@ -195,7 +195,8 @@ StatusOr<bool> Sampler::Prepare(Contents& contents) {
     FOREBAY_TRY(
         CheckFitsMessage(query_.batch_size * query_.length(), reader.schema()->row_bytes()));
     if (const Status fits = out_ ? reader.schema()->Expect(*out_, "out") : OkStatus(); !fits.ok())
-      return Invalid("{}; nothing was drawn", MessageOf(fits));
+      return Invalid("{}; make out with the options of this call. Nothing was drawn",
+                     MessageOf(fits));
     reader_ = std::make_unique<Reader>(std::move(reader));
   }
   FOREBAY_TRY(contents.links().Check(query_, contents.schema()));

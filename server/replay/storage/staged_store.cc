@@ -12,8 +12,8 @@ namespace {
 void DropOverwritten(std::span<int64_t> plan) {
   if (std::ranges::adjacent_find(plan, std::greater_equal()) == plan.end()) return;
   absl::flat_hash_set<int64_t> later(plan.size());
-  for (auto row = plan.rbegin(); row != plan.rend(); ++row) {
-    if (!later.insert(*row).second) *row = kZeroRow;
+  for (size_t i = plan.size(); i-- > 0;) {
+    if (!later.insert(plan[i]).second) plan[i] = kZeroRow;
   }
 }
 

@@ -198,3 +198,21 @@ def test_the_page_on_gpu_training_runs_on_the_host():
     code = python_blocks(ROOT / "docs/gpu-training.md")
     assert "empty_batch" in code
     run_script(code)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_backward_pass_over_a_refilled_out_is_an_error(client, streaming):
+    table = client.create_table("t", 9)
+    table.extend({"x": torch.arange(9.0)})
+    out = table.empty_batch(4)
+    refill = table.samples(4, out=out).next if streaming else lambda: table.sample(4, out=out)
+    with torch.inference_mode():
+        out.torch()
+    x, weight = out.tensordict()["x"], torch.ones(4, requires_grad=True)
+    refill()
+    (x * weight).sum().backward()
+    assert weight.grad.tolist() == out["x"].tolist()
+    loss = (x * weight).sum()
+    refill()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

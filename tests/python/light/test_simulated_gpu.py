@@ -211,3 +211,17 @@ def test_a_dead_trainers_gpu_rings_are_reclaimed():
             process.kill()
         wait_until(lambda: client.status()["sharing"]["bytes"] == 0)
         client.close()
+
+
+def test_a_copy_of_out_keeps_its_values_on_any_device():
+    code = """
+        with forebay.serve() as client:
+            table = client.create_table("t", 8, "cuda", "fifo", max_times_sampled=1)
+            table.extend({"x": range(8)})
+            for device in "cpu", "cuda":
+                out = table.sample(2, out=table.empty_batch(2, device=device))
+                kept = forebay.Batch(out, device=device)
+                table.sample(2, out=out)
+                print(*np.asarray(kept["x"]), *np.asarray(out["x"]))
+    """
+    assert run_script(SIMULATED + code).split() == list("01234567")

@@ -269,3 +269,13 @@ def test_the_last_checkpoint_has_the_writes(tmp_path):
             table.add({"id": number}, wait=False)
     with forebay.serve(state_dir=tmp_path) as client:
         assert len(client.table("t")) == 500
+
+
+def test_nothing_is_taken_for_a_private_daemon_that_was_closed():
+    with forebay.serve() as client:
+        table = client.create_table("t", 9)
+        key = table.add({"x": 1})
+    with pytest.raises(forebay.Unavailable):
+        table.add({"x": 2}, wait=False)
+    with pytest.raises(forebay.Unavailable):
+        table.update_priorities([key], [1.0], wait=False)
