@@ -55,7 +55,7 @@ def prioritized(share: float, prefetch: int | None = None) -> Iterator[Turn]:
         yield timed(sample_and_update, check, finish=table.flush)
 
 
-def slices(share: float, prefetch: int = 0) -> Iterator[Turn]:
+def slices(share: float, prefetch: int = 0, wait: bool = True) -> Iterator[Turn]:
     parts, checker = rows.Writes("small", share), rows.Checker("small")
     with (
         _filled("small", share) as table,
@@ -63,14 +63,17 @@ def slices(share: float, prefetch: int = 0) -> Iterator[Turn]:
     ):
 
         def write_and_sample() -> dict[str, Any]:
-            table.extend(parts.next())
+            if wait:
+                table.extend(parts.next())
+            else:
+                table.extend(parts.next(), wait=False)
             return dict(next(ahead))
 
         def check(sample: dict[str, Any]) -> None:
             parts.check(table.status()["inserted"])
             checker.slices(sample)
 
-        yield timed(write_and_sample, check)
+        yield timed(write_and_sample, check, finish=table.flush)
 
 
 def writes(share: float, kind: str, threads: int = 1, wait: bool = True) -> Iterator[Turn]:
