@@ -12,8 +12,8 @@ namespace {
 // a shared core.
 constexpr double kBytesAheadPerWorker = 8 << 20;
 // Many workers that outrun the daemon would otherwise queue up gigabytes, and seconds of old
-// policy.
-constexpr double kBytesAheadInAll = 64 << 20;
+// policy. With less, a few hundred workers send messages so small that each frame costs more.
+constexpr double kBytesAheadInAll = 256 << 20;
 
 bool AdmitsWrite(const std::shared_ptr<Table>& table) { return table->admission().AdmitsWrite(); }
 
