@@ -143,16 +143,9 @@ WORKLOADS = [
         [
             _ours("Forebay", "forebay_replay.slices"),
             _ours("Forebay, prefetch=2", "forebay_replay.slices", prefetch=2),
-            _ours(
-                "Forebay, prefetch=2, wait=False", "forebay_replay.slices", prefetch=2, wait=False
-            ),
             *_torchrl_settings("TorchRL", "torchrl_replay.slices"),
         ],
-        [
-            Target("TorchRL*", 8),
-            Target("TorchRL*", 8, "Forebay, prefetch=2"),
-            Target("TorchRL*", 8, "Forebay, prefetch=2, wait=False"),
-        ],
+        [Target("TorchRL*", 8), Target("TorchRL*", 8, "Forebay, prefetch=2")],
     ),
     Workload(
         "pixels",

@@ -55,7 +55,7 @@ def prioritized(share: float, prefetch: int | None = None) -> Iterator[Turn]:
         yield timed(sample_and_update, check, finish=table.flush)
 
 
-def slices(share: float, prefetch: int = 0, wait: bool = True) -> Iterator[Turn]:
+def slices(share: float, prefetch: int = 0) -> Iterator[Turn]:
     parts, checker = rows.Writes("small", share), rows.Checker("small")
     with (
         _filled("small", share) as table,
@@ -63,17 +63,14 @@ def slices(share: float, prefetch: int = 0, wait: bool = True) -> Iterator[Turn]
     ):
 
         def write_and_sample() -> dict[str, Any]:
-            if wait:
-                table.extend(parts.next())
-            else:
-                table.extend(parts.next(), wait=False)
+            table.extend(parts.next())
             return dict(next(ahead))
 
         def check(sample: dict[str, Any]) -> None:
             parts.check(table.status()["inserted"])
             checker.slices(sample)
 
-        yield timed(write_and_sample, check, finish=table.flush)
+        yield timed(write_and_sample, check)
 
 
 def writes(share: float, kind: str, threads: int = 1, wait: bool = True) -> Iterator[Turn]:
