@@ -130,10 +130,12 @@ StatusOr<std::optional<Batch>> Receiver::FetchOnce(const char* method, Request& 
 
 StatusOr<std::shared_ptr<ClientLease>> Receiver::NewLease(const Wait& wait) {
   if (!unshared_.ok()) return nullptr;
+  RetryCudaIpcIfDue();
   return ClientLease::Open(*channel_, wait);
 }
 
 StatusOr<std::shared_ptr<ClientLease>> Receiver::CommonLease(const Wait& wait) {
+  RetryCudaIpcIfDue();
   {
     MutexLock lock(mutex_);
     if (common_lease_ != nullptr) return common_lease_;
@@ -208,23 +210,30 @@ StatusOr<std::vector<Batch>> Receiver::ReadUnmapped(const v1::SharedBlock& block
     FOREBAY_ASSIGN(batches.emplace_back(), UnpackData(message, to));
   }
   Count(Transport::kGrpc, batches.size(), MessageOf(why));
-  if (block.keys().empty()) return batches;
-  GiveUpCudaIpc(why);
-  // The daemon gives this lease no further block on a GPU, so another must try again.
-  if (MayUseCudaIpc()) EndCommonLease();
+  if (!block.keys().empty()) GiveUpCudaIpc(why);
   return batches;
 }
 
 bool Receiver::MayUseCudaIpc() const {
   MutexLock lock(mutex_);
-  return unshared_.ok() && no_ipc_.ok();
+  return unshared_.ok() && (no_ipc_.ok() || Clock::now() >= retry_ipc_at_);
 }
 
 void Receiver::GiveUpCudaIpc(const Status& why) {
-  // A full card, or a want of descriptors, may pass.
-  if (absl::IsResourceExhausted(why)) return;
   MutexLock lock(mutex_);
   no_ipc_ = why;
+  // A full card, or a want of descriptors, may pass.
+  retry_ipc_at_ = absl::IsResourceExhausted(why) ? Clock::now() + std::chrono::seconds(3) : kNever;
+}
+
+void Receiver::RetryCudaIpcIfDue() {
+  {
+    MutexLock lock(mutex_);
+    if (no_ipc_.ok() || Clock::now() < retry_ipc_at_) return;
+    no_ipc_ = OkStatus();
+  }
+  // The daemon gives no further block on a GPU to a lease that could not open one.
+  EndCommonLease();
 }
 
 void Receiver::Count(Transport transport, size_t batches, const std::string& reason, bool copied) {

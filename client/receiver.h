@@ -69,6 +69,7 @@ class Receiver {
                                            const Wait& wait);
   StatusOr<std::vector<Batch>> ReadUnmapped(const v1::SharedBlock& block, const ClientLease& lease,
                                             const Status& why, Destination to, const Wait& wait);
+  void RetryCudaIpcIfDue();
   void Count(Transport transport, size_t batches, const std::string& reason, bool copied = false);
 
   const std::shared_ptr<Channel> channel_;
@@ -81,6 +82,7 @@ class Receiver {
   TransportStatus status_ ABSL_GUARDED_BY(mutex_);
   // Once CUDA IPC has failed, it is not asked for again.
   Status no_ipc_ ABSL_GUARDED_BY(mutex_);
+  Time retry_ipc_at_ ABSL_GUARDED_BY(mutex_) = kNever;
   std::shared_ptr<ClientLease> common_lease_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Removals> removals_ ABSL_GUARDED_BY(mutex_);
 };

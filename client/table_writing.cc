@@ -101,12 +101,12 @@ void Table::NoteRefusedWrite(const std::optional<std::string>& writer, const Bat
 // A write that only timed out or was interrupted is sent again, so it leaves no gap.
 Status Table::NotingGap(Status status, const Batch& batch, const WriteOptions& options) const {
   if (status.ok() || absl::IsDeadlineExceeded(status) || absl::IsCancelled(status)) return status;
-  NoteRefusedWrite(options.writer, batch);
-  if (options.gpu_columns) {
-    const StatusOr<Batch> ids =
-        options.gpu_columns->Select([](const Column& c) { return c.name == column::kTrajId; })
-            .CopyOn(options.stream, {.pinned = true});
-    if (ids.ok()) NoteRefusedWrite(options.writer, *ids);
+  if (!CheckNotForked().ok()) return status;
+  for (const Batch& part : {batch, options.gpu_columns.value_or(Batch())}) {
+    Batch ids = part.Select([](const Column& c) { return c.name == column::kTrajId; });
+    if (ids.device().is_cuda() && ids.Has(column::kTrajId))
+      ids = ids.CopyOn(options.stream, {.pinned = true}).value_or(Batch());
+    history_->NoteLost(options.writer.value_or(""), ids, options.wait.PlusAnswerTime());
   }
   return status;
 }

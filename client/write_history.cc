@@ -4,6 +4,7 @@
 #include <atomic>
 #include <utility>
 
+#include "client/polling.h"
 #include "core/data/batch_ops.h"
 #include "core/data/columns.h"
 #include "core/wire/codec.h"
@@ -76,10 +77,10 @@ void WriteHistory::NoteGap(const std::string& writer, std::span<const int64_t> l
   table_.gaps[WriterOrOwnName(writer)].insert(lost_ids.begin(), lost_ids.end());
 }
 
-void WriteHistory::NoteLost(const std::string& writer, const Batch& frames) {
+void WriteHistory::NoteLost(const std::string& writer, const Batch& frames, const Wait& wait) {
   StatusOr<Batch> ids =
       frames.Select([](const Column& c) { return c.name == column::kTrajId && c.elements() == 1; });
-  if (!ids->Has(column::kTrajId)) return NoteGap(writer);
+  if (!ids->Has(column::kTrajId) || !AwaitArrival(*ids, wait).ok()) return NoteGap(writer);
   ids = ids->To(Device());
   if (ids.ok()) ids = CastColumn(*ids, 0, *column::Fixed(column::kTrajId));
   ids.ok() ? NoteGap(writer, *ids->Values<int64_t>(column::kTrajId)) : NoteGap(writer);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/batch.h"
+#include "core/net/wait.h"
 #include "core/util/mutex.h"
 #include "core/util/random.h"
 #include "forebay/v1/service.pb.h"
@@ -75,8 +76,9 @@ class WriteHistory {
               uint64_t thread);
   // A write of `writer` was refused or dropped, and the caller may go on without it.
   void NoteGap(const std::string& writer, std::span<const int64_t> lost_ids = {});
-  // The same for frames that are at hand, on any device.
-  void NoteLost(const std::string& writer, const Batch& frames);
+  // The same for frames that are at hand, on any device. If they are still being copied when
+  // `wait` ends, their ids stay unknown.
+  void NoteLost(const std::string& writer, const Batch& frames, const Wait& wait = {});
   // Undoes TakeGap, for a request that stored no frame.
   void ReturnGap(const v1::ExtendRequest& request);
   // Sets after_gap in the writer's next request, in the order in which they will be stored.

@@ -65,7 +65,7 @@ Status WriteQueue::Await(const Wait& wait, std::string_view what,
 Status WriteQueue::Push(OutgoingWrite write, const Wait& wait) {
   const Status pushed =
       Await(wait, "the table to take earlier writes", [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-        if (bytes_ > 0 && bytes_ + QueuedBytes(write) > kMaxQueuedBytes) return false;
+        if (failing_ || (bytes_ > 0 && bytes_ + QueuedBytes(write) > kMaxQueuedBytes)) return false;
         bytes_ += QueuedBytes(write);
         ++pushed_;
         drain_interrupted_ = false;
@@ -201,7 +201,8 @@ void WriteQueue::Run() {
                     "their handle was closed, and the table was still holding them back {} s later "
                     "or the wait for them was interrupted",
                     kPatienceAtTheEnd.count())
-            : status);
+            : status,
+        until_given_up);
   }
 }
 
@@ -228,7 +229,7 @@ void WriteQueue::PassGapsOn(std::span<const OutgoingWrite> writes,
 }
 
 void WriteQueue::OnAnswered(std::span<const OutgoingWrite> writes, size_t stored,
-                            const Status& status) {
+                            const Status& status, const Wait& wait) {
   if (status.ok()) {
     MutexLock lock(mutex_);
     mutex_.Notify();
@@ -236,26 +237,26 @@ void WriteQueue::OnAnswered(std::span<const OutgoingWrite> writes, size_t stored
     answered_ += std::ssize(writes);
     return;
   }
+  std::deque<OutgoingWrite> dropped;
+  {
+    MutexLock lock(mutex_);
+    failing_ = true;
+    dropped.swap(unsent_);
+  }
+  // Outside the lock, since ids on a GPU must be waited for.
   std::set<uint64_t> threads;
-  // Outside the lock, since ids on a GPU must be waited for. More writes may come meanwhile.
   const auto note_lost = [&](const OutgoingWrite& write) {
     threads.insert(write.thread);
     history_->ReturnGap(write.request);
     history_->NoteLost(write.request.writer(), write.frames);
-    if (write.gpu_frames) history_->NoteLost(write.request.writer(), *write.gpu_frames);
+    awaiting_gpu_ = write.gpu_frames.has_value();
+    if (write.gpu_frames) history_->NoteLost(write.request.writer(), *write.gpu_frames, wait);
   };
   std::ranges::for_each(writes.subspan(std::min(stored, writes.size())), note_lost);
-  for (std::deque<OutgoingWrite> dropped;; dropped.clear()) {
-    {
-      MutexLock lock(mutex_);
-      if (unsent_.empty()) return Fail(status, stored, threads);
-      dropped.swap(unsent_);
-    }
-    std::ranges::for_each(dropped, note_lost);
-  }
-}
-
-void WriteQueue::Fail(const Status& status, size_t stored, const std::set<uint64_t>& threads) {
+  std::ranges::for_each(dropped, note_lost);
+  awaiting_gpu_ = false;
+  MutexLock lock(mutex_);
+  failing_ = false;
   const int64_t lost = pushed_ - answered_ - static_cast<int64_t>(stored);
   // A lost connection leaves open whether the daemon got those that were on their way.
   failure_ = Error(status.code(), "the last {} of the writes that were sent without waiting {}: {}",

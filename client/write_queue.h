@@ -51,10 +51,9 @@ class WriteQueue {
   // A gap that only padding has followed goes to its writer's next write.
   void PassGapsOn(std::span<const OutgoingWrite> writes,
                   std::span<const v1::ExtendResponse> stored);
-  void OnAnswered(std::span<const OutgoingWrite> writes, size_t stored, const Status& status);
-  // All that was not answered is lost, but for the first `stored`. `threads` wrote it.
-  void Fail(const Status& status, size_t stored, const std::set<uint64_t>& threads)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // `wait` is for the ids of lost writes that are on a GPU.
+  void OnAnswered(std::span<const OutgoingWrite> writes, size_t stored, const Status& status,
+                  const Wait& wait);
   // Waits for `done`, which is asked under the lock.
   Status AwaitUnderLock(const Wait& wait, std::string_view what, const std::function<bool()>& done);
   // The same, or for a failure, which it returns.
@@ -78,6 +77,8 @@ class WriteQueue {
   int64_t answered_ ABSL_GUARDED_BY(mutex_) = 0;
   // kNever unless the table is holding a write back.
   Time held_since_ ABSL_GUARDED_BY(mutex_) = kNever;
+  // A failure is about to be recorded, and no write is taken until then.
+  bool failing_ ABSL_GUARDED_BY(mutex_) = false;
   // The last failure, whether any call has reported it, and the threads that have yet to.
   Status failure_ ABSL_GUARDED_BY(mutex_);
   bool reported_ ABSL_GUARDED_BY(mutex_) = true;

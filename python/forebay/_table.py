@@ -89,7 +89,7 @@ class Table:
         """Writes one frame, as `extend` would, and returns its key."""
         given = Given(row, own_batch_dims(row), priority)
         # A batch in place of a frame is refused at once.
-        if given.batch_dims == 0 and self._skips_waiting(wait, timeout):
+        if given.batch_dims == 0 and self._skips_waiting(wait, given, writer, timeout):
             return self._writes.write(self._table.send_frames, given, writer, timeout)
         key = self._writes.write(self._table.add, given, writer, timeout)
         return key if wait else None
@@ -150,7 +150,7 @@ class Table:
         if dims == 0 and not isinstance(batch, Batch):
             dims = whole(batch_dims, "batch_dims", 0)
         write, given = self._writes.write, Given(batch, dims, priorities)
-        if self._skips_waiting(wait, timeout):
+        if self._skips_waiting(wait, given, writer, timeout):
             return write(self._table.send_frames, given, writer, timeout)
         keys = write(self._table.extend, given, writer, timeout)
         return np.frombuffer(keys, np.int64) if wait else None
@@ -192,8 +192,8 @@ class Table:
         Where `mask` is false the row is not stored, its env's episode is cut, and its key is -1.
         Each vector env needs a handle or a `writer` of its own. `wait` is as for `extend`.
         """
-        skips_waiting = self._skips_waiting(wait, timeout)
         given = Given(step, own_batch_dims(step) or 1, priorities, mask)
+        skips_waiting = self._skips_waiting(wait, given, writer, timeout)
         try:
             if skips_waiting:
                 return self._writes.write(self._table.send_step, given, writer, timeout)
@@ -406,8 +406,12 @@ class Table:
     def __repr__(self) -> str:
         return f"Table({self.name!r}, address={self._address!r})"
 
-    def _skips_waiting(self, wait: bool, timeout: float | None) -> bool:
-        if wait or self._client._has_stopped_daemon or not self._writes.may_skip_waiting(timeout):
+    def _skips_waiting(
+        self, wait: bool, given: Given, writer: str | None, timeout: float | None
+    ) -> bool:
+        if wait or self._client._has_stopped_daemon:
+            return False
+        if not self._writes.may_skip_waiting(given, writer, timeout):
             return False
         self._has_skipped_waiting = True
         return True

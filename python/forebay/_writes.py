@@ -17,7 +17,7 @@ from forebay._columns import KnownDTypes, flatten, pack, split
 from forebay._gpu import Loans
 from forebay._priorities import check_shape, priority_array
 from forebay._transforms import cast_columns
-from forebay.errors import InvalidArgument, Timeout
+from forebay.errors import Error, InvalidArgument, Timeout
 
 Written = TypeVar("Written")
 
@@ -46,23 +46,28 @@ class Writes:
         self._dtypes: KnownDTypes = {}
         self._cast_one_way: set[str] = set()
 
-    def may_skip_waiting(self, timeout: float | None) -> bool:
+    def may_skip_waiting(self, given: Given, writer: str | None, timeout: float | None) -> bool:
         """A write that might fix the columns waits, in case another writer fixes them first."""
-        if not self._dtypes:
-            self._ask_for_dtypes(timeout)
-        return bool(self._dtypes)
+        return bool(self._dtypes or self._dtypes_for(given, _name_of(writer), timeout))
 
     def write(
         self, send: _core._Write[Written], given: Given, writer: str | None, timeout: float | None
     ) -> Written:
-        name = None if writer is None else text(writer, "writer")
+        name = _name_of(writer)
         try:
             return self._convert_and_send(send, given, name, timeout)
-        except Timeout:
-            raise
-        except Exception:
-            # The caller may go on without these frames.
+        except (ValueError, TypeError):
+            # The caller may go on without these frames. `send` notes its own other errors.
             self._table.note_refused_write(name, _ids_in(given.columns))
+            raise
+
+    def _dtypes_for(self, given: Given, name: str | None, timeout: float | None) -> KnownDTypes:
+        """Asks for them, on behalf of a write that is lost if that fails."""
+        try:
+            return self._ask_for_dtypes(timeout)
+        except Error as error:
+            if not isinstance(error, Timeout):
+                self._table.note_refused_write(name, _ids_in(given.columns))
             raise
 
     def _convert_and_send(
@@ -70,7 +75,7 @@ class Writes:
     ) -> Written:
         origin = _device_of(given.columns) if self._follows_origin else None
         wait, loans = seconds(timeout), Loans()
-        dtypes = self._dtypes or self._ask_for_dtypes(timeout)
+        dtypes = self._dtypes or self._dtypes_for(given, name, timeout)
         try:
             return send(*self._pack(given, dtypes, loans), name, origin, wait)
         except InvalidArgument as error:
@@ -106,6 +111,10 @@ class Writes:
         self._cast_one_way = cast_columns(transforms, with_orig_dtype=False)
         self._dtypes = dtypes if stored else {}
         return dtypes
+
+
+def _name_of(writer: str | None) -> str | None:
+    return None if writer is None else text(writer, "writer")
 
 
 def _priorities_of(

@@ -11,9 +11,14 @@ namespace {
 // Several chunks, so that a worker is not held up by the round trip or by the daemon's turn on
 // a shared core.
 constexpr double kBytesAheadPerWorker = 8 << 20;
+
 // Many workers that outrun the daemon would otherwise queue up gigabytes, and seconds of old
-// policy. With less, a few hundred workers send messages so small that each frame costs more.
-constexpr double kBytesAheadInAll = 256 << 20;
+// policy. With less, a few hundred send messages so small that each frame costs more. A frame on
+// its way is in memory several times over, and other collectors have as much.
+double BytesAheadInAll(int64_t room) {
+  return static_cast<double>(
+      std::min(room / 8, std::clamp<int64_t>(room / 32, 64 << 20, 256 << 20)));
+}
 
 bool AdmitsWrite(const std::shared_ptr<Table>& table) { return table->admission().AdmitsWrite(); }
 
@@ -132,9 +137,7 @@ double AsyncTableMode::FramesAheadPerWorker() const {
   const Contents* const contents = state_.tables[0]->contents();
   if (contents == nullptr) return 0;
   const auto live = static_cast<double>(std::max<int64_t>(state_.registry.CountLive(), 1));
-  // A frame on its way is in memory several times over: in gRPC's buffers, parsed, and labelled.
-  const double in_all = std::min(kBytesAheadInAll, static_cast<double>(state_.budget.room()) / 8);
-  double frames = std::min(kBytesAheadPerWorker, in_all / live) /
+  double frames = std::min(kBytesAheadPerWorker, BytesAheadInAll(state_.budget.room()) / live) /
                   static_cast<double>(contents->schema().row_bytes());
   for (const auto& table : state_.tables) {
     if (const std::optional<RateLimit>& limit = table->rate_limit()) {

@@ -118,14 +118,18 @@ TEST(CudaIpc, WritesGoThroughTheHostIfEitherSideCannotShare) {
 TEST(CudaIpc, IsTriedAgainOnceAFullCardHasRoom) {
   const Cluster cluster(FOREBAY_SIM_PROGRAM);
   const Table table = cluster.AddTable(kGpuQueue);
-  for (const bool full : {true, false}) {
-    cuda_sim::Inject(full ? "cudaIpcOpenMemHandle 2" : "");
+  const auto writes_that_stayed = [&] {
     Must(table.Extend(Must(NumberedRows(0, {10}).To(FirstGpu()))));
     const Batch sample = Must(table.Sample(10, {.device = "cuda"}));
     EXPECT_EQ(Integers(Must(sample.To(Device())), "id"), Range(0, 10));
-    EXPECT_EQ(Must(cluster.client().GetStatus()).sharing().cuda_ipc_writes(), full ? 0 : 1);
-    EXPECT_EQ(cluster.client().transport().Batches(Transport::kCudaIpc), full ? 0 : 1);
-  }
+    return Must(cluster.client().GetStatus()).sharing().cuda_ipc_writes();
+  };
+  cuda_sim::Inject("cudaIpcOpenMemHandle 2");
+  EXPECT_EQ(writes_that_stayed(), 0);
+  EXPECT_EQ(cluster.client().transport().Batches(Transport::kCudaIpc), 0);
+  cuda_sim::Inject("");
+  WaitUntil([&] { return writes_that_stayed() > 0; });
+  EXPECT_EQ(cluster.client().transport().transport, Transport::kCudaIpc);
 }
 
 TEST(GpuFaults, AWriteIsStoredAndLinkedWhateverItsWriterHasRunOutOf) {

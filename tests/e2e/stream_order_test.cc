@@ -105,6 +105,26 @@ TEST_F(StreamOrder, ATrainerRunsAheadOfAGpuThatDoesNothingAndIsToldWhenItMustWai
   }
 }
 
+TEST_F(StreamOrder, NoWriteIsTakenBehindAFailureThatWaitsForItsIds) {
+  const Table table = cluster.AddTable("capacity: 9 device: 'cuda'");
+  Must(table.Add(NumberedRows(0, {})));
+  const Batch ids = Must(Batch::FromArrays({2}, {Array::Of(column::kTrajId, Range(0, 2))}));
+  const Batch wrong = Must(ids.To(FirstGpu()));
+  const WriteOptions at_once = {.wait = {0}, .stream = trainer.handle()};
+  // The first is refused only once the second, which the stream holds up, is queued behind it.
+  const TrainerStream first;
+  first.SetStalled(true);
+  trainer.SetStalled(true);
+  Must(table.SendFrames(AsForeign(wrong), {.stream = first.handle()}));
+  EXPECT_TRUE(Fails(table.Flush({0}), StatusCode::kDeadlineExceeded, "the GPU"));
+  Must(table.SendFrames(AsForeign(wrong), at_once));
+  first.SetStalled(false);
+  WaitUntil([&] { return !table.SendFrames(NumberedRows(0, {1}), at_once).ok(); });
+  trainer.SetStalled(false);
+  EXPECT_TRUE(IsInvalid(table.Flush(kPatient), "sent without waiting"));
+  EXPECT_EQ(Must(table.Size()), 1);
+}
+
 TEST_F(StreamOrder, ACastOfOutIsNotOvertakenByTheNextSample) {
   const Table table =
       cluster.AddTable("capacity: 8 device: 'cuda' sampler: 'fifo' max_times_sampled: 1");

@@ -147,12 +147,13 @@ def test_a_gap_that_padding_follows_goes_to_the_very_next_write(client):
     assert set(table.sample_episodes(200)["id"][:, 0]) == {0, 200, 300, 400}
 
 
-def test_a_gap_counts_in_a_table_that_is_made_anew(client):
+@pytest.mark.parametrize("wait", [True, False])
+def test_a_gap_counts_in_a_table_that_is_made_anew(client, wait):
     table = client.create_table("t", 100)
     table.add_step({"id": [0], "next/done": [False]})
     client.delete_table("t")
     with pytest.raises(forebay.NotFound):
-        table.add_step({"id": [1], "next/done": [False]})
+        table.add_step({"id": [1], "next/done": [False]}, wait=wait)
     client.create_table("t", 100)
     for step in range(2, 6):
         table.add_step({"id": [step], "next/done": [step % 2 == 1]})
