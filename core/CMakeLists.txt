@@ -29,6 +29,8 @@ set(FOREBAY_CUDA_SOURCES ${sources} PARENT_SCOPE)
 if(FOREBAY_HAS_NVCC)
   add_library(forebay_cuda OBJECT ${sources})
   target_link_libraries(forebay_cuda PUBLIC CUDA::cudart_static)
+  # The code for all cards would add a megabyte to every program.
+  target_compile_options(forebay_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
 else()
   add_library(forebay_cuda OBJECT device/no_cuda.cc)
 endif()
