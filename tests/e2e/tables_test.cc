@@ -154,8 +154,10 @@ TEST(RateLimit, RefundsPrefetchesThatWereNeverUsed) {
     for (int i = 0; i < 3; ++i) Must(samples.Next(kPatient));
   }
   WaitUntil([&] { return Must(table.GetStatus()).refunded() > 0; });
-  EXPECT_EQ(Must(table.GetStatus()).sampled(), 200);
-  EXPECT_EQ(Must(table.GetStatus()).refunded(), 170);
+  // How far the stream had drawn ahead by its close depends on timing.
+  const v1::TableStatus status = Must(table.GetStatus());
+  EXPECT_EQ(status.sampled() - status.refunded(), 30);
+  EXPECT_LE(status.refunded(), 200);
 }
 
 TEST(RateLimit, PacesWorkersAndSamplesEndWhenTheyHaveFinished) {
