@@ -80,7 +80,7 @@ class Receiver {
 
   mutable Mutex mutex_;
   TransportStatus status_ ABSL_GUARDED_BY(mutex_);
-  // Once CUDA IPC has failed, it is not asked for again.
+  // Once CUDA IPC has failed, it is not asked for again until the time below.
   Status no_ipc_ ABSL_GUARDED_BY(mutex_);
   Time retry_ipc_at_ ABSL_GUARDED_BY(mutex_) = kNever;
   std::shared_ptr<ClientLease> common_lease_ ABSL_GUARDED_BY(mutex_);

@@ -48,12 +48,12 @@ class Writes:
 
     def may_skip_waiting(self, given: Given, writer: str | None, timeout: float | None) -> bool:
         """A write that might fix the columns waits, in case another writer fixes them first."""
-        return bool(self._dtypes or self._dtypes_for(given, _name_of(writer), timeout))
+        return bool(self._dtypes or self._dtypes_for(given, _checked_writer(writer), timeout))
 
     def write(
         self, send: _core._Write[Written], given: Given, writer: str | None, timeout: float | None
     ) -> Written:
-        name = _name_of(writer)
+        name = _checked_writer(writer)
         try:
             return self._convert_and_send(send, given, name, timeout)
         except (ValueError, TypeError):
@@ -113,7 +113,7 @@ class Writes:
         return dtypes
 
 
-def _name_of(writer: str | None) -> str | None:
+def _checked_writer(writer: str | None) -> str | None:
     return None if writer is None else text(writer, "writer")
 
 
