@@ -35,6 +35,15 @@ def test_it_begins_to_learn(example, frames, mark):
     assert max(float(line.split()[-1]) for line in output.splitlines()) > mark, output
 
 
+# Without its demonstrations or its hindsight goals, each stays at a return of 0 or less.
+@pytest.mark.parametrize(
+    ("example", "frames", "mark"), [("sac_demos", 2_600, 50), ("her", 40_000, 0.2)]
+)
+def test_it_learns_from_a_sparse_reward(example, frames, mark):
+    output = run(sys.executable, ROOT / f"examples/{example}.py", "--frames", frames)
+    assert float(re.search(r"mean return of 100 episodes (\S+)", output)[1]) > mark, output
+
+
 def test_fast_td3_learns_on_the_host():
     script = ROOT / "examples/fast_td3.py"
     *curve, ending = run(sys.executable, script, "--seed", 0, "--target", -400).splitlines()
