@@ -34,6 +34,26 @@ HeldId::~HeldId() {
   if (id_ != nullptr && !IdleSenders::gone) idle_senders.ids.push_back(std::move(id_));
 }
 
+StatusOr<std::unique_ptr<ClientStream>> OpenAndAsk(Channel& channel, const char* method,
+                                                   const google::protobuf::Message& request,
+                                                   google::protobuf::Message& response,
+                                                   const Wait& wait) {
+  FOREBAY_ASSIGN(std::unique_ptr<ClientStream> call, channel.Open(method));
+  bool asked = false;
+  ClientStream::Event event = ClientStream::Event::kOther;
+  const Status answered = wait.PlusAnswerTime().Until("an answer", [&](Time until) {
+    if (call->CanWrite() && !std::exchange(asked, true)) call->Write(request);
+    event = call->Poll(response, until);
+    return event != ClientStream::Event::kOther;
+  });
+  if (absl::IsDeadlineExceeded(answered))
+    return absl::UnavailableError("the daemon is unavailable: it did not answer in time");
+  FOREBAY_TRY(answered);
+  if (event != ClientStream::Event::kEnded) return call;
+  FOREBAY_TRY(call->status());
+  return Error(StatusCode::kInternal, "the daemon ended {} without an answer", method);
+}
+
 v1::SampleRequest SampleRequestFor(std::string table, int64_t batch_size,
                                    const v1::DrawOptions& options) {
   v1::SampleRequest request;
@@ -41,6 +61,12 @@ v1::SampleRequest SampleRequestFor(std::string table, int64_t batch_size,
   request.set_batch_size(batch_size);
   *request.mutable_options() = options;
   return request;
+}
+
+v1::SampleRequest ProbeFor(v1::SampleRequest sample) {
+  sample.set_probe(true);
+  sample.clear_hold_seconds();
+  return sample;
 }
 
 StatusOr<v1::TableStatus> AskForTable(Channel& channel, const std::string& name, const Wait& wait) {

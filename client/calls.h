@@ -49,8 +49,16 @@ StatusOr<Response> Ask(Channel& channel, const char* method, Request& request, c
   });
 }
 
+// Opens a call that holds something for as long as it lasts, and waits for its first answer.
+StatusOr<std::unique_ptr<ClientStream>> OpenAndAsk(Channel& channel, const char* method,
+                                                   const google::protobuf::Message& request,
+                                                   google::protobuf::Message& response,
+                                                   const Wait& wait);
+
 v1::SampleRequest SampleRequestFor(std::string table, int64_t batch_size,
                                    const v1::DrawOptions& options);
+// A request that waits or fails as `sample` would, and draws nothing.
+v1::SampleRequest ProbeFor(v1::SampleRequest sample);
 StatusOr<v1::TableStatus> AskForTable(Channel& channel, const std::string& name, const Wait& wait);
 StatusOr<v1::CollectorStatus> AskForCollector(Channel& channel, const std::string& name,
                                               const Wait& wait);

@@ -6,7 +6,8 @@
 #include "client/calls.h"
 #include "client/mailbox_channel.h"
 #include "client/receiver.h"
-#include "client/write_queue.h"
+#include "client/senders.h"
+#include "core/net/secrets.h"
 #include "core/util/log.h"
 #include "core/util/text.h"
 #include "core/version.h"
@@ -68,6 +69,12 @@ std::invoke_result_t<AskForExisting> Create(Channel& channel, const char* method
   return Ask<typename Result::value_type>(channel, method, request, wait);
 }
 
+// The daemon refuses another user with the same code.
+bool IsOfWorkerToken(const Status& refusal) {
+  return absl::IsPermissionDenied(refusal) &&
+         MessageOf(refusal).find(kWorkerTokenLimit) != std::string::npos;
+}
+
 v1::Warning CrashWarning(const std::string& address) {
   static std::atomic<int64_t> number = 0;
   v1::Warning warning;
@@ -104,7 +111,7 @@ StatusOr<Client> Client::Connect(const std::string& address, ClientOptions optio
   Client client;
   client.address_ = address;
   client.writers_ = std::make_shared<ClientWriters>();
-  client.write_queues_ = std::make_shared<WriteQueues>();
+  client.senders_ = std::make_shared<Senders>();
   client.on_warning_ = std::move(options.on_warning);
   if (!client.on_warning_)
     client.on_warning_ = [](const v1::Warning& w) { LogWarning(w.message()); };
@@ -112,8 +119,14 @@ StatusOr<Client> Client::Connect(const std::string& address, ClientOptions optio
   FOREBAY_ASSIGN(client.channel_, Channel::Connect(address, wait, options.connection));
   v1::GetStatusRequest request;
   request.set_brief(true);
-  FOREBAY_ASSIGN(const auto status,
-                 Ask<v1::ServerStatus>(*client.channel_, "GetStatus", request, wait));
+  const auto answer = Ask<v1::ServerStatus>(*client.channel_, "GetStatus", request, wait);
+  client.only_for_weights_ = IsOfWorkerToken(answer.status());
+  if (client.only_for_weights_) {
+    client.receiver_ = MakeForkSafe<Receiver>(client.channel_, options.transport, answer.status());
+    return client;
+  }
+  FOREBAY_TRY(answer.status());
+  const v1::ServerStatus& status = *answer;
   client.metrics_url_ = status.metrics_url();
   client.compatible_ = CheckDaemonVersion(address, status.version());
   client.channel_->FollowHistory(
@@ -136,7 +149,9 @@ void Client::ReleaseSharedMemory() const {
 }
 
 Status Client::DrainWrites(const Wait& wait) const {
-  return CheckNotForked().ok() ? write_queues_->ForEach(&WriteQueue::Drain, wait) : OkStatus();
+  if (!CheckNotForked().ok()) return OkStatus();
+  return senders_->updates.ForEach(&UpdateSender::DrainColumns, wait, {},
+                                   senders_->writes.ForEach(&WriteQueue::Drain, wait));
 }
 
 StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions& options,
@@ -149,7 +164,7 @@ StatusOr<Table> Client::CreateTable(const std::string& name, const TableOptions&
   FOREBAY_TRY(Within("table " + Quote(name), CheckOwnDevices(options)));
   FOREBAY_ASSIGN(const auto status, Create(*channel_, "CreateTable", request, wait,
                                            [&] { return AskForTable(*channel_, name, wait); }));
-  return Table(channel_, receiver_, writers_, *write_queues_, status);
+  return Table(channel_, receiver_, writers_, *senders_, status);
 }
 
 StatusOr<Collector> Client::CreateCollector(const std::string& name,
@@ -169,24 +184,34 @@ StatusOr<Collector> Client::CreateCollector(const std::string& name,
 StatusOr<Table> Client::GetTable(const std::string& name, const Wait& wait) const {
   FOREBAY_TRY(compatible_);
   FOREBAY_ASSIGN(const auto status, AskForTable(*channel_, name, wait));
-  return Table(channel_, receiver_, writers_, *write_queues_, status);
+  return Table(channel_, receiver_, writers_, *senders_, status);
 }
 
 StatusOr<Collector> Client::GetCollector(const std::string& name, const Wait& wait) const {
   FOREBAY_TRY(compatible_);
-  FOREBAY_ASSIGN(const auto status, AskForCollector(*channel_, name, wait));
-  return Collector::Open(channel_, receiver_, status, on_warning_);
+  if (!only_for_weights_) {
+    FOREBAY_ASSIGN(const auto status, AskForCollector(*channel_, name, wait));
+    return Collector::Open(channel_, receiver_, status, on_warning_);
+  }
+  FOREBAY_TRY(CheckName("collector", name));
+  v1::CollectorStatus known;
+  known.set_name(name);
+  known.mutable_options()->set_device("cpu");
+  FOREBAY_ASSIGN(Collector collector, Collector::Open(channel_, receiver_, known, nullptr));
+  // Only to learn whether it exists.
+  FOREBAY_TRY(collector.Weights(INT64_MAX, {0, wait.interrupted}).status());
+  return collector;
 }
 
 Status Client::DeleteTable(const std::string& name, const Wait& wait) const {
   FOREBAY_TRY(CheckName("table", name));
   v1::TableName request;
   request.set_table(name);
-  FOREBAY_TRY(write_queues_->ForEach(&WriteQueue::SettleQuietly, wait, name));
+  FOREBAY_TRY(senders_->writes.ForEach(&WriteQueue::SettleQuietly, wait, name));
   FOREBAY_TRY(Ask<v1::Empty>(*channel_, "DeleteTable", request, wait).status());
   receiver_->confirmer().Forget(name);
   // Writes that the table was holding back must not reach a new one of this name.
-  return write_queues_->ForEach(&WriteQueue::AwaitAnswers, wait, name);
+  return senders_->writes.ForEach(&WriteQueue::AwaitAnswers, wait, name);
 }
 
 Status Client::DeleteCollector(const std::string& name, const Wait& wait) const {
@@ -202,7 +227,8 @@ StatusOr<v1::ServerStatus> Client::GetStatus(const Wait& wait) const {
 }
 
 StatusOr<v1::CheckpointInfo> Client::Checkpoint(const Wait& wait) const {
-  FOREBAY_TRY(write_queues_->ForEach(&WriteQueue::SettleQuietly, wait));
+  FOREBAY_TRY(senders_->writes.ForEach(&WriteQueue::SettleQuietly, wait));
+  FOREBAY_TRY(senders_->updates.ForEach(&UpdateSender::AwaitColumns, wait));
   v1::CheckpointRequest request;
   FOREBAY_ASSIGN(const auto response,
                  Ask<v1::CheckpointResponse>(*channel_, "Checkpoint", request, wait));

@@ -38,7 +38,8 @@ v1::Transform DTypeCast(const std::string& column, DType dtype,
 // keep it open. Thread-safe.
 class Client {
  public:
-  // `address` is HOST:PORT or unix:PATH.
+  // `address` is HOST:PORT or unix:PATH. With a worker's token, only GetCollector and
+  // Collector::Weights work.
   static StatusOr<Client> Connect(const std::string& address, ClientOptions options = {});
 
   const std::string& address() const { return address_; }
@@ -48,8 +49,9 @@ class Client {
   // Lets the daemon free the shared memory that single samples and collector batches came through,
   // as it does when the last handle goes. Batches stay valid, and later calls work.
   void ReleaseSharedMemory() const;
-  // Waits for the writes that its handles sent without waiting, as a program should before it ends.
-  // It gives up those that a table holds back for ten seconds, and returns kDataLoss.
+  // Waits for the writes and column updates that its handles sent without waiting, as a program
+  // should before it ends. It gives up those that a table holds back for ten seconds, and returns
+  // kDataLoss.
   Status DrainWrites(const Wait& wait = {}) const;
 
   // Creating one again with the same options returns it.
@@ -78,11 +80,13 @@ class Client {
   std::shared_ptr<MailboxChannel> mailbox_;
   std::shared_ptr<Receiver> receiver_;
   std::shared_ptr<ClientWriters> writers_;
-  std::shared_ptr<WriteQueues> write_queues_;
+  std::shared_ptr<Senders> senders_;
   std::string address_;
   std::string metrics_url_;
   // An error if the daemon is too old for this client's tables and collectors.
   Status compatible_;
+  // Its token is a worker's.
+  bool only_for_weights_ = false;
   std::function<void(const v1::Warning&)> on_warning_;
 };
 

@@ -1,23 +1,13 @@
 #include "client/client_lease.h"
 
+#include "client/calls.h"
+
 namespace forebay {
 
 StatusOr<std::shared_ptr<ClientLease>> ClientLease::Open(Channel& channel, const Wait& wait) {
-  FOREBAY_ASSIGN(std::unique_ptr<ClientStream> call, channel.Open("Lease"));
   v1::LeaseResponse response;
-  bool asked = false;
-  ClientStream::Event event = ClientStream::Event::kOther;
-  const Status answered = wait.PlusAnswerTime().Until("a lease", [&](Time until) {
-    if (call->CanWrite() && !std::exchange(asked, true)) call->Write(v1::LeaseRequest());
-    event = call->Poll(response, until);
-    return event != ClientStream::Event::kOther;
-  });
-  if (absl::IsDeadlineExceeded(answered))
-    return absl::UnavailableError("the daemon is unavailable: it did not answer in time");
-  FOREBAY_TRY(answered);
-  if (event == ClientStream::Event::kEnded) {
-    return call->status().ok() ? absl::InternalError("the daemon gave no lease") : call->status();
-  }
+  FOREBAY_ASSIGN(std::unique_ptr<ClientStream> call,
+                 OpenAndAsk(channel, "Lease", v1::LeaseRequest(), response, wait));
   return MakeForkSafe<ClientLease>(std::move(call), response.lease());
 }
 

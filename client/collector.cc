@@ -44,7 +44,7 @@ StatusOr<Collector> Collector::Open(std::shared_ptr<Channel> channel,
   state.name = status.name();
   state.device = Device::Parse(
       OutwardDevice(status.options().transforms()).value_or(status.options().device()));
-  state.watcher.emplace(state.channel, std::move(watch), std::move(on_warning));
+  if (on_warning) state.watcher.emplace(state.channel, std::move(watch), std::move(on_warning));
   return collector;
 }
 
@@ -84,6 +84,29 @@ StatusOr<std::optional<Batch>> Collector::Next(const NextOptions& options) const
         if (batch) ++state.batches_received;
         return batch;
       });
+}
+
+StatusOr<RankBatches> Collector::Batches(const v1::Rank& rank,
+                                         const std::optional<std::string>& device,
+                                         const Wait& wait) const {
+  FOREBAY_TRY(CheckNotForked());
+  FOREBAY_ASSIGN(const Device to, device ? Device::Parse(*device) : state_->device);
+  return RankBatches::Join(*state_->channel, state_->receiver, name(), rank, to, wait);
+}
+
+StatusOr<std::optional<PublishedWeights>> Collector::Weights(std::optional<int64_t> newer_than,
+                                                             const Wait& wait) const {
+  v1::GetWeightsRequest request;
+  request.set_collector(name());
+  if (newer_than) request.set_newer_than(*newer_than);
+  FOREBAY_ASSIGN(const auto response,
+                 Ask<v1::GetWeightsResponse>(*state_->channel, "GetWeights", request, wait));
+  if (response.version() == 0) return std::optional<PublishedWeights>();
+  FOREBAY_ASSIGN(const Batch view, DecodeBatch(response.tensors(), nullptr));
+  FOREBAY_ASSIGN(Batch tensors, view.CopyOnHost({}));
+  Params params;
+  for (const auto& param : response.params()) params[param.first] = param.second;
+  return std::optional(PublishedWeights{response.version(), std::move(tensors), std::move(params)});
 }
 
 StatusOr<int64_t> Collector::Publish(const Batch& tensors, const Params& params,

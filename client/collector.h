@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/rank_batches.h"
 #include "core/batch.h"
 #include "core/net/channel.h"
 #include "forebay/v1/service.pb.h"
@@ -17,6 +18,14 @@ class Receiver;
 
 using v1::Episode;
 using Params = std::map<std::string, double>;
+
+// One published version.
+struct PublishedWeights {
+  int64_t version = 0;
+  // On the host, of shape {}. It has no columns if only numbers were published.
+  Batch tensors;
+  Params params;
+};
 
 struct NextOptions {
   // This process's device for the batch. Unset: where the collector's `device` and transforms say.
@@ -44,6 +53,11 @@ class Collector {
   // Empty once total_frames are delivered. A call that fails loses no batch. A failed worker is a
   // kWorkerError if none is left, or under on_worker_failure "raise".
   StatusOr<std::optional<Batch>> Next(const NextOptions& options = {}) const;
+  // For one process of several that each take an equal share of every batch. `device` is as in
+  // NextOptions.
+  StatusOr<RankBatches> Batches(const v1::Rank& rank,
+                                const std::optional<std::string>& device = std::nullopt,
+                                const Wait& wait = {}) const;
 
   // Copies the tensors, a batch of shape {} on any device, and returns the new version. Numbers
   // left out keep their values.
@@ -51,6 +65,10 @@ class Collector {
                             const Wait& wait = {}) const;
   // The same, but the tensors stay as they are.
   StatusOr<int64_t> PublishParams(const Params& params, const Wait& wait = {}) const;
+  // The newest, or nothing if none is published. With `newer_than` it waits for a later version,
+  // and gives nothing once the timeout has run out. A worker's token may call it.
+  StatusOr<std::optional<PublishedWeights>> Weights(
+      std::optional<int64_t> newer_than = std::nullopt, const Wait& wait = {}) const;
 
   // Those finished since the last call. The daemon keeps the last 100,000.
   StatusOr<std::vector<Episode>> Episodes(const Wait& wait = {}) const;
@@ -63,6 +81,7 @@ class Collector {
   friend class Client;
   struct State;
 
+  // Without `on_warning`, it does not watch for them.
   static StatusOr<Collector> Open(std::shared_ptr<Channel> channel,
                                   std::shared_ptr<Receiver> receiver,
                                   const v1::CollectorStatus& status,

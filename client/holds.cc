@@ -24,9 +24,10 @@ bool DrawAlike(v1::DrawOptions a, v1::DrawOptions b) {
 }
 
 bool FitsOut(const Batch& sample, const v1::SampleRequest& request) {
+  if (!request.has_out()) return true;
   v1::Batch outline;
   EncodeOutline(sample, outline);
-  return !request.has_out() || outline.SerializeAsString() == request.out().SerializeAsString();
+  return outline.SerializeAsString() == request.out().SerializeAsString();
 }
 
 }  // namespace

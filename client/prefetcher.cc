@@ -43,39 +43,52 @@ void Prefetcher::AddBeta(double beta) {
 
 StatusOr<std::optional<Batch>> Prefetcher::Next(const Wait& wait) {
   const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
-  if (holds()) {
+  if (holds() && !has_rank()) {
     FOREBAY_ASSIGN(std::optional<Batch> kept, TakeKept(wait));
     if (kept) return kept;
   }
+  while (true) {
+    Prefetched next;
+    FOREBAY_ASSIGN(const bool came, Await(wait, deadline, &next));
+    if (!came) return std::optional<Batch>();
+    if (!next.hold) return std::optional(std::move(next.batch));
+    // A rank could not count a batch whose confirmation it had given up on.
+    const Wait rest = has_rank() ? Wait{.interrupted = wait.interrupted} : wait.Within(deadline);
+    FOREBAY_ASSIGN(std::optional<Batch> ours, Confirm(std::move(next), rest));
+    if (ours) return ours;
+  }
+}
+
+StatusOr<bool> Prefetcher::AwaitNext(const Wait& wait) {
+  return Await(wait, DeadlineAfter(Clock::now(), wait.timeout), nullptr);
+}
+
+StatusOr<bool> Prefetcher::Await(const Wait& wait, Time deadline, Prefetched* next) {
   do {
-    std::optional<Prefetched> next;
     {
       MutexLock lock(mutex_);
-      next = AwaitBatch(wait.NextCheck(deadline));
-      if (close_by_ != kNever) return std::optional<Batch>();
-      if (!next && ended_)
-        return ended_->ok() ? StatusOr<std::optional<Batch>>(std::optional<Batch>()) : *ended_;
-    }
-    if (next) {
-      if (!next->hold) return std::optional(std::move(next->batch));
-      FOREBAY_ASSIGN(std::optional<Batch> ours, Confirm(*std::move(next), wait.Within(deadline)));
-      if (ours) return ours;
+      const bool came = AwaitBatch(wait.NextCheck(deadline));
+      if (close_by_ != kNever) return false;
+      if (came && next != nullptr) *next = Pop();
+      if (came) return true;
+      if (ended_) return ended_->ok() ? StatusOr<bool>(false) : *ended_;
     }
     if (wait.interrupted && wait.interrupted()) return absl::CancelledError("interrupted");
   } while (Clock::now() < deadline);
   return ExplainTimeout();
 }
 
-std::optional<Prefetcher::Prefetched> Prefetcher::AwaitBatch(Time until) {
+bool Prefetcher::AwaitBatch(Time until) {
   // A shorter wait is the daemon at work, and reporting it would only break its messages up.
   constexpr auto kNotableWait = std::chrono::milliseconds(1);
   // A batch that comes during this call is fresh enough, however quickly the table changes.
   if (stale_) Discard();
   std::optional<Time> notable;
   for (bool timed_out = false;;) {
+    if (consumed_ >= ends_after_) ready_.clear();
     if (ready_.empty() ? stale_ : Outdated(ready_.front().batch)) Discard();
-    if (!ready_.empty()) return Pop();
-    if (ended_ || close_by_ != kNever || timed_out) return std::nullopt;
+    if (!ready_.empty()) return true;
+    if (ended_ || close_by_ != kNever || timed_out) return false;
     if (!notable) notable = std::min(until, Clock::now() + kNotableWait);
     if (mutex_.Wait(std::min(until, *notable))) continue;
     timed_out = *notable >= until;
@@ -92,7 +105,9 @@ bool Prefetcher::Outdated(const Batch& batch) {
   if (removals_.count() == removals_seen_) return false;
   // Such batches draw on more frames than their keys name.
   const v1::DrawOptions& options = opening_.sample().options();
-  if (options.has_n_step() || options.has_slice_len() || options.episodes()) return true;
+  if (options.has_n_step() || options.has_slice_len() || options.episodes() ||
+      !options.future().empty())
+    return true;
   const StatusOr<std::span<const int64_t>> keys = batch.Values<int64_t>(column::kKey);
   return !keys.ok() || ++batches_checked_ > kMaxChecks ||
          removals_.MayInclude(removals_seen_, *keys);
@@ -106,9 +121,13 @@ Prefetcher::Prefetched Prefetcher::Pop() {
     betas_.pop_front();
     --betas_sent_;
   }
-  if (++consumed_ - reported_ == report_every_) stream_->Wake();
+  if (!counts_once_confirmed()) CountConsumed();
   if (draining_ && ready_.empty()) mutex_.Notify();
   return next;
+}
+
+void Prefetcher::CountConsumed() {
+  if (++consumed_ - reported_ == report_every_) stream_->Wake();
 }
 
 void Prefetcher::Discard() {
@@ -127,9 +146,12 @@ StatusOr<std::optional<Batch>> Prefetcher::Confirm(Prefetched prefetched, const 
   StatusOr<std::optional<Batch>> ours =
       receiver_->confirmer().Confirm(opening_.sample(), prefetched.hold.value(),
                                      std::move(prefetched.batch), to_.non_blocking, wait);
-  if (ours.ok() && ours->has_value()) return ours;
-  // The later batches go back too, so that the frames keep their order.
   MutexLock lock(mutex_);
+  if (ours.ok() && ours->has_value()) {
+    if (counts_once_confirmed()) CountConsumed();
+    return ours;
+  }
+  // The later batches go back too, so that the frames keep their order.
   if (prefetched.beta) betas_.push_front(*prefetched.beta);
   Discard();
   return ours;
@@ -153,9 +175,7 @@ StatusOr<std::optional<Batch>> Prefetcher::TakeKept(const Wait& wait) {
 }
 
 Status Prefetcher::ExplainTimeout() {
-  v1::SampleRequest probe = opening_.sample();
-  probe.set_probe(true);
-  probe.clear_hold_seconds();
+  v1::SampleRequest probe = ProbeFor(opening_.sample());
   FOREBAY_TRY(Ask<v1::Batch>(*channel_, "Sample", probe, {0}).status());
   return Error(StatusCode::kDeadlineExceeded, "table {}: timed out waiting for a batch to arrive",
                Quote(probe.table()));
@@ -175,6 +195,8 @@ Status Prefetcher::Run() {
   for (Outage outage(*channel_);; stream = Reopen(until_closed)) {
     Status ended = stream.ok() ? Pump(**stream, until_closed) : stream.status();
     if (!absl::IsUnavailable(ended) || channel_->reconnect_timeout() == 0) return ended;
+    // The other ranks have been told that this one has left.
+    if (has_rank()) return ended;
     lease_.reset();
     Drain();
     FOREBAY_TRY(outage.Outlast(ended, until_closed));
@@ -227,9 +249,13 @@ Status Prefetcher::Pump(ClientStream& stream, const Wait& until_closed) {
       }
       mutex_.Notify();
     }
-    if (!response.stale()) continue;
+    if (!response.stale() && !response.has_ends_after()) continue;
     MutexLock lock(mutex_);
-    stale_ = response.discards() == discards_;
+    if (response.stale()) stale_ = response.discards() == discards_;
+    if (response.has_ends_after()) {
+      ends_after_ = response.ends_after();
+      urgent_ = true;
+    }
     mutex_.Notify();
   }
 }

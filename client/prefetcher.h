@@ -27,6 +27,7 @@ class Prefetcher {
   // For the next batch that has none. It leaves with the next report.
   void AddBeta(double beta);
   StatusOr<std::optional<Batch>> Next(const Wait& wait);
+  StatusOr<bool> AwaitNext(const Wait& wait);
   void Close();
 
  private:
@@ -38,18 +39,24 @@ class Prefetcher {
     std::optional<double> beta;
   };
 
-  // Empty if no batch has come by then, or none will.
-  std::optional<Prefetched> AwaitBatch(Time until) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Waits for a batch, and takes it unless `next` is null. False if the stream has ended.
+  StatusOr<bool> Await(const Wait& wait, Time deadline, Prefetched* next);
+  // False if no batch has come by then, or none will.
+  bool AwaitBatch(Time until) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Prefetched Pop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Drops the batches that have come or are on their way, and has the daemon draw them anew.
   void Discard() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Whether this client may have removed one of its frames since it was drawn.
+  // Whether this client may have removed or updated one of its frames since it was drawn.
   bool Outdated(const Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Empty if the table has taken the batch's frames back.
   StatusOr<std::optional<Batch>> Confirm(Prefetched prefetched, const Wait& wait);
   // The batch whose confirmation an earlier call gave up on, if any.
   StatusOr<std::optional<Batch>> TakeKept(const Wait& wait);
   bool holds() const { return opening_.sample().hold_seconds() > 0; }
+  bool has_rank() const { return opening_.sample().has_rank(); }
+  // The daemon evens the ranks out by what they report, so a rank counts only what it has returned.
+  bool counts_once_confirmed() const { return holds() && has_rank(); }
+  void CountConsumed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Status ExplainTimeout();
   Status Run();
   // Until the stream ends.
@@ -85,6 +92,8 @@ class Prefetcher {
   // Both count this stream's batches.
   int64_t consumed_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t reported_ ABSL_GUARDED_BY(mutex_) = 0;
+  // As in v1::StreamSamplesResponse.
+  int64_t ends_after_ ABSL_GUARDED_BY(mutex_) = INT64_MAX;
   // Half the prefetch depth: few messages, and the daemon refills while the other half is used.
   int64_t report_every_ ABSL_GUARDED_BY(mutex_) = 1;
   // The next report is due at once.

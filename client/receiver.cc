@@ -100,6 +100,14 @@ StatusOr<std::optional<Batch>> Receiver::NextBatch(v1::NextBatchRequest& request
   return Fetch<v1::NextBatchResponse>("NextBatch", request, to, wait);
 }
 
+StatusOr<Batch> Receiver::GetFrames(v1::GetFramesRequest& request, Destination to,
+                                    const Wait& wait) {
+  // A scan sends the same request many times.
+  request.clear_timeout();
+  FOREBAY_ASSIGN(std::optional<Batch> batch, Fetch<v1::Batch>("GetFrames", request, to, wait));
+  return std::move(batch).value();
+}
+
 template <typename Response, typename Request>
 StatusOr<std::optional<Batch>> Receiver::Fetch(const char* method, Request& request, Destination to,
                                                const Wait& wait) {

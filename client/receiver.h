@@ -37,6 +37,7 @@ class Receiver {
   StatusOr<Batch> Sample(v1::SampleRequest& request, Destination to, const Wait& wait);
   StatusOr<std::optional<Batch>> NextBatch(v1::NextBatchRequest& request, Destination to,
                                            const Wait& wait);
+  StatusOr<Batch> GetFrames(v1::GetFramesRequest& request, Destination to, const Wait& wait);
 
   // Both last as long as the receiver.
   Removals& RemovalsFrom(const std::string& table);

@@ -23,12 +23,18 @@ Status Refiller::Prepare(const Batch& out, ForeignStream stream, const Wait& wai
   return AwaitArrival(due, wait);
 }
 
-StatusOr<Batch> Refiller::Fill(const Batch& sample, const Batch& out, ForeignStream stream) {
-  FOREBAY_ASSIGN(Batch copy, sample.CopyInto(out, stream));
-  if (!out.device().is_cuda()) return out;
-  MutexLock lock(mutex_);
-  copies_.push_back(std::move(copy));
-  return out;
+StatusOr<std::optional<Batch>> Refiller::Refill(const Batch& out, ForeignStream stream,
+                                                const Wait& wait, Draw draw) {
+  const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
+  FOREBAY_TRY(Prepare(out, stream, wait));
+  FOREBAY_ASSIGN(const std::optional<Batch> sample, draw(wait.Within(deadline)));
+  if (!sample) return sample;
+  FOREBAY_ASSIGN(Batch copy, sample->CopyInto(out, stream));
+  if (out.device().is_cuda()) {
+    MutexLock lock(mutex_);
+    copies_.push_back(std::move(copy));
+  }
+  return std::optional(out);
 }
 
 }  // namespace forebay

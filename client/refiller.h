@@ -1,7 +1,9 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "core/batch.h"
 #include "core/net/wait.h"
 #include "core/util/mutex.h"
@@ -13,13 +15,17 @@ namespace forebay {
 // waits for those copies. Thread-safe. Not for users.
 class Refiller {
  public:
+  using Draw = absl::FunctionRef<StatusOr<std::optional<Batch>>(const Wait&)>;
+
+  // Copies what `draw` gives within the rest of the wait. Returns `out`, or nothing if `draw` does.
+  StatusOr<std::optional<Batch>> Refill(const Batch& out, ForeignStream stream, const Wait& wait,
+                                        Draw draw);
+
+ private:
   // Comes before the draw, so that a refusal loses nothing. It blocks only while several copies are
   // still queued, and so never leaves the GPU without work.
   Status Prepare(const Batch& out, ForeignStream stream, const Wait& wait);
-  // Returns `out`.
-  StatusOr<Batch> Fill(const Batch& sample, const Batch& out, ForeignStream stream);
 
- private:
   Mutex mutex_;
   // Oldest first.
   std::deque<Batch> copies_ ABSL_GUARDED_BY(mutex_);

@@ -2,7 +2,7 @@
 
 namespace forebay {
 
-void Removals::NoteDelete(std::span<const int64_t> keys) {
+void Removals::NoteChanged(std::span<const int64_t> keys) {
   constexpr size_t kMaxKeys = 4096;
   MutexLock lock(mutex_);
   const int64_t call = ++count_;

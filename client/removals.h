@@ -9,17 +9,17 @@
 
 namespace forebay {
 
-// One client's recent calls that removed frames from one table, by which its streams tell whether a
-// prefetched batch is out of date. Thread-safe. Not for users.
+// One client's recent calls that removed or overwrote frames of one table, by which its streams
+// tell whether a prefetched batch is out of date. Thread-safe. Not for users.
 class Removals {
  public:
-  void NoteDelete(std::span<const int64_t> keys);
+  void NoteChanged(std::span<const int64_t> keys);
   // Any frame may be gone.
   void NoteClear();
 
   // The calls so far.
   int64_t count() const { return count_; }
-  // Whether the calls after the first `since` may have removed one of these frames.
+  // Whether the calls after the first `since` may have changed one of these frames.
   bool MayInclude(int64_t since, std::span<const int64_t> keys) const;
 
  private:

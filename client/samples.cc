@@ -49,12 +49,21 @@ class SampleStream::State {
 
   StatusOr<std::optional<Batch>> Next(const Wait& wait, ForeignStream stream) {
     if (!out_) return NextNew(wait);
-    const Time deadline = DeadlineAfter(Clock::now(), wait.timeout);
-    FOREBAY_TRY(refiller_.Prepare(*out_, stream, wait));
-    FOREBAY_ASSIGN(std::optional<Batch> batch, NextNew(wait.Within(deadline)));
-    if (!batch) return batch;
-    FOREBAY_ASSIGN(batch, refiller_.Fill(*batch, *out_, stream));
-    return batch;
+    return refiller_.Refill(*out_, stream, wait,
+                            [this](const Wait& rest) { return NextNew(rest); });
+  }
+
+  StatusOr<bool> AwaitNext(const Wait& wait) {
+    if (prefetcher_) return prefetcher_->AwaitNext(wait);
+    if (closed_) return false;
+    FOREBAY_TRY(settle_(wait));
+    return turn_.Take(wait, [this](const Wait& rest) -> StatusOr<bool> {
+      v1::SampleRequest probe = ProbeFor(request_);
+      const Status admitted = Ask<v1::Batch>(*channel_, "Sample", probe, rest).status();
+      if (absl::IsOutOfRange(admitted)) return false;
+      FOREBAY_TRY(admitted);
+      return true;
+    });
   }
 
   void Close() {
@@ -120,10 +129,13 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
     return Invalid("prefetch is {}; it must be from 0 to {}", options.prefetch.value_or(0),
                    kMaxPrefetch);
   }
+  if (options.rank && options.prefetch == 0)
+    return Invalid("a stream with a rank draws ahead, so prefetch must be at least 1");
   FOREBAY_ASSIGN(const Device device, Device::Parse(options.device.value_or("cpu")));
   v1::SampleRequest request = SampleRequestFor(std::move(table), batch_size, options.draw);
   if (consumes) request.set_hold_seconds(kHoldSeconds);
   if (options.out) EncodeOutline(*options.out, *request.mutable_out());
+  if (options.rank) *request.mutable_rank() = *options.rank;
   SampleStream samples;
   samples.state_ = MakeForkSafe<State>(std::move(channel), std::move(receiver), std::move(settle),
                                        std::move(request), device, options);
@@ -136,6 +148,11 @@ StatusOr<SampleStream> SampleStream::Open(std::shared_ptr<Channel> channel,
 StatusOr<std::optional<Batch>> SampleStream::Next(const Wait& wait, ForeignStream stream) {
   FOREBAY_TRY(CheckNotForked());
   return state_->Next(wait, stream);
+}
+
+StatusOr<bool> SampleStream::AwaitNext(const Wait& wait) {
+  FOREBAY_TRY(CheckNotForked());
+  return state_->AwaitNext(wait);
 }
 
 void SampleStream::Close() {

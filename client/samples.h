@@ -7,7 +7,7 @@
 
 #include "core/batch.h"
 #include "core/net/channel.h"
-#include "forebay/v1/options.pb.h"
+#include "forebay/v1/service.pb.h"
 
 namespace forebay {
 
@@ -24,8 +24,8 @@ struct SamplesOptions {
   // max_times_sampled or without_replacement, 2 where priorities steer the draws, and otherwise
   // from 2 up to about 4 MiB of them (16 MiB of large ones), as the trainer proves fast. On the
   // table's own GPU they are at least 16, or 128 MiB. They are drawn anew after this client's
-  // Clear. Except under without_replacement, they also are when it deletes one of their frames, and
-  // once a quarter of the table has changed.
+  // Clear, or its Update of one of their frames. Except under without_replacement, they also are
+  // when it deletes one of their frames, and once a quarter of the table has changed.
   std::optional<int64_t> prefetch;
   // In place of draw.beta: each batch's, by its number from 0. It is called by Samples and Next, on
   // their threads, once a batch and ahead of time.
@@ -34,6 +34,9 @@ struct SamplesOptions {
   Wait wait;
   // As in SampleOptions, for every batch.
   std::optional<Batch> out;
+  // For one process of several that must get equally many batches. Such a stream prefetches at
+  // least one, and ends with its connection.
+  std::optional<v1::Rank> rank;
 };
 
 // Samples of one table, one after another. Copies share the stream, and destroying the last one
@@ -44,6 +47,8 @@ class SampleStream {
   // called again after a timeout or an interruption, or while the connection is being got back; any
   // other error ends the stream. `stream` is as in SampleOptions.
   StatusOr<std::optional<Batch>> Next(const Wait& wait = {}, ForeignStream stream = kLegacyStream);
+  // Waits or fails as Next would, and takes no batch. False if the stream has ended.
+  StatusOr<bool> AwaitNext(const Wait& wait = {});
   // Ends the stream now, for all copies, and refunds the unused batches.
   void Close();
 

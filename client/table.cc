@@ -4,10 +4,9 @@
 
 #include "client/calls.h"
 #include "client/holds.h"
-#include "client/priority_sender.h"
 #include "client/receiver.h"
 #include "client/refiller.h"
-#include "client/write_queue.h"
+#include "client/senders.h"
 #include "core/data/columns.h"
 #include "core/data/device_casts.h"
 #include "core/data/priorities.h"
@@ -22,7 +21,7 @@ bool SamplesInPasses(const v1::TableOptions& options) {
 }
 
 // `writes` is null once its handle has gone.
-Status SettleBoth(PrioritySender& updates, WriteQueue* writes, const Wait& wait) {
+Status SettleBoth(UpdateSender& updates, WriteQueue* writes, const Wait& wait) {
   FOREBAY_TRY(updates.Flush(wait));
   return writes != nullptr ? writes->Settle(wait) : OkStatus();
 }
@@ -30,7 +29,7 @@ Status SettleBoth(PrioritySender& updates, WriteQueue* writes, const Wait& wait)
 }  // namespace
 
 Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
-             std::shared_ptr<ClientWriters> writers, WriteQueues& queues,
+             std::shared_ptr<ClientWriters> writers, Senders& senders,
              const v1::TableStatus& status)
     : channel_(std::move(channel)),
       receiver_(std::move(receiver)),
@@ -38,10 +37,11 @@ Table::Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receive
       options_(status.options()),
       outward_(Device::Parse(OutwardDevice(options_.transforms()).value_or("cpu"))),
       history_(std::make_shared<WriteHistory>(std::move(writers), name_)),
-      updates_(MakeForkSafe<PrioritySender>(channel_, name_)),
+      updates_(MakeForkSafe<UpdateSender>(channel_, receiver_, name_)),
       writes_(MakeForkSafe<WriteQueue>(channel_, receiver_, history_)),
       refiller_(MakeForkSafe<Refiller>()) {
-  queues.Add(name_, writes_);
+  senders.writes.Add(name_, writes_);
+  senders.updates.Add(name_, updates_);
   if (const std::optional<std::string> name = InwardDevice(options_.transforms()))
     inward_ = Device::Parse(*name);
 }
@@ -84,7 +84,7 @@ StatusOr<int64_t> Table::Remove(const char* method, Request& request, const Wait
     // of a pass may be too late to rejoin it.
     if ((!removed.ok() || removed->count() > 0) && !options_.has_max_times_sampled() &&
         !SamplesInPasses(options_)) {
-      receiver_->RemovalsFrom(name_).NoteDelete(
+      receiver_->RemovalsFrom(name_).NoteChanged(
           std::span(request.keys().data(), request.keys().size()));
     }
   } else {
@@ -128,11 +128,12 @@ StatusOr<Batch> Table::Sample(int64_t batch_size, const SampleOptions& options) 
   FOREBAY_TRY(Settle(options.wait));
   if (!options.out) return receiver_->Sample(request, {device, options.non_blocking}, options.wait);
   EncodeOutline(*options.out, *request.mutable_out());
-  const Time deadline = DeadlineAfter(Clock::now(), options.wait.timeout);
-  FOREBAY_TRY(refiller_->Prepare(*options.out, options.stream, options.wait));
-  FOREBAY_ASSIGN(const Batch sample, receiver_->Sample(request, {device, /*non_blocking=*/true},
-                                                       options.wait.Within(deadline)));
-  return refiller_->Fill(sample, *options.out, options.stream);
+  const auto draw = [&](const Wait& wait) -> StatusOr<std::optional<Batch>> {
+    FOREBAY_ASSIGN(Batch sample, receiver_->Sample(request, {device, /*non_blocking=*/true}, wait));
+    return std::optional(std::move(sample));
+  };
+  FOREBAY_TRY(refiller_->Refill(*options.out, options.stream, options.wait, draw).status());
+  return *options.out;
 }
 
 StatusOr<Batch> Table::EmptyBatch(int64_t batch_size, const SampleOptions& options) const {
@@ -156,6 +157,11 @@ StatusOr<Batch> Table::EmptyBatch(int64_t batch_size, const SampleOptions& optio
   return zeros.To(device);
 }
 
+Status Table::AwaitSample(int64_t batch_size, const SampleOptions& options) const {
+  v1::SampleRequest request = ProbeFor(SampleRequestFor(name_, batch_size, options.draw));
+  return AskInOrder<v1::Batch>("Sample", request, options.wait).status();
+}
+
 StatusOr<Batch> Table::SampleEpisodes(int64_t count, SampleOptions options) const {
   options.draw.set_episodes(true);
   return Sample(count, options);
@@ -163,7 +169,7 @@ StatusOr<Batch> Table::SampleEpisodes(int64_t count, SampleOptions options) cons
 
 StatusOr<SampleStream> Table::Samples(int64_t batch_size, SamplesOptions options) const {
   if (options_.has_max_times_sampled() || SamplesInPasses(options_))
-    options.prefetch = options.prefetch.value_or(0);
+    options.prefetch = options.prefetch.value_or(options.rank ? 1 : 0);
   FOREBAY_ASSIGN(const Device device, DeviceFor(options.device, options.out));
   options.device = device.Name();
   auto settle = [updates = updates_, writes = std::weak_ptr(writes_)](const Wait& wait) {
@@ -203,7 +209,12 @@ Status Table::Flush(const Wait& wait) const {
 }
 
 Status Table::AwaitWritesAtEnd(const Wait& wait) const {
-  return CheckNotForked().ok() ? writes_->AwaitEnd(wait) : OkStatus();
+  if (!CheckNotForked().ok()) return OkStatus();
+  bool interrupted = false;
+  const Wait latched = Latched(wait, interrupted);
+  Status ended = writes_->AwaitEnd(latched);
+  ended.Update(updates_->AwaitColumns(latched));
+  return ended;
 }
 
 StatusOr<int64_t> Table::Delete(std::span<const int64_t> keys, const Wait& wait) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "client/samples.h"
+#include "client/scan.h"
 #include "core/batch.h"
 #include "core/net/channel.h"
 #include "forebay/v1/service.pb.h"
@@ -14,12 +15,12 @@
 namespace forebay {
 
 class ClientWriters;
-class PrioritySender;
+class UpdateSender;
 class Refiller;
 class WriteHistory;
 class WriteQueue;
-class WriteQueues;
 struct OutgoingWrite;
+struct Senders;
 
 struct WriteOptions {
   // One for each frame, or for each real one. Empty: the column "priority" if there is one, or else
@@ -55,6 +56,12 @@ struct SampleOptions {
   // once.
   std::optional<Batch> out;
   ForeignStream stream = kLegacyStream;
+};
+
+struct UpdateOptions {
+  // The values are as the table stores them, and not as samples have them.
+  bool uncast = false;
+  Wait wait;
 };
 
 // A handle on a daemon's table. Thread-safe.
@@ -94,10 +101,36 @@ class Table {
   // Zeros in the shape of such a sample, with the key -1, to give as `out`. It draws nothing, and
   // waits only for the write that fixes the table's columns.
   StatusOr<Batch> EmptyBatch(int64_t batch_size, const SampleOptions& options = {}) const;
+  // Waits or fails as Sample would, and draws nothing.
+  Status AwaitSample(int64_t batch_size, const SampleOptions& options = {}) const;
   // Episodes that are stored whole, padded to the longest of them.
   StatusOr<Batch> SampleEpisodes(int64_t count, SampleOptions options = {}) const;
   // The fast way to sample: batches are drawn, sent and cast ahead of the trainer.
   StatusOr<SampleStream> Samples(int64_t batch_size, SamplesOptions options = {}) const;
+
+  // The reads spend no rate limit, random state or max_times_sampled.
+  //
+  // Every frame, or only the `newest`, oldest first. A batch is smaller where frames have left.
+  StatusOr<TableScan> Scan(int64_t batch_size, const ReadOptions& options = {},
+                           std::optional<int64_t> newest = std::nullopt) const;
+  // Each whole episode as a batch, in the order of their ends. With `partial`, also each run of
+  // steps that lacks its episode's start or end.
+  StatusOr<TableScan> Episodes(const ReadOptions& options = {}, bool partial = false) const;
+  // A row for each key, under `shape` if there is one. "sample/mask" is false where a frame has
+  // left.
+  StatusOr<Batch> Get(std::span<const int64_t> keys, const ReadOptions& options = {},
+                      const Shape& shape = {}) const;
+  // The request's table is ignored.
+  StatusOr<v1::KeyRuns> ListKeys(v1::ListKeysRequest request, const Wait& wait = {}) const;
+
+  // Overwrites some columns of the frames that are still stored, and returns how many those were.
+  // `columns` has a row for each key, on any device. Flags, ids, stacked images and a column
+  // without its next/ twin are refused.
+  StatusOr<int64_t> Update(std::span<const int64_t> keys, const Batch& columns,
+                           const UpdateOptions& options = {}) const;
+  // The same without waiting for a reply, in the way of SendPriorities.
+  Status SendUpdate(std::span<const int64_t> keys, const Batch& columns,
+                    const UpdateOptions& options = {}) const;
 
   // Returns how many of the keys were of frames that are still stored.
   StatusOr<int64_t> UpdatePriorities(std::span<const int64_t> keys,
@@ -112,7 +145,7 @@ class Table {
   // copied in the stream's order, with no wait, and so is checked later too.
   Status SendPriorities(const Batch& keys, const Batch& priorities, ForeignStream stream,
                         const Wait& wait = {}) const;
-  // Waits until all that SendFrames, SendStep and SendPriorities were given is applied.
+  // Waits until all that was sent without waiting is applied.
   Status Flush(const Wait& wait = {}) const;
   // The wait that destroying the handle makes, for a caller that must be able to interrupt it.
   Status AwaitWritesAtEnd(const Wait& wait = {}) const;
@@ -140,7 +173,7 @@ class Table {
   friend class Client;
 
   Table(std::shared_ptr<Channel> channel, std::shared_ptr<Receiver> receiver,
-        std::shared_ptr<ClientWriters> writers, WriteQueues& queues, const v1::TableStatus& status);
+        std::shared_ptr<ClientWriters> writers, Senders& senders, const v1::TableStatus& status);
 
   // Copies the batch, and completes the request but for who writes.
   StatusOr<OutgoingWrite> Prepare(const Batch& batch, const WriteOptions& options,
@@ -158,6 +191,8 @@ class Table {
   StatusOr<Batch> CopyFromGpu(const Batch& columns, ForeignStream stream) const;
   StatusOr<Device> DeviceFor(const std::optional<std::string>& named,
                              const std::optional<Batch>& out) const;
+  StatusOr<TableScan> OpenScan(const v1::ListKeysRequest& listing, v1::GetFramesRequest::Kind kind,
+                               int64_t keys_at_once, const ReadOptions& options) const;
   template <typename Response, typename Request>
   StatusOr<Response> AskInOrder(const char* method, Request& request, const Wait& wait) const;
   template <typename Request>
@@ -171,7 +206,7 @@ class Table {
   StatusOr<Device> outward_;
   std::optional<StatusOr<Device>> inward_;
   std::shared_ptr<WriteHistory> history_;
-  std::shared_ptr<PrioritySender> updates_;
+  std::shared_ptr<UpdateSender> updates_;
   std::shared_ptr<WriteQueue> writes_;
   std::shared_ptr<Refiller> refiller_;
 };

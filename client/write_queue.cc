@@ -269,33 +269,4 @@ void WriteQueue::OnAnswered(std::span<const OutgoingWrite> writes, size_t stored
   mutex_.Notify();
 }
 
-void WriteQueues::Add(const std::string& table, const std::shared_ptr<WriteQueue>& queue) {
-  MutexLock lock(mutex_);
-  std::erase_if(queues_, [](const auto& entry) { return entry.second.expired(); });
-  queues_.emplace_back(table, queue);
-}
-
-Status WriteQueues::ForEach(Status (WriteQueue::*method)(const Wait&), const Wait& wait,
-                            std::string_view table) {
-  FOREBAY_TRY(CheckNotForked());
-  std::vector<std::weak_ptr<WriteQueue>> queues;
-  {
-    MutexLock lock(mutex_);
-    for (const auto& [its_table, queue] : queues_) {
-      if (table.empty() || its_table == table) queues.push_back(queue);
-    }
-  }
-  Status status;
-  // After an interruption the other queues must hear of it too, and wait no longer.
-  const Wait interrupted_wait = {.interrupted = [] { return true; }};
-  for (const std::weak_ptr<WriteQueue>& weak : queues) {
-    const std::shared_ptr<WriteQueue> queue = weak.lock();
-    if (queue == nullptr) continue;
-    Status outcome = (*queue.*method)(absl::IsCancelled(status) ? interrupted_wait : wait);
-    if (status.ok() || absl::IsCancelled(outcome)) std::swap(status, outcome);
-    if (!outcome.ok() && !absl::IsCancelled(outcome)) LogWarning(MessageOf(outcome));
-  }
-  return status;
-}
-
 }  // namespace forebay

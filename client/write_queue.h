@@ -91,18 +91,4 @@ class WriteQueue {
   std::thread thread_;
 };
 
-// The queues of one client's handles. Thread-safe. Not for users.
-class WriteQueues {
- public:
-  void Add(const std::string& table, const std::shared_ptr<WriteQueue>& queue);
-  // Calls the method of each that still exists, or only of those for `table`, and returns the first
-  // error. It logs the others.
-  Status ForEach(Status (WriteQueue::*method)(const Wait&), const Wait& wait,
-                 std::string_view table = {});
-
- private:
-  Mutex mutex_;
-  std::vector<std::pair<std::string, std::weak_ptr<WriteQueue>>> queues_ ABSL_GUARDED_BY(mutex_);
-};
-
 }  // namespace forebay

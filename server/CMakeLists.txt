@@ -8,19 +8,20 @@ target_link_libraries(forebay_server_runtime PUBLIC forebay_core PRIVATE absl::s
 # The logic, which knows nothing of gRPC, threads or the wall clock.
 add_library(forebay_server_logic STATIC
   casts.cc catalog.cc catalog_declaring.cc catalog_describing.cc id_allocator.cc
-  request_dedup_cache.cc
+  ranks.cc request_dedup_cache.cc
   collector/assembly.cc collector/async_batch_mode.cc collector/async_table_mode.cc
   collector/chunk_decoder.cc
   collector/collector.cc collector/collector_configuring.cc
   collector/credit_scheduler.cc collector/episode_tracker.cc
-  collector/evaluation.cc collector/round.cc collector/step_queue.cc collector/sync_mode.cc
+  collector/evaluation.cc collector/rank_readers.cc collector/round.cc collector/step_queue.cc
+  collector/sync_mode.cc
   collector/worker_messages.cc collector/worker_registry.cc collector/worker_registry_positions.cc
   config/config_file.cc config/config_syntax.cc config/network_options.cc config/option_changes.cc
   config/kinds.cc config/options.cc
   replay/admission.cc replay/feeders.cc
   replay/contents.cc replay/contents_copying.cc replay/contents_restorer.cc
   replay/contents_snapshot.cc replay/holds.cc replay/rate_limiter.cc replay/table.cc
-  replay/table_configuring.cc replay/waiting_line.cc
+  replay/reading.cc replay/table_configuring.cc replay/updating.cc replay/waiting_line.cc
   replay/index/declared_tails.cc replay/index/ingest.cc replay/index/key_ranges.cc
   replay/index/keys.cc replay/index/link_audit.cc replay/index/links.cc
   replay/index/plan.cc replay/index/query.cc
@@ -45,7 +46,8 @@ add_library(forebay_server_calls STATIC
   rpc/executor.cc rpc/mailbox_server.cc rpc/server_call.cc
   rpc/handlers/collector_handlers.cc rpc/handlers/configure_handlers.cc
   rpc/handlers/lease_handlers.cc rpc/handlers/sample_handlers.cc rpc/handlers/server_handlers.cc
-  rpc/handlers/table_handlers.cc rpc/handlers/worker_handlers.cc
+  rpc/handlers/frame_handlers.cc rpc/handlers/stream_handler.cc rpc/handlers/table_handlers.cc
+  rpc/handlers/worker_handlers.cc
   rpc/handlers/prepare_write.cc rpc/handlers/write_handlers.cc
   rpc/transport/peer_user.cc)
 target_link_libraries(forebay_server_calls PUBLIC forebay_server_logic PRIVATE absl::time)

@@ -313,21 +313,27 @@ StatusOr<SchemaPtr> Casts::Inward(const SchemaPtr& schema) const {
 }
 
 StatusOr<Batch> Casts::Inward(const Batch& on_host) const {
+  if (on_host.Has(column::kUncast)) return Keep(on_host);
   return ApplyInward(on_host, [this](const Column& given) { return StepsInward(given); });
+}
+
+StatusOr<Batch> Casts::Keep(const Batch& on_host) const {
+  return ApplyInward(on_host, [](const Column& /*given*/) { return std::vector<CastStep>(); });
 }
 
 StatusOr<Batch> Casts::Inward(const Batch& on_host, const Schema& stored,
                               const std::function<bool(int64_t)>& is_own_key) const {
   const auto is_one_way = [](const Cast& cast) { return !cast.orig_dtype; };
-  if (std::none_of(casts_.begin(), casts_.end(), is_one_way)) return Inward(on_host);
+  if (std::none_of(casts_.begin(), casts_.end(), is_one_way) || on_host.Has(column::kUncast))
+    return Inward(on_host);
   const std::optional<size_t> keys = on_host.schema().Find(column::kKey);
   if (!keys) return Inward(on_host);
   FOREBAY_ASSIGN(const bool own, HasOwnKeys(on_host, *keys, is_own_key));
+  if (own) return Undo(on_host, stored);
   return ApplyInward(on_host, [&](const Column& given) {
     const std::optional<size_t> index = stored.Find(given.name);
     if (!index) return StepsInward(given);
     const DType dtype = stored[*index].dtype;
-    if (own) return StepsInward(given, dtype);
     // The Python package leaves a sample's cast columns as they are, since it cannot tell whose the
     // sample is. So another table's are converted here, as that package converts any values.
     std::vector<CastStep> steps = StepsInward(given);
@@ -335,6 +341,13 @@ StatusOr<Batch> Casts::Inward(const Batch& on_host, const Schema& stored,
                           (IsFloat(dtype) || !IsFloat(given.dtype));
     if (steps.empty() && converts && ChainFor(given.name).count > 0) steps.push_back({dtype});
     return steps;
+  });
+}
+
+StatusOr<Batch> Casts::Undo(const Batch& on_host, const Schema& stored) const {
+  return ApplyInward(on_host, [&](const Column& given) {
+    const std::optional<size_t> index = stored.Find(given.name);
+    return index ? StepsInward(given, stored[*index].dtype) : StepsInward(given);
   });
 }
 

@@ -50,6 +50,10 @@ class Casts {
   // are undone too.
   StatusOr<Batch> Inward(const Batch& on_host, const Schema& stored,
                          const std::function<bool(int64_t)>& is_own_key) const;
+  // For values that are as the table stores them already. It only checks them.
+  StatusOr<Batch> Keep(const Batch& on_host) const;
+  // For values that have come out of such a table through every cast.
+  StatusOr<Batch> Undo(const Batch& on_host, const Schema& stored) const;
 
  private:
   struct Cast {

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/data/columns.h"
+#include "core/device/stream.h"
+
 namespace forebay {
 
 std::vector<GatherColumn> GatherColumns(const Batch& source, const Batch& target) {
@@ -13,6 +16,43 @@ std::vector<GatherColumn> GatherColumns(const Batch& source, const Batch& target
                        target.schema()[i].dtype, target.schema()[i].elements()});
   }
   return columns;
+}
+
+StatusOr<Batch> Interleave(std::span<const Batch> parts,
+                           std::span<const std::vector<int64_t>> places) {
+  const auto join = [&](Device device, bool keys) -> StatusOr<Batch> {
+    const auto wanted = [keys](const Column& c) { return (c.name == column::kKey) == keys; };
+    Shape shape = parts[0].shape();
+    shape[0] = 0;
+    for (const Batch& part : parts) shape[0] += part.shape()[0];
+    FOREBAY_ASSIGN(Batch whole,
+                   Batch::Allocate(parts[0].Select(wanted).shared_schema(), shape, {device}));
+    std::vector<std::vector<GatherColumn>> columns(parts.size());
+    std::vector<GatherStep> steps;
+    for (size_t p = 0; p < parts.size(); ++p) {
+      FOREBAY_TRY(parts[p].Wait());
+      columns[p] = GatherColumns(parts[p].Select(wanted), whole);
+      for (size_t i = 0; GatherColumn & gather : columns[p]) {
+        gather.elements *= whole.schema()[i++].CountIn(shape, whole.rows()) / shape[0];
+        gather.scatter = true;
+      }
+      steps.push_back({columns[p], places[p]});
+    }
+    if (!device.is_cuda()) {
+      for (const GatherStep& step : steps)
+        GatherOnHost(step.columns.data(), step.columns.size(), step.plan.data(), step.plan.size());
+      return whole;
+    }
+    FOREBAY_ASSIGN(Stream* const stream, Stream::OfThisThread(device));
+    Status status = stream->GatherAll(steps);
+    status.Update(stream->Synchronize());
+    FOREBAY_TRY(status);
+    return whole;
+  };
+  FOREBAY_ASSIGN(const Batch values, join(parts[0].device(), /*keys=*/false));
+  // "sample/key" is on the host, whatever the device.
+  FOREBAY_ASSIGN(const Batch keys, join(Device(), /*keys=*/true));
+  return keys.schema().size() == 0 ? values : values.With(keys);
 }
 
 StatusOr<Batch> GatherRows(const Batch& source, std::span<const int64_t> plan, Shape shape) {

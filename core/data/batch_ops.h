@@ -11,6 +11,11 @@ namespace forebay {
 // What Gather needs to fill `target` from `source`, whose columns correspond by position.
 std::vector<GatherColumn> GatherColumns(const Batch& source, const Batch& target);
 
+// Joins batches along their first axis. Entry i of part p goes to places[p][i], and those name each
+// place once. The parts have the same columns, other axes and device. It waits for a GPU's copies.
+StatusOr<Batch> Interleave(std::span<const Batch> parts,
+                           std::span<const std::vector<int64_t>> places);
+
 // The functions below work on host batches.
 
 // A batch of `shape` whose row i is the source's row plan[i], or zeros for kZeroRow.

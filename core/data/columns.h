@@ -25,6 +25,13 @@ inline constexpr char kKey[] = "sample/key";
 inline constexpr char kSampleMask[] = "sample/mask";
 inline constexpr char kProbability[] = "sample/probability";
 inline constexpr char kWeight[] = "sample/weight";
+inline constexpr char kStepKey[] = "sample/step_key";
+inline constexpr char kFirst[] = "sample/first";
+inline constexpr char kPreviousKey[] = "sample/previous_key";
+inline constexpr char kCurrentPriority[] = "sample/priority";
+inline constexpr char kUncast[] = "sample/uncast";
+inline constexpr char kTable[] = "sample/table";
+inline constexpr char kFutureSteps[] = "future/steps";
 inline constexpr char kSteps[] = "next/steps";
 inline constexpr char kDiscount[] = "next/discount";
 inline constexpr char kPriority[] = "priority";
@@ -32,18 +39,27 @@ inline constexpr char kPriority[] = "priority";
 // Whether an array of this name and whole shape is a per-slice column of a batch of `batch_shape`.
 inline bool IsPerSlice(std::string_view name, const Shape& shape, const Shape& batch_shape) {
   return batch_shape.size() == 2 && batch_shape[1] > 0 && shape == Shape{batch_shape[0]} &&
-         (name == kKey || name == kProbability || name == kWeight);
+         (name == kKey || name == kProbability || name == kWeight || name == kTable);
 }
 
 // The dtype and shape that a column of this name always has, or null if they are the writer's.
 inline const Column* Fixed(std::string_view name) {
   static const auto* const kFixed =
-      new std::vector<Column>{{kReward, DType::kFloat32, {1}}, {kTerminated, DType::kBool, {1}},
-                              {kTruncated, DType::kBool, {1}}, {kDone, DType::kBool, {1}},
-                              {kTrajId, DType::kInt64, {}},    {kStep, DType::kInt64, {}},
-                              {kWorker, DType::kInt32, {}},    {kPolicyVersion, DType::kInt64, {}},
-                              {kMask, DType::kBool, {}},       {kCut, DType::kBool, {}},
-                              {kKey, DType::kInt64, {}},       {kSampleMask, DType::kBool, {}}};
+      new std::vector<Column>{{kReward, DType::kFloat32, {1}},
+                              {kTerminated, DType::kBool, {1}},
+                              {kTruncated, DType::kBool, {1}},
+                              {kDone, DType::kBool, {1}},
+                              {kTrajId, DType::kInt64, {}},
+                              {kStep, DType::kInt64, {}},
+                              {kWorker, DType::kInt32, {}},
+                              {kPolicyVersion, DType::kInt64, {}},
+                              {kMask, DType::kBool, {}},
+                              {kCut, DType::kBool, {}},
+                              {kKey, DType::kInt64, {}},
+                              {kSampleMask, DType::kBool, {}},
+                              {kFirst, DType::kBool, {}},
+                              {kPreviousKey, DType::kInt64, {}},
+                              {kCurrentPriority, DType::kFloat64, {}}};
   for (const Column& fixed : *kFixed) {
     if (fixed.name == name) return &fixed;
   }

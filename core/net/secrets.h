@@ -11,6 +11,9 @@ namespace forebay {
 
 inline constexpr char kTokenVariable[] = "FOREBAY_TOKEN";
 inline constexpr char kWorkerTokenVariable[] = "FOREBAY_WORKER_TOKEN";
+// In the refusal of a trainer's call, by which a client knows what kind of token it has.
+inline constexpr char kWorkerTokenLimit[] =
+    "a worker's token can only take weights and send frames";
 
 // Without a leading byte order mark. `option` is the setting that named the file, for errors.
 StatusOr<std::string> ReadCredentialFile(std::string_view option, const std::string& path);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/data/batch_ops.h"
 #include "core/data/columns.h"
 #include "core/util/text.h"
 #include "python/bindings/arrays.h"
@@ -69,6 +70,21 @@ StatusOr<Batch> ViewOnGpu(const Shape& shape, const std::vector<ColumnTuple>& co
     buffers[*schema->Find(std::get<0>(columns[i]))] = Buffer(Buffer(), data);
   }
   return Batch(std::move(schema), shape, std::move(buffers), {device});
+}
+
+// Each part keeps the named columns, and gets those of its `extras`. The caller vouches for the
+// shapes and places.
+StatusOr<Batch> InterleaveParts(std::vector<Batch> parts, const std::vector<Batch>& extras,
+                                const std::vector<std::string>& names,
+                                const std::vector<std::vector<int64_t>>& places) {
+  const auto is_named = [&](const Column& c) {
+    return std::ranges::find(names, c.name) != names.end();
+  };
+  for (size_t i = 0; i < parts.size(); ++i) {
+    FOREBAY_ASSIGN(parts[i], parts[i].Select(is_named).With(extras.at(i)));
+    FOREBAY_TRY(parts[0].schema().Expect(parts[i].schema(), "another table's sample"));
+  }
+  return Interleave(parts, places);
 }
 
 nb::dlpack::dtype DlpackType(DType dtype) {
@@ -161,6 +177,12 @@ void BindBatch(nb::module_& module) {
                      const std::vector<uintptr_t>& addresses,
                      const std::vector<std::string>& per_slice, const std::string& gpu) {
                     return Unwrap(ViewOnGpu(shape, columns, addresses, per_slice, gpu));
+                  })
+      .def_static("interleave",
+                  [](const std::vector<Batch>& parts, const std::vector<Batch>& extras,
+                     const std::vector<std::string>& names,
+                     const std::vector<std::vector<int64_t>>& places) {
+                    return Released([&] { return InterleaveParts(parts, extras, names, places); });
                   })
       .def("address_for",
            [](const Batch& batch, const std::string& name, ForeignStream stream) {

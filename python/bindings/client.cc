@@ -129,7 +129,23 @@ void BindConnection(nb::module_& module) {
       });
 }
 
+std::optional<std::tuple<int64_t, Batch, Params>> WeightsOf(const Bound<Collector>& self,
+                                                            std::optional<int64_t> newer_than,
+                                                            Timeout timeout) {
+  const std::optional<PublishedWeights> weights = WithTimeout<Collector, std::optional<int64_t>>(
+      &Collector::Weights)(self, newer_than, timeout);
+  if (!weights) return std::nullopt;
+  return std::tuple(weights->version, weights->tensors, weights->params);
+}
+
 void BindCollector(nb::module_& module) {
+  nb::class_<Bound<RankBatches>>(module, "RankBatches")
+      .def("next", WithTimeout<RankBatches>(&RankBatches::Next))
+      .def("close", [](const Bound<RankBatches>& self) {
+        const WithoutGil released;
+        self.handle.Close();
+      });
+
   using Self = Bound<Collector>;
   nb::class_<Self>(module, "Collector")
       .def_prop_ro("name", [](const Self& self) { return self.handle.name(); })
@@ -143,6 +159,14 @@ void BindCollector(nb::module_& module) {
                return self.handle.Next({device, wait, non_blocking});
              });
            })
+      .def("batches",
+           [](const Self& self, const RankTuple& rank, const std::optional<std::string>& device,
+              Timeout timeout) {
+             return self.Share(self.Ask(timeout, [&](const Wait& wait) {
+               return self.handle.Batches(RankOf(rank), device, wait);
+             }));
+           })
+      .def("weights", WeightsOf)
       .def("publish", WithTimeout<Collector, Batch, Params>(&Collector::Publish))
       .def("publish_params", WithTimeout<Collector, Params>(&Collector::PublishParams))
       .def("episodes",

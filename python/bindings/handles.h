@@ -101,6 +101,17 @@ nb::dict StatusOf(const Bound<Handle>& self, Timeout timeout) {
   return ToDict(WithTimeout<Handle>(&Handle::GetStatus)(self, timeout));
 }
 
+// A rank, a world size and a group.
+using RankTuple = std::tuple<int64_t, int64_t, std::string>;
+
+inline v1::Rank RankOf(const RankTuple& given) {
+  v1::Rank rank;
+  rank.set_rank(std::get<0>(given));
+  rank.set_world_size(std::get<1>(given));
+  rank.set_group(std::get<2>(given));
+  return rank;
+}
+
 template <typename Options>
 Options OptionsOf(const std::string& owner, const nb::dict& given) {
   Options options;

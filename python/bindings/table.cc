@@ -93,12 +93,67 @@ Batch EmptyBatch(const BoundTable& self, int64_t size, const nb::dict& options,
 BoundSamples OpenSamples(const BoundTable& self, int64_t size, const nb::dict& options,
                          const OptionalText& device, std::optional<int64_t> prefetch,
                          const std::optional<std::function<double(int64_t)>>& beta_schedule,
-                         const std::optional<Batch>& out, Timeout timeout) {
+                         const std::optional<Batch>& out, const std::optional<RankTuple>& rank,
+                         Timeout timeout) {
   const DrawOptions draw = DrawOptionsOf(self, options);
   return self.Share(self.Ask(timeout, [&](const Wait& wait) {
-    return self.handle.Samples(
-        size, {draw, device, prefetch, beta_schedule.value_or(nullptr), wait, out});
+    return self.handle.Samples(size, {draw, device, prefetch, beta_schedule.value_or(nullptr), wait,
+                                      out, rank ? std::optional(RankOf(*rank)) : std::nullopt});
   }));
+}
+
+void AwaitSample(const BoundTable& self, int64_t size, const nb::dict& options, Timeout timeout) {
+  const DrawOptions draw = DrawOptionsOf(self, options);
+  self.Ask(timeout, [&](const Wait& wait) {
+    return self.handle.AwaitSample(size, {draw, {}, wait});
+  });
+}
+
+// As the first fields of ReadOptions.
+using Reading = std::tuple<std::vector<std::string>, bool, OptionalText>;
+
+ReadOptions ReadOptionsOf(const Reading& reading, const Wait& wait) {
+  return {std::get<0>(reading), std::get<1>(reading), std::get<2>(reading), wait};
+}
+
+Bound<TableScan> OpenScan(const BoundTable& self, int64_t batch_size, std::optional<int64_t> newest,
+                          const Reading& reading, Timeout timeout) {
+  return self.Share(self.Ask(timeout, [&](const Wait& wait) {
+    return self.handle.Scan(batch_size, ReadOptionsOf(reading, wait), newest);
+  }));
+}
+
+Bound<TableScan> OpenEpisodes(const BoundTable& self, bool partial, const Reading& reading,
+                              Timeout timeout) {
+  return self.Share(self.Ask(timeout, [&](const Wait& wait) {
+    return self.handle.Episodes(ReadOptionsOf(reading, wait), partial);
+  }));
+}
+
+Batch GetFrames(const BoundTable& self, const Vector<int64_t>& keys, const Shape& shape,
+                const Reading& reading, Timeout timeout) {
+  return self.Ask(timeout, [&](const Wait& wait) -> StatusOr<Batch> {
+    FOREBAY_ASSIGN(const Batch frames,
+                   self.handle.Get(SpanOf(keys), ReadOptionsOf(reading, wait), shape));
+    // One key without an axis gives one frame without an axis.
+    return frames.Reshaped(shape);
+  });
+}
+
+template <auto kMethod>
+auto UpdateFrames(const BoundTable& self, const Vector<int64_t>& keys, const Batch& columns,
+                  bool uncast, Timeout timeout) {
+  return self.Ask(timeout, [&](const Wait& wait) {
+    return (self.handle.*kMethod)(SpanOf(keys), columns, {uncast, wait});
+  });
+}
+
+std::vector<int64_t> OwnedKeys(const BoundTable& self, Timeout timeout) {
+  v1::ListKeysRequest request;
+  request.set_kind(v1::ListKeysRequest::OWNED);
+  const v1::KeyRuns runs =
+      self.Ask(timeout, [&](const Wait& wait) { return self.handle.ListKeys(request, wait); });
+  return {runs.bounds().begin(), runs.bounds().end()};
 }
 
 }  // namespace
@@ -110,10 +165,18 @@ void BindTable(nb::module_& module) {
              return self.Ask(timeout,
                              [&](const Wait& wait) { return self.handle.Next(wait, stream); });
            })
+      .def("await_next",
+           [](BoundSamples& self, Timeout timeout) {
+             return self.Ask(timeout,
+                             [&](const Wait& wait) { return self.handle.AwaitNext(wait); });
+           })
       .def("close", [](BoundSamples& self) {
         const WithoutGil released;
         self.handle.Close();
       });
+
+  nb::class_<Bound<TableScan>>(module, "TableScan")
+      .def("next", WithTimeout<TableScan>(&TableScan::Next));
 
   using Rate = std::optional<double>;
   nb::class_<BoundTable>(module, "Table")
@@ -140,6 +203,13 @@ void BindTable(nb::module_& module) {
       .def("sample", SampleOnce)
       .def("samples", OpenSamples)
       .def("empty_batch", EmptyBatch)
+      .def("await_sample", AwaitSample)
+      .def("scan", OpenScan)
+      .def("episodes", OpenEpisodes)
+      .def("get", GetFrames)
+      .def("owned_keys", OwnedKeys)
+      .def("update", UpdateFrames<&Table::Update>)
+      .def("send_update", UpdateFrames<&Table::SendUpdate>)
       .def("update_priorities", UpdatePriorities)
       .def("send_priorities", SendPriorities)
       .def("send_priorities_on", SendPrioritiesOn)

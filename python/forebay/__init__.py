@@ -3,16 +3,19 @@
 Begin with `serve`, for a private daemon, or `connect`, for one that is running.
 """
 
+import importlib
 import pkgutil
+from typing import TYPE_CHECKING
 
 # Finds the extension module in a build folder, and gRPC stubs that were generated as forebay.v1.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from forebay._batch import Batch
 from forebay._client import Client, TransportStatus, connect, serve
-from forebay._collector import Collector, Episode
+from forebay._collector import Collector, Episode, RankBatches, Weights
 from forebay._core import VERSION as __version__
 from forebay._gpu import DeviceArray
+from forebay._mix import Mix, MixedSamples, mix
 from forebay._samples import Samples
 from forebay._table import Table
 from forebay._transforms import DeviceCast, DTypeCast
@@ -48,9 +51,12 @@ __all__ = [
     "Error",
     "FailedPrecondition",
     "InvalidArgument",
+    "Mix",
+    "MixedSamples",
     "Mlp",
     "NotFound",
     "PermissionDenied",
+    "RankBatches",
     "ResourceExhausted",
     "Samples",
     "Table",
@@ -58,11 +64,25 @@ __all__ = [
     "TransportStatus",
     "Unauthenticated",
     "Unavailable",
+    "Weights",
     "WorkerError",
     "WorkerWarning",
     "Workers",
     "__version__",
     "connect",
     "env_seed",
+    "mix",
     "serve",
 ]
+
+# These need other packages, so they are imported only when they are first used.
+if TYPE_CHECKING:
+    from forebay import datasets as datasets
+    from forebay import sb3 as sb3
+    from forebay import torchrl as torchrl
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("datasets", "sb3", "torchrl"):
+            return importlib.import_module(f"forebay.{name}")
+        raise AttributeError(f"module 'forebay' has no attribute {name!r}")

@@ -50,6 +50,13 @@ def seconds(timeout: object) -> float | None:
     raise InvalidArgument(f"timeout must be seconds or None, not {reprlib.repr(timeout)}")
 
 
+def rank_of(rank: object, world_size: object, group: object) -> tuple[int, int, str]:
+    if rank is None or world_size is None:
+        raise InvalidArgument("rank and world_size must be given together")
+    size = whole(world_size, "world_size")
+    return whole(rank, "rank", 0, size - 1), size, text(group, "group")
+
+
 def device_name(device: object) -> str | None:
     """Also takes a `torch.device`."""
     return None if device is None else str(device)

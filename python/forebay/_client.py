@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import dataclasses
 import math
 import os
 import warnings
@@ -16,6 +17,7 @@ from forebay import _core
 from forebay._checks import quote, seconds, text
 from forebay._collector import Collector
 from forebay._connection import Connection, FilePath
+from forebay._lazy import on_first_use
 from forebay._table import Table
 from forebay._transforms import Transform
 from forebay._workers import Workers
@@ -88,7 +90,7 @@ def connect(
     )
     choice = _number_of(transport)
     client = _core.Client.connect(text(address, "address"), patience, choice, connection)
-    return Client(client, connection)
+    return Client(client.address, choice, connection, client)
 
 
 def serve(
@@ -133,7 +135,7 @@ def serve(
         checkpoints = connected.status(60).get("checkpoints") or {}
         for warning in checkpoints.get("restore_warnings", ()):
             warnings.warn(warning, CheckpointWarning, stacklevel=2)
-        return Client(connected, connection, daemon)
+        return Client(connected.address, choice, connection, connected, daemon)
     except BaseException:
         with contextlib.suppress(Error):
             daemon.close()
@@ -153,12 +155,28 @@ class Client:
     """A connection to a daemon, from `serve` or `connect`. Threads may share it.
 
     As a context manager, it ends the workers and the daemon that it started.
+
+    It can be pickled, as its address and the options of its connection. The copy connects on its
+    first use, and owns no daemon or worker. A `token` is left out, so that the copy takes the
+    variable FOREBAY_TOKEN; a `token_file` is kept as its path.
     """
 
+    # So that pickles name the public module.
+    __module__ = "forebay"
+
     def __init__(
-        self, client: _core.Client, connection: Connection, daemon: _core.Daemon | None = None
+        self,
+        address: str,
+        transport: int,
+        connection: Connection,
+        client: _core.Client | None = None,
+        daemon: _core.Daemon | None = None,
     ) -> None:
-        self._client = client
+        self._address = address
+        self._transport = transport
+        self._connection = connection
+        if client is not None:
+            vars(self)["_client"] = client
         self._daemon = daemon
         self._has_stopped_daemon = False
         worker_token_file = None if daemon is None else daemon.worker_token_file
@@ -168,9 +186,17 @@ class Client:
         self._watched: dict[str, _core.Collector] = {}
         _clients.add(self)
 
+    @on_first_use
+    def _client(self) -> _core.Client:
+        return _core.Client.connect(self._address, 10, self._transport, self._connection)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        without_secret = dataclasses.replace(self._connection, token=None)
+        return Client, (self._address, self._transport, without_secret)
+
     @property
     def address(self) -> str:
-        return self._client.address
+        return self._address
 
     @property
     def metrics_url(self) -> str:
@@ -251,11 +277,8 @@ class Client:
             "transforms": transforms,
             "seed": seed,
         }
-        return Table(
-            self._client.create_table(text(name, "name"), options, seconds(timeout)),
-            self.address,
-            self,
-        )
+        created = self._client.create_table(text(name, "name"), options, seconds(timeout))
+        return Table(self, name, created)
 
     def create_collector(
         self,
@@ -323,7 +346,7 @@ class Client:
         return self._watch(created)
 
     def table(self, name: str, timeout: float | None = None) -> Table:
-        return Table(self._client.table(text(name, "name"), seconds(timeout)), self.address, self)
+        return Table(self, name, self._client.table(text(name, "name"), seconds(timeout)))
 
     def collector(self, name: str, timeout: float | None = None) -> Collector:
         """A new handle, with its own place among the collector's episodes."""
@@ -356,6 +379,8 @@ class Client:
         or a table holds one back for ten seconds. With a `state_dir`, it waits for the last
         checkpoint, and raises `DataLoss` if that fails or the daemon was killed before it.
         """
+        if "_client" not in vars(self):
+            return
         # Each step is taken, from the last to the first, even if an earlier one fails.
         with contextlib.ExitStack() as steps:
             if self._daemon is not None:
@@ -380,7 +405,7 @@ class Client:
 
     def _watch(self, collector: _core.Collector) -> Collector:
         self._watched[collector.name] = collector
-        return Collector(self, collector)
+        return Collector(self, collector.name, collector)
 
     def _adopt(self, workers: Workers) -> None:
         """Keeps them running even if the caller lets go of them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypedDict, cast
@@ -9,9 +10,10 @@ from typing import Any, Literal, Protocol, TypedDict, cast
 from forebay import _core, _spawned
 from forebay._arrays import to_numpy
 from forebay._batch import Batch
-from forebay._checks import device_name, quote, seconds, text, whole
+from forebay._checks import device_name, quote, rank_of, seconds, text, whole
 from forebay._columns import pack
 from forebay._connection import Connection, FilePath
+from forebay._lazy import on_first_use
 from forebay._process.env_options import AUTO, Autoreset
 from forebay._process.job import Job
 from forebay._processes import Processes
@@ -31,6 +33,47 @@ class Episode(_Episode, total=False):
     env_return: float
 
 
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    """One version of what was published. `tensors` is empty if that was only numbers."""
+
+    version: int
+    tensors: Batch
+    params: dict[str, float]
+
+
+class RankBatches(Iterator[Batch]):
+    """One rank's shares of a collector's batches. `Collector.batches` makes one.
+
+    Closing it, or letting go of it, gives up the rank.
+    """
+
+    def __init__(self, batches: _core.RankBatches, timeout: float | None, owner: Collector) -> None:
+        self._batches = batches
+        self._timeout = timeout
+        # Its client may own the daemon.
+        self._owner = owner
+
+    def next(self, timeout: float | None = None) -> Batch:
+        """As `next(batches)`. A `timeout` replaces that of `batches`, and loses nothing."""
+        batch = self._batches.next(self._timeout if timeout is None else seconds(timeout))
+        if batch is None:
+            raise StopIteration
+        return Batch._wrap(batch)
+
+    def __next__(self) -> Batch:
+        return self.next()
+
+    def close(self) -> None:
+        self._batches.close()
+
+    def __enter__(self) -> RankBatches:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
 class _Client(Protocol):
     """What a collector needs of the client that made it."""
 
@@ -39,6 +82,8 @@ class _Client(Protocol):
     @property
     def address(self) -> str: ...
 
+    def collector(self, name: str) -> Collector: ...
+
     def _adopt(self, workers: Workers) -> None: ...
 
 
@@ -46,15 +91,30 @@ class Collector(Iterator[Batch]):
     """A handle on one of the daemon's collectors, which iterates over its batches.
 
     A worker that dies or stalls is told of by a `WorkerWarning`, during a call on the same client.
+    It can be pickled, as its `Client` can, and is then a new handle on the same collector.
     """
 
-    def __init__(self, client: _Client, collector: _core.Collector) -> None:
+    # So that pickles name the public module.
+    __module__ = "forebay"
+
+    def __init__(
+        self, client: _Client, name: str, collector: _core.Collector | None = None
+    ) -> None:
         self._client = client
-        self._collector = collector
+        self._name = name
+        if collector is not None:
+            vars(self)["_collector"] = collector
+
+    @on_first_use
+    def _collector(self) -> _core.Collector:
+        return self._client.collector(self._name)._collector
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Collector, (self._client, self._name)
 
     @property
     def name(self) -> str:
-        return self._collector.name
+        return self._name
 
     @property
     def frames(self) -> int:
@@ -100,6 +160,37 @@ class Collector(Iterator[Batch]):
 
     def __next__(self) -> Batch:
         return self.next()
+
+    def batches(
+        self,
+        rank: int = 0,
+        world_size: int = 1,
+        group: str = "",
+        *,
+        device: object = None,
+        timeout: float | None = None,
+    ) -> RankBatches:
+        """Iterates over this rank's share of each batch, for one of `world_size` processes.
+
+        The shares have one shape, and "collector/mask" is false for their padding. A batch is
+        begun once all ranks of the `group` have asked for it, so whatever any of them published
+        before is used. If one closes or dies, the others get `FailedPrecondition`. `device`
+        replaces the collector's, and `timeout` is for each batch.
+        """
+        place, wait = rank_of(rank, world_size, group), seconds(timeout)
+        return RankBatches(self._collector.batches(place, device_name(device), wait), wait, self)
+
+    def weights(
+        self, newer_than: int | None = None, timeout: float | None = None
+    ) -> Weights | None:
+        """What was last published, for an actor with a loop of its own; `None` if nothing was.
+
+        With `newer_than` it waits for a later version, and gives `None` once `timeout` has run out.
+        A worker's token may call it.
+        """
+        version = None if newer_than is None else whole(newer_than, "newer_than", -1)
+        newest = self._collector.weights(version, seconds(timeout))
+        return None if newest is None else Weights(newest[0], Batch._wrap(newest[1]), newest[2])
 
     def publish(
         self,

@@ -12,6 +12,10 @@ _Column: TypeAlias = tuple[str, str, Sequence[int]]
 _Timeout: TypeAlias = float | None
 # Of a write: the CUDA stream, and the columns, the priorities and the mask that are on a GPU.
 _OnGpu: TypeAlias = tuple[int, Batch | None, Batch | None, Batch | None]
+# A rank, a world size and a group.
+_Rank: TypeAlias = tuple[int, int, str]
+# Of a read: the columns, whether values are wanted as they are stored, and the device.
+_Reading: TypeAlias = tuple[list[str], bool, str | None]
 _Written = TypeVar("_Written", covariant=True)
 
 class _Write(Protocol[_Written]):
@@ -55,6 +59,10 @@ class Batch:
         per_slice: Sequence[str],
         gpu: str,
         /,
+    ) -> Batch: ...
+    @staticmethod
+    def interleave(
+        parts: list[Batch], extras: list[Batch], names: list[str], places: list[list[int]], /
     ) -> Batch: ...
     def address_for(self, name: str, stream: int, /) -> int:
         """Of a column on a GPU, which the stream's later work may read."""
@@ -119,6 +127,14 @@ class Client:
 
 class SampleStream:
     def next(self, stream: int, timeout: _Timeout, /) -> Batch | None: ...
+    def await_next(self, timeout: _Timeout, /) -> bool: ...
+    def close(self) -> None: ...
+
+class TableScan:
+    def next(self, timeout: _Timeout, /) -> Batch | None: ...
+
+class RankBatches:
+    def next(self, timeout: _Timeout, /) -> Batch | None: ...
     def close(self) -> None: ...
 
 class Table:
@@ -161,9 +177,26 @@ class Table:
         prefetch: int | None,
         beta_schedule: Callable[[int], float] | None,
         out: Batch | None,
+        rank: _Rank | None,
         timeout: _Timeout,
         /,
     ) -> SampleStream: ...
+    def await_sample(self, n: int, options: dict[str, Any], timeout: _Timeout, /) -> None: ...
+    def scan(
+        self, batch_size: int, newest: int | None, reading: _Reading, timeout: _Timeout, /
+    ) -> TableScan: ...
+    def episodes(self, partial: bool, reading: _Reading, timeout: _Timeout, /) -> TableScan: ...
+    def get(
+        self, keys: NDArray[Any], shape: Sequence[int], reading: _Reading, timeout: _Timeout, /
+    ) -> Batch: ...
+    def owned_keys(self, timeout: _Timeout, /) -> list[int]:
+        """Rising: the first key of each range, then the one after its last."""
+    def update(
+        self, keys: NDArray[Any], columns: Batch, uncast: bool, timeout: _Timeout, /
+    ) -> int: ...
+    def send_update(
+        self, keys: NDArray[Any], columns: Batch, uncast: bool, timeout: _Timeout, /
+    ) -> None: ...
     def update_priorities(
         self, keys: NDArray[Any], priorities: NDArray[Any], timeout: _Timeout, /
     ) -> int: ...
@@ -187,6 +220,10 @@ class Collector:
     def next(
         self, device: str | None, non_blocking: bool, timeout: _Timeout, /
     ) -> Batch | None: ...
+    def batches(self, rank: _Rank, device: str | None, timeout: _Timeout, /) -> RankBatches: ...
+    def weights(
+        self, newer_than: int | None, timeout: _Timeout, /
+    ) -> tuple[int, Batch, dict[str, float]] | None: ...
     def publish(self, tensors: Batch, params: dict[str, float], timeout: _Timeout, /) -> int: ...
     def publish_params(self, params: dict[str, float], timeout: _Timeout, /) -> int: ...
     def episodes(self, timeout: _Timeout, /) -> list[dict[str, Any]]: ...

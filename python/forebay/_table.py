@@ -2,48 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from collections.abc import Mapping
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from forebay import _core
-from forebay._batch import Batch, buffers_of, own_batch_dims
-from forebay._checks import device_name, seconds, text, whole
-from forebay._columns import path
-from forebay._gpu import DEFAULT_STREAM, current_stream
+from forebay._batch import Batch, own_batch_dims
+from forebay._checks import seconds, text, whole
 from forebay._priorities import key_array, priority_array, send_from_gpu
-from forebay._samples import BetaSchedule, Samples
-from forebay._writes import Given, Writes
+from forebay._table_reading import TableReading
+from forebay._table_sampling import TableSampling
+from forebay._writes import Given
 from forebay.errors import InvalidArgument
 
-if TYPE_CHECKING:
-    from forebay._client import Client
 
-Normalize = Literal["table", "batch"]
-Columns = Sequence[str | tuple[str, ...]]
+class Table(TableSampling, TableReading):
+    """A handle on one of the daemon's tables. Threads may share it.
 
+    It can be pickled, as its `Client` can, and is then a new handle on the same table.
+    """
 
-class Table:
-    """A handle on one of the daemon's tables. Threads may share it."""
-
-    def __init__(self, table: _core.Table, address: str, client: Client) -> None:
-        self._table = table
-        self._address = address
-        # It may own the daemon.
-        self._client = client
-        self._writes = Writes(table)
-        self._has_skipped_waiting = False
-
-    def __del__(self) -> None:
-        """Sees the writes that did not wait into the table, while the client is still there."""
-        if self._has_skipped_waiting:
-            self._table.await_writes_at_end()
-
-    @property
-    def name(self) -> str:
-        return self._table.name
+    # So that pickles name the public module.
+    __module__ = "forebay"
 
     def __len__(self) -> int:
         """The frames that it holds now."""
@@ -74,9 +55,9 @@ class Table:
         priority: float | None = None,
         *,
         writer: str | None = None,
-        wait: Literal[False],
+        wait: bool,
         timeout: float | None = None,
-    ) -> None: ...
+    ) -> int | None: ...
     def add(
         self,
         row: Mapping[Any, Any],
@@ -113,9 +94,9 @@ class Table:
         priorities: Any = None,
         *,
         writer: str | None = None,
-        wait: Literal[False],
+        wait: bool,
         timeout: float | None = None,
-    ) -> None: ...
+    ) -> NDArray[np.int64] | None: ...
     def extend(
         self,
         batch: Mapping[Any, Any],
@@ -174,9 +155,9 @@ class Table:
         priorities: Any = None,
         writer: str | None = None,
         *,
-        wait: Literal[False],
+        wait: bool,
         timeout: float | None = None,
-    ) -> None: ...
+    ) -> NDArray[np.int64] | None: ...
     def add_step(
         self,
         step: Mapping[Any, Any],
@@ -214,134 +195,6 @@ class Table:
         name = None if writer is None else text(writer, "writer")
         return self._table.end_episodes(name, seconds(timeout))
 
-    def sample(
-        self,
-        n: int,
-        *,
-        n_step: int | None = None,
-        gamma: float | None = None,
-        slice_len: int | None = None,
-        pad: bool = False,
-        burn_in: int = 0,
-        beta: float | None = None,
-        normalize: Normalize | None = None,
-        columns: Columns | None = None,
-        device: object = None,
-        non_blocking: bool = False,
-        out: Batch | None = None,
-        timeout: float | None = None,
-    ) -> Batch:
-        """Draws `n` frames or slices, once `min_size` and the rate limit allow it.
-
-        Args:
-            n_step: Makes "next/reward" the sum over up to this many steps of the episode, and the
-                other "next/" columns the last step's. Adds "next/steps" and "next/discount".
-            gamma: The discount for `n_step`.
-            slice_len: Gives the shape `[n, burn_in + slice_len]`: consecutive steps of an episode.
-            pad: Any frame may start a slice, and "sample/mask" is false where steps ran out.
-            burn_in: Steps from before the start, masked where there are none.
-            beta: The exponent of a prioritized table's "sample/weight"; by default 0.4.
-            normalize: The weight 1 goes to the smallest mass in the "table", the default, or in
-                the "batch".
-            columns: The stored ones that are wanted. "next" stands for all under it.
-            device: This process's device for the result, in place of a `DeviceCast`'s.
-            non_blocking: As for `Batch.to`.
-            out: A batch from `empty_batch`, which is overwritten and returned. On a GPU that
-                happens in the order of the current stream, except for "sample/key".
-        """
-        options = _draw(n_step, gamma, beta, normalize, columns)
-        options.update(slice_len=slice_len, pad=pad, burn_in=burn_in)
-        return self._sample(n, options, device, non_blocking, out, timeout)
-
-    def empty_batch(
-        self,
-        n: int,
-        *,
-        n_step: int | None = None,
-        gamma: float | None = None,
-        slice_len: int | None = None,
-        pad: bool = False,
-        burn_in: int = 0,
-        beta: float | Callable[[int], float] | None = None,
-        normalize: Normalize | None = None,
-        columns: Columns | None = None,
-        device: object = None,
-        timeout: float | None = None,
-    ) -> Batch:
-        """Zeros in the shape of a sample with these options, to pass as `out`. Its keys are -1.
-
-        It draws nothing, and waits only for the first write, which fixes the table's columns.
-        """
-        options = _draw(n_step, gamma, None if callable(beta) else beta, normalize, columns)
-        options.update(slice_len=slice_len, pad=pad, burn_in=burn_in)
-        batch = Batch._wrap(
-            self._table.empty_batch(whole(n, "n"), options, device_name(device), seconds(timeout))
-        )
-        batch._is_out = True
-        return batch
-
-    def sample_episodes(
-        self,
-        n: int,
-        *,
-        n_step: int | None = None,
-        gamma: float | None = None,
-        beta: float | None = None,
-        normalize: Normalize | None = None,
-        columns: Columns | None = None,
-        device: object = None,
-        non_blocking: bool = False,
-        out: None = None,
-        timeout: float | None = None,
-    ) -> Batch:
-        """Draws `n` episodes that are stored whole, padded to the longest under "sample/mask".
-
-        They have no fixed shape, so an `out` is refused.
-        """
-        options = _draw(n_step, gamma, beta, normalize, columns)
-        return self._sample(n, {**options, "episodes": True}, device, non_blocking, out, timeout)
-
-    def samples(
-        self,
-        n: int,
-        *,
-        n_step: int | None = None,
-        gamma: float | None = None,
-        slice_len: int | None = None,
-        pad: bool = False,
-        burn_in: int = 0,
-        beta: float | Callable[[int], float] | None = None,
-        normalize: Normalize | None = None,
-        columns: Columns | None = None,
-        device: object = None,
-        prefetch: int | None = None,
-        out: Batch | None = None,
-        timeout: float | None = None,
-    ) -> Samples:
-        """The fast way to `sample`: iterates over batches that are drawn ahead.
-
-        `prefetch` is how many: by default none if the table has `max_times_sampled` or samples
-        "without_replacement", 2 if priorities steer the draws, and otherwise from 2 up to about
-        4 MiB of them (16 MiB of large ones), as the trainer proves fast. On the table's own GPU
-        that is at least 16, or 128 MiB. They are drawn anew after this client's `clear`. Except
-        "without_replacement", they also are when it deletes one of their frames, and once a quarter
-        of the table has changed. `beta` may be a function of the batch's number, from 0. `timeout`
-        is for each batch. With `out`, each batch is written into it, as by `sample`.
-        """
-        schedule = BetaSchedule(beta) if callable(beta) else None
-        options = _draw(n_step, gamma, None if callable(beta) else beta, normalize, columns)
-        options.update(slice_len=slice_len, pad=pad, burn_in=burn_in)
-        stream = self._table.samples(
-            whole(n, "n"),
-            options,
-            device_name(device),
-            None if prefetch is None else whole(prefetch, "prefetch", 0),
-            None if schedule is None else schedule.weakly(),
-            buffers_of(out),
-            seconds(timeout),
-        )
-        return Samples(self.name, stream, seconds(timeout), out, held=(self, schedule))
-
     @overload
     def update_priorities(
         self,
@@ -353,8 +206,8 @@ class Table:
     ) -> int: ...
     @overload
     def update_priorities(
-        self, keys: Any, priorities: Any, *, wait: Literal[False], timeout: float | None = None
-    ) -> None: ...
+        self, keys: Any, priorities: Any, *, wait: bool, timeout: float | None = None
+    ) -> int | None: ...
     def update_priorities(
         self, keys: Any, priorities: Any, *, wait: bool = True, timeout: float | None = None
     ) -> int | None:
@@ -403,9 +256,6 @@ class Table:
         """Changes the rate limit while running. `None` lifts it."""
         self._table.set_rate_limit(samples_per_insert, tolerance, seconds(timeout))
 
-    def __repr__(self) -> str:
-        return f"Table({self.name!r}, address={self._address!r})"
-
     def _skips_waiting(
         self, wait: bool, given: Given, writer: str | None, timeout: float | None
     ) -> bool:
@@ -415,49 +265,3 @@ class Table:
             return False
         self._has_skipped_waiting = True
         return True
-
-    def _sample(
-        self,
-        n: int,
-        options: dict[str, Any],
-        device: object,
-        non_blocking: bool,
-        out: Batch | None,
-        timeout: float | None,
-    ) -> Batch:
-        buffers = buffers_of(out)
-        stream = DEFAULT_STREAM if buffers is None else current_stream(buffers.device)
-        batch = self._table.sample(
-            whole(n, "n"),
-            options,
-            device_name(device),
-            bool(non_blocking),
-            buffers,
-            stream,
-            seconds(timeout),
-        )
-        return Batch._wrap(batch) if out is None else out._refilled()
-
-
-def _draw(
-    n_step: int | None,
-    gamma: float | None,
-    beta: float | None,
-    normalize: Normalize | None,
-    columns: Columns | None,
-) -> dict[str, Any]:
-    """The fields of the wire API's `DrawOptions` that every kind of sample takes."""
-    if callable(beta):
-        raise InvalidArgument("beta must be a number here; only samples takes a function")
-    if columns is not None:
-        if isinstance(columns, str) or not isinstance(columns, Iterable):
-            raise InvalidArgument(f"columns must be a list of names, not {columns!r}")
-        # On the wire, none stands for all.
-        columns = [path(column) for column in columns] or ["sample/key"]
-    return {
-        "n_step": n_step,
-        "gamma": gamma,
-        "beta": beta,
-        "normalize": normalize,
-        "columns": columns,
-    }

@@ -44,6 +44,7 @@ class Writes:
         self._table = table
         self._follows_origin = table.device_option == "auto"
         self._dtypes: KnownDTypes = {}
+        self._stored: KnownDTypes = {}
         self._cast_one_way: set[str] = set()
 
     def may_skip_waiting(self, given: Given, writer: str | None, timeout: float | None) -> bool:
@@ -60,6 +61,29 @@ class Writes:
             # The caller may go on without these frames. `send` notes its own other errors.
             self._table.note_refused_write(name, _ids_in(given.columns))
             raise
+
+    def pack_update(
+        self, columns: Mapping[Any, Any], shape: tuple[int, ...], cast: bool, timeout: float | None
+    ) -> _core.Batch:
+        """On the host. `shape` is that of the keys."""
+        dtypes = self._dtypes or self._ask_for_dtypes(timeout)
+        try:
+            if cast and "sample/uncast" not in flatten(columns):
+                dtypes = {**dtypes, **dict.fromkeys(self._cast_one_way)}
+            else:
+                dtypes = self._stored
+            batch = split(columns, len(shape), dtypes, None)[0]
+            if batch.names and tuple(batch.shape) != shape:
+                raise InvalidArgument(
+                    f"the keys have the shape {type_text('', shape)}, but the columns begin with "
+                    f"{type_text('', batch.shape)}"
+                )
+        except InvalidArgument as error:
+            raise self._refusal(error) from None
+        return batch
+
+    def _refusal(self, error: InvalidArgument) -> InvalidArgument:
+        return InvalidArgument(f"table {quote(self._table.name)}: {error}; nothing was written")
 
     def _dtypes_for(self, given: Given, name: str | None, timeout: float | None) -> KnownDTypes:
         """Asks for them, on behalf of a write that is lost if that fails."""
@@ -98,8 +122,7 @@ class Writes:
             priorities, gpu_priorities = _priorities_of(given.priorities, batch, loans)
             mask, gpu_mask = _mask_of(given.mask, batch, loans)
         except InvalidArgument as error:
-            message = f"table {quote(self._table.name)}: {error}; nothing was written"
-            raise InvalidArgument(message) from None
+            raise self._refusal(error) from None
         on_gpu = (loans.stream, gpu_columns, gpu_priorities, gpu_mask) if loans.device else None
         return batch, mask, priorities, on_gpu
 
@@ -109,6 +132,7 @@ class Writes:
         transforms = status["options"]["transforms"]
         dtypes = stored | dict.fromkeys(cast_columns(transforms, with_orig_dtype=True))
         self._cast_one_way = cast_columns(transforms, with_orig_dtype=False)
+        self._stored = stored
         self._dtypes = dtypes if stored else {}
         return dtypes
 

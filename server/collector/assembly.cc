@@ -92,4 +92,34 @@ StatusOr<Batch> Assemble(const std::vector<std::optional<Batch>>& parts, EnvLayo
   return WithMaskAndCut(batch, plan);
 }
 
+StatusOr<Batch> ShareOf(const Batch& batch, int64_t rank, int64_t world_size) {
+  const int64_t length = batch.shape().back();
+  const int64_t lanes = length == 0 ? 0 : batch.rows() / length;
+  const auto* const mask = batch.data<bool>(column::kMask);
+  Plan plan = {batch.shape()};
+  // Adds the rows from `first` up to `end`, padded to the share's length.
+  const auto add = [&](int64_t first, int64_t end) {
+    for (int64_t row = first; row < first + plan.shape.back(); ++row)
+      plan.rows.push_back(row < end && mask[row] ? row : kZeroRow);
+  };
+  if (lanes < world_size || plan.shape.size() == 1) {
+    plan.shape.back() = CeilDivide(length, world_size);
+    for (int64_t start = 0; start < batch.rows(); start += length)
+      add(start + length * rank / world_size, start + length * (rank + 1) / world_size);
+  } else {
+    const int64_t own_lanes = CeilDivide(lanes, world_size);
+    if (int64_t& envs = plan.shape[plan.shape.size() - 2]; envs % world_size == 0) {
+      envs /= world_size;
+    } else {
+      plan.shape = {own_lanes, length};
+    }
+    for (int64_t i = 0; i < own_lanes; ++i) add((i * world_size + rank) * length, batch.rows());
+  }
+  FOREBAY_ASSIGN(const Batch share, GatherRows(batch.Select([](const Column& c) {
+                   return c.name != column::kMask && c.name != column::kCut;
+                 }),
+                                               plan.rows, plan.shape));
+  return WithMaskAndCut(share, plan);
+}
+
 }  // namespace forebay::server

@@ -22,4 +22,8 @@ enum class Arrangement {
 StatusOr<Batch> Assemble(const std::vector<std::optional<Batch>>& parts, EnvLayout layout,
                          Arrangement arrangement, int64_t steps);
 
+// One rank's part of such a batch, of the same shape for all ranks. Envs are dealt out in turn, so
+// that a slow worker's padding is spread over the ranks. With too few envs, time is split instead.
+StatusOr<Batch> ShareOf(const Batch& batch, int64_t rank, int64_t world_size);
+
 }  // namespace forebay::server

@@ -341,6 +341,14 @@ StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_
   return batch;
 }
 
+StatusOr<RankReaders::Share> Collector::NextShare(const std::string& reader, int64_t received) {
+  FOREBAY_TRY(closed_);
+  return ranks_.Next(reader, received, [this]() -> StatusOr<RankReaders::Share> {
+    FOREBAY_ASSIGN(const std::optional<Batch> batch, Next("", 0));
+    return RankReaders::Share{batch, !batch && finished()};
+  });
+}
+
 StatusOr<std::optional<std::vector<v1::Episode>>> Collector::Evaluate(const void* caller,
                                                                       int64_t episodes) {
   constexpr int64_t kMaxEpisodes = 1'000'000;

@@ -7,6 +7,7 @@
 
 #include "server/collector/chunk_decoder.h"
 #include "server/collector/mode.h"
+#include "server/collector/rank_readers.h"
 #include "server/collector/worker_messages.h"
 
 namespace forebay::server {
@@ -47,6 +48,9 @@ class Collector final : public Feeder {
   // Trainers. Without a batch, the caller waits unless finished(). The same named `reader` and
   // `received` get the same batch again.
   StatusOr<std::optional<Batch>> Next(const std::string& reader, int64_t received);
+  // The same for a reader that has joined ranks().
+  StatusOr<RankReaders::Share> NextShare(const std::string& reader, int64_t received);
+  RankReaders& ranks() { return ranks_; }
   // See SyncMode::Evaluate.
   StatusOr<std::optional<std::vector<v1::Episode>>> Evaluate(const void* caller, int64_t episodes);
   void CancelEvaluation(const void* caller);
@@ -54,6 +58,7 @@ class Collector final : public Feeder {
   // Null tensors keep the last ones.
   StatusOr<int64_t> Publish(std::shared_ptr<const Batch> tensors,
                             const std::map<std::string, double>& params);
+  const Weights& weights() const { return *state_.weights; }
 
   // Takes the named options from `wanted`, all or none.
   Status Configure(const v1::CollectorOptions& wanted, const OptionNames& names);
@@ -125,6 +130,7 @@ class Collector final : public Feeder {
   Status closed_;
   bool fatal_error_told_ = false;
   Signal changed_;
+  RankReaders ranks_{state_.label, changed_};
   Task advance_;
   Task advance_soon_;
   Task wake_samplers_;

@@ -35,8 +35,10 @@ const SchemaPtr& EpisodeTracker::LabelSchema() {
   return kSchema;
 }
 
-StatusOr<Batch> EpisodeTracker::Deliver(Worker& worker, int64_t steps, int64_t newest_version) {
+StatusOr<Batch> EpisodeTracker::Deliver(Worker& worker, int64_t steps, int64_t newest_version,
+                                        WorkerEnvs& envs_of_rows) {
   const int64_t envs = worker.queue.layout().envs;
+  envs_of_rows = {worker.index, envs};
   FOREBAY_ASSIGN(const Batch labels, Batch::Allocate(LabelSchema(), {steps * envs}));
   const std::vector<Chunk> chunks = worker.queue.Pop(steps);
   std::fill_n(labels.data<int32_t>(column::kWorker), labels.rows(), worker.index);
@@ -62,6 +64,7 @@ StatusOr<Batch> EpisodeTracker::Deliver(Worker& worker, int64_t steps, int64_t n
       count_lag(envs, version);
     }
     for (const int64_t row : chunk.resets) {
+      envs_of_rows.skips.push_back(first_row + row - std::ssize(resets));
       resets.push_back(first_row + row);
       count_lag(-1, chunk.policy_versions[row / envs]);
     }

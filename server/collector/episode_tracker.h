@@ -6,6 +6,7 @@
 #include "forebay/v1/service.pb.h"
 #include "server/collector/recent_log.h"
 #include "server/collector/worker.h"
+#include "server/replay/index/ingest.h"
 
 namespace forebay::server {
 
@@ -32,8 +33,10 @@ class EpisodeTracker {
   static const SchemaPtr& LabelSchema();
 
   // Takes the worker's oldest `steps`, which share a layout, and returns them labelled, step by
-  // step, less any resets. New episodes get their ids in env, then time order.
-  StatusOr<Batch> Deliver(Worker& worker, int64_t steps, int64_t newest_version);
+  // step, less any resets. New episodes get their ids in env, then time order. `envs_of_rows`
+  // gets the env of each.
+  StatusOr<Batch> Deliver(Worker& worker, int64_t steps, int64_t newest_version,
+                          WorkerEnvs& envs_of_rows);
 
   // Versions leap after a crash, which is no lag: `skipped` of those below `version` never were.
   void SkipVersions(int64_t version, int64_t skipped) { leap_ = {version, skipped}; }

@@ -62,11 +62,17 @@ struct CollectorState {
     FOREBAY_TRY(
         id_allocator.Claim(IdAllocator::kTrajectory,
                            episode_tracker.next_number() + steps * worker.queue.layout().envs));
-    FOREBAY_ASSIGN(Batch frames, episode_tracker.Deliver(worker, steps, weights->version));
+    WorkerEnvs envs;
+    FOREBAY_ASSIGN(Batch frames, episode_tracker.Deliver(worker, steps, weights->version, envs));
     NoteIdsInTables();
     for (const auto& table : tables) {
       FOREBAY_ASSIGN(Batch stored, table->CastIn(frames));
-      FOREBAY_TRY(table->Write({std::move(stored), source}).status());
+      FOREBAY_TRY(table
+                      ->Write({.frames = std::move(stored),
+                               .source = source,
+                               .worker_envs = envs,
+                               .knows_envs = true})
+                      .status());
     }
     return frames;
   }

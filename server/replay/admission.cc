@@ -54,9 +54,9 @@ int64_t Admission::SizeForMinimum() const {
 
 bool Admission::HasDataFor(const Query& query) const {
   if (SizeForMinimum() < table_.options().min_size()) return false;
-  if (const std::optional<int64_t> length = query.starts()) {
-    const SliceIndex* const starts = table_.contents()->slice_indexes().Find(*length);
-    return starts != nullptr && starts->complete() && !starts->empty();
+  if (const std::optional<Starts> starts = query.starts()) {
+    const SliceIndex* const index = table_.contents()->slice_indexes().Find(*starts);
+    return index != nullptr && index->complete() && !index->empty();
   }
   return !table_.options().has_max_times_sampled() ||
          table_.contents()->draws_left() >= query.draws_needed();
@@ -65,14 +65,17 @@ bool Admission::HasDataFor(const Query& query) const {
 bool Admission::AdmitsSample(const Query& query, bool prefetching) const {
   if (!HasDataFor(query)) return false;
   // With no room, the writes that the rate limit would wait for cannot come.
-  if (!limiter_.limit() || !HasRoom()) return true;
-  const double unused = prefetching ? 0 : static_cast<double>(prefetched_);
+  if (!limiter_.limit() || !HasRoom() || query.owed) return true;
+  // Ranks go in step, so what one has drawn ahead is no slack for another.
+  const double unused = prefetching || query.ranks > 1 ? 0 : static_cast<double>(prefetched_);
   return limiter_.Balance() + unused >= -limiter_.limit()->tolerance;
 }
 
 int64_t Admission::AdmittedSamples(const Query& query, int64_t wanted) const {
+  if (query.owed) return wanted;
   return std::max<int64_t>(
-      1, limiter_.AdmittedSamples(SizeForMinimum(), query.batch_size * query.length(), wanted));
+      1,
+      limiter_.AdmittedSamples(SizeForMinimum(), query.draws_admitted() * query.length(), wanted));
 }
 
 void Admission::AddWaiting(const Query& query) {
@@ -109,8 +112,8 @@ std::string Admission::SampleWaitReason(const Query& query) const {
   if (query.starts()) {
     return fmt::format(
         "waiting for a slice: no {} of its {} frames are consecutive steps of one "
-        "episode from one writer; pad admits shorter runs",
-        query.slice_len, table_.size());
+        "{} from one writer; pad admits shorter runs",
+        query.slice_len, table_.size(), query.across_episodes ? "env" : "episode");
   }
   return fmt::format(
       "waiting for frames: max_times_sampled leaves {} draws, and the sample needs {}",

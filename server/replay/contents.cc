@@ -246,6 +246,29 @@ int64_t Contents::UpdatePriorities(std::span<const int64_t> keys,
   return stored;
 }
 
+std::vector<int64_t> Contents::PlanUpdate(std::span<const int64_t> keys) const {
+  const std::vector<Slot> slots = keys_.FindAll(keys);
+  std::vector<int64_t> plan(slots.begin(), slots.end());
+  DropOverwritten(plan);
+  return plan;
+}
+
+Status Contents::Update(std::span<const int64_t> plan, const Batch& values) {
+  const float* const rewards =
+      values.Has(column::kReward) ? values.data<float>(column::kReward) : nullptr;
+  for (size_t row = 0; row < plan.size(); ++row) {
+    if (plan[row] == kZeroRow) continue;
+    // A checkpoint learns from the slot whether it wants the frame, so the slot goes first.
+    arena_.watch().Before(static_cast<Slot>(plan[row]));
+    if (rewards != nullptr) links_.SetReward(static_cast<Slot>(plan[row]), rewards[row]);
+  }
+  if (snapshot_ != nullptr) snapshot_->BeforeFrames(plan);
+  Status status = storage_->Write(values, plan);
+  if (!storage_->device().is_cuda()) status.Update(queue_->Hold(std::make_shared<Batch>(values)));
+  queue_->Submit();
+  return status;
+}
+
 int64_t Contents::Delete(std::span<const int64_t> keys) {
   const int64_t before = keys_.size();
   slice_indexes_.BeforeDeleting(std::ssize(keys));

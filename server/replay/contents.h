@@ -39,6 +39,8 @@ class Contents {
   const SchemaPtr& shared_schema() const { return schema_; }
   const Keys& keys() const { return keys_; }
   const Links& links() const { return links_; }
+  // Only if a selector uses priorities.
+  double priority(Slot slot) const { return priorities_[slot]; }
   // The columns that are not images.
   RowStore& storage() const { return *storage_; }
   const std::vector<std::unique_ptr<ImageRing>>& rings() const { return rings_; }
@@ -59,6 +61,11 @@ class Contents {
   void CutMasked(const Incoming& incoming) { links_.CutMasked(incoming); }
   void CutEpisodes(uint64_t writer) { links_.CutEpisodes(writer); }
   int64_t EndEpisodes(const Writers& writers);
+
+  // The slot of each key. It is kZeroRow if the frame has left, or the key comes again later.
+  std::vector<int64_t> PlanUpdate(std::span<const int64_t> keys) const;
+  // Overwrites some of the columns that are not images. An error is as in Write.
+  Status Update(std::span<const int64_t> plan, const Batch& values);
 
   // Both return how many of the keys were of stored frames.
   int64_t UpdatePriorities(std::span<const int64_t> keys, std::span<const double> priorities);

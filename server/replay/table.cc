@@ -130,7 +130,8 @@ StatusOr<int64_t> Table::Write(Incoming incoming) {
     return Named(NothingWritten(keys));
   }
   if (!kinds_.uses_priorities()) {
-    if (!incoming.priorities.empty()) WarnOnce(warned_of_priorities_, kUnusedPriorities);
+    if (!incoming.priorities.empty() && incoming.linking != Linking::kByKey)
+      WarnOnce(warned_of_priorities_, kUnusedPriorities);
   } else if (incoming.priorities.empty()) {
     FOREBAY_ASSIGN(incoming.priorities, PrioritiesIn(incoming.frames));
   }
@@ -166,6 +167,19 @@ StatusOr<int64_t> Table::UpdatePriorities(std::span<const int64_t> keys,
   return applied;
 }
 
+StatusOr<int64_t> Table::Update(std::span<const int64_t> keys, const Batch& values) {
+  FOREBAY_TRY(closed_);
+  FOREBAY_ASSIGN(const std::vector<int64_t> plan,
+                 UnlessOutOfMemory([&]() -> StatusOr<std::vector<int64_t>> {
+                   return contents_->PlanUpdate(keys);
+                 }));
+  if (!holds_.empty() && contents_->HasPendingDraws(keys)) holds_.ReturnAll();
+  closed_ = Named(Within("its device failed in an update", contents_->Update(plan, values)));
+  if (!closed_.ok()) changed_.Notify();
+  FOREBAY_TRY(closed_);
+  return std::ssize(plan) - std::ranges::count(plan, kZeroRow);
+}
+
 int64_t Table::Delete(std::span<const int64_t> keys) {
   changed_.Notify();
   if (!holds_.empty() && contents_->HasPendingDraws(keys)) holds_.ReturnAll();
@@ -184,7 +198,8 @@ StatusOr<std::vector<Sample>> Table::Draw(DrawRequest request) {
   const Query& query = request.query;
   const bool consumes = options_.has_max_times_sampled();
   constexpr int64_t kLongReturn = 1000;
-  const bool singly = consumes || query.episodes || query.n_step > kLongReturn;
+  const bool singly =
+      consumes || query.episodes || query.n_step > kLongReturn || !query.future.empty();
   request.betas = request.betas.first(
       admission_.AdmittedSamples(query, singly ? 1 : std::ssize(request.betas)));
   // Kept only on success, so that a failed call spends nothing.

@@ -9,6 +9,7 @@
 #include "core/util/random.h"
 #include "forebay/v1/status.pb.h"
 #include "server/config/option_changes.h"
+#include "server/ranks.h"
 #include "server/replay/admission.h"
 #include "server/replay/feeders.h"
 #include "server/replay/holds.h"
@@ -23,6 +24,7 @@ namespace forebay::server {
 //   Contents    the frames: their index, and their storage
 //   Holds       a queue's samples on their way to a client
 //   Feeders     the collectors that write to it
+//   RankGroups  the streams that must get equally many batches
 //
 // It never waits for a caller: one that is not admitted asks again when changed() is notified. All
 // of it belongs to domain(), where it is also destroyed.
@@ -65,6 +67,8 @@ class Table {
   Contents* contents() const { return contents_.get(); }
   Holds& holds() { return holds_; }
   Feeders& feeders() { return feeders_; }
+  RankGroups& ranks() { return ranks_; }
+  const KeyRanges& key_ranges() const { return key_ranges_; }
 
   // Applies the table's inward casts to a collector's frames. Writers run it before Write.
   StatusOr<Batch> CastIn(const Batch& batch) const;
@@ -90,11 +94,13 @@ class Table {
   // Takes frames that were drawn and never used off the rate limit.
   void Refund(int64_t frames);
 
-  // Refuses keys that this table never had. Callers run it before UpdatePriorities and Delete.
+  // Refuses keys that this table never had. Callers run it before they read or change frames.
   Status CheckKeys(std::span<const int64_t> keys) const { return Named(key_ranges_.Check(keys)); }
   // Each returns how many stored frames it met.
   StatusOr<int64_t> UpdatePriorities(std::span<const int64_t> keys,
                                      std::span<const double> priorities);
+  // `values` are from PrepareUpdate, with a row for each key. No checkpoint may be holding writes.
+  StatusOr<int64_t> Update(std::span<const int64_t> keys, const Batch& values);
   int64_t Delete(std::span<const int64_t> keys);
   int64_t Clear();
 
@@ -141,6 +147,11 @@ class Table {
   Admission admission_{*this, domain()->scheduler()};
   Feeders feeders_{changed_};
   Holds holds_{*this, domain()->scheduler()};
+  // What a rank is owed counts as sampled, so that the rate limit holds however far one runs ahead.
+  RankGroups ranks_{changed_, [this](int64_t frames) {
+                      admission_.limiter().CountSampled(frames);
+                      if (rate_limit()) changed_.Notify();
+                    }};
 };
 
 // Appends "nothing was written" to an error's message.

@@ -29,7 +29,8 @@ class Tokens : public ::testing::Test {
 
 // No request is sent, so an answer also shows that none was waited for.
 TEST_F(Tokens, EveryMethodIsRefusedUnreadWithoutTheRightOne) {
-  const std::set<std::string> for_workers = {"Work", "ExpectWorkers", "ReportWorkerExit"};
+  const std::set<std::string> for_workers = {"Work", "GetWeights", "ExpectWorkers",
+                                             "ReportWorkerExit"};
   const auto& service = *v1::Empty::descriptor()->file()->FindServiceByName("Forebay");
   ASSERT_GT(service.method_count(), 20);
   for (const std::string token : {"", "wrong", "full-s3cre", "full-s3cret1", kWorkerSecret}) {

@@ -48,7 +48,8 @@ class Stage::Client final : public server::Call {
   }
 
   bool Takes(const std::string& verb) const {
-    return verb == verb_ && (verb == "Work" || verb == "Write" || verb == "StreamSamples");
+    return verb == verb_ &&
+           (verb == "Work" || verb == "Write" || verb == "StreamSamples" || verb == "JoinRanks");
   }
   void Request(std::shared_ptr<Message> request) {
     const auto* const sample = dynamic_cast<v1::SampleRequest*>(request.get());
@@ -197,6 +198,8 @@ void FillInKeys(const server::Catalog& catalog, Message& message) {
 void Stage::FillInNames(Message& request) {
   FillInKeys<v1::UpdatePrioritiesRequest>(catalog_, request);
   FillInKeys<v1::DeleteFramesRequest>(catalog_, request);
+  FillInKeys<v1::GetFramesRequest>(catalog_, request);
+  FillInKeys<v1::UpdateFramesRequest>(catalog_, request);
   ForEachMessage(request, [&](Message& part) {
     if (auto* const sharing = dynamic_cast<v1::Sharing*>(&part)) {
       if (sharing->lease() == "?") sharing->set_lease(lease_);

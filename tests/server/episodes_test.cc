@@ -271,8 +271,8 @@ TEST_F(StoredEpisodes, AnIndexHasEveryStartThoughTheTableChangedWhileItWasBuilt)
   const Contents& contents = *table.contents();
   Ints starts;
   for (Slot slot = 0; slot < contents.keys().slots_used(); ++slot) {
-    const Slot next = contents.keys().KeyOf(slot) >= 0 ? contents.links()[slot].after : kNoSlot;
-    if (next != kNoSlot && contents.links()[next].after != kNoSlot)
+    const Slot next = contents.keys().KeyOf(slot) >= 0 ? contents.links()[slot].After() : kNoSlot;
+    if (next != kNoSlot && contents.links()[next].After() != kNoSlot)
       starts.push_back(contents.keys().KeyOf(slot));
   }
   Ints drawn = Integers(SampleOf(table, std::ssize(starts), "slice_len: 3"), column::kKey);

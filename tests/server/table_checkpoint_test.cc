@@ -45,6 +45,12 @@ class Traffic {
     }
     if (draw < 0.66) return std::to_string(table.Delete(keys));
     if (draw < 0.665) return std::to_string(table.Clear());
+    if (draw < 0.78 && table.contents() != nullptr) {
+      const auto reward = static_cast<float>(random_.Uniform());
+      return std::to_string(UpdateSteps(table, keys, {reward, 1, 2}, {random_.Below(99), 5, 6}));
+    }
+    if (draw < 0.82 && table.contents() != nullptr)
+      return Fingerprint(GetFrames(table, ListedKeys(table), "links: true"));
     const StatusOr<Batch> sample =
         TrySample(table, 3, slices ? "slice_len: 3 pad: true" : "n_step: 3 gamma: 0.5");
     return sample.ok() ? Fingerprint(*sample) : MessageOf(sample.status());

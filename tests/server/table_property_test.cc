@@ -1,4 +1,4 @@
-// Random writes, samples, updates, deletes and evictions, against a naive model.
+// Random writes, samples, reads, updates, deletes and evictions, against a naive model.
 
 #include "core/data/batch_ops.h"
 #include "tests/support/table_model.h"
@@ -12,8 +12,10 @@ class ModelledTable {
       : table_(table), options_(table.options()), random_(seed) {}
 
   void Step() {
-    const int64_t action = random_.Below(100);
-    if (action < 45) {
+    const int64_t action = random_.Below(130);
+    if (action >= 100) {
+      if (table_.contents() != nullptr) ReadOrOverwrite(action - 100);
+    } else if (action < 45) {
       Write();
     } else if (action < 80) {
       SampleAndCheck();
@@ -30,6 +32,7 @@ class ModelledTable {
   }
 
   int64_t draws_checked = 0;
+  int64_t scans_finished = 0;
 
  private:
   // An env of one of two writers. Their trajectory ids collide.
@@ -114,6 +117,71 @@ class ModelledTable {
     ASSERT_EQ(Must(table_.UpdatePriorities(keys, priorities)), applied);
   }
 
+  void ReadOrOverwrite(int64_t action) {
+    if (action < 16) return ScanFurther();
+    if (action < 20) return CheckEpisodes();
+    const Ints keys = AnyKeys();
+    if (action < 23) return CheckFrames(GetFrames(table_, keys), keys);
+    std::vector<float> rewards;
+    Ints observations;
+    std::set<int64_t> met;
+    for (const int64_t key : keys) {
+      rewards.push_back(static_cast<float>(random_.Below(9)));
+      observations.push_back(random_.Below(1000));
+      if (!model_.Holds(key)) continue;
+      met.insert(key);
+      model_.frames[key].reward = rewards.back();
+      model_.frames[key].observation = observations.back();
+    }
+    ASSERT_EQ(UpdateSteps(table_, keys, rewards, observations), met.size());
+  }
+
+  void CheckFrames(const Batch& batch, const Ints& keys) const {
+    ASSERT_EQ(Integers(batch, column::kKey), keys);
+    v1::DrawOptions draw;
+    draw.set_pad(batch.Has(column::kSampleMask));
+    for (size_t i = 0; i < keys.size(); ++i) {
+      for (const auto& [name, value] : ExpectedRow(draw, keys[i]))
+        ASSERT_EQ(Reals(batch, name).at(i), value) << name;
+    }
+  }
+
+  // One batch of a scan that goes on beside all other calls, as the client's does.
+  void ScanFurther() {
+    if (unscanned_.empty()) {
+      unscanned_ = ListedKeys(table_);
+      ASSERT_EQ(unscanned_, model_.Keys());
+      const int64_t newest = random_.Below(std::ssize(unscanned_) + 1);
+      ASSERT_EQ(ListedKeys(table_, fmt::format("newest: {}", newest)),
+                Ints(unscanned_.end() - newest, unscanned_.end()));
+    }
+    const auto end = unscanned_.begin() + std::min<int64_t>(3, std::ssize(unscanned_));
+    Ints keys(unscanned_.begin(), end);
+    unscanned_.erase(unscanned_.begin(), end);
+    const Batch batch = GetFrames(table_, keys, "kind: STORED");
+    std::erase_if(keys, [this](int64_t key) { return !model_.Holds(key); });
+    CheckFrames(batch, keys);
+    scans_finished += unscanned_.empty() ? 1 : 0;
+  }
+
+  void CheckEpisodes() {
+    std::set<Ints> whole;
+    for (const int64_t start : model_.Starts(Proto<v1::DrawOptions>("episodes: true")))
+      whole.insert(model_.RunFrom(start));
+    for (const int64_t last : ListedKeys(table_, "kind: EPISODE_ENDS")) {
+      const Ints keys = Integers(GetFrames(table_, {last}, "kind: EPISODE"), column::kKey);
+      ASSERT_TRUE(keys.empty() || whole.erase(keys) == 1);
+    }
+    ASSERT_THAT(whole, ::testing::IsEmpty());
+    size_t frames = 0;
+    for (const int64_t last : ListedKeys(table_, "kind: RUN_ENDS")) {
+      const Batch run = GetFrames(table_, {last}, "kind: RUN");
+      CheckFrames(run, model_.RunFrom(Integers(run, column::kKey).at(0)));
+      frames += run.rows();
+    }
+    ASSERT_EQ(frames, model_.frames.size());
+  }
+
   void Delete() {
     const Ints keys = AnyKeys();
     size_t deleted = 0;
@@ -131,6 +199,8 @@ class ModelledTable {
       draw.set_burn_in(consumes ? 0 : random_.Below(3));
     }
     draw.set_episodes(kind == 4);
+    draw.set_step_keys(kind >= 2);
+    if (random_.Below(3) == 0) draw.add_future(column::kNextObservation);
     if (random_.Below(2) == 0) {
       draw.set_n_step(1 + random_.Below(4));
       draw.set_gamma(0.5);
@@ -206,6 +276,10 @@ class ModelledTable {
         ASSERT_EQ(columns[name].at(i * length + step), value)
             << name << " of " << draw.DebugString();
       }
+      if (draw.future().empty() || !model_.Holds(keys[step])) continue;
+      const auto ahead = static_cast<size_t>(columns[column::kFutureSteps].at(i * length + step));
+      ASSERT_EQ(columns["future/next/observation"].at(i * length + step),
+                model_.frames.at(model_.RunFrom(keys[step]).at(ahead)).observation + 1);
     }
     for (const int64_t key : run) {
       if (++model_.frames[key].draws == options_.max_times_sampled()) model_.frames.erase(key);
@@ -221,6 +295,7 @@ class ModelledTable {
     if (draw.has_n_step()) row[column::kSteps] = row[column::kDiscount] = 0;
     if (draw.pad() || draw.burn_in() > 0 || draw.episodes())
       row[column::kSampleMask] = model_.Holds(key) ? 1 : 0;
+    if (draw.step_keys()) row[column::kStepKey] = static_cast<double>(model_.Holds(key) ? key : -1);
     if (!model_.Holds(key)) return row;
     const Ints steps = model_.RunFrom(key, draw.n_step());
     const TableModel::Frame& last = model_.frames.at(steps.back());
@@ -240,6 +315,7 @@ class ModelledTable {
   Random random_;
   TableModel model_;
   std::array<Lane, 4> lanes_;
+  Ints unscanned_;
   // By index of starts: the keys drawn in the pass under way.
   std::map<int64_t, std::set<int64_t>> passes_;
 };
@@ -256,8 +332,9 @@ TEST_P(TableProperty, AgreesWithTheModelUnderEveryRemover) {
           fmt::format("sampler: '{}' remover: '{}' {}", GetParam(), remover, more);
       SCOPED_TRACE(options);
       ModelledTable table(Make(options), ++seed);
-      for (int step = 0; step < 300 && !HasFailure(); ++step) table.Step();
+      for (int step = 0; step < 390 && !HasFailure(); ++step) table.Step();
       ASSERT_GT(table.draws_checked, 50);
+      ASSERT_GT(table.scans_finished, 2);
     }
   }
 }

@@ -2,7 +2,10 @@
 
 #include <cmath>
 
+#include "core/wire/codec.h"
 #include "server/checkpoint/table_codec.h"
+#include "server/replay/reading.h"
+#include "server/replay/updating.h"
 
 namespace forebay::server {
 
@@ -62,6 +65,37 @@ StatusOr<Batch> TrySample(Table& table, int64_t n, const std::string& options) {
 int64_t Extend(Table& table, const Batch& batch, const std::string& writer,
                const std::vector<double>& priorities) {
   return Must(table.Write(Must(Ingest(Must(table.CastIn(batch)), writer, priorities))));
+}
+
+Ints ListedKeys(Table& table, const std::string& request) {
+  v1::KeyRuns runs;
+  Must(ListKeys(table, Proto<v1::ListKeysRequest>(request), runs));
+  Ints keys;
+  for (int i = 0; i < runs.bounds_size(); i += 2) {
+    for (int64_t key = runs.bounds(i); key < runs.bounds(i + 1); ++key) keys.push_back(key);
+  }
+  return keys;
+}
+
+Batch GetFrames(Table& table, const Ints& keys, const std::string& request) {
+  auto parsed = Proto<v1::GetFramesRequest>(request);
+  parsed.mutable_keys()->Add(keys.begin(), keys.end());
+  Borrower borrower(table.budget(), *table.domain(), [] {});
+  return Must(ReadFrames(table, parsed, borrower, nullptr)).value().batches[0];
+}
+
+int64_t UpdateSteps(Table& table, const Ints& keys, const std::vector<float>& rewards,
+                    const Ints& observations) {
+  Ints next = observations;
+  for (int64_t& observation : next) ++observation;
+  const auto request = std::make_shared<v1::UpdateFramesRequest>();
+  request->mutable_keys()->Add(keys.begin(), keys.end());
+  EncodeBatch(
+      Must(Batch::FromArrays({std::ssize(keys)}, {Array::Of(column::kReward, rewards),
+                                                  Array::Of(column::kObservation, observations),
+                                                  Array::Of(column::kNextObservation, next)})),
+      *request->mutable_columns());
+  return Must(table.Update(keys, Must(Must(CheckUpdate(table, request))())));
 }
 
 std::set<Ints> Distinct(const Batch& batch, const std::string& name) {

@@ -35,6 +35,13 @@ inline Batch SampleOf(Table& table, int64_t n, const std::string& options = "") 
 int64_t Extend(Table& table, const Batch& batch, const std::string& writer = "",
                const std::vector<double>& priorities = {});
 
+// As the calls of these names. Requests are in protobuf's text format.
+Ints ListedKeys(Table& table, const std::string& request = "");
+Batch GetFrames(Table& table, const Ints& keys, const std::string& request = "");
+// Gives each frame a new reward, and an observation that its next/observation is one more than.
+int64_t UpdateSteps(Table& table, const Ints& keys, const std::vector<float>& rewards,
+                    const Ints& observations);
+
 // The different rows of a column along the first axis.
 std::set<Ints> Distinct(const Batch& batch, const std::string& name);
 

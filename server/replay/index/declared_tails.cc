@@ -27,20 +27,19 @@ void DeclaredTails::Cut(uint64_t writer) {
   for (auto& [id, tail] : tails_) tail.CutIfOf(writer);
 }
 
-int64_t DeclaredTails::End(const Writers& writers) {
-  int64_t ended = 0;
-  const auto end = [&](Tail& tail) {
+std::vector<DeclaredTails::Entry> DeclaredTails::End(const Writers& writers) {
+  std::vector<Entry> ended;
+  const auto end = [&](EpisodeId id, Tail& tail) {
     if (tail.key < 0 || !writers.contains(tail.writer)) return false;
-    tail = {};
-    ++ended;
+    ended.emplace_back(id, std::exchange(tail, {}));
     return true;
   };
-  for (Entry& entry : recent_) end(entry.second);
+  for (auto& [id, tail] : recent_) end(id, tail);
   for (auto entry = tails_.begin(); entry != tails_.end();) {
     const auto seen = entry++;
-    if (end(seen->second)) tails_.erase(seen);
+    if (end(seen->first, seen->second)) tails_.erase(seen);
   }
-  if (ended > 0) tails_.rehash(0);
+  if (!ended.empty()) tails_.rehash(0);
   return ended;
 }
 

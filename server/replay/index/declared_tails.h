@@ -50,8 +50,8 @@ class DeclaredTails {
   // Cuts the episodes of a vector step's masked envs.
   void CutMasked(const Incoming& incoming);
   void Cut(uint64_t writer);
-  // These writers' next frames will begin episodes. Returns how many were open.
-  int64_t End(const Writers& writers);
+  // These writers' next frames will begin episodes. Returns those that were open.
+  std::vector<Entry> End(const Writers& writers);
 
   // Forgets the episodes whose last frames have left, if there are many.
   void ForgetDeparted();

@@ -30,27 +30,6 @@ bool KeepsValues(const Batch& source, size_t index, const Batch& cast) {
   return true;
 }
 
-StatusOr<Batch> WithFixedColumns(const Batch& batch) {
-  Batch result = batch;
-  for (size_t i = 0; i < batch.schema().size(); ++i) {
-    const Column& given = batch.schema()[i];
-    const Column* fixed = column::Fixed(given.name);
-    if (fixed == nullptr || *fixed == given) continue;
-    if (given.elements() != 1) {
-      return Invalid("column {} is always {} but the batch has {}", Quote(given.name),
-                     fixed->TypeText(), given.TypeText());
-    }
-    FOREBAY_ASSIGN(const Batch cast, CastColumn(batch, i, *fixed));
-    if (!KeepsValues(batch, i, cast)) {
-      return Invalid("column {} is always {}, and the batch has a value that does not fit",
-                     Quote(given.name), fixed->TypeText());
-    }
-    FOREBAY_ASSIGN(result,
-                   result.Select([&](const Column& c) { return c.name != given.name; }).With(cast));
-  }
-  return result;
-}
-
 const bool* FlagsOrNull(const Batch& batch, const char* name) {
   return batch.Has(name) ? batch.data<bool>(name) : nullptr;
 }
@@ -124,15 +103,17 @@ void TraceLanes(int64_t length, const Batch& rows, const std::vector<int64_t>& r
   const bool by_id = incoming.linking != Linking::kByLane && rows.Has(column::kTrajId);
   if (by_id) return;
   const bool* const cut = FlagsOrNull(rows, column::kCut);
+  const bool* const first = FlagsOrNull(rows, column::kFirst);
   incoming.lanes.resize(real.size());
-  if (incoming.sampled || cut != nullptr) incoming.cuts.resize(real.size());
+  if (incoming.sampled || cut != nullptr || first != nullptr) incoming.cuts.resize(real.size());
   int64_t lane = 0;
   for (size_t i = 0; i < real.size(); ++i) {
     while (real[i] >= (lane + 1) * length) ++lane;
     incoming.lanes[i] = lane;
     if (incoming.cuts.empty()) continue;
     const bool ends_lane = i + 1 == real.size() || real[i + 1] >= (lane + 1) * length;
-    incoming.cuts[i] = (incoming.sampled && ends_lane) || (cut != nullptr && cut[real[i]]);
+    incoming.cuts[i] = (incoming.sampled && ends_lane) || (cut != nullptr && cut[real[i]]) ||
+                       (first != nullptr && !ends_lane && first[real[i + 1]]);
   }
 }
 
@@ -177,6 +158,37 @@ void DescribeLinks(const Batch& batch, const Batch& rows, const std::vector<int6
   incoming.source = SourceOf(incoming, writer, context, rows.rows() / length);
   TraceLanes(length, rows, real, incoming);
   if (context.one_step) TraceStep(rows, real, incoming);
+  // A collector's cuts may be where its batch joins one env's steps to another's.
+  incoming.knows_envs =
+      incoming.linking == Linking::kByLane && !incoming.sampled && !rows.Has(column::kCut);
+}
+
+// Whether the frames were read from a table together with their links.
+bool IsCopy(const Batch& batch, const WriteContext& context) {
+  const std::optional<size_t> key = batch.schema().Find(column::kKey);
+  return key && !batch.schema()[*key].per_slice && batch.Has(column::kPreviousKey) &&
+         batch.Has(column::kFirst) && !context.one_step;
+}
+
+Status DescribeCopy(const Batch& rows, const std::vector<int64_t>& real, const std::string& writer,
+                    const WriteContext& context, Incoming& incoming) {
+  const int64_t count = std::ssize(real);
+  FOREBAY_ASSIGN(
+      incoming.copied_links,
+      GatherRows(rows.Select([](const Column& c) { return c.name.starts_with("sample/"); }), real,
+                 {count}));
+  const Batch& links = incoming.copied_links;
+  incoming.linking = Linking::kByKey;
+  incoming.sampled = false;
+  incoming.writer = HashOfWriter(writer, context.handle);
+  incoming.source = SourceOfCopies(incoming.writer);
+  const auto* const previous = links.data<int64_t>(column::kPreviousKey);
+  incoming.knows_envs =
+      std::all_of(previous, previous + count, [](int64_t key) { return key > kUnknownKey; });
+  if (!incoming.priorities.empty() || !links.Has(column::kCurrentPriority)) return OkStatus();
+  const auto* const priorities = links.data<double>(column::kCurrentPriority);
+  incoming.priorities.assign(priorities, priorities + count);
+  return CheckPriorities(incoming.priorities);
 }
 
 StatusOr<std::vector<double>> RealPriorities(std::span<const double> given, int64_t rows,
@@ -195,11 +207,34 @@ StatusOr<std::vector<double>> RealPriorities(std::span<const double> given, int6
 
 }  // namespace
 
+StatusOr<Batch> WithFixedColumns(const Batch& batch) {
+  Batch result = batch;
+  for (size_t i = 0; i < batch.schema().size(); ++i) {
+    const Column& given = batch.schema()[i];
+    const Column* fixed = column::Fixed(given.name);
+    if (fixed == nullptr || *fixed == given) continue;
+    if (given.elements() != 1) {
+      return Invalid("column {} is always {} but the batch has {}", Quote(given.name),
+                     fixed->TypeText(), given.TypeText());
+    }
+    FOREBAY_ASSIGN(const Batch cast, CastColumn(batch, i, *fixed));
+    if (!KeepsValues(batch, i, cast)) {
+      return Invalid("column {} is always {}, and the batch has a value that does not fit",
+                     Quote(given.name), fixed->TypeText());
+    }
+    FOREBAY_ASSIGN(result,
+                   result.Select([&](const Column& c) { return c.name != given.name; }).With(cast));
+  }
+  return result;
+}
+
 bool IsStored(const Column& c) {
   return c.name != column::kMask && c.name != column::kCut && !c.name.starts_with("sample/");
 }
 
 uint64_t SourceOfCollector(const std::string& name) { return MixText(0, name); }
+
+uint64_t SourceOfCopies(uint64_t writer) { return MixSeed(writer, {1}); }
 
 uint64_t HashOfWriter(std::string_view writer, std::string_view handle) {
   return writer.empty() ? MixText(1, handle) : MixText(2, writer);
@@ -208,10 +243,16 @@ uint64_t HashOfWriter(std::string_view writer, std::string_view handle) {
 StatusOr<Incoming> Ingest(const Batch& batch, const std::string& writer,
                           std::span<const double> priorities, const WriteContext& context) {
   FOREBAY_TRY(CheckStep(batch, context));
-  FOREBAY_ASSIGN(Batch rows,
-                 WithFixedColumns(batch.Rows(0, batch.rows()).Select([](const Column& c) {
-                   return !c.name.starts_with("sample/") || c.name == column::kSampleMask;
-                 })));
+  const bool is_copy = IsCopy(batch, context);
+  for (const char* const name : {column::kKey, column::kPreviousKey}) {
+    if (!is_copy || batch.schema()[*batch.schema().Find(name)].dtype == DType::kInt64) continue;
+    return Invalid("column {} must stay int64, since frames are linked by it", Quote(name));
+  }
+  const auto is_needed = [is_copy](const Column& c) {
+    return !c.name.starts_with("sample/") || c.name == column::kSampleMask ||
+           c.name == column::kFirst || (is_copy && column::Fixed(c.name) != nullptr);
+  };
+  FOREBAY_ASSIGN(Batch rows, WithFixedColumns(batch.Rows(0, batch.rows()).Select(is_needed)));
   FOREBAY_ASSIGN(rows, WithoutFalseEnds(rows));
   Incoming incoming = {.frames = rows.Select(IsStored), .sampled = batch.Has(column::kKey)};
   const std::vector<int64_t> real = RealRows(rows, context.mask);
@@ -223,7 +264,11 @@ StatusOr<Incoming> Ingest(const Batch& batch, const std::string& writer,
   if (incoming.schema()->row_bytes() == 0) return Invalid("the batch has no data to store");
 
   FOREBAY_ASSIGN(incoming.priorities, RealPriorities(priorities, rows.rows(), real));
-  DescribeLinks(batch, rows, real, writer, context, incoming);
+  if (is_copy) {
+    FOREBAY_TRY(DescribeCopy(rows, real, writer, context, incoming));
+  } else {
+    DescribeLinks(batch, rows, real, writer, context, incoming);
+  }
   if (std::ssize(real) != rows.rows()) {
     FOREBAY_ASSIGN(incoming.frames, GatherRows(incoming.frames, real, {std::ssize(real)}));
   }

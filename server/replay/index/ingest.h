@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
@@ -18,8 +19,29 @@ enum class Linking {
   kByLane,
   // It is whichever frame the ids or observations show: see TailMatcher.
   kByMatch,
+  // It is the copy of the frame whose key its sample/previous_key has.
+  kByKey,
   // Nothing shows it.
   kNone,
+};
+
+// In sample/previous_key: the table did not know the step before, or at an episode's start the env.
+inline constexpr int64_t kUnknownKey = -2;
+// There too: the table took the frame for an episode's start, and steps before it may be missing.
+inline constexpr int64_t kUnsureStart = -3;
+
+// Which env each of a collector's frames is of. They come a step of one worker's envs at a time.
+struct WorkerEnvs {
+  // A number that no other env of the collector has.
+  int64_t EnvOf(int64_t row) const {
+    const int64_t skipped = std::ranges::upper_bound(skips, row) - skips.begin();
+    return (worker << 32) + (row + skipped) % count;
+  }
+
+  int64_t worker = 0;
+  int64_t count = 1;
+  // Rising: for each env's step that gave no frame, the row of the frame that comes next.
+  std::vector<int64_t> skips;
 };
 
 // The columns of a write that are on its table's GPU already. The writer keeps them in place until
@@ -70,6 +92,11 @@ struct Incoming {
   // What counts their memory, if anything does. The table keeps it until they are copied.
   std::shared_ptr<const void> loan;
   std::optional<IncomingOnGpu> gpu;
+  // Under kByKey, the frames' sample/key, sample/previous_key and sample/first.
+  Batch copied_links;
+  std::optional<WorkerEnvs> worker_envs;
+  // Whether each episode's env is known, so that it can be linked to that env's episode before.
+  bool knows_envs = false;
 };
 
 // What a caller says of its batch, besides the writer. The fields are ExtendRequest's.
@@ -91,7 +118,12 @@ struct WriteContext {
 // Whether a table keeps a column of that name.
 bool IsStored(const Column& c);
 
+// Gives the columns of column::Fixed their dtypes and shapes, and refuses values that would change.
+StatusOr<Batch> WithFixedColumns(const Batch& batch);
+
 uint64_t SourceOfCollector(const std::string& name);
+// For the frames that an Incoming::writer copies from a table.
+uint64_t SourceOfCopies(uint64_t writer);
 // The value of Incoming::writer.
 uint64_t HashOfWriter(std::string_view writer, std::string_view handle);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -21,6 +22,12 @@ class KeyRanges {
   // Hands out reserved keys.
   void Spend(int64_t count) { ranges_.back().end += count; }
 
+  // Those that were handed out, and those that are reserved.
+  std::vector<KeyRange> Owned() const {
+    std::vector<KeyRange> owned = ranges_;
+    if (!owned.empty()) owned.back().end = std::max(owned.back().end, limit_);
+    return owned;
+  }
   bool Contains(int64_t key) const;
   // Refuses any key, other than kNoKey, that this table has not handed out.
   Status Check(std::span<const int64_t> keys) const;

@@ -21,6 +21,7 @@ constexpr int64_t kManyLoneWrites = 64;
 LinkAudit::Doubt DoubtOf(const LinkColumns& columns, const LinkAudit::Tally& tally) {
   const Incoming& incoming = columns.incoming;
   if (tally.ambiguous) {
+    if (incoming.linking == Linking::kByKey) return LinkAudit::Doubt::kCopiedWithoutLinks;
     return columns.episode != nullptr ? LinkAudit::Doubt::kRepeatedIds
                                       : LinkAudit::Doubt::kRepeatedObservations;
   }
@@ -67,7 +68,9 @@ void LinkAudit::OnWrite(const LinkColumns& columns, const Tally& tally, int64_t 
     doubt_ = doubt;
     doubtful_ = {next_key, size};
   }
-  if (tally.surplus) unsure_starts_ = {next_key, size};
+  const bool copied = columns.incoming.linking == Linking::kByKey;
+  if (tally.surplus) (copied ? copied_unsure_starts_ : unsure_starts_) = {next_key, size};
+  if (!columns.incoming.knows_envs) unknown_envs_ = {next_key, size};
   made_ += tally.made;
   cut_ += tally.cut;
   // Halving lets old writes count for less and less.
@@ -101,6 +104,10 @@ std::string LinkAudit::Problem() const {
     case Doubt::kUnseenTimeLimits:
       return "nothing shows where an episode met a time limit; write the column "
              "\"next/truncated\", \"next/done\" or \"next/observation\" too";
+    case Doubt::kCopiedWithoutLinks:
+      return "the frames are copies from a table that did not know which follows which; sample "
+             "that "
+             "table in the same way, and its error says what to add";
     case Doubt::kNone:
       break;
   }
@@ -110,7 +117,9 @@ std::string LinkAudit::Problem() const {
            "step. With writer= the batch's last axis is time, so write a vector step with "
            "add_step, and give each vector env its own writer= or handle. "
            "Where observations repeat, an env's steps must come through one handle. "
-           "Rows that have a \"sample/key\" count as separate draws";
+           "A sample's rows count as separate draws while they have their \"sample/key\", and a "
+           "scan's "
+           "batches must be written in order";
   }
   const bool has_ended = lone_ends_ > 0 && lone_steps_ > lone_ends_;
   if (made_ == 0 && (has_ended || lone_writes_ >= kManyLoneWrites)) {
@@ -121,15 +130,22 @@ std::string LinkAudit::Problem() const {
 }
 
 Status LinkAudit::Check(const Query& query, const Schema& schema, bool may_have_gap) const {
-  const bool follows_links = query.n_step > 1 || query.length() > 1 || query.episodes;
+  const bool follows_links =
+      query.n_step > 1 || query.length() > 1 || query.episodes || !query.future.empty();
   if (follows_links || query.n_step > 0) FOREBAY_TRY(CheckEndFlags(query, schema));
   const std::string problem = follows_links ? Problem() : "";
-  if (problem.empty() && query.episodes && may_have_gap && unsure_starts_.stored > 0) {
+  if (problem.empty() && query.episodes && !KnowsStarts(may_have_gap)) {
     return Error(StatusCode::kFailedPrecondition,
                  "it is not known where episodes begin: a frame follows no other while an older "
                  "episode is unfinished, so steps or an end flag may be missing. Write "
                  "\"next/truncated\" at a time limit, call end_episodes at a reset by hand, or {}",
                  kHowToDeclare);
+  }
+  if (problem.empty() && query.across_episodes && !knows_envs()) {
+    return Error(StatusCode::kFailedPrecondition,
+                 "across_episodes needs to know which env each episode is of, and the table has "
+                 "frames that do not say. Those do that come from a collector's tables, from "
+                 "add_step, or with a writer= and without a collector's ids and cuts");
   }
   if (problem.empty()) return OkStatus();
   return Error(StatusCode::kFailedPrecondition,
@@ -140,6 +156,8 @@ void LinkAudit::Save(v1::SavedLinkAudit& saved) const {
   saved.set_doubt(static_cast<int64_t>(doubt_));
   saved.set_doubtful_below(doubtful_.below);
   saved.set_unsure_starts_below(unsure_starts_.below);
+  saved.set_copied_unsure_starts_below(copied_unsure_starts_.below);
+  saved.set_unknown_envs_below(unknown_envs_.below);
   saved.set_made(made_);
   saved.set_cut(cut_);
   saved.set_lone_writes(lone_writes_);
@@ -147,13 +165,17 @@ void LinkAudit::Save(v1::SavedLinkAudit& saved) const {
   saved.set_lone_ends(lone_ends_);
 }
 
-Status LinkAudit::Restore(const v1::SavedLinkAudit& saved,
+Status LinkAudit::Restore(const v1::SavedLinkAudit& saved, int64_t next_key,
                           const std::function<int64_t(int64_t)>& count_below) {
-  FOREBAY_TRY(Sound(saved.doubt() <= static_cast<int64_t>(Doubt::kUnseenTimeLimits),
+  FOREBAY_TRY(Sound(saved.doubt() <= static_cast<int64_t>(Doubt::kCopiedWithoutLinks),
                     "the doubt about links"));
   doubt_ = static_cast<Doubt>(saved.doubt());
   doubtful_ = {saved.doubtful_below(), count_below(saved.doubtful_below())};
   unsure_starts_ = {saved.unsure_starts_below(), count_below(saved.unsure_starts_below())};
+  copied_unsure_starts_ = {saved.copied_unsure_starts_below(),
+                           count_below(saved.copied_unsure_starts_below())};
+  const int64_t below = saved.has_unknown_envs_below() ? saved.unknown_envs_below() : next_key;
+  unknown_envs_ = {below, count_below(below)};
   made_ = saved.made();
   cut_ = saved.cut();
   lone_writes_ = saved.lone_writes();

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "core/util/random.h"
 #include "server/replay/index/links.h"
 
 // Follows episode links from the frames that were drawn to the rows of a sample. A plan has the
@@ -13,7 +14,7 @@
 namespace forebay::server {
 
 // Gives each start an equal part of `plan`: `burn_in` steps before it, itself, and those after it.
-void PlanSlices(const Links& links, std::span<const Slot> starts, int64_t burn_in,
+void PlanSlices(const Links& links, std::span<const Slot> starts, int64_t burn_in, Reach reach,
                 std::span<int64_t> plan, std::span<const int32_t> draws_left);
 
 // The most steps that any of the starts has from itself on. It stops counting at `enough`.
@@ -31,5 +32,11 @@ struct Returns {
 
 void PlanReturns(const Links& links, std::span<const int64_t> plan, int64_t n_step, double gamma,
                  const Returns& returns, std::span<const int32_t> draws_left);
+
+// For each row of `plan`, picks one of the steps from it to its episode's stored end, and says how
+// many steps on that is. False if it would have to look at more than `steps_left`, which it lowers.
+bool PlanFutures(const Links& links, std::span<const int64_t> plan, Random& random,
+                 int64_t* futures, int64_t* steps, int64_t& steps_left,
+                 std::span<const int32_t> draws_left);
 
 }  // namespace forebay::server

@@ -2,7 +2,6 @@
 
 #include "core/wire/codec.h"
 #include "server/checks.h"
-#include "server/replay/index/slice_index.h"
 
 namespace forebay::server {
 namespace {
@@ -24,6 +23,10 @@ Status CheckDrawOptions(const v1::DrawOptions& options) {
   } else if (options.pad() || options.burn_in() > 0) {
     return Invalid("{} needs slice_len", options.pad() ? "pad" : "burn_in");
   }
+  if (options.across_episodes() && !options.has_slice_len())
+    return Invalid("across_episodes needs slice_len");
+  if (options.step_keys() && !options.has_slice_len() && !options.episodes())
+    return Invalid("step_keys needs slice_len; single frames have their keys in \"sample/key\"");
   FOREBAY_TRY(CheckBeta(options.beta()));
   return options.has_normalize() ? OneOf("normalize", options.normalize(), {"table", "batch"})
                                  : OkStatus();
@@ -32,7 +35,7 @@ Status CheckDrawOptions(const v1::DrawOptions& options) {
 }  // namespace
 
 Status CheckServable(const Query& query, const v1::TableOptions& table, const TableKinds& kinds) {
-  if (query.starts() > table.capacity()) {
+  if (query.starts() && query.slice_len > table.capacity()) {
     return Invalid("slice_len is {} but capacity is {}", query.slice_len, table.capacity());
   }
   if (!table.has_max_times_sampled()) return OkStatus();
@@ -50,7 +53,7 @@ Status CheckServable(const Query& query, const v1::TableOptions& table, const Ta
   if (query.draws_needed() > draws) {
     return Invalid(
         "the sample takes up to {} frames, more than a capacity of {} can be sure to give",
-        query.batch_size * std::max<int64_t>(query.slice_len, 1), table.capacity());
+        query.draws_admitted() * std::max<int64_t>(query.slice_len, 1), table.capacity());
   }
   return OkStatus();
 }
@@ -73,14 +76,17 @@ StatusOr<Query> Query::Create(int64_t batch_size, const v1::DrawOptions& options
                  .has_weights = kinds.sampler == SelectorKind::kPrioritized,
                  .beta = options.has_beta() ? options.beta() : 0.4,
                  .normalize_by_batch = options.normalize() == "batch",
-                 .columns = {options.columns().begin(), options.columns().end()}};
+                 .columns = {options.columns().begin(), options.columns().end()},
+                 .step_keys = options.step_keys(),
+                 .across_episodes = options.across_episodes(),
+                 .future = {options.future().begin(), options.future().end()}};
   FOREBAY_TRY(CheckServable(query, table, kinds));
   return query;
 }
 
-std::optional<int64_t> Query::starts() const {
-  if (episodes) return SliceIndex::kWholeEpisodes;
-  return slice_len > 1 && !pad ? std::optional(slice_len) : std::nullopt;
+std::optional<Starts> Query::starts() const {
+  if (episodes) return Starts();
+  return slice_len > 1 && !pad ? std::optional(Starts{slice_len, across_episodes}) : std::nullopt;
 }
 
 }  // namespace forebay::server

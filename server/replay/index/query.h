@@ -10,6 +10,17 @@
 
 namespace forebay::server {
 
+// The frames at which a slice of one length, or a whole episode, can begin.
+struct Starts {
+  // In place of a length.
+  static constexpr int64_t kWholeEpisodes = 0;
+
+  bool operator==(const Starts&) const = default;
+
+  int64_t length = kWholeEpisodes;
+  bool across_episodes = false;
+};
+
 // What a sampler asks for, checked against its table's options: see DrawOptions.
 struct Query {
   static StatusOr<Query> Create(int64_t batch_size, const v1::DrawOptions& options,
@@ -19,10 +30,14 @@ struct Query {
   bool has_mask() const { return pad || burn_in > 0 || episodes; }
   // The rows of each draw. Episodes have their own.
   int64_t length() const { return std::max<int64_t>(burn_in + slice_len, 1); }
-  // The length of the SliceIndex that the query draws from. Empty if any frame will do.
-  std::optional<int64_t> starts() const;
+  // Those of the SliceIndex that the query draws from. Empty if any frame will do.
+  std::optional<Starts> starts() const;
+  // The draws that one admission is for.
+  int64_t draws_admitted() const { return batch_size * (owed ? 1 : ranks); }
   // Under max_times_sampled, a batch is sure to be filled if this many draws of frames are left.
-  int64_t draws_needed() const { return (batch_size - 1) * std::max<int64_t>(slice_len, 1) + 1; }
+  int64_t draws_needed() const {
+    return (draws_admitted() - 1) * std::max<int64_t>(slice_len, 1) + 1;
+  }
 
   int64_t batch_size = 1;
   // 0 for none, as is slice_len.
@@ -36,6 +51,12 @@ struct Query {
   double beta = 0;
   bool normalize_by_batch = false;
   std::vector<std::string> columns;
+  bool step_keys = false;
+  bool across_episodes = false;
+  std::vector<std::string> future;
+  // The rank that draws a batch first is admitted on behalf of all. The others are then `owed` one.
+  int64_t ranks = 1;
+  bool owed = false;
 };
 
 Status CheckBeta(double beta);

@@ -2,17 +2,18 @@
 
 namespace forebay::server {
 
-SliceIndex::SliceIndex(int64_t length, const FrameFacts& facts, const Links& links)
-    : length_(length),
+SliceIndex::SliceIndex(Starts starts, const FrameFacts& facts, const Links& links)
+    : starts_(starts),
+      reach_(starts.across_episodes ? Reach::kEnv : Reach::kEpisode),
       keys_(facts.keys),
       links_(links),
       marks_(arena_.Take<Mark>(facts.slots)),
       selector_(MakeSelector(facts.kinds.sampler, facts, Arrival::kInAnyOrder, arena_)) {}
 
-StatusOr<std::unique_ptr<SliceIndex>> SliceIndex::Create(int64_t length, const FrameFacts& facts,
+StatusOr<std::unique_ptr<SliceIndex>> SliceIndex::Create(Starts starts, const FrameFacts& facts,
                                                          const Links& links, MemoryBudget& budget,
                                                          bool spare) {
-  std::unique_ptr<SliceIndex> index(new SliceIndex(length, facts, links));
+  std::unique_ptr<SliceIndex> index(new SliceIndex(starts, facts, links));
   const auto take = spare ? &MemoryBudget::TakeSpare : &MemoryBudget::Take;
   FOREBAY_ASSIGN(index->share_,
                  (budget.*take)("the index of starts", static_cast<double>(index->bytes())));
@@ -26,40 +27,38 @@ bool SliceIndex::BuildPiece() {
   if (complete_) return true;
   const Slot end = unread_ + std::min(kSlotsInPiece, keys_.slots_used() - unread_);
   for (; unread_ < end; ++unread_) {
-    if (keys_.KeyOf(unread_) >= 0 && links_[unread_].after == kNoSlot) OnGrown(unread_);
+    if (keys_.KeyOf(unread_) >= 0) OnWritten(unread_);
   }
   complete_ = unread_ == keys_.slots_used();
   return complete_;
 }
 
 void SliceIndex::OnGrown(Slot last) {
-  if (length_ == kWholeEpisodes) {
+  if (of_episodes()) {
     if (!links_[last].done || !links_[FirstOfRun(last)].begins_episode) return;
     int64_t steps = 0;
-    for (Slot slot = last; slot != kNoSlot; slot = links_[slot].before, ++steps) {
-      Set(slot, links_[slot].before == kNoSlot ? Mark::kStart : Mark::kInside);
+    for (Slot slot = last; slot != kNoSlot; slot = Before(slot), ++steps) {
+      Set(slot, Before(slot) == kNoSlot ? Mark::kStart : Mark::kInside);
     }
     longest_episode_ = std::max(longest_episode_, steps);
     return;
   }
   // Every step before a start is one already.
   int64_t steps = 1;
-  for (Slot slot = last; slot != kNoSlot && marks_[slot] == Mark::kNone;
-       slot = links_[slot].before) {
-    if (steps++ >= length_) Set(slot, Mark::kStart);
+  for (Slot slot = last; slot != kNoSlot && marks_[slot] == Mark::kNone; slot = Before(slot)) {
+    if (steps++ >= starts_.length) Set(slot, Mark::kStart);
   }
 }
 
 void SliceIndex::OnLeaving(Slot slot) {
   // The step before becomes the last of a run, perhaps in a slot that has been read already.
-  if (!complete_ && links_[slot].before != kNoSlot) OnGrown(links_[slot].before);
-  if (length_ == kWholeEpisodes) {
+  if (!complete_ && Before(slot) != kNoSlot) OnGrown(Before(slot));
+  if (of_episodes()) {
     if (marks_[slot] == Mark::kNone) return;
-    for (slot = FirstOfRun(slot); slot != kNoSlot; slot = links_[slot].after)
-      Set(slot, Mark::kNone);
+    for (slot = FirstOfRun(slot); slot != kNoSlot; slot = After(slot)) Set(slot, Mark::kNone);
     return;
   }
-  for (int64_t steps = 0; steps < length_ && slot != kNoSlot; ++steps, slot = links_[slot].before) {
+  for (int64_t steps = 0; steps < starts_.length && slot != kNoSlot; ++steps, slot = Before(slot)) {
     Set(slot, Mark::kNone);
   }
 }
@@ -69,7 +68,7 @@ void SliceIndex::OnPriorityChanged(Slot slot) {
 }
 
 Slot SliceIndex::FirstOfRun(Slot slot) const {
-  while (links_[slot].before != kNoSlot) slot = links_[slot].before;
+  while (Before(slot) != kNoSlot) slot = Before(slot);
   return slot;
 }
 

@@ -13,11 +13,8 @@ namespace forebay::server {
 // the start.
 class SliceIndex {
  public:
-  // In place of a length.
-  static constexpr int64_t kWholeEpisodes = 0;
-
   // A `spare` index takes its memory as MemoryBudget::TakeSpare does.
-  static StatusOr<std::unique_ptr<SliceIndex>> Create(int64_t length, const FrameFacts& facts,
+  static StatusOr<std::unique_ptr<SliceIndex>> Create(Starts starts, const FrameFacts& facts,
                                                       const Links& links, MemoryBudget& budget,
                                                       bool spare);
 
@@ -26,15 +23,18 @@ class SliceIndex {
   // Until then it lacks starts, and must not be drawn from.
   bool complete() const { return complete_; }
 
-  int64_t length() const { return length_; }
+  Starts starts() const { return starts_; }
   bool empty() const { return size_ == 0; }
   int64_t bytes() const { return arena_.bytes(); }
   // Of the whole episodes that it has ever had.
   int64_t longest_episode() const { return longest_episode_; }
+  bool IsStart(Slot slot) const { return marks_[slot] == Mark::kStart; }
   Selector& selector() { return *selector_; }
 
-  // After a write, once for each run of steps that it lengthened, with the last of them.
-  void OnGrown(Slot last);
+  // After a write, for each of its frames that is stored.
+  void OnWritten(Slot slot) {
+    if (After(slot) == kNoSlot) OnGrown(slot);
+  }
   // While the frame still has its links.
   void OnLeaving(Slot slot);
   void OnPriorityChanged(Slot slot);
@@ -43,12 +43,18 @@ class SliceIndex {
   // kInside: a later step of a whole episode.
   enum class Mark : uint8_t { kNone, kStart, kInside };
 
-  SliceIndex(int64_t length, const FrameFacts& facts, const Links& links);
+  SliceIndex(Starts starts, const FrameFacts& facts, const Links& links);
 
+  bool of_episodes() const { return starts_.length == Starts::kWholeEpisodes; }
+  Slot Before(Slot slot) const { return links_[slot].Before(reach_); }
+  Slot After(Slot slot) const { return links_[slot].After(reach_); }
+  // For a run of steps that has grown, with the last of them.
+  void OnGrown(Slot last);
   Slot FirstOfRun(Slot slot) const;
   void Set(Slot slot, Mark mark);
 
-  const int64_t length_;
+  const Starts starts_;
+  const Reach reach_;
   const Keys& keys_;
   const Links& links_;
   Arena arena_;

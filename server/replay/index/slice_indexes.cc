@@ -11,9 +11,9 @@ constexpr size_t kIndexesAlwaysKept = 8;
 
 }  // namespace
 
-StatusOr<SliceIndex*> SliceIndexes::For(int64_t length) {
-  const auto found = std::find_if(entries_.begin(), entries_.end(), [length](const Entry& entry) {
-    return entry.index->length() == length;
+StatusOr<SliceIndex*> SliceIndexes::For(Starts starts) {
+  const auto found = std::find_if(entries_.begin(), entries_.end(), [starts](const Entry& entry) {
+    return entry.index->starts() == starts;
   });
   if (found != entries_.end()) {
     found->frames_since_use = 0;
@@ -22,7 +22,7 @@ StatusOr<SliceIndex*> SliceIndexes::For(int64_t length) {
   }
   for (bool made_room = false;; entries_.pop_back(), made_room = true) {
     const bool spare = entries_.size() >= kIndexesAlwaysKept;
-    auto built = SliceIndex::Create(length, facts_, links_, budget_, spare);
+    auto built = SliceIndex::Create(starts, facts_, links_, budget_, spare);
     if (!built.ok() && entries_.empty()) return built.status();
     if (!built.ok()) continue;
     // Samplers that took the room from each other piece by piece would never finish.
@@ -32,9 +32,9 @@ StatusOr<SliceIndex*> SliceIndexes::For(int64_t length) {
   }
 }
 
-const SliceIndex* SliceIndexes::Find(int64_t length) const {
+SliceIndex* SliceIndexes::Find(Starts starts) const {
   for (const Entry& entry : entries_) {
-    if (entry.index->length() == length) return entry.index.get();
+    if (entry.index->starts() == starts) return entry.index.get();
   }
   return nullptr;
 }
@@ -48,7 +48,7 @@ int64_t SliceIndexes::bytes() const {
 void SliceIndexes::OnWritten(std::span<const int64_t> plan) {
   for (Entry& entry : entries_) {
     for (const int64_t slot : plan) {
-      if (slot != kZeroRow && links_[slot].after == kNoSlot) entry.index->OnGrown(slot);
+      if (slot != kZeroRow) entry.index->OnWritten(static_cast<Slot>(slot));
     }
     entry.frames_since_use += std::ssize(plan);
   }
@@ -68,7 +68,7 @@ void SliceIndexes::BeforeDeleting(int64_t frames) {
   // Each frame can cost an index a walk of its length.
   const int64_t affordable = std::max<int64_t>(facts_.keys.size(), 1 << 24);
   entries_.remove_if(
-      [&](const Entry& entry) { return entry.index->length() * frames > affordable; });
+      [&](const Entry& entry) { return entry.index->starts().length * frames > affordable; });
 }
 
 }  // namespace forebay::server

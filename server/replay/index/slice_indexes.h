@@ -20,9 +20,9 @@ class SliceIndexes {
 
   // Makes the index if there is none, and may leave it to be built. It lasts until the next call
   // that is not const.
-  StatusOr<SliceIndex*> For(int64_t length);
+  StatusOr<SliceIndex*> For(Starts starts);
   // Null if there is no such index now.
-  const SliceIndex* Find(int64_t length) const;
+  SliceIndex* Find(Starts starts) const;
   int64_t bytes() const;
 
   // After a write. `plan` has its frames' slots, or kZeroRow for those that have left already.

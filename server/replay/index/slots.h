@@ -14,8 +14,7 @@ inline constexpr Slot kNoSlot = -1;
 
 class RowSnapshot;
 
-// Lets a checkpoint that is under way copy what is known of a slot before that changes. Only
-// SlotArray calls it.
+// Lets a checkpoint that is under way copy what is known of a slot before that changes.
 struct SlotWatch {
   void Before(Slot slot) const {
     if (snapshot != nullptr) [[unlikely]]

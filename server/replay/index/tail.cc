@@ -6,8 +6,8 @@ namespace forebay::server {
 namespace {
 
 template <typename T>
-const T* ColumnOrNull(const Incoming& incoming, const char* name) {
-  return incoming.frames.Has(name) ? incoming.frames.data<const T>(name) : nullptr;
+const T* ColumnOrNull(const Batch& batch, const char* name) {
+  return batch.Has(name) ? batch.data<const T>(name) : nullptr;
 }
 
 }  // namespace
@@ -31,12 +31,15 @@ LinkColumns::LinkColumns(const Incoming& incoming)
     : incoming(incoming),
       episode(incoming.linking == Linking::kByLane
                   ? incoming.lanes.data()
-                  : ColumnOrNull<int64_t>(incoming, column::kTrajId)),
-      step(ColumnOrNull<int64_t>(incoming, column::kStep)),
+                  : ColumnOrNull<int64_t>(incoming.frames, column::kTrajId)),
+      step(ColumnOrNull<int64_t>(incoming.frames, column::kStep)),
       hashes(incoming.hashes.empty() ? nullptr : incoming.hashes.data()),
-      reward(ColumnOrNull<float>(incoming, column::kReward)),
-      done(ColumnOrNull<bool>(incoming, column::kDone)),
-      terminated(ColumnOrNull<bool>(incoming, column::kTerminated)),
-      truncated(ColumnOrNull<bool>(incoming, column::kTruncated)) {}
+      reward(ColumnOrNull<float>(incoming.frames, column::kReward)),
+      done(ColumnOrNull<bool>(incoming.frames, column::kDone)),
+      terminated(ColumnOrNull<bool>(incoming.frames, column::kTerminated)),
+      truncated(ColumnOrNull<bool>(incoming.frames, column::kTruncated)),
+      copied_key(ColumnOrNull<int64_t>(incoming.copied_links, column::kKey)),
+      previous_key(ColumnOrNull<int64_t>(incoming.copied_links, column::kPreviousKey)),
+      first(ColumnOrNull<bool>(incoming.copied_links, column::kFirst)) {}
 
 }  // namespace forebay::server

@@ -84,6 +84,10 @@ struct LinkColumns {
   const bool* done;
   const bool* terminated;
   const bool* truncated;
+  // Only under kByKey.
+  const int64_t* copied_key;
+  const int64_t* previous_key;
+  const bool* first;
 };
 
 }  // namespace forebay::server

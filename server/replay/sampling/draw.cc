@@ -6,13 +6,14 @@
 #include "core/data/columns.h"
 #include "core/util/out_of_memory.h"
 #include "core/wire/codec.h"
+#include "server/replay/index/key_ranges.h"
 #include "server/replay/index/plan.h"
 
 namespace forebay::server {
 namespace {
 
-// The table's other calls wait while they are added up.
-constexpr int64_t kMaxStepsOfReturns = 1 << 28;
+// The table's other calls wait while a sample's returns or futures are walked.
+constexpr int64_t kMaxStepsWalked = 1 << 28;
 
 // The state of one call of DrawSamples. A draw is a frame, a slice or an episode.
 class Drawing {
@@ -42,8 +43,7 @@ class Drawing {
         kMaxBatchBytes / (query_.batch_size * reader_.schema()->row_bytes()) + 1;
     FOREBAY_TRY(Allocate(query_.episodes ? LongestRun(contents_.links(), starts_, too_long)
                                          : query_.length()));
-    Plan(0, draws);
-    return OkStatus();
+    return Plan(0, draws, random);
   }
 
   // Each draw may change what the next can be.
@@ -52,7 +52,7 @@ class Drawing {
     draws_.reserve(plan_.size());
     for (int64_t draw = 0; draw < std::ssize(starts_); ++draw) {
       Pick(selector, random, draw, 1);
-      Plan(draw, 1);
+      FOREBAY_TRY(Plan(draw, 1, random));
       for (int64_t row = draw * length_; row < (draw + 1) * length_; ++row) {
         if (plan_[row] != kZeroRow)
           draws_.push_back(contents_.BeginDraw(static_cast<Slot>(plan_[row])));
@@ -66,12 +66,24 @@ class Drawing {
       std::transform(plan_.begin(), plan_.end(), computed_.data<bool>(column::kSampleMask),
                      [](int64_t slot) { return slot != kZeroRow; });
     }
+    if (query_.step_keys) {
+      std::ranges::transform(
+          plan_, computed_.data<int64_t>(column::kStepKey), [this](int64_t slot) {
+            return slot == kZeroRow ? kNoKey : contents_.keys().KeyOf(static_cast<Slot>(slot));
+          });
+    }
+    if (query_.across_episodes) {
+      std::ranges::transform(plan_, computed_.data<bool>(column::kFirst), [this](int64_t slot) {
+        return slot != kZeroRow && contents_.links()[static_cast<Slot>(slot)].begins_episode;
+      });
+    }
     for (int64_t batch = 0; query_.has_weights && batch < std::ssize(betas); ++batch) {
       Weigh(batch * query_.batch_size, betas[batch]);
     }
     std::vector<Sample> samples;
     samples.reserve(betas.size());
-    FOREBAY_ASSIGN(Reader::Batches read, reader_.Read(plan_, last_steps_, output_.value()));
+    FOREBAY_ASSIGN(Reader::Batches read,
+                   reader_.Read({plan_, last_steps_, futures_}, output_.value()));
     const Buffer& keys = computed_.buffer(computed_.schema().Find(column::kKey).value());
     const int64_t rows = query_.batch_size * length_;
     for (auto plan = plan_.begin(); Batch & batch : read.batches) {
@@ -108,11 +120,11 @@ class Drawing {
     FOREBAY_TRY(CheckFitsMessage(query_.batch_size * length, reader_.schema()->row_bytes()));
     const int64_t reach =
         std::min(query_.n_step, query_.episodes ? length : contents_.keys().size());
-    if (query_.batch_size * length * reach > kMaxStepsOfReturns) {
+    if (query_.batch_size * length * reach > kMaxStepsWalked) {
       return Error(StatusCode::kResourceExhausted,
                    "{} returns of up to {} steps are more than {} steps in all; use smaller "
                    "batches or a smaller n_step",
-                   query_.batch_size * length, reach, kMaxStepsOfReturns);
+                   query_.batch_size * length, reach, kMaxStepsWalked);
     }
     Shape shape = {query_.batch_size};
     if (query_.has_time_axis()) shape.push_back(length);
@@ -133,6 +145,7 @@ class Drawing {
     output_ = std::move(output);
     plan_.resize(computed_.rows());
     keys_ = computed_.data<int64_t>(column::kKey);
+    if (!query_.future.empty()) futures_.resize(computed_.rows());
     if (query_.n_step == 0) return OkStatus();
     last_steps_.resize(computed_.rows());
     returns_ = {last_steps_.data(),
@@ -141,18 +154,29 @@ class Drawing {
     return OkStatus();
   }
 
-  void Plan(int64_t first, int64_t count) {
+  Status Plan(int64_t first, int64_t count, Random& random) {
     for (int64_t i = first; i < first + count; ++i) keys_[i] = contents_.keys().KeyOf(starts_[i]);
     const int64_t row = first * length_;
     const std::span plan = std::span(plan_).subspan(row, count * length_);
-    PlanSlices(contents_.links(), std::span(starts_).subspan(first, count), query_.burn_in, plan,
+    PlanSlices(contents_.links(), std::span(starts_).subspan(first, count), query_.burn_in,
+               query_.across_episodes ? Reach::kEnv : Reach::kEpisode, plan,
                contents_.draws_left_by_slot());
-    if (query_.n_step == 0) return;
+    if (!query_.future.empty() &&
+        !PlanFutures(contents_.links(), plan, random, futures_.data() + row,
+                     computed_.data<int64_t>(column::kFutureSteps) + row, future_steps_left_,
+                     contents_.draws_left_by_slot())) {
+      return Error(StatusCode::kResourceExhausted,
+                   "future looks at each step up to an episode's end, and that is more than {} "
+                   "steps in all; use smaller batches or shorter episodes",
+                   kMaxStepsWalked);
+    }
+    if (query_.n_step == 0) return OkStatus();
     PlanReturns(
         contents_.links(), plan, query_.n_step, query_.gamma,
         {returns_.last_steps + row, returns_.reward != nullptr ? returns_.reward + row : nullptr,
          returns_.steps + row, returns_.discount + row},
         contents_.draws_left_by_slot());
+    return OkStatus();
   }
 
   void Weigh(int64_t first, double beta) {
@@ -182,6 +206,8 @@ class Drawing {
   Batch computed_;
   std::vector<int64_t> plan_;
   std::vector<int64_t> last_steps_;
+  std::vector<int64_t> futures_;
+  int64_t future_steps_left_ = kMaxStepsWalked;
   Returns returns_ = {};
   std::vector<PendingDraw> draws_;
 };
@@ -189,18 +215,19 @@ class Drawing {
 }  // namespace
 
 double WorkingBytes(const Query& query, const Reader& reader, int64_t draws, int64_t length) {
-  // A start and its odds; a plan and the queue's copy of it; for returns, two more.
+  // A start and its odds; a plan and the queue's copy of it; for returns or futures, two more.
   const int64_t per_draw = query.has_weights ? 28 : 4;
-  const int64_t per_row = reader.working_bytes() + (query.n_step > 0 ? 32 : 16);
+  const int64_t per_row =
+      reader.working_bytes() + 16 + (query.n_step > 0 ? 16 : 0) + (query.future.empty() ? 0 : 16);
   return static_cast<double>(draws) * static_cast<double>(per_draw + length * per_row);
 }
 
 StatusOr<std::vector<Sample>> DrawSamples(const DrawRequest& request, bool consumes,
                                           Contents& contents, Random& random) {
   Selector* selector = &contents.sampler();
-  if (const std::optional<int64_t> length = request.query.starts()) {
-    FOREBAY_ASSIGN(SliceIndex* const starts, contents.slice_indexes().For(*length));
-    selector = &starts->selector();
+  if (const std::optional<Starts> starts = request.query.starts()) {
+    FOREBAY_ASSIGN(SliceIndex* const index, contents.slice_indexes().For(*starts));
+    selector = &index->selector();
   }
   return Drawing(request, contents).Run(*selector, random, consumes);
 }

@@ -37,6 +37,9 @@ class PrefetchWindow {
 
   // The client has no batch left, as far as it has said.
   bool empty() const { return unused_.empty(); }
+  int64_t consumed() const { return consumed_; }
+  // Those and the unused ones.
+  int64_t drawn() const { return consumed_ + std::ssize(unused_); }
   bool full() const { return std::ssize(unused_) >= announced_; }
   // Whether a quarter of the table has changed since the oldest unused batch was drawn.
   bool stale() const;

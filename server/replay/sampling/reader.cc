@@ -20,7 +20,47 @@ std::vector<int64_t> InOrder(int64_t rows) {
   return plan;
 }
 
-std::vector<Column> AddedColumns(const Query& query) {
+constexpr std::string_view kFuturePrefix = "future/";
+
+bool IsUnderAny(const std::string& name, const std::vector<std::string>& paths) {
+  return std::ranges::any_of(paths, [&](const std::string& path) { return IsUnder(name, path); });
+}
+
+Status CheckEachMeets(const std::vector<std::string>& paths, const std::vector<Column>& columns,
+                      const Schema& stored) {
+  for (const std::string& path : paths) {
+    if (std::ranges::any_of(columns, [&](const Column& c) { return IsUnder(c.name, path); }))
+      continue;
+    return Invalid("there is no column {}; it has {}", Quote(path),
+                   Abridge(QuoteAll(stored.Names()), 1000));
+  }
+  return OkStatus();
+}
+
+StatusOr<SchemaPtr> SchemaOfSamples(const Schema& stored, const ColumnChoice& choice) {
+  if (choice.n_step > 0 && !stored.Find(column::kReward)) {
+    return Invalid("n_step needs the column {}", Quote(column::kReward));
+  }
+  FOREBAY_TRY(CheckEachMeets(choice.future, stored.columns(), stored));
+  std::vector<Column> columns = choice.added;
+  for (const Column& c : stored.columns()) {
+    if (IsUnderAny(c.name, choice.future)) columns.emplace_back(c).name.insert(0, kFuturePrefix);
+  }
+  for (const Column& added : columns) {
+    if (!stored.Find(added.name)) continue;
+    return Invalid("{} makes the column {}, but one of that name is stored",
+                   added.name.starts_with(kFuturePrefix) ? "future" : "n_step", Quote(added.name));
+  }
+  for (const Column& c : stored.columns()) {
+    if (choice.stored.empty() || IsUnderAny(c.name, choice.stored)) columns.push_back(c);
+  }
+  FOREBAY_TRY(CheckEachMeets(choice.stored, columns, stored));
+  return Schema::Create(std::move(columns));
+}
+
+}  // namespace
+
+ColumnChoice ColumnChoice::For(const Query& query) {
   const bool per_slice = query.has_time_axis();
   std::vector<Column> added = {{column::kKey, DType::kInt64, {}, per_slice}};
   if (query.has_weights) {
@@ -28,56 +68,43 @@ std::vector<Column> AddedColumns(const Query& query) {
     added.push_back({column::kWeight, DType::kFloat32, {}, per_slice});
   }
   if (query.has_mask()) added.push_back(*column::Fixed(column::kSampleMask));
+  if (query.step_keys) added.push_back({column::kStepKey, DType::kInt64, {}});
+  if (query.across_episodes) added.push_back(*column::Fixed(column::kFirst));
+  if (!query.future.empty()) added.push_back({column::kFutureSteps, DType::kInt64, {}});
   if (query.n_step > 0) {
     added.push_back({column::kSteps, DType::kInt64, {}});
     added.push_back({column::kDiscount, DType::kFloat32, {1}});
   }
-  return added;
+  return {std::move(added), query.columns, query.future, query.n_step};
 }
 
-StatusOr<SchemaPtr> SchemaOfSamples(const Schema& stored, const Query& query) {
-  if (query.n_step > 0 && !stored.Find(column::kReward)) {
-    return Invalid("n_step needs the column {}", Quote(column::kReward));
-  }
-  std::vector<Column> columns = AddedColumns(query);
-  for (const Column& added : columns) {
-    if (!stored.Find(added.name)) continue;
-    return Invalid("n_step makes the column {}, but one of that name is stored", Quote(added.name));
-  }
-  for (const Column& c : stored.columns()) {
-    const auto covers = [&c](const std::string& path) { return IsUnder(c.name, path); };
-    if (query.columns.empty() || std::any_of(query.columns.begin(), query.columns.end(), covers)) {
-      columns.push_back(c);
-    }
-  }
-  for (const std::string& path : query.columns) {
-    const auto is_under = [&path](const Column& c) { return IsUnder(c.name, path); };
-    if (std::any_of(columns.begin(), columns.end(), is_under)) continue;
-    return Invalid("there is no column {}; it has {}", Quote(path),
-                   Abridge(QuoteAll(stored.Names()), 1000));
-  }
-  return Schema::Create(std::move(columns));
-}
-
-}  // namespace
-
-StatusOr<Reader> Reader::Create(Contents& contents, const Query& query, const Casts& casts,
+StatusOr<Reader> Reader::Create(Contents& contents, const ColumnChoice& choice, const Casts& casts,
                                 Domain& domain) {
-  FOREBAY_ASSIGN(const SchemaPtr uncast, SchemaOfSamples(contents.schema(), query));
+  FOREBAY_ASSIGN(const SchemaPtr uncast, SchemaOfSamples(contents.schema(), choice));
   Reader reader(contents, domain);
   std::vector<Column> cast;
   std::vector<Column> computed;
-  for (const Column& c : uncast->columns()) {
-    cast.push_back(casts.Outward(c));
-    const bool last = query.n_step > 1 && c.name.starts_with("next/");
-    Source source = {.kind = last ? Source::Kind::kFromLastStep : Source::Kind::kStored,
+  for (const Column& wanted : uncast->columns()) {
+    using Kind = Source::Kind;
+    // The column that its values come from.
+    Column c = wanted;
+    Kind kind =
+        choice.n_step > 1 && c.name.starts_with("next/") ? Kind::kFromLastStep : Kind::kStored;
+    if (choice.n_step > 0 && c.name == column::kReward) {
+      kind = Kind::kComputed;
+    } else if (!contents.schema().Find(c.name)) {
+      const bool from_future = c.name.starts_with(kFuturePrefix) && c.name != column::kFutureSteps;
+      kind = from_future ? Kind::kFromFuture : Kind::kComputed;
+      if (from_future) c.name.erase(0, kFuturePrefix.size());
+    }
+    cast.emplace_back(wanted).dtype = casts.Outward(c).dtype;
+    Source source = {.kind = kind,
                      .gather = {.source_dtype = c.dtype,
                                 .target_dtype = cast.back().dtype,
                                 .elements = c.elements(),
                                 .chain = casts.ChainFor(c.name)},
                      .column = contents.storage().schema()->Find(c.name).value_or(0)};
-    if (!contents.schema().Find(c.name) || (query.n_step > 0 && c.name == column::kReward)) {
-      source.kind = Source::Kind::kComputed;
+    if (kind == Kind::kComputed) {
       source.column = computed.size();
       computed.push_back(c);
     }
@@ -136,9 +163,7 @@ StatusOr<Reader::OutputBlock> Reader::Allocate(const Shape& shape, int64_t count
   return output;
 }
 
-StatusOr<Reader::Batches> Reader::Read(std::span<const int64_t> plan,
-                                       std::span<const int64_t> last_steps,
-                                       const OutputBlock& output) const {
+StatusOr<Reader::Batches> Reader::Read(const Plans& plans, const OutputBlock& output) const {
   FOREBAY_TRY(CheckComputed(output));
   Buffer keys;
   if (output.place.device.is_cuda()) {
@@ -156,8 +181,9 @@ StatusOr<Reader::Batches> Reader::Read(std::span<const int64_t> plan,
   // After a failure, no step may be left to write into a block that goes to another sample.
   absl::Cleanup finish_steps = [this] { contents_->queue().Synchronize().IgnoreError(); };
   FOREBAY_TRY(contents_->queue().GatherTogether([&]() -> Status {
-    FOREBAY_TRY(GatherStored(Source::Kind::kStored, plan, output));
-    FOREBAY_TRY(GatherStored(Source::Kind::kFromLastStep, last_steps, output));
+    FOREBAY_TRY(GatherStored(Source::Kind::kStored, plans.rows, output));
+    FOREBAY_TRY(GatherStored(Source::Kind::kFromLastStep, plans.last_steps, output));
+    FOREBAY_TRY(GatherStored(Source::Kind::kFromFuture, plans.futures, output));
     return output.on_device != nullptr ? OkStatus() : GatherComputed(output);
   }));
   if (output.place.device.is_cuda()) {

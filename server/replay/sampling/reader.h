@@ -10,7 +10,19 @@
 
 namespace forebay::server {
 
-// Knows the columns of one query's samples, and carries out plans for the stored ones.
+// The columns that a sample or a read is to have.
+struct ColumnChoice {
+  static ColumnChoice For(const Query& query);
+
+  // Those that the caller computes.
+  std::vector<Column> added;
+  // As in DrawOptions.
+  std::vector<std::string> stored;
+  std::vector<std::string> future;
+  int64_t n_step = 0;
+};
+
+// Knows the columns of one kind of sample or read, and carries out plans for the stored ones.
 class Reader {
  public:
   // The memory for several samples of one shape.
@@ -34,9 +46,16 @@ class Reader {
     std::vector<Batch> batches;
     CompletionPtr filled;
   };
+  // A slot for each row, or nothing where no column needs the plan.
+  struct Plans {
+    std::span<const int64_t> rows;
+    // For the next/ columns of n-step returns.
+    std::span<const int64_t> last_steps;
+    std::span<const int64_t> futures;
+  };
 
   // `domain` is the table's.
-  static StatusOr<Reader> Create(Contents& contents, const Query& query, const Casts& casts,
+  static StatusOr<Reader> Create(Contents& contents, const ColumnChoice& choice, const Casts& casts,
                                  Domain& domain);
 
   // The stored columns that were asked for and those that sampling computes, after their casts.
@@ -48,13 +67,12 @@ class Reader {
   StatusOr<OutputBlock> Allocate(const Shape& shape, int64_t count, ResponseBuffer* response_buffer,
                                  MemoryBudget::LoanPtr loan) const;
 
-  // `last_steps` is the plan for the next/ columns of n-step returns. It waits for nothing.
-  StatusOr<Batches> Read(std::span<const int64_t> plan, std::span<const int64_t> last_steps,
-                         const OutputBlock& output) const;
+  // It waits for nothing.
+  StatusOr<Batches> Read(const Plans& plans, const OutputBlock& output) const;
 
  private:
   struct Source {
-    enum class Kind { kStored, kFromLastStep, kComputed };
+    enum class Kind { kStored, kFromLastStep, kFromFuture, kComputed };
 
     Kind kind;
     // All but its two ends and its groups.

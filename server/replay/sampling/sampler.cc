@@ -51,8 +51,8 @@ Status Sampler::DrawOnlyFor(const v1::Batch& out) {
 StatusOr<bool> Sampler::Outline(v1::Batch& sample) const {
   FOREBAY_ASSIGN(const Shape shape, FixedShape());
   if (table_->contents() == nullptr) return false;
-  FOREBAY_ASSIGN(const Reader reader,
-                 Reader::Create(*table_->contents(), query_, *table_->casts(), *table_->domain()));
+  FOREBAY_ASSIGN(const Reader reader, Reader::Create(*table_->contents(), ColumnChoice::For(query_),
+                                                     *table_->casts(), *table_->domain()));
   FOREBAY_TRY(CheckFitsMessage(query_.batch_size * query_.length(), reader.schema()->row_bytes()));
   EncodeOutline(Batch(reader.schema(), shape, {}), sample);
   return true;
@@ -83,7 +83,8 @@ StatusOr<bool> Sampler::Admitted(bool prefetching) {
   }
   FOREBAY_TRY(table_->Named(ReturnAbandonedHolds()));
   const bool admitted = TableAdmits();
-  const bool competes = table_->rate_limit() || table_->options().has_max_times_sampled();
+  const bool competes =
+      !query_.owed && (table_->rate_limit() || table_->options().has_max_times_sampled());
   if (!competes) place_.Leave();
   // The caller stays in line until Draw has its memory, or smaller samples could starve it.
   if (competes ? place_.IsNext(admitted, prefetching) : admitted) return true;
@@ -176,7 +177,7 @@ StatusOr<MemoryBudget::LoanPtr> Sampler::BorrowForOne(const ResponseBuffer* resp
   double bytes = bytes_for(query_.length());
   if (query_.episodes) {
     // Their length is known only once they are drawn, so it borrows for the longest.
-    const SliceIndex& starts = *contents.slice_indexes().Find(SliceIndex::kWholeEpisodes);
+    const SliceIndex& starts = *contents.slice_indexes().Find(Starts());
     bytes = std::max(bytes, std::min(bytes_for(starts.longest_episode()),
                                      static_cast<double>(table_->budget().room())));
   }
@@ -190,8 +191,8 @@ Status Sampler::Timeout() const {
 
 StatusOr<bool> Sampler::Prepare(Contents& contents) {
   if (reader_ == nullptr) {
-    FOREBAY_ASSIGN(Reader reader,
-                   Reader::Create(contents, query_, *table_->casts(), *table_->domain()));
+    FOREBAY_ASSIGN(Reader reader, Reader::Create(contents, ColumnChoice::For(query_),
+                                                 *table_->casts(), *table_->domain()));
     FOREBAY_TRY(
         CheckFitsMessage(query_.batch_size * query_.length(), reader.schema()->row_bytes()));
     if (const Status fits = out_ ? reader.schema()->Expect(*out_, "out") : OkStatus(); !fits.ok())
@@ -200,12 +201,12 @@ StatusOr<bool> Sampler::Prepare(Contents& contents) {
     reader_ = std::make_unique<Reader>(std::move(reader));
   }
   FOREBAY_TRY(contents.links().Check(query_, contents.schema()));
-  const std::optional<int64_t> length = query_.starts();
-  if (!length) return true;
+  const std::optional<Starts> wanted = query_.starts();
+  if (!wanted) return true;
   if (*indexing_) return false;
   // If it were dropped again and again, as a new alpha does, no piecemeal index would be finished.
-  const bool dropped = has_paused_ && contents.slice_indexes().Find(*length) == nullptr;
-  FOREBAY_ASSIGN(SliceIndex* const starts, contents.slice_indexes().For(*length));
+  const bool dropped = has_paused_ && contents.slice_indexes().Find(*wanted) == nullptr;
+  FOREBAY_ASSIGN(SliceIndex* const starts, contents.slice_indexes().For(*wanted));
   while (!starts->BuildPiece() && dropped) {
   }
   has_paused_ = !starts->complete();

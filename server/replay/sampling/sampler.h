@@ -32,6 +32,12 @@ class Sampler {
   // The id of the next sample, if it is to be held.
   const std::optional<Holds::Id>& next_hold() const { return next_hold_; }
 
+  // As in Query.
+  void SetRanks(int64_t ranks, bool owed) {
+    query_.ranks = ranks;
+    query_.owed = owed;
+  }
+
   // Whether a batch may be drawn now, which the caller must then do. If not, it counts as waiting,
   // and must ask again or call StopWaiting when the table has changed. A caller that is
   // `prefetching` still has a batch to use, and gives way to those that have none.
@@ -78,7 +84,7 @@ class Sampler {
   void EndGatheringIfDue();
 
   const std::shared_ptr<Table> table_;
-  const Query query_;
+  Query query_;
   // Null unless the caller has buffers of its own.
   SchemaPtr out_;
   // Null until the table has a schema.

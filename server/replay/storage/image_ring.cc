@@ -46,7 +46,7 @@ void ImageRing::KeepNewest(int64_t count) {
 
 ImageRing::Newest ImageRing::TakeStackBefore(Slot slot, std::span<const Image> images,
                                              bool by_content) {
-  const Slot previous = links_[slot].before;
+  const Slot previous = links_[slot].Before();
   Newest linked = previous != kNoSlot ? Take(keys_.KeyOf(previous)) : Newest();
   if (!linked.images.empty() || !by_content) return linked;
   // Without next/, the stack has moved along by one since the step before.

@@ -1,5 +1,9 @@
 #include "server/replay/storage/row_store.h"
 
+#include <algorithm>
+#include <functional>
+
+#include "absl/container/flat_hash_set.h"
 #include "core/data/batch_ops.h"
 #include "server/replay/storage/staged_store.h"
 
@@ -106,6 +110,14 @@ class ColumnStore final : public RowStore {
 };
 
 }  // namespace
+
+void DropOverwritten(std::span<int64_t> plan) {
+  if (std::ranges::adjacent_find(plan, std::greater_equal()) == plan.end()) return;
+  absl::flat_hash_set<int64_t> later(plan.size());
+  for (size_t i = plan.size(); i-- > 0;) {
+    if (!later.insert(plan[i]).second) plan[i] = kZeroRow;
+  }
+}
 
 StatusOr<std::unique_ptr<RowStore>> AllocateRowStore(SchemaPtr schema, int64_t rows, Device device,
                                                      CopyQueue& queue) {

@@ -45,6 +45,9 @@ class RowStore {
   virtual Status ReadRows(std::span<const int64_t> plan, const Batch& values) = 0;
 };
 
+// Keeps only the last of several writes to a row, since one launch keeps no order among them.
+void DropOverwritten(std::span<int64_t> plan);
+
 // The rows are uninitialised. `queue` is for `device`, and is destroyed before the store.
 StatusOr<std::unique_ptr<RowStore>> AllocateRowStore(SchemaPtr schema, int64_t rows, Device device,
                                                      CopyQueue& queue);

@@ -86,8 +86,8 @@ StatusOr<Batch> PackLinks(const Batch& saved) {
   const SpeltLinks in(saved);
   Link* const links = raw.data<Link>(RawLinkColumn().name);
   for (int64_t row = 0; row < saved.rows(); ++row) {
-    links[row] = {in.before[row],         kNoSlot,      in.reward[row],
-                  in.begins_episode[row], in.done[row], in.terminated[row]};
+    links[row] = {in.before[row],     kNoSlot, in.reward[row], in.begins_episode[row], in.done[row],
+                  in.terminated[row], false};
   }
   return saved.Select(std::not_fn(IsOfLinks)).With(raw);
 }

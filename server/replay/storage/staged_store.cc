@@ -1,21 +1,9 @@
 #include "server/replay/storage/staged_store.h"
 
 #include <algorithm>
-#include <functional>
-
-#include "absl/container/flat_hash_set.h"
 
 namespace forebay::server {
 namespace {
-
-// Of several writes to a row, only the last counts, and one launch keeps no order among them.
-void DropOverwritten(std::span<int64_t> plan) {
-  if (std::ranges::adjacent_find(plan, std::greater_equal()) == plan.end()) return;
-  absl::flat_hash_set<int64_t> later(plan.size());
-  for (size_t i = plan.size(); i-- > 0;) {
-    if (!later.insert(plan[i]).second) plan[i] = kZeroRow;
-  }
-}
 
 class StagedStore final : public RowStore {
  public:

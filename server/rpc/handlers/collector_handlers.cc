@@ -31,14 +31,82 @@ class NextBatchHandler final : public CollectorWaiter<v1::NextBatchRequest, v1::
 
  private:
   StatusOr<bool> Attempt(v1::NextBatchResponse& response) override {
-    FOREBAY_ASSIGN(const std::optional<Batch> batch,
-                   collector()->Next(request()->reader(), request()->received()));
-    if (!batch) return collector()->finished();
+    FOREBAY_ASSIGN(const RankReaders::Share next, Next());
+    if (!next.batch) return next.finished;
     // The collector keeps its own for a retry, which the trainer must not be able to write to.
-    FOREBAY_ASSIGN(const Batch cast, collector()->casts().Outward(*batch));
+    FOREBAY_ASSIGN(const Batch cast, collector()->casts().Outward(*next.batch));
     FOREBAY_TRY(collector()->Named(
         ResponseBuffer(catalog().leases(), request()->sharing(), answer().zero_copy, now())
             .SendCopy(cast, *response.mutable_batch())));
+    return true;
+  }
+
+  StatusOr<RankReaders::Share> Next() {
+    if (request()->as_rank())
+      return collector()->NextShare(request()->reader(), request()->received());
+    FOREBAY_ASSIGN(std::optional<Batch> batch,
+                   collector()->Next(request()->reader(), request()->received()));
+    return RankReaders::Share{std::move(batch), collector()->finished()};
+  }
+
+  Status Timeout() override {
+    const std::string ranks = collector()->ranks().WaitReason(request()->reader());
+    if (ranks.empty()) return collector()->Timeout();
+    return collector()->Named(Error(StatusCode::kDeadlineExceeded, "timed out {}", ranks));
+  }
+};
+
+class JoinRanksHandler final : public Handler {
+ public:
+  JoinRanksHandler(Call& call, Catalog& catalog) : call_(call), catalog_(catalog) {}
+  ~JoinRanksHandler() override { Leave(); }
+
+  void OnRequest(std::shared_ptr<const Message> message) override {
+    if (collector_ != nullptr) {
+      Leave();
+      return call_.Finish(OkStatus());
+    }
+    if (call_.finished()) return;
+    const Status joined = Join(static_cast<const v1::JoinRanksRequest&>(*message));
+    joined.ok() ? call_.Send(std::make_unique<v1::Empty>()) : call_.Finish(joined);
+  }
+
+ private:
+  Status Join(const v1::JoinRanksRequest& request) {
+    FOREBAY_ASSIGN(std::shared_ptr<Collector> collector,
+                   catalog_.FindCollector(request.collector()));
+    FOREBAY_TRY(collector->ranks().Join(request.reader(), request.rank()));
+    collector_ = std::move(collector);
+    reader_ = request.reader();
+    return OkStatus();
+  }
+
+  void Leave() {
+    if (collector_ != nullptr) std::exchange(collector_, nullptr)->ranks().Leave(reader_);
+  }
+
+  Call& call_;
+  Catalog& catalog_;
+  // Set while the reader has its rank.
+  std::shared_ptr<Collector> collector_;
+  std::string reader_;
+};
+
+class GetWeightsHandler final
+    : public CollectorWaiter<v1::GetWeightsRequest, v1::GetWeightsResponse> {
+ public:
+  using CollectorWaiter::CollectorWaiter;
+
+ private:
+  StatusOr<bool> Attempt(v1::GetWeightsResponse& response) override {
+    FOREBAY_TRY(collector()->closed());
+    const Weights& weights = collector()->weights();
+    if (weights.version <= std::max<int64_t>(request()->newer_than(), 0))
+      return !request()->has_newer_than() || timed_out();
+    response.set_version(weights.version);
+    response.mutable_params()->insert(weights.params.begin(), weights.params.end());
+    if (weights.tensors != nullptr)
+      answer().zero_copy.Encode(*weights.tensors, *response.mutable_tensors());
     return true;
   }
 };
@@ -167,6 +235,10 @@ void AddCollectorHandlers(Catalog& catalog, Handlers& handlers) {
       });
   handlers["NextBatch"] =
       MethodOf<NextBatchHandler>(catalog, RouteByName<v1::NextBatchRequest>(catalog));
+  handlers["JoinRanks"] =
+      MethodOf<JoinRanksHandler>(catalog, RouteByName<v1::JoinRanksRequest>(catalog));
+  handlers["GetWeights"] =
+      MethodOf<GetWeightsHandler>(catalog, RouteByName<v1::GetWeightsRequest>(catalog));
   handlers["Evaluate"] =
       MethodOf<EvaluateHandler>(catalog, RouteByName<v1::EvaluateRequest>(catalog));
   handlers["Publish"] = MethodOf<PublishHandler>(catalog, RouteByName<v1::PublishRequest>(catalog));

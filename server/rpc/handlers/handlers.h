@@ -18,6 +18,7 @@ Handlers AllHandlers(Catalog& catalog, Checkpointer* checkpointer, const Describ
 void AddTableHandlers(Catalog& catalog, Handlers& handlers);
 void AddWriteHandlers(Catalog& catalog, Handlers& handlers);
 void AddSampleHandlers(Catalog& catalog, Handlers& handlers);
+void AddFrameHandlers(Catalog& catalog, Handlers& handlers);
 void AddCollectorHandlers(Catalog& catalog, Handlers& handlers);
 void AddConfigureHandlers(Catalog& catalog, Handlers& handlers);
 void AddLeaseHandlers(Catalog& catalog, Handlers& handlers);
@@ -110,6 +111,9 @@ class WaitingHandler : public Handler {
   Time now() const { return call_.domain().scheduler().now(); }
   // For the attempt that fills the response: all of its answer but the message.
   Answer& answer() { return answer_; }
+  // For a cause of waiting that ends without the signal.
+  void TrySoon() { task_.RunSoon(); }
+  bool timed_out() const { return now() >= deadline_; }
 
   // Checks the request, and returns the signal after which another attempt may succeed.
   virtual StatusOr<Signal*> Begin(Catalog& catalog) = 0;
@@ -127,7 +131,7 @@ class WaitingHandler : public Handler {
     const StatusOr<bool> done = Attempt(*response);
     if (done.ok() && !*done) {
       if (!MayTimeOut()) return;
-      if (now() >= deadline_) return call_.Finish(Timeout());
+      if (timed_out()) return call_.Finish(Timeout());
       return task_.RunBy(deadline_);
     }
     answer_.message = std::move(response);

@@ -56,6 +56,7 @@ Handlers AllHandlers(Catalog& catalog, Checkpointer* checkpointer, const Describ
   AddTableHandlers(catalog, handlers);
   AddWriteHandlers(catalog, handlers);
   AddSampleHandlers(catalog, handlers);
+  AddFrameHandlers(catalog, handlers);
   AddCollectorHandlers(catalog, handlers);
   AddConfigureHandlers(catalog, handlers);
   AddLeaseHandlers(catalog, handlers);

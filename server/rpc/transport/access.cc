@@ -15,9 +15,9 @@ namespace forebay::server {
 namespace {
 
 // A new method is the trainer's until it is listed here.
-constexpr std::array<std::string_view, 3> kWorkerMethods = {"forebay.v1.Forebay.Work",
-                                                            "forebay.v1.Forebay.ExpectWorkers",
-                                                            "forebay.v1.Forebay.ReportWorkerExit"};
+constexpr std::array<std::string_view, 4> kWorkerMethods = {
+    "forebay.v1.Forebay.Work", "forebay.v1.Forebay.GetWeights", "forebay.v1.Forebay.ExpectWorkers",
+    "forebay.v1.Forebay.ReportWorkerExit"};
 
 // Digests are all of one length, so comparing them does not even tell a token's.
 std::optional<std::array<unsigned char, SHA256_DIGEST_LENGTH>> DigestOf(std::string_view token) {
@@ -133,8 +133,7 @@ Status Access::Admit(const grpc::ServerContextBase& context, std::string_view me
   if (std::find(kWorkerMethods.begin(), kWorkerMethods.end(), method) != kWorkerMethods.end()) {
     return OkStatus();
   }
-  return Error(StatusCode::kPermissionDenied,
-               "a worker's token can only take weights and send frames; {} needs the full token",
+  return Error(StatusCode::kPermissionDenied, "{}; {} needs the full token", kWorkerTokenLimit,
                method.substr(method.rfind('.') + 1));
 }
 

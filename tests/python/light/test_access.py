@@ -36,7 +36,7 @@ def test_each_refusal_has_its_class(tokens, monkeypatch):
         with pytest.raises(forebay.Unauthenticated, match="FOREBAY_TOKEN"):
             forebay.connect(client.address)
         with pytest.raises(forebay.PermissionDenied, match="needs the full token"):
-            forebay.connect(client.address, token_file=tokens["worker_token_file"])
+            forebay.connect(client.address, token_file=tokens["worker_token_file"]).status()
         monkeypatch.setenv("FOREBAY_TOKEN", "full-s3cret")
         assert forebay.connect(client.address).status()["pid"] == client.pid
         with pytest.raises(forebay.Unauthenticated, match="not the daemon's"):

@@ -13,6 +13,8 @@ from support import ROOT, python_blocks, run_script
         "docs/python-workers.md",
         "docs/tables.md",
         "docs/episodes.md",
+        "docs/reading.md",
+        "docs/mixing.md",
         "docs/images.md",
         "docs/shapes.md",
         "docs/devices.md",

@@ -23,7 +23,7 @@ def test_tasks_get_a_token_that_can_only_work(options, tmp_path):
         connection, _ = sent = sent_by(client)
         assert b"s3cret" not in pickle.dumps(sent)
         with pytest.raises(forebay.PermissionDenied, match="needs the full token"):
-            forebay.connect(client.address, token=connection.token)
+            forebay.connect(client.address, token=connection.token).status()
         collector = client.create_collector("c", num_workers=1, frames_per_batch=4)
         with collector.spawn_workers(1, "native:CartPole-v1", token=connection.token):
             assert collector.next(PATIENCE)["collector/mask"].all()

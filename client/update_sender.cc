@@ -1,12 +1,14 @@
-#include "client/priority_sender.h"
+#include "client/update_sender.h"
 
 #include "client/calls.h"
 #include "client/polling.h"
+#include "client/receiver.h"
 #include "core/data/batch_ops.h"
 #include "core/data/columns.h"
 #include "core/data/priorities.h"
 #include "core/util/log.h"
 #include "core/util/text.h"
+#include "core/wire/codec.h"
 
 namespace forebay {
 namespace {
@@ -15,6 +17,10 @@ constexpr int kMaxUnsent = 1 << 20;
 constexpr size_t kMaxUnsentParts = 64;
 
 int64_t CountIn(const Batch& values) { return values.bytes(0) / SizeOf(values.schema()[0].dtype); }
+
+int64_t CountIn(const v1::UpdateFramesRequest& request) {
+  return static_cast<int64_t>(request.ByteSizeLong() / 16) + 1;
+}
 
 StatusOr<Batch> CopyOfColumn(const Batch& values, ForeignStream stream) {
   const bool on_gpu = values.device().is_cuda() && !values.Has(column::kKey);
@@ -38,8 +44,9 @@ Status AddOnArrival(const Batch& keys, const Batch& priorities, const Wait& wait
 
 }  // namespace
 
-PrioritySender::~PrioritySender() {
+UpdateSender::~UpdateSender() {
   if (!thread_.joinable()) return;
+  AwaitColumns({}).IgnoreError();
   {
     MutexLock lock(mutex_);
     give_up_ = Clock::now() + std::chrono::seconds(2);
@@ -50,9 +57,9 @@ PrioritySender::~PrioritySender() {
   if (!failure_.ok()) LogWarning(MessageOf(failure_));
 }
 
-Status PrioritySender::AwaitRoom(const Wait& wait) {
+Status UpdateSender::AwaitRoom(const Wait& wait) {
   FOREBAY_TRY(CheckNotForked());
-  const Status status = wait.Until("the daemon to take earlier priorities", [this](Time until) {
+  const Status status = wait.Until("the daemon to take earlier updates", [this](Time until) {
     MutexLock lock(mutex_);
     while (unsent_count_ >= kMaxUnsent || unsent_.size() >= kMaxUnsentParts) {
       if (!mutex_.Wait(until)) return false;
@@ -62,27 +69,27 @@ Status PrioritySender::AwaitRoom(const Wait& wait) {
   return absl::IsDeadlineExceeded(status) && awaiting_gpu_ ? GpuTimeout() : status;
 }
 
-void PrioritySender::NoteGiven(int64_t count) {
+void UpdateSender::NoteGiven(int64_t count) {
   given_ += count;
   unsent_count_ += count;
   if (!thread_.joinable()) thread_ = std::thread([this] { Run(); });
   mutex_.Notify();
 }
 
-Status PrioritySender::Send(std::span<const int64_t> keys, std::span<const double> priorities,
-                            const Wait& wait) {
+Status UpdateSender::Send(std::span<const int64_t> keys, std::span<const double> priorities,
+                          const Wait& wait) {
   FOREBAY_TRY(AwaitRoom(wait));
   MutexLock lock(mutex_);
   FOREBAY_TRY(std::exchange(failure_, OkStatus()));
-  if (unsent_.empty() || unsent_.back().keys) unsent_.emplace_back();
+  if (unsent_.empty() || unsent_.back().keys || unsent_.back().frames) unsent_.emplace_back();
   unsent_.back().known.mutable_keys()->Add(keys.begin(), keys.end());
   unsent_.back().known.mutable_priorities()->Add(priorities.begin(), priorities.end());
   NoteGiven(std::ssize(keys));
   return OkStatus();
 }
 
-Status PrioritySender::Send(const Batch& keys, const Batch& priorities, ForeignStream stream,
-                            const Wait& wait) {
+Status UpdateSender::Send(const Batch& keys, const Batch& priorities, ForeignStream stream,
+                          const Wait& wait) {
   const Batch numbers = keys.Select(
       [&](const Column& c) { return keys.schema().size() == 1 || c.name == column::kKey; });
   if (numbers.schema().size() != 1 || numbers.schema()[0].dtype != DType::kInt64 ||
@@ -104,32 +111,75 @@ Status PrioritySender::Send(const Batch& keys, const Batch& priorities, ForeignS
   return OkStatus();
 }
 
-Status PrioritySender::Flush(const Wait& wait) {
-  FOREBAY_TRY(CheckNotForked());
-  std::optional<int64_t> due;
-  const Status flushed =
-      wait.PlusAnswerTime().Until("it to take earlier priorities", [&](Time until) {
+Status UpdateSender::Send(v1::UpdateFramesRequest request, const Wait& wait) {
+  FOREBAY_TRY(AwaitRoom(wait));
+  MutexLock lock(mutex_);
+  FOREBAY_TRY(std::exchange(failure_, OkStatus()));
+  NoteGiven(CountIn(request));
+  columns_due_ = given_;
+  unsent_.push_back({.frames = std::move(request)});
+  return OkStatus();
+}
+
+StatusOr<int64_t> UpdateSender::Apply(v1::UpdateFramesRequest& request, const Wait& wait) const {
+  const StatusOr<v1::FrameCount> met =
+      Ask<v1::FrameCount>(*channel_, "UpdateFrames", request, wait);
+  // A call that failed may still have been carried out.
+  if (!met.ok() || met->count() > 0)
+    receiver_->RemovalsFrom(table_).NoteChanged(SpanOf(request.keys()));
+  FOREBAY_TRY(met.status());
+  return met->count();
+}
+
+Status UpdateSender::AwaitAnswers(int64_t due, const Wait& wait) {
+  const Status answered =
+      wait.PlusAnswerTime().Until("it to take earlier updates", [&](Time until) {
         MutexLock lock(mutex_);
-        due = due.value_or(given_);
-        while (answered_ < *due && mutex_.Wait(until)) {
+        while (answered_ < due && mutex_.Wait(until)) {
         }
-        return answered_ >= *due;
+        return answered_ >= due;
       });
-  if (absl::IsDeadlineExceeded(flushed)) {
-    if (awaiting_gpu_) return GpuTimeout();
-    return Error(StatusCode::kUnavailable, "the daemon is unavailable: {}", MessageOf(flushed));
+  if (!absl::IsDeadlineExceeded(answered)) return answered;
+  if (awaiting_gpu_) return GpuTimeout();
+  return Error(StatusCode::kUnavailable, "the daemon is unavailable: {}", MessageOf(answered));
+}
+
+Status UpdateSender::Flush(const Wait& wait) {
+  FOREBAY_TRY(CheckNotForked());
+  int64_t due = 0;
+  {
+    MutexLock lock(mutex_);
+    due = given_;
   }
-  FOREBAY_TRY(flushed);
+  FOREBAY_TRY(AwaitAnswers(due, wait));
   MutexLock lock(mutex_);
   return std::exchange(failure_, OkStatus());
 }
 
-bool PrioritySender::Abandoned() {
+Status UpdateSender::AwaitColumns(const Wait& wait) {
+  int64_t due = 0;
+  {
+    MutexLock lock(mutex_);
+    due = columns_due_;
+  }
+  Status answered = AwaitAnswers(due, wait);
+  MutexLock lock(mutex_);
+  if (absl::IsCancelled(answered)) columns_due_ = 0;
+  return answered;
+}
+
+Status UpdateSender::DrainColumns(const Wait& wait) {
+  FOREBAY_TRY(AwaitColumns(wait));
+  MutexLock lock(mutex_);
+  return columns_due_ > 0 ? std::exchange(failure_, OkStatus()) : OkStatus();
+}
+
+bool UpdateSender::Abandoned() {
   MutexLock lock(mutex_);
   return Clock::now() >= give_up_;
 }
 
-void PrioritySender::Run() {
+void UpdateSender::Run() {
   for (v1::UpdatePrioritiesRequest request;; SendKnown(request)) {
     std::deque<Part> parts;
     {
@@ -142,6 +192,13 @@ void PrioritySender::Run() {
     }
     for (; !parts.empty(); parts.pop_front()) {
       Part& part = parts.front();
+      if (part.frames) {
+        SendKnown(request);
+        const int64_t count = CountIn(*part.frames);
+        NoteAnswered(count,
+                     Apply(*part.frames, {.interrupted = [this] { return Abandoned(); }}).status());
+        continue;
+      }
       if (!part.keys) {
         request.keys().empty() ? request.Swap(&part.known) : request.MergeFrom(part.known);
         continue;
@@ -159,7 +216,7 @@ void PrioritySender::Run() {
   }
 }
 
-void PrioritySender::SendKnown(v1::UpdatePrioritiesRequest& request) {
+void UpdateSender::SendKnown(v1::UpdatePrioritiesRequest& request) {
   if (request.keys().empty()) return;
   request.set_table(table_);
   const StatusOr<v1::FrameCount> applied = Ask<v1::FrameCount>(
@@ -168,9 +225,9 @@ void PrioritySender::SendKnown(v1::UpdatePrioritiesRequest& request) {
   request.Clear();
 }
 
-void PrioritySender::NoteAnswered(int64_t count, const Status& status) {
+void UpdateSender::NoteAnswered(int64_t count, const Status& status) {
   MutexLock lock(mutex_);
-  failure_.Update(Within("priorities that were sent without waiting were lost", status));
+  failure_.Update(Within("updates that were sent without waiting were lost", status));
   answered_ += count;
   mutex_.Notify();
 }
