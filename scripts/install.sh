@@ -19,6 +19,7 @@ TEST_PIP=(pytest pytest-timeout pytest-xdist grpcio grpcio-tools tqdm)
 HEAVY_PIP=(
   torch==2.16.0 torchrl==0.15.0 tensordict==0.15.7 jax matplotlib psutil tqdm
   "${GYMNASIUM/==/[mujoco]==}" "$ALE" opencv-python-headless envpool==1.2.5
+  'minari[hdf5,create]==0.6.0' pyarrow pandas pillow
 )
 # gymnax asks for an older Gymnasium, and flax for much that gymnax never imports. So those two come
 # without their dependencies, and the ones that they do import are listed with Stable-Baselines3.

@@ -11,10 +11,10 @@ using Reading = SameHostTest;
 
 TEST_P(Reading, GivesTheBytesThatWereWrittenAndUpdatedForEveryDType) {
   Random random(1);
-  const Batch frames = WithEveryDType(NumberedSteps(0, 50), random);
+  const Batch frames = WithEveryDType(NumberedRows(0, {50}), random);
   const auto is_stored = [&](const Column& c) { return frames.Has(c.name); };
   const Table table = AddThere("capacity: 40");
-  const Ints keys = Must(table.Extend(frames, {.writer = "env"}));
+  const Ints keys = Must(table.Extend(frames));
   const TableScan scan = Must(table.Scan(16, {.device = device.Name()}));
   for (const auto& [first, count] : {std::pair(10, 16), {26, 16}, {42, 8}})
     EXPECT_EQ(OnHost(Must(scan.Next()).value().Select(is_stored)),

@@ -23,8 +23,15 @@ from forebay._checks import quote
 from forebay._columns import flatten
 from forebay._table import Table
 from forebay.datasets import _text
-from forebay.datasets._exporting import as_stored
-from forebay.datasets._frames import FIRST, REWARD, is_under, names_to_drop, progress_bar, without
+from forebay.datasets._frames import (
+    FIRST,
+    REWARD,
+    UNCAST,
+    is_under,
+    names_to_drop,
+    progress_bar,
+    without,
+)
 from forebay.datasets._minari_layout import EPISODES_PER_OPENING, episode_of
 from forebay.datasets._spaces import arranged, nested, widest_space
 from forebay.errors import AlreadyExists, FailedPrecondition, InvalidArgument
@@ -135,13 +142,22 @@ def _episodes(table: Table, partial: bool, drop: list[str]) -> Iterator[_Episode
     for needed in "observation", "action", REWARD:
         if not any(is_under(name, [needed]) and not is_under(name, drop) for name in names):
             raise InvalidArgument(f"Minari needs a column {quote(needed)}, and there is none")
-    for batch in as_stored(table.episodes(partial=partial, cast=False, device="cpu"), status):
+    if not any(_rescales_stored_values(it["dtype_cast"]) for it in status["options"]["transforms"]):
+        drop = [*drop, UNCAST]
+    for batch in table.episodes(partial=partial, cast=False, device="cpu"):
         frames = {
             # HDF5 has no bfloat16, and float32 holds each such value.
             name: values.astype(np.float32) if values.dtype.name == "bfloat16" else values
             for name, values in batch.items()
         }
         yield episode_of(without(_text.with_text(frames), drop), bool(batch[FIRST][0]))
+
+
+def _rescales_stored_values(cast: dict[str, Any] | None) -> bool:
+    """Whether a write would scale them again. It leaves integer pixels as they are."""
+    if not cast or not cast["orig_dtype"] or cast["scale"] == 1:
+        return False
+    return "float" in cast["orig_dtype"] or "float" not in cast["dtype"]
 
 
 def _space(table: Table, episode: _Episode, name: str, of_env: Any) -> Any:

@@ -15,7 +15,6 @@ from forebay._arrays import dtype_named
 from forebay._checks import quote
 from forebay._table import Table
 from forebay.datasets._arrow import to_arrow
-from forebay.datasets._exporting import as_stored
 from forebay.datasets._frames import progress_bar, rows_per_batch
 from forebay.errors import FailedPrecondition, InvalidArgument
 
@@ -62,6 +61,6 @@ def _batches(table: Table) -> Iterator[pa.RecordBatch]:
         math.prod(column["shape"]) * dtype_named(column["dtype"]).itemsize
         for column in status["columns"]
     )
-    for batch in as_stored(table.scan(rows_per_batch(size), cast=False, device="cpu"), status):
+    for batch in table.scan(rows_per_batch(size), cast=False, device="cpu"):
         fields, arrays = zip(*(to_arrow(name, batch[name]) for name in batch), strict=True)
         yield pa.RecordBatch.from_arrays(list(arrays), schema=pa.schema(fields))

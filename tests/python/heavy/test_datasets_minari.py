@@ -118,6 +118,15 @@ def test_what_minari_recorded_goes_in_and_out_and_is_equal(client, jpeg, cast):
     assert bare.action_space.contains((np.array(3), {"keys": np.ones(3, np.int8)}))
 
 
+def test_scaled_floats_come_back_as_they_were_stored(client):
+    casts = [forebay.DTypeCast("action", "float16", "float32", 2)]
+    table, again = (client.create_table(name, 1, transforms=casts) for name in "ab")
+    table.add({"observation": 0, "action": 0.2, "next": {"observation": 1, "reward": 0, "done": 1}})
+    with pytest.warns(UserWarning, match="does not know its env"):
+        from_minari(again, to_minari(table, "scaled-v0"))
+    assert next(again.scan(cast=False))["action"] == np.float32(0.1)
+
+
 def test_arrow_storage_and_a_subset_of_episodes(client):
     dataset = grid(
         walk([0, 1], "terminated", infos={"room": ["a", "né"]}),

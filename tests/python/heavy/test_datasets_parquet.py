@@ -135,11 +135,13 @@ def test_casts_are_not_applied_twice(client, orig_dtype, same_table):
     assert pd.read_parquet("file.parquet")["x"].tolist() == list(range(256))
 
 
-def test_a_cast_that_rounds_the_stored_values_is_warned_of(client):
-    table = client.create_table("t", 1, transforms=[forebay.DTypeCast("x", "float16", "float32")])
-    table.add({"x": 0.1})
-    with pytest.warns(UserWarning, match='"x" is exported as its DTypeCast gives it'):
-        to_parquet(table, "file.parquet")
+def test_a_cast_that_rounds_does_not_reach_the_file(client):
+    casts = [forebay.DTypeCast("x", "float16", "float32", 2)]
+    table, again = (client.create_table(name, 1, transforms=casts) for name in "ab")
+    table.add({"x": 0.2})
+    to_parquet(table, "file.parquet")
+    from_parquet(again, "file.parquet")
+    assert next(again.scan(cast=False))["x"] == np.float32(0.1)
 
 
 def in_parts(folder):
