@@ -8,6 +8,7 @@
 
 #include "core/data/batch_ops.h"
 #include "core/data/columns.h"
+#include "core/data/observations.h"
 #include "core/device/convert.h"
 #include "server/checks.h"
 
@@ -206,12 +207,18 @@ Status CheckFitsCasts(const Column& column, std::span<const std::byte> values,
 }
 
 Casts::Casts(const TransformList& transforms) {
+  std::map<std::string, double> scales;
   for (const v1::Transform& transform : transforms) {
     if (!transform.has_dtype_cast()) continue;
     const v1::DTypeCast& cast = transform.dtype_cast();
     casts_.push_back({cast.column(), DTypeNamed(cast.dtype()).value(),
                       DTypeNamed(cast.orig_dtype()), cast.scale()});
+    if (cast.has_orig_dtype() && cast.scale() != 1)
+      scales.try_emplace(cast.column(), 1).first->second *= cast.scale();
   }
+  std::string text;
+  for (const auto& [name, scale] : scales) text += fmt::format("{} {:a};", name, scale);
+  if (!text.empty()) scales_id_ = static_cast<int32_t>(HashBytes(std::as_bytes(std::span(text))));
 }
 
 bool Casts::Cast::Meets(std::string_view name) const {
@@ -313,8 +320,27 @@ StatusOr<SchemaPtr> Casts::Inward(const SchemaPtr& schema) const {
 }
 
 StatusOr<Batch> Casts::Inward(const Batch& on_host) const {
-  if (on_host.Has(column::kUncast)) return Keep(on_host);
+  if (on_host.Has(column::kUncast)) return InwardFromStored(on_host);
   return ApplyInward(on_host, [this](const Column& given) { return StepsInward(given); });
+}
+
+StatusOr<Batch> Casts::InwardFromStored(const Batch& on_host) const {
+  const size_t index = *on_host.schema().Find(column::kUncast);
+  const DType dtype = on_host.schema()[index].dtype;
+  const auto all_are = [&](int32_t id) {
+    for (int64_t at = 0; at < on_host.bytes(index); at += SizeOf(dtype)) {
+      if (convert::LoadReal(on_host.data(index) + at, dtype) != id) return false;
+    }
+    return true;
+  };
+  if (all_are(scales_id_)) return Keep(on_host);
+  // Their own table stored them as they were written.
+  if (all_are(0))
+    return ApplyInward(on_host, [this](const Column& given) { return StepsInward(given); });
+  return Invalid(
+      "by their {}, these are the stored values of a table whose DTypeCasts have other scales; "
+      "give both tables the same casts, or read the values with the casts applied",
+      Quote(column::kUncast));
 }
 
 StatusOr<Batch> Casts::Keep(const Batch& on_host) const {

@@ -26,6 +26,10 @@ class Casts {
   explicit Casts(const TransformList& transforms);
 
   bool empty() const { return casts_.empty(); }
+  // The value of "sample/uncast": a hash of the scales by which a write divides, or 0 if there are
+  // none. Stored values mean the same in two tables only if this is the same. Users save it in
+  // files, so it must not change between releases.
+  int32_t scales_id() const { return scales_id_; }
 
   // Refuses a cast that would meet no column. `added` are those that a sample or batch can gain.
   Status CheckColumns(const Schema& schema, std::initializer_list<std::string_view> added) const;
@@ -69,11 +73,14 @@ class Casts {
   // is undone.
   std::vector<CastStep> StepsInward(const Column& given,
                                     std::optional<DType> sampled_from = {}) const;
+  // For a batch with "sample/uncast".
+  StatusOr<Batch> InwardFromStored(const Batch& on_host) const;
   StatusOr<Batch> ApplyInward(
       const Batch& on_host,
       const std::function<std::vector<CastStep>(const Column&)>& steps_for) const;
 
   std::vector<Cast> casts_;
+  int32_t scales_id_ = 0;
 };
 
 }  // namespace forebay::server

@@ -7,7 +7,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,12 @@ from forebay._arrays import type_text
 from forebay._batch import Batch
 from forebay._checks import quote, real, seconds, whole
 from forebay._draws import draw_options
-from forebay._priorities import key_array, priority_array
+from forebay._priorities import key_array, priority_array, uses_priorities
 from forebay._samples import Samples
 from forebay._table import Table
-from forebay.errors import InvalidArgument
+from forebay.errors import FailedPrecondition, InvalidArgument
+
+_Source = TypeVar("_Source")
 
 _WEIGHT = "sample/weight"
 _MAX_RECIPES = 64
@@ -76,7 +78,7 @@ class Mix:
         options = {**options, "columns": recipe.names, "device": recipe.device}
         draw = draw_options(**{name: options[name] for name in options.keys() - {"device"}})
         # The first table's draw is its own wait.
-        for table, count in recipe.parts[1:]:
+        for table, count in recipe.lacking(recipe.parts)[1:]:
             table._table.await_sample(count, draw, time_left())
         return recipe.fill(
             [functools.partial(table.sample, count, **options) for table, count in recipe.parts],
@@ -110,7 +112,9 @@ class Mix:
         time_left = _countdown(timeout)
         if self._prioritized is None:
             self._prioritized = [
-                table for table in self.tables if _uses_priorities(table, time_left())
+                table
+                for table in self.tables
+                if uses_priorities(table.status(time_left())["options"])
             ]
         counts = [
             table.update_priorities(numbers[own], values[own], wait=wait, timeout=time_left())
@@ -188,7 +192,7 @@ class MixedSamples(Iterator[Batch]):
 
     def next(self, timeout: float | None = None) -> Batch:
         time_left = _countdown(self._timeout if timeout is None else timeout)
-        if all(stream._stream.await_next(time_left()) for stream in self._streams):
+        if self._await_all(time_left):
             # A rank's batch counts once it is taken, so it must not be dropped for a timeout.
             rest = (lambda: math.inf) if self._has_rank else time_left
             with contextlib.suppress(StopIteration):
@@ -208,6 +212,22 @@ class MixedSamples(Iterator[Batch]):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _await_all(self, time_left: Callable[[], float | None]) -> bool:
+        """False if a stream has ended."""
+        left_early = None
+        for stream in self._recipe.lacking(self._streams):
+            try:
+                if not stream._stream.await_next(time_left()):
+                    return False
+            except FailedPrecondition as error:
+                if not self._has_rank:
+                    raise
+                # A rank that has seen one table's end leaves the others, which is no failure.
+                left_early = left_early or error
+        if left_early:
+            raise left_early
+        return True
 
 
 class _Recipe:
@@ -249,6 +269,10 @@ class _Recipe:
         ends = np.cumsum([count for _, count in self.parts])
         self._places = [part.tolist() for part in np.split(places, ends[:-1])]
 
+    def lacking(self, sources: list[_Source]) -> list[_Source]:
+        """Of one for each part, those whose rows are not kept already."""
+        return [source for position, source in enumerate(sources) if position not in self.kept]
+
     def fill(
         self, draws: list[Callable[..., Batch]], time_left: Callable[[], float | None]
     ) -> Batch:
@@ -262,13 +286,6 @@ class _Recipe:
         whole = _core.Batch.interleave(parts, self._extras, self._kept_names, self._places)
         self.kept.clear()
         return Batch._wrap(whole)
-
-
-def _uses_priorities(table: Table, timeout: float | None) -> bool:
-    options = table.status(timeout)["options"]
-    return not {options["sampler"], options["remover"]}.isdisjoint(
-        ("prioritized", "max_heap", "min_heap")
-    )
 
 
 def _shared_columns(

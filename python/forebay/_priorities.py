@@ -1,6 +1,7 @@
 """Keys and priorities as users pass them, from any library and device."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ from forebay._gpu import Loans
 from forebay.errors import InvalidArgument
 
 _KEY = np.dtype(np.int64)
+
+
+def uses_priorities(options: Mapping[str, Any]) -> bool:
+    """Of a table, given the options in its status."""
+    return bool({options["sampler"], options["remover"]} & {"prioritized", "max_heap", "min_heap"})
 
 
 def key_array(keys: Any) -> NDArray[np.int64]:

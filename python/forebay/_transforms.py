@@ -81,6 +81,16 @@ def cast_columns(transforms: Iterable[Mapping[str, Any]], with_orig_dtype: bool)
     return columns | {f"next/{column}" for column in columns}
 
 
+def scales_of(transforms: Iterable[Mapping[str, Any]], with_orig_dtype: bool) -> dict[str, float]:
+    """By column, the product of the scales of such casts, where it is not 1."""
+    scales: dict[str, float] = {}
+    for cast in (transform["dtype_cast"] for transform in transforms):
+        if cast and bool(cast["orig_dtype"]) == with_orig_dtype:
+            for name in cast["column"], f"next/{cast['column']}":
+                scales[name] = scales.get(name, 1) * cast["scale"]
+    return {name: scale for name, scale in scales.items() if scale != 1}
+
+
 def _dtype_name(dtype: Any, what: str) -> str:
     if isinstance(dtype, str):
         return text(dtype, what)

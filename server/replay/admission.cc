@@ -112,7 +112,7 @@ std::string Admission::SampleWaitReason(const Query& query) const {
   if (query.starts()) {
     return fmt::format(
         "waiting for a slice: no {} of its {} frames are consecutive steps of one "
-        "{} from one writer; pad admits shorter runs",
+        "{} from one writer; a shorter or padded slice needs fewer",
         query.slice_len, table_.size(), query.across_episodes ? "env" : "episode");
   }
   return fmt::format(

@@ -81,11 +81,12 @@ ColumnChoice ChoiceFor(const Table& table, const v1::GetFramesRequest& request) 
     if (table.kinds().uses_priorities()) add(column::kCurrentPriority);
   }
   if (request.uncast() && !table.casts()->empty())
-    choice.added.push_back({column::kUncast, DType::kBool, {}});
+    choice.added.push_back({column::kUncast, DType::kInt32, {}});
   return choice;
 }
 
-void FillComputed(const Contents& contents, std::span<const int64_t> plan, const Batch& computed) {
+void FillComputed(const Contents& contents, std::span<const int64_t> plan, int32_t scales_id,
+                  const Batch& computed) {
   // Padding gets `absent`.
   const auto fill = [&]<typename T>(const char* name, T absent, auto value_of) {
     if (!computed.Has(name)) return;
@@ -98,7 +99,7 @@ void FillComputed(const Contents& contents, std::span<const int64_t> plan, const
   const bool known = links.KnowsLinks();
   fill(column::kKey, kNoKey, [&](Slot slot) { return keys.KeyOf(slot); });
   fill(column::kSampleMask, false, [](Slot /*slot*/) { return true; });
-  fill(column::kUncast, true, [](Slot /*slot*/) { return true; });
+  fill(column::kUncast, scales_id, [&](Slot /*slot*/) { return scales_id; });
   fill(column::kCurrentPriority, 0.0, [&](Slot slot) { return contents.priority(slot); });
   fill(column::kFirst, false, [&](Slot slot) { return known && links[slot].begins_episode; });
   fill(column::kPreviousKey, kNoKey, [&](Slot slot) {
@@ -135,7 +136,7 @@ StatusOr<std::optional<Reader::Batches>> Read(const Table& table,
   if (loan == nullptr) return std::optional<Reader::Batches>();
   FOREBAY_ASSIGN(const Reader::OutputBlock output,
                  reader.Allocate(shape, 1, response_buffer, std::move(loan)));
-  FillComputed(contents, plan, output.computed);
+  FillComputed(contents, plan, table.casts()->scales_id(), output.computed);
   // A frame that has left keeps the key that was asked for.
   if (masked) std::ranges::copy(request.keys(), output.computed.data<int64_t>(column::kKey));
   FOREBAY_ASSIGN(Reader::Batches read, reader.Read({plan}, output));

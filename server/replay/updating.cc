@@ -51,10 +51,14 @@ StatusOr<PrepareUpdate> CheckUpdate(const Table& table,
     columns.push_back((*stored)[*index]);
   }
   FOREBAY_ASSIGN(const SchemaPtr wanted, Schema::Create(std::move(columns)));
-  const bool uncast = request->uncast() || batch.Has(column::kUncast);
-  return [given, wanted, uncast, casts = table.casts()]() -> StatusOr<Batch> {
-    FOREBAY_ASSIGN(Batch values, uncast ? casts->Keep(given) : casts->Undo(given, *wanted));
-    FOREBAY_ASSIGN(values, WithFixedColumns(values));
+  const Batch marked = batch.Rows(0, batch.rows()).Select([](const Column& c) {
+    return IsStored(c) || c.name == column::kUncast;
+  });
+  return [marked, wanted, uncast = request->uncast(), casts = table.casts()]() -> StatusOr<Batch> {
+    FOREBAY_ASSIGN(Batch values, marked.Has(column::kUncast) ? casts->Inward(marked)
+                                 : uncast                    ? casts->Keep(marked)
+                                                             : casts->Undo(marked, *wanted));
+    FOREBAY_ASSIGN(values, WithFixedColumns(values.Select(IsStored)));
     FOREBAY_TRY(wanted->Expect(values.schema(), "the update"));
     return values;
   };

@@ -19,6 +19,7 @@ from forebay._transforms import cast_columns
 from forebay.datasets._frames import (
     PRIORITY,
     REWARD,
+    UNCAST,
     Frames,
     Transform,
     is_exact_as,
@@ -133,6 +134,15 @@ class Import:
         lengths = {column.shape[:1] for column in frames.values()}
         if len(lengths) != 1 or lengths == {()}:
             raise InvalidArgument("there must be a column, and each needs one row for each frame")
+        if own := [
+            name
+            for name in frames
+            if is_under(name, ["sample"]) and name != UNCAST and not _core.has_fixed_type(name)
+        ]:
+            raise InvalidArgument(
+                f'a table keeps the names under "sample" for itself, and would not store {own}; '
+                "rename or drop them"
+            )
         if self.columns:
             self._check_names([name for name in frames if not is_under(name, _NOT_STORED)])
         cast = cast_columns(self.status["options"]["transforms"], with_orig_dtype=True)

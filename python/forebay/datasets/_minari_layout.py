@@ -16,7 +16,6 @@ from forebay.datasets._frames import (
     REWARD,
     TERMINATED,
     TRUNCATED,
-    UNCAST,
     Frames,
     is_under,
     without,
@@ -74,7 +73,8 @@ def frames_of(episode: EpisodeData, metadata: Mapping[str, Any], drop: list[str]
 def episode_of(frames: Frames, has_start: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields of an `EpisodeBuffer`, with observations and actions still flat, and metadata."""
     left = without(frames, ["sample"])
-    left |= {name: frames[name] for name in (PRIORITY, UNCAST) if name in frames}
+    if PRIORITY in frames:
+        left[PRIORITY] = frames[PRIORITY]
     fields = {
         "observations": {name: _joined(left, name) for name in _under(left, "observation")},
         "actions": {name: left.pop(name) for name in _under(left, "action")},

@@ -17,6 +17,8 @@ from forebay.datasets._frames import Frames, rows_per_batch, without
 from forebay.errors import DataLoss, Error, InvalidArgument
 
 _ROW_LABELS = re.compile(r"__index_level_\d+__|__null_dask_index__")
+# Files that describe a data set.
+_NOTES = {".md", ".txt", ".json", ".yaml", ".yml"}
 
 
 class Part(NamedTuple):
@@ -33,7 +35,10 @@ def parts_of(path: Path) -> list[Part]:
     found: dict[str, dict[str, Any]] = {str(path): {}}
     if path.is_dir():
         with _reading(path):
-            fragments = ds.dataset(path, format="parquet", partitioning="hive").get_fragments()
+            notes = [it.name for it in path.rglob("*") if it.suffix.lower() in _NOTES]
+            fragments = ds.dataset(
+                path, format="parquet", partitioning="hive", ignore_prefixes=[".", "_", *notes]
+            ).get_fragments()
             found = {it.path: ds.get_partition_keys(it.partition_expression) for it in fragments}
         if not found:
             raise FileNotFoundError(f"there is no Parquet file in {path}")

@@ -49,6 +49,13 @@ def widest_space(node: Any, name: str, characters: Callable[[str], set[str]]) ->
     return box
 
 
+def float_columns(name: str, space: spaces.Space[Any] | None) -> list[str]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        return [column for key, part in parts for column in float_columns(f"{name}/{key}", part)]
+    return [name] if isinstance(space, spaces.Box) and np.dtype(space.dtype).kind == "f" else []
+
+
 def arranged(
     columns: Frames, name: str, space: spaces.Space[Any], leaf: Callable[[Array], Array]
 ) -> Any:
@@ -69,12 +76,21 @@ def _take(left: Frames, name: str, space: spaces.Space[Any], leaf: Callable[[Arr
         return tuple(_take(left, f"{name}/{i}", part, leaf) for i, part in enumerate(space.spaces))
     if (values := left.pop(name, None)) is None:
         raise InvalidArgument(f"the space {space} needs a column {quote(name)}")
+    if isinstance(space, spaces.Discrete) and _is_one_hot(values, int(space.n)):
+        values = values.argmax(axis=1) + space.start
     if not _suits(values, space):
         raise InvalidArgument(
             f"column {quote(name)} is {type_text(values.dtype, values.shape[1:])}, which does not "
             f"suit the space {space}"
         )
     return leaf(values)
+
+
+def _is_one_hot(values: Array, choices: int) -> bool:
+    """As TorchRL's envs give a Discrete."""
+    if choices == 1 or values.shape[1:] != (choices,) or values.dtype.kind == "S":
+        return False
+    return bool((values == np.eye(choices)[values.argmax(axis=1)]).all())
 
 
 def _suits(values: Array, space: spaces.Space[Any]) -> bool:

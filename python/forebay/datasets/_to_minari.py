@@ -23,17 +23,17 @@ from forebay._checks import quote
 from forebay._columns import flatten
 from forebay._table import Table
 from forebay.datasets import _text
+from forebay.datasets._exporting import as_written, scales_to_undo, warn_of_losses
 from forebay.datasets._frames import (
     FIRST,
     REWARD,
-    UNCAST,
     is_under,
     names_to_drop,
     progress_bar,
     without,
 )
 from forebay.datasets._minari_layout import EPISODES_PER_OPENING, episode_of
-from forebay.datasets._spaces import arranged, nested, widest_space
+from forebay.datasets._spaces import arranged, float_columns, nested, widest_space
 from forebay.errors import AlreadyExists, FailedPrecondition, InvalidArgument
 
 # What a data set's metadata says about its env, and not about who made the data.
@@ -80,7 +80,13 @@ def to_minari(
             "call minari.delete_dataset first"
         )
     known = _described(env)
-    episodes = _episodes(table, partial, names_to_drop(drop))
+    status = table.status()
+    floats = [
+        *float_columns("observation", _either(observation_space, known.observation_space)),
+        *float_columns("action", _either(action_space, known.action_space)),
+    ]
+    scales = scales_to_undo(status, floats + [f"next/{name}" for name in floats])
+    episodes = _episodes(table, partial, names_to_drop(drop), scales)
     if (first := next(episodes, None)) is None:
         kind = "frames" if partial else "whole episodes"
         raise FailedPrecondition(f"table {quote(table.name)} has no {kind} to export")
@@ -97,12 +103,19 @@ def to_minari(
         )
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
         storage.update_metadata(known.metadata | _with_sets(metadata or {}))
-        with progress_bar(f"Exporting {dataset_id}", len(table)) as bar:
+        with progress_bar(f"Exporting {dataset_id}", status["size"]) as bar:
             _write(storage, chain([first], episodes), bar)
         if namespace is not None and namespace not in list_local_namespaces():
             create_namespace(namespace)
         draft.rename(target)
-    return minari.load_dataset(dataset_id)
+    dataset = minari.load_dataset(dataset_id)
+    if partial:
+        warn_of_losses(status, dataset.total_steps)
+    return dataset
+
+
+def _either(given: Any, of_env: Any) -> Any:
+    return of_env if given is None else given
 
 
 def _namespace_of(dataset_id: str) -> str | None:
@@ -110,7 +123,8 @@ def _namespace_of(dataset_id: str) -> str | None:
         namespace: str | None = parse_dataset_id(dataset_id)[0]
     except (TypeError, ValueError):
         raise InvalidArgument(
-            f'a Minari id is like "cartpole/expert-v0", with a version, not {dataset_id!r}'
+            f'Minari does not take the id {dataset_id!r}. One is like "cartpole/expert-v0": it '
+            "ends with a version, and a namespace has at least two characters"
         ) from None
     return namespace
 
@@ -135,29 +149,21 @@ def _with_sets(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata | {key: {it} if isinstance(it, str) else set(it) for key, it in given.items()}
 
 
-def _episodes(table: Table, partial: bool, drop: list[str]) -> Iterator[_Episode]:
-    status = table.status()
-    if not (names := [column["name"] for column in status["columns"]]):
+def _episodes(
+    table: Table, partial: bool, drop: list[str], scales: dict[str, float]
+) -> Iterator[_Episode]:
+    if not (names := [column["name"] for column in table.status()["columns"]]):
         return
     for needed in "observation", "action", REWARD:
         if not any(is_under(name, [needed]) and not is_under(name, drop) for name in names):
             raise InvalidArgument(f"Minari needs a column {quote(needed)}, and there is none")
-    if not any(_rescales_stored_values(it["dtype_cast"]) for it in status["options"]["transforms"]):
-        drop = [*drop, UNCAST]
     for batch in table.episodes(partial=partial, cast=False, device="cpu"):
         frames = {
             # HDF5 has no bfloat16, and float32 holds each such value.
             name: values.astype(np.float32) if values.dtype.name == "bfloat16" else values
-            for name, values in batch.items()
+            for name, values in as_written(batch, scales).items()
         }
         yield episode_of(without(_text.with_text(frames), drop), bool(batch[FIRST][0]))
-
-
-def _rescales_stored_values(cast: dict[str, Any] | None) -> bool:
-    """Whether a write would scale them again. It leaves integer pixels as they are."""
-    if not cast or not cast["orig_dtype"] or cast["scale"] == 1:
-        return False
-    return "float" in cast["orig_dtype"] or "float" not in cast["dtype"]
 
 
 def _space(table: Table, episode: _Episode, name: str, of_env: Any) -> Any:

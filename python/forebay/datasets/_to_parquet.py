@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,7 +16,15 @@ from forebay._arrays import dtype_named
 from forebay._checks import quote
 from forebay._table import Table
 from forebay.datasets._arrow import to_arrow
-from forebay.datasets._frames import progress_bar, rows_per_batch
+from forebay.datasets._exporting import as_written, scales_to_undo, warn_of_losses
+from forebay.datasets._frames import (
+    DONE,
+    REWARD,
+    TERMINATED,
+    TRUNCATED,
+    progress_bar,
+    rows_per_batch,
+)
 from forebay.errors import FailedPrecondition, InvalidArgument
 
 
@@ -28,7 +37,8 @@ def to_parquet(table: Table, path: str | os.PathLike[str]) -> int:
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise InvalidArgument(f"{target} is not a file; name one, such as replay.parquet")
-    batches = _batches(table)
+    status = table.status()
+    batches = _batches(table, status)
     if (first := next(batches, None)) is None:
         raise FailedPrecondition(f"table {quote(table.name)} has no frames to export")
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +48,7 @@ def to_parquet(table: Table, path: str | os.PathLike[str]) -> int:
         draft = Path(folder, target.name)
         with (
             draft.open("wb") as file,
-            progress_bar(f"Exporting {target.name}", len(table)) as bar,
+            progress_bar(f"Exporting {target.name}", status["size"]) as bar,
         ):
             with pq.ParquetWriter(
                 file, first.schema, compression="zstd", write_page_checksum=True
@@ -52,15 +62,21 @@ def to_parquet(table: Table, path: str | os.PathLike[str]) -> int:
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+    warn_of_losses(status, rows)
     return rows
 
 
-def _batches(table: Table) -> Iterator[pa.RecordBatch]:
-    status = table.status()
+def _batches(table: Table, status: dict[str, Any]) -> Iterator[pa.RecordBatch]:
+    scales = scales_to_undo(status)
     size = sum(
         math.prod(column["shape"]) * dtype_named(column["dtype"]).itemsize
         for column in status["columns"]
     )
     for batch in table.scan(rows_per_batch(size), cast=False, device="cpu"):
-        fields, arrays = zip(*(to_arrow(name, batch[name]) for name in batch), strict=True)
+        frames = as_written(batch, scales)
+        # A reward or a flag is a plain number in the file. A table gives it its axis again.
+        for name in frames.keys() & {REWARD, DONE, TERMINATED, TRUNCATED}:
+            if frames[name].shape[1:] == (1,):
+                frames[name] = frames[name][:, 0]
+        fields, arrays = zip(*(to_arrow(*column) for column in frames.items()), strict=True)
         yield pa.RecordBatch.from_arrays(list(arrays), schema=pa.schema(fields))

@@ -7,7 +7,8 @@ except ModuleNotFoundError as error:
         f"forebay.sb3 needs {error.name}: pip install 'forebay[sb3]'", name=error.name
     ) from error
 
+from forebay.sb3._adopting import load_replay_buffer
 from forebay.sb3._buffer import ReplayBuffer
 from forebay.sb3._learn import learn
 
-__all__ = ["ReplayBuffer", "learn"]
+__all__ = ["ReplayBuffer", "learn", "load_replay_buffer"]

@@ -22,6 +22,7 @@ from forebay.sb3._layout import Layout
 from forebay.sb3._store import Store
 
 _HOST = torch.device("cpu")
+_LOADING = ("load_replay_buffer",)
 
 
 class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
@@ -77,6 +78,8 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         self._last_model: Callable[[], Any] = lambda: None
         self._last_reset: object = None
         self._model()
+        if (model := calling_model(("_setup_model", *_LOADING))) is not None:
+            weakref.finalize(self, _warn_if_replaced, weakref.ref(model)).atexit = False
 
     @property
     def table(self) -> Table:
@@ -112,12 +115,18 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         infos: list[dict[str, Any]],
     ) -> None:
         """Writes one step of the envs, whose actions are scaled to [-1, 1], without waiting."""
-        store, model = self._open(), self._model()
+        model = self._model()
         # An off-policy model makes this array anew whenever it resets its envs, and only then.
         if model is not None and model._last_episode_starts is not self._last_reset:
             self.end_episodes()
             self._last_reset = model._last_episode_starts
-        step = store.step(self.n_envs)
+        self._send(obs, next_obs, action, reward, done, infos)
+
+    def _send(
+        self, obs: Any, next_obs: Any, action: Array, reward: Array, done: Array, infos: list[Any]
+    ) -> None:
+        store = self._open()
+        step = store.step(len(infos))
         self._layout.fill(step, obs, next_obs, action)
         step["next/reward"][:, 0] = reward
         step["next/done"][:, 0] = step["next/terminated"][:, 0] = done
@@ -178,7 +187,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Into the table of the model that loads it, or else a private one."""
         ReplayBuffer.__init__(self, **state["arguments"])
-        replaced = getattr(self._model(), "replay_buffer", None)
+        replaced = getattr(calling_model(_LOADING), "replay_buffer", None)
         if isinstance(replaced, ReplayBuffer):
             self._take_over_from(replaced)
         if not state["frames"] and self._is_unused():
@@ -187,13 +196,16 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         _saving.restore(store.table, state["frames"], names, self._given_table is not None)
         store.recount()
 
-    def _take_over_from(self, other: "ReplayBuffer") -> None:
+    def _check_spaces(self, saved: Any) -> None:
         for name in "observation_space", "action_space":
-            if getattr(self, name) != getattr(other, name):
+            if getattr(saved, name) != getattr(self, name):
                 raise InvalidArgument(
-                    f"the saved buffer's {name} is {getattr(self, name)}, and the model's is "
-                    f"{getattr(other, name)}"
+                    f"the saved buffer's {name} is {getattr(saved, name)}, and the model's is "
+                    f"{getattr(self, name)}"
                 )
+
+    def _take_over_from(self, other: "ReplayBuffer") -> None:
+        other._check_spaces(self)
         capacity = self.buffer_size * self.n_envs
         self._given_table = other._given_table
         if other._given_table is not None or other.buffer_size * other.n_envs == capacity:
@@ -239,6 +251,17 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             tensor = torch.from_numpy(value)
             return tensor if self.device == _HOST else tensor.to(self.device)
         return None if value is None else {key: self._tensors(part) for key, part in value.items()}
+
+
+def _warn_if_replaced(model_of: Callable[[], Any]) -> None:
+    """SB3 puts whatever a file holds in a buffer's place, and tells that buffer nothing."""
+    model = model_of()
+    if model is not None and not isinstance(model.replay_buffer, ReplayBuffer | None):
+        warnings.warn(
+            f"the model now has SB3's {type(model.replay_buffer).__name__} in place of its table; "
+            "forebay.sb3.load_replay_buffer(model, path) puts a file's frames in the table instead",
+            stacklevel=3,
+        )
 
 
 def _disagreement(name: str, own: object, models: object) -> InvalidArgument:

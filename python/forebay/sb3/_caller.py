@@ -1,6 +1,7 @@
 """Finds the model that a buffer works for, since SB3 tells a buffer nothing about it."""
 
 import sys
+from collections.abc import Container
 from types import FrameType
 from typing import Any
 
@@ -10,11 +11,11 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 _METHODS = frozenset({"_setup_model", "load_replay_buffer", "_store_transition", "train"})
 
 
-def calling_model() -> Any:
-    """The model from which the current call comes, or None."""
+def calling_model(methods: Container[str] = _METHODS) -> Any:
+    """The model from one of whose `methods` the current call comes, or None."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if frame.f_code.co_name in _METHODS:
+        if frame.f_code.co_name in methods:
             model = frame.f_locals.get("self")
             if isinstance(model, OffPolicyAlgorithm):
                 return model

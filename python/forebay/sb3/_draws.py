@@ -58,7 +58,6 @@ class Draws:
 
     def _draw(self, count: int) -> None:
         store, size = self._store, self.request.size
-        store.check_filled()
         rows, size_in_bytes = self._sample(count * size)
         cuts = [slice(start, start + size) for start in range(0, count * size, size)]
         self._ahead = [
@@ -79,7 +78,7 @@ class Draws:
         elif n_steps > 1:
             options = {"n_step": n_steps, "gamma": gamma}
         names = list(self._layout.shapes())
-        batch = self._store.table.sample(size, columns=names, device="cpu", **options)
+        batch = self._store.sample(size, columns=names, device="cpu", **options)
         columns = {name: batch[name] for name in names}
         size_in_bytes = sum(column.nbytes for column in columns.values())
         rewards, steps = columns["next/reward"], batch.get("next/steps")

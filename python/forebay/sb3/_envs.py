@@ -9,8 +9,14 @@ import gymnasium
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import (
+    VecEnv,
+    VecMonitor,
+    is_vecenv_wrapped,
+    unwrap_vec_normalize,
+)
 
+from forebay._process.env_kinds import layers_of
 from forebay._sources import _find_env, is_native
 from forebay.errors import InvalidArgument
 
@@ -47,8 +53,20 @@ def _prepared(env: Any, observations: Any, actions: Any) -> Any:
                 f"the workers' env has the {name} {space}, and the model {wanted}; give it the "
                 "same wrappers as the model's env"
             )
-    needs_monitor = isinstance(env, gymnasium.Env) and not is_wrapped(env, Monitor)
-    return Monitor(env) if needs_monitor else env
+    return _monitored(env)
+
+
+def _monitored(env: Any) -> Any:
+    """The model's logs are made from the "episode" in the infos."""
+    if isinstance(env, gymnasium.Env):
+        return env if is_wrapped(env, Monitor) else Monitor(env)
+    if isinstance(env, VecEnv):
+        has_one = is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0]
+        return env if has_one else VecMonitor(env)
+    counter = gymnasium.wrappers.vector.RecordEpisodeStatistics
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return env if any(isinstance(it, counter) for it in layers_of(env)) else counter(env)
+    return env
 
 
 def _agree(space: Any, wanted: Any) -> bool:

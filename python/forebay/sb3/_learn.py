@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
-from stable_baselines3.common import buffers
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
@@ -17,7 +16,7 @@ from forebay._checks import whole
 from forebay._workers import EnvSource
 from forebay.errors import FailedPrecondition, InvalidArgument
 from forebay.sb3._acting import Publisher
-from forebay.sb3._buffer import ReplayBuffer
+from forebay.sb3._adopting import buffer_of
 from forebay.sb3._envs import checked_env
 from forebay.sb3._intake import INFO_KEYS, Intake
 
@@ -25,7 +24,6 @@ Model = TypeVar("Model")
 
 # Of each env, in a worker's batch. Fewer would cost more calls, and more would be older.
 _LEAST_STEPS = 16
-_PLAIN_BUFFERS = buffers.ReplayBuffer, buffers.DictReplayBuffer, buffers.NStepReplayBuffer
 
 
 def learn(
@@ -48,7 +46,7 @@ def learn(
     It makes as many updates for each frame as `model.learn` would, however many workers there are.
 
     Args:
-        model: An off-policy model, with Forebay's buffer or an empty one of SB3's.
+        model: An off-policy model. A buffer of SB3's own is replaced by a table of its frames.
         env: A Gymnasium id, or a function that makes an env like the model's, less VecNormalize.
         workers: Processes. They end with the call.
         num_envs: In each of them; by default one, or those of a vector env.
@@ -60,7 +58,7 @@ def learn(
     workers = whole(workers, "workers", 1)
     least_frames = _LEAST_STEPS * (1 if num_envs is None else whole(num_envs, "num_envs", 1))
     env = checked_env(env, self)
-    store = _buffer_of(self)._open()
+    store = buffer_of(self)._open()
     tb_log_name = tb_log_name or type(model).__name__
     total_timesteps, callback = self._setup_learn(
         total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
@@ -160,31 +158,6 @@ def _check(model: Any) -> None:
             )
     if model.env is None:
         raise InvalidArgument("the model has no env; give one to its load or set_env")
-
-
-def _buffer_of(model: Any) -> ReplayBuffer:
-    """An empty one of SB3's own is replaced."""
-    own = model.replay_buffer
-    if isinstance(own, ReplayBuffer):
-        return own
-    if type(own) not in _PLAIN_BUFFERS or own.size():
-        problem = "holds frames" if type(own) in _PLAIN_BUFFERS else "cannot be a table"
-        raise InvalidArgument(
-            f"the model's {type(own).__name__} {problem}; make the model with "
-            "replay_buffer_class=forebay.sb3.ReplayBuffer"
-        )
-    buffer = model.replay_buffer = ReplayBuffer(
-        model.buffer_size,
-        model.observation_space,
-        model.action_space,
-        model.device,
-        model.n_envs,
-        own.optimize_memory_usage,
-        own.handle_timeout_termination,
-        n_steps=getattr(own, "n_steps", None),
-        gamma=getattr(own, "gamma", None),
-    )
-    return buffer
 
 
 @contextlib.contextmanager

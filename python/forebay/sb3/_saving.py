@@ -14,8 +14,8 @@ _KEY = "sample/key"
 
 
 def frames_of(table: Table) -> list[Columns]:
-    """Copies, since few batches can be held in shared memory."""
-    batches = table.scan(cast=False, device="cpu")
+    """As the model sees them. Copies, since few batches can be held in shared memory."""
+    batches = table.scan(device="cpu")
     return [{name: column.copy() for name, column in batch.items()} for batch in batches]
 
 
@@ -42,7 +42,7 @@ def restore(table: Table, frames: list[Columns], names: list[str], keeps_others:
 
 def _keys_held(table: Table, frames: list[Columns], names: list[str]) -> Array:
     """Of the frames themselves, or of the copies that an earlier load made."""
-    keys, hashes = _index(table.scan(cast=False, device="cpu"), names, frames[0])
+    keys, hashes = _index(table.scan(device="cpu"), names, frames[0])
     saved_keys, saved_hashes = _index(frames, names, frames[0])
     originals: Array = keys[np.isin(keys, saved_keys)]
     copies = keys[_overlap(hashes, saved_hashes)]

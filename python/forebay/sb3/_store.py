@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from forebay._arrays import type_text
+from forebay._batch import Batch
 from forebay._checks import quote
 from forebay._client import serve
 from forebay._columns import pack
 from forebay._table import Table
+from forebay._transforms import scales_of
 from forebay._writes import _NO_MASK, _NO_PRIORITIES
 from forebay.errors import (
     FailedPrecondition,
     InvalidArgument,
     NotFound,
+    Timeout,
     Unauthenticated,
     Unavailable,
 )
@@ -22,6 +25,7 @@ from forebay.sb3._layout import Columns, Layout
 
 # The first write may fix the columns, and the second tells the handle that writes are under way.
 _PLAIN_SENDS = 2
+_RECOUNT_SECONDS = 2
 
 
 class Store:
@@ -41,7 +45,11 @@ class Store:
                 'load replay_buffer_kwargs={"table": table} for another, or {} for a private one)'
             ) from None
         options = status["options"]
-        if problem := _unsuitable_option(status) or _unsuitable_column(status, layout):
+        if problem := (
+            _unsuitable_option(status)
+            or _unsuitable_column(status, layout)
+            or _unsuitable_cast(options["transforms"], layout)
+        ):
             raise InvalidArgument(f"table {quote(table.name)} does not suit SB3: {problem}")
         self.is_uniform: bool = options["sampler"] == "uniform"
         self._min_size: int = options["min_size"]
@@ -68,9 +76,19 @@ class Store:
         self._others = size - self.written
         return size
 
-    def check_filled(self) -> None:
-        """A sample would wait for ever, since it is the sampler's own thread that writes."""
-        if self.size < self._min_size and (size := self.recount()) < self._min_size:
+    def sample(self, size: int, **options: Any) -> Batch:
+        """Waits for no frames, since it is the sampler's own thread that would write them."""
+        if self.size < self._min_size:
+            self._check_filled()
+        while True:
+            try:
+                return self.table.sample(size, timeout=_RECOUNT_SECONDS, **options)
+            except Timeout:
+                # Someone has deleted frames, or the daemon is busy.
+                self._check_filled()
+
+    def _check_filled(self) -> None:
+        if (size := self.recount()) < self._min_size:
             raise FailedPrecondition(
                 f"table {quote(self.table.name)} holds {size} frames, and its min_size is "
                 f"{self._min_size}; the model's learning_starts must be at least that"
@@ -97,6 +115,11 @@ class Store:
                 self._takes_steps_as_they_are = self._has_dtypes_of_step()
             self._plain_sends += self._takes_steps_as_they_are
         self.written += self._envs
+
+    def cut_episodes(self, envs: int) -> None:
+        """The next step goes on with episodes whose earlier steps are lost."""
+        lost = self._fitted(self._layout.empty_step(envs))
+        self.table.delete(self.table.add_step(lost, writer=self.writer))
 
     def _has_dtypes_of_step(self) -> bool:
         status = self.table.status()
@@ -144,5 +167,24 @@ def _unsuitable_column(status: dict[str, Any], layout: Layout) -> str | None:
             return (
                 f"its column {quote(name)} has the shape {type_text('', stored[name])}, and the "
                 f"model needs {type_text('', shape)}"
+            )
+    if others := sorted(stored.keys() - layout.empty_step(0).keys()):
+        return (
+            f"the model would not write its columns {others}; leave them out, as "
+            'from_minari does with drop=["minari", "info", "next/info"]'
+        )
+    return None
+
+
+def _unsuitable_cast(transforms: list[Any], layout: Layout) -> str | None:
+    """Samples must give back what the model wrote. A table takes integers for raw pixels."""
+    one_way, both_ways = (
+        scales_of(transforms, with_orig_dtype) for with_orig_dtype in (False, True)
+    )
+    for name, column in layout.empty_step(0).items():
+        if name in one_way or (name in both_ways and column.dtype.kind != "f"):
+            return (
+                f"its DTypeCast would scale {quote(name)} in samples, which must give back "
+                "what the model wrote"
             )
     return None

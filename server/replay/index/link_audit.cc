@@ -144,8 +144,9 @@ Status LinkAudit::Check(const Query& query, const Schema& schema, bool may_have_
   if (problem.empty() && query.across_episodes && !knows_envs()) {
     return Error(StatusCode::kFailedPrecondition,
                  "across_episodes needs to know which env each episode is of, and the table has "
-                 "frames that do not say. Those do that come from a collector's tables, from "
-                 "add_step, or with a writer= and without a collector's ids and cuts");
+                 "frames whose env is unknown. Write them with add_step, or through a collector's "
+                 "tables. A writer= also serves, if the frames have no collector/traj_ids or "
+                 "collector/cut");
   }
   if (problem.empty()) return OkStatus();
   return Error(StatusCode::kFailedPrecondition,

@@ -127,6 +127,19 @@ def test_scaled_floats_come_back_as_they_were_stored(client):
     assert next(again.scan(cast=False))["action"] == np.float32(0.1)
 
 
+@pytest.mark.parametrize(("orig_dtype", "scale"), [("int16", 0.01), ("uint8", 0.5)])
+def test_an_envs_floats_and_one_hot_actions_are_saved_as_its_spaces_have_them(
+    client, orig_dtype, scale
+):
+    casts = [forebay.DTypeCast("observation", "float32", orig_dtype, scale)]
+    table = client.create_table("t", 1, transforms=casts)
+    after = {"observation": np.full(4, 1.5), "reward": 1, "done": True}
+    table.add({"observation": np.full(4, 0.5), "action": [0, 1], "next": after})
+    (episode,) = to_minari(table, "floats-v0", env="CartPole-v1")
+    assert episode.observations.tolist() == [[0.5] * 4, [1.5] * 4]
+    assert episode.actions.tolist() == [1]
+
+
 def test_arrow_storage_and_a_subset_of_episodes(client):
     dataset = grid(
         walk([0, 1], "terminated", infos={"room": ["a", "né"]}),

@@ -6,7 +6,7 @@ import pytest
 
 import forebay
 from forebay._arrays import dtype_named
-from forebay.datasets import _frames, from_parquet, to_parquet
+from forebay.datasets import _frames, _to_parquet, from_parquet, to_parquet
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
@@ -135,18 +135,48 @@ def test_casts_are_not_applied_twice(client, orig_dtype, same_table):
     assert pd.read_parquet("file.parquet")["x"].tolist() == list(range(256))
 
 
-def test_a_cast_that_rounds_does_not_reach_the_file(client):
-    casts = [forebay.DTypeCast("x", "float16", "float32", 2)]
-    table, again = (client.create_table(name, 1, transforms=casts) for name in "ab")
-    table.add({"x": 0.2})
+@pytest.mark.parametrize(
+    ("dtype", "orig_dtype", "scale"), [("float16", "float32", 3), ("float32", "int16", 0.01)]
+)
+def test_scaled_values_are_saved_as_they_were_written(client, dtype, orig_dtype, scale):
+    casts = [forebay.DTypeCast("x", dtype, orig_dtype, scale)]
+    table, again = (client.create_table(name, 2, transforms=casts) for name in "ab")
+    table.extend({"x": [0.2, -310.07]})
     to_parquet(table, "file.parquet")
     from_parquet(again, "file.parquet")
-    assert next(again.scan(cast=False))["x"] == np.float32(0.1)
+    assert (next(again.scan(cast=False))["x"] == next(table.scan(cast=False))["x"]).all()
+    plain = client.create_table("plain", 2)
+    from_parquet(plain, "file.parquet")
+    assert next(plain.scan())["x"] == pytest.approx([0.2, -310.07], 1e-6)
+
+
+def test_pandas_can_sum_rewards_and_flags(client):
+    table = client.create_table("t", 4)
+    from_parquet(table, saved(CLEAN))
+    to_parquet(table, "copy.parquet")
+    assert pd.read_parquet("copy.parquet")[["next/reward", "next/done"]].sum().tolist() == [15, 1]
+
+
+def test_frames_that_leave_during_an_export_are_reported(client, monkeypatch):
+    table = client.create_table("t", 100)
+    keys = table.extend({"x": np.arange(100)})
+    convert = _to_parquet.to_arrow
+    monkeypatch.setattr(
+        _to_parquet, "to_arrow", lambda *column: (table.delete(keys[90:]), convert(*column))[1]
+    )
+    with pytest.warns(UserWarning, match="10 of the 100 frames"):
+        assert to_parquet(table, "file.parquet") == 90
+
+
+def test_a_column_that_a_table_would_drop_is_refused(client):
+    with pytest.raises(forebay.InvalidArgument, match=r"would not store \['sample/site'\]"):
+        from_parquet(client.create_table("t", 4), saved(CLEAN | {"sample/site": [1, 2, 3, 4]}))
 
 
 def in_parts(folder):
     folder.mkdir()
     (folder / "_SUCCESS").touch()
+    (folder / "README.md").write_text("Two episodes.")
     for number, rows in (2, slice(0, 1)), (9, slice(0, 0)), (10, slice(1, 4)):
         pq.write_table(pa.table(CLEAN)[rows], folder / f"part-{number}.parquet")
 

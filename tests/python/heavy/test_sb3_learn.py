@@ -13,7 +13,7 @@ from stable_baselines3.common.callbacks import (
     StopTrainingOnMaxEpisodes,
 )
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import forebay.sb3
 from forebay.sb3._acting import Publisher
@@ -207,9 +207,21 @@ class Shaping(SAC):
     [
         (lambda: PPO("MlpPolicy", walks()), "off-policy"),
         (lambda: make_model(kind=Shaping), "_store_transition"),
-        (lambda: make_model(buffer=None).learn(1), "holds frames.*replay_buffer_class"),
     ],
 )
 def test_a_model_that_does_not_suit_is_refused(make, message):
     with pytest.raises(forebay.InvalidArgument, match=message):
         forebay.sb3.learn(make(), Walk, 10)
+
+
+@pytest.mark.parametrize(
+    "env", [lambda: gym.vector.SyncVectorEnv([Walk] * 2), lambda: DummyVecEnv([Walk] * 2)]
+)
+def test_a_model_keeps_its_frames_and_logs_episodes_from_any_vector_env(env):
+    model = make_model(buffer=None).learn(10)
+    forebay.sb3.learn(model, env, 60)
+    assert len(model.replay_buffer.table) == 70
+    returns = [episode["next/reward"].sum() for episode in model.replay_buffer.table.episodes()]
+    logged = [episode["r"] for episode in model.ep_info_buffer]
+    assert len(logged) >= 8
+    assert sorted(returns[-len(logged) :]) == pytest.approx(sorted(logged), abs=1e-3)

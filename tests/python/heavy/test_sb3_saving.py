@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from sb3_toys import QUIET, make_model, stored, walks
 from stable_baselines3 import SAC
+from stable_baselines3.common.save_util import load_from_pkl
 
 import forebay
+from forebay.sb3 import _store
 from support import children_of
 
 pytestmark = QUIET
@@ -146,7 +148,7 @@ def test_no_episode_that_a_load_has_broken_counts_as_whole(files):
 
 
 def test_a_table_that_casts_gets_its_frames_back_as_they_were(client, files):
-    casts = [forebay.DTypeCast("action", "float32", orig_dtype="float16")]
+    casts = [forebay.DTypeCast("action", "float32", orig_dtype="float16", scale=8)]
     casts.append(forebay.DTypeCast("next/observation", "float64"))
     table = client.create_table("replay", 100, transforms=casts)
     model = make_model(table=table, learning_starts=18).learn(20)
@@ -158,7 +160,60 @@ def test_a_table_that_casts_gets_its_frames_back_as_they_were(client, files):
         assert values(table) == expected
     other = make_model()
     other.load_replay_buffer(files[1])
+    assert values(other.replay_buffer.table) == expected
     assert len(other.learn(5).replay_buffer.table) == 25
+
+
+@pytest.mark.parametrize(("kind", "cast"), [("box", (None, 2)), ("image", ("uint8", 1 / 255))])
+def test_a_cast_that_would_change_what_the_model_wrote_is_refused(client, kind, cast):
+    casts = [forebay.DTypeCast("observation", "float32", *cast)]
+    model = make_model(walks(kind=kind), table=client.create_table("replay", 10, transforms=casts))
+    with pytest.raises(forebay.InvalidArgument, match='would scale "observation"'):
+        model.learn(1)
+
+
+def test_a_buffer_that_is_unpickled_in_training_leaves_the_models_alone(files):
+    make_model(seed=1).learn(7).save_replay_buffer(files[1])
+
+    class WithDemonstrations(SAC):
+        def train(self, *arguments, **options):
+            self.demos = load_from_pkl(files[1])
+
+    model = make_model(kind=WithDemonstrations, learning_starts=19).learn(20)
+    assert (len(model.replay_buffer.table), len(model.demos.table)) == (20, 7)
+
+
+@pytest.mark.parametrize(("kind", "size"), [("box", 1000), ("box", 20), ("dict", 1000)])
+def test_a_file_of_sb3s_own_buffer_goes_into_the_table(files, kind, size):
+    own, ours = (
+        make_model(walks(2, kind=kind), buffer=buffer, buffer_size=size).learn(30)
+        for buffer in (None, forebay.sb3.ReplayBuffer)
+    )
+    own.save_replay_buffer(files[1])
+    model = make_model(walks(3, kind=kind))
+    forebay.sb3.load_replay_buffer(model, files[1])
+    loaded, expected = (values(it.replay_buffer.table) for it in (model, ours))
+    assert loaded == expected
+    assert len(model.learn(6).replay_buffer.table) == min(size, 30) + 6
+    with pytest.warns(UserWarning, match=r"forebay\.sb3\.load_replay_buffer"):
+        make_model().load_replay_buffer(files[1])
+
+
+def test_a_table_that_was_cleared_gives_an_error_and_no_hang(client, monkeypatch):
+    monkeypatch.setattr(_store, "_RECOUNT_SECONDS", 0.01)
+    table = client.create_table("replay", 100, min_size=10)
+    model = make_model(table=table, learning_starts=20).learn(20)
+    table.clear()
+    with pytest.raises(forebay.FailedPrecondition, match="holds 1 frames, and its min_size is 10"):
+        model.learn(5, reset_num_timesteps=False)
+
+
+def test_a_table_with_other_columns_is_refused_before_any_step(client):
+    frames = stored(make_model().learn(5).replay_buffer.table)
+    table = client.create_table("replay", 100)
+    table.extend(frames | {"minari/reward": np.zeros(5)})
+    with pytest.raises(forebay.InvalidArgument, match=r"minari/reward.*drop="):
+        make_model(table=table).learn(1)
 
 
 def test_a_copy_is_apart_from_the_table(client):

@@ -458,3 +458,70 @@ def test_a_sac_script_begins_to_learn(capsys):
 
 def test_the_guide_runs():
     exec(python_blocks(ROOT / "docs/torchrl.md"), {})
+
+
+def ones(count, **entries):
+    after = {"reward": torch.ones(count, 1), "done": torch.zeros(count, 1, dtype=torch.bool)}
+    frames = {"x": torch.ones(count), "next": after, "collector": {"traj_ids": [0] * count}}
+    return TensorDict(frames | entries, [count])
+
+
+def test_a_slice_bootstraps_at_its_end_though_the_frames_have_only_done(client):
+    buffer = ReplayBuffer(client.create_table("t", 10), 4, slice_len=4)
+    buffer.extend(ones(10))
+    sample = buffer.sample().set(("next", "state_value"), torch.full((4, 1), 99.0))
+    targets = TD0Estimator(gamma=1.0, value_network=None).value_estimate(sample)
+    assert targets.flatten().tolist() == [100] * 4
+
+
+@pytest.mark.parametrize(
+    ("capacity", "casts", "entries", "problem"),
+    [
+        (4, [("x", "float32", "float16", 10)], {}, "at most 4 frames"),
+        (9, [], {}, "scales nothing"),
+        (
+            9,
+            [("x", "float32", "float16", 10)],
+            {"y": torch.ones(2)},
+            'as "y", and the state nothing',
+        ),
+    ],
+)
+def test_a_state_that_does_not_fit_leaves_the_table_whole(
+    client, capacity, casts, entries, problem
+):
+    scaling = [forebay.DTypeCast("x", "float32", "float16", 10)]
+    source = ReplayBuffer(client.create_table("source", 5, transforms=scaling))
+    source.extend(ones(5))
+    transforms = [forebay.DTypeCast(*cast) for cast in casts]
+    target = ReplayBuffer(client.create_table("target", capacity, transforms=transforms))
+    target.extend(ones(2, **entries))
+    with pytest.raises(forebay.InvalidArgument, match=problem):
+        target.load_state_dict(source.state_dict())
+    assert len(target) == 2
+
+
+def test_frames_that_are_written_back_are_not_cast_twice(client):
+    casts = [forebay.DTypeCast("x", "float32", scale=0.5)]
+    buffer = ReplayBuffer(client.create_table("t", 10, transforms=casts), 4, slice_len=4)
+    buffer.extend(ones(4))
+    frames = buffer[:]
+    buffer.empty()
+    buffer.extend(frames)
+    assert buffer.sample()["x"].tolist() == [0.5] * 4
+
+
+def test_what_would_go_wrong_unseen_is_refused_with_advice(client):
+    table = client.create_table("t", 10, sampler="without_replacement", max_times_sampled=1)
+    buffer = ReplayBuffer(table, 2)
+    with pytest.raises(forebay.InvalidArgument, match="unsqueeze"):
+        buffer.extend(ones(4).set(REWARD, torch.ones(4)))
+    buffer.extend(ones(4))
+    with pytest.raises(forebay.FailedPrecondition, match="max_times_sampled"):
+        list(buffer)
+    with pytest.raises(forebay.InvalidArgument, match="not a position"):
+        buffer[0]
+    with pytest.raises(TypeError, match=r"table\.update"):
+        buffer[:2] = ones(2)
+    with pytest.raises(TypeError, match="no alpha; give it to create_table"):
+        ReplayBuffer(table, alpha=0.7)

@@ -52,6 +52,35 @@ def test_ranks_share_a_queue_and_lose_no_frame(client, prefetch):
     assert len(set(keys)) == len(keys) == 1000 - len(table)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_ranks_of_a_mix_end_cleanly_whichever_table_ends(client, order):
+    online = fed(client, 100, capacity=100, min_size=100, samples_per_insert=1, tolerance=80)
+    demos = client.create_table("demos", 10)
+    demos.extend({"observation": np.zeros((10, 4), np.float32)})
+    shares = dict.fromkeys([demos, online][::order], 0.5)
+    fast, slow = (
+        forebay.mix(shares).samples(8, rank=rank, world_size=2, timeout=PATIENCE) for rank in (0, 1)
+    )
+    batches = 0
+    for _ in fast:
+        next(slow)
+        batches += 1
+    assert batches > 5
+    # The other has closed both of its streams by now.
+    assert list(slow) == []
+
+
+def test_a_rank_that_leaves_a_mix_early_is_an_error_for_the_other(client):
+    tables = [client.create_table(name, 10) for name in "ab"]
+    for table in tables:
+        table.extend({"x": np.arange(10)})
+    leaving, staying = streams(forebay.mix(dict.fromkeys(tables, 1)), 2)
+    next(leaving)
+    leaving.close()
+    with pytest.raises(forebay.FailedPrecondition, match="rank 0 of 2 has left"):
+        list(staying)
+
+
 def test_ranks_with_stock_grpc_stubs_end_together(client, tmp_path):
     fed(client, 100, capacity=100, min_size=100, samples_per_insert=1, tolerance=228)
     generate_stubs(tmp_path)

@@ -234,6 +234,32 @@ def test_reads_and_updates_have_the_casts_of_samples_unless_told_not_to(client):
         assert target.get(target.extend(batch))["x"].tolist() == [3, 1.5]
 
 
+def test_stored_values_go_only_where_they_mean_the_same(client):
+    def scaling(name, *scale):
+        casts = [forebay.DTypeCast("x", "float32", "int16", it) for it in scale]
+        table = client.create_table(name, 10, transforms=casts)
+        return table, table.extend({"x": np.float32([1, 2])})
+
+    (source, _), (same, keys) = scaling("source", 0.5), scaling("same", 0.5)
+    stored = next(source.scan(cast=False))
+    assert stored["x"].tolist() == [2, 4]
+    assert same.get(same.extend(stored))["x"].tolist() == [1, 2]
+    same.update(keys[::-1], stored)
+    assert same.get(keys)["x"].tolist() == [2, 1]
+    for other, keys in scaling("other", 0.25), scaling("plain"):
+        with pytest.raises(forebay.InvalidArgument, match="other scales"):
+            other.extend(stored)
+        with pytest.raises(forebay.InvalidArgument, match="other scales"):
+            other.update(keys, stored)
+        assert next(other.scan())["x"].tolist() == [1, 2]
+
+    one_way = client.create_table(
+        "one", 10, transforms=[forebay.DTypeCast("x", "float32", None, 3)]
+    )
+    one_way.extend({"x": np.float32([1, 2])})
+    assert same.get(same.extend(next(one_way.scan(cast=False))))["x"].tolist() == [1, 2]
+
+
 def test_updates_that_did_not_wait_are_in_the_last_checkpoint(tmp_path):
     with forebay.serve(state_dir=tmp_path) as client:
         table = client.create_table("t", 10)

@@ -1,51 +1,33 @@
-"""A table in the place of a TorchRL script's replay buffer."""
+"""TorchRL's calls on a replay buffer, carried out on a table."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import math
-import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
+import torch
+import torchrl.data
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
 
 from forebay._arrays import Array
 from forebay._batch import Batch
 from forebay._checks import quote, whole
 from forebay._columns import path
+from forebay._priorities import uses_priorities
 from forebay._table import Table
+from forebay._transforms import cast_columns
 from forebay.errors import FailedPrecondition, InvalidArgument, NotFound, Timeout, Unavailable
-
-try:
-    import torch
-    import torchrl.data
-    from tensordict import (
-        NonTensorData,
-        NonTensorStack,
-        TensorDict,
-        TensorDictBase,
-        is_leaf_nontensor,
-    )
-    from torch import Tensor
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f"forebay.torchrl needs {error.name}: pip install 'forebay[torchrl]'", name=error.name
-    ) from error
-
-__all__ = ["ReplayBuffer"]
+from forebay.torchrl import _saving
+from forebay.torchrl._layout import columns_of, joined_slices, nested, stored
 
 Transform = Callable[[TensorDictBase], TensorDictBase]
 
-# Ends the name of a column that holds a non-tensor entry. Not pickle, which would let whoever
-# writes to the table run code in its readers.
-_JSON = ".json"
-# These belong to one draw or one loss, and not to the frame.
-_NOT_STORED = ("index", "priority_weight", "td_error")
-_BY_PRIORITY = {"prioritized", "max_heap", "min_heap"}
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "max": lambda rows: rows.amax(1),
     "min": lambda rows: rows.amin(1),
@@ -54,6 +36,7 @@ _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sum": lambda rows: rows.sum(1),
 }
 _WAIT_ADVICE = "If another process will change that, make the ReplayBuffer with wait=True"
+_KEY_ADVICE = "An index is a key and not a position; for positions, use a slice such as buffer[-1:]"
 _INSTEAD = {
     **dict.fromkeys(
         ["dump", "dumps", "load", "loads", "save"],
@@ -65,6 +48,12 @@ _INSTEAD = {
     **dict.fromkeys(["set_", "set_at_", "update_", "write_all"], "use buffer.table.update"),
     "set_rng": "give create_table a seed",
     "stats": "use buffer.table.status()",
+}
+_ARGUMENTS_INSTEAD = {
+    **dict.fromkeys(["alpha", "eps", "sampler"], "give it to create_table"),
+    "storage": "give create_table a capacity and a device",
+    "writer": "give create_table a remover",
+    "generator": "give create_table a seed",
 }
 
 
@@ -104,6 +93,8 @@ class ReplayBuffer:
         non_tensor_bytes: The room in each frame for each non-tensor entry, as JSON.
     """
 
+    # So that pickles name the public module.
+    __module__ = "forebay.torchrl"
     # Stops TorchRL's multiprocess collectors from asking to move it into shared memory.
     shared = True
 
@@ -123,7 +114,11 @@ class ReplayBuffer:
         device: object = None,
         wait: bool = False,
         non_tensor_bytes: int = 256,
+        **others: NoReturn,
     ) -> None:
+        for name in others:
+            advice = _ARGUMENTS_INSTEAD.get(name, "leave it out")
+            raise TypeError(f"forebay.torchrl.ReplayBuffer takes no {name}; {advice}")
         if not isinstance(table, Table):
             raise InvalidArgument(
                 f"table must come from client.create_table, and not be a {type(table).__name__}"
@@ -146,7 +141,9 @@ class ReplayBuffer:
             if self._in_passes
             else _Sampler(0.4 if beta is None else beta)
         )
-        self._uses_priorities = bool({options["sampler"], options["remover"]} & _BY_PRIORITY)
+        self._uses_priorities = uses_priorities(options)
+        self._counts_draws = bool(options["samples_per_insert"] or options["max_times_sampled"])
+        self._casts_one_way = bool(cast_columns(options["transforms"], with_orig_dtype=False))
         self._holds_writers = options["remover"] == "none" or bool(options["samples_per_insert"])
         self._reduction = reduction
         self._n_step, self._gamma = n_step, gamma
@@ -202,13 +199,13 @@ class ReplayBuffer:
         priorities = None
         if self._uses_priorities and update_priority is not False:
             priorities = self._priorities_in(frames)
-        columns = self._columns_of(frames)
-        stored = self._write(columns, priorities)
+        columns = columns_of(frames, self._non_tensor_bytes)
+        written = self._write(columns, priorities)
         keys = torch.full(frames.batch_size, -1)
         real = torch.ones(frames.batch_size, dtype=torch.bool)
         for mask in columns.keys() & {"collector/mask", "sample/mask"}:
             real &= columns[mask].reshape(-1).bool().cpu()
-        keys[real] = torch.tensor(stored)
+        keys[real] = torch.tensor(written)
         return keys
 
     def add(self, data: TensorDictBase) -> int | Tensor:
@@ -262,13 +259,16 @@ class ReplayBuffer:
         if isinstance(index, str) or (isinstance(index, tuple) and isinstance(index[0], str)):
             return self[:][index]
         keys = torch.as_tensor(index).cpu()
-        batch = self.table.get(keys.reshape(-1), device=self._sample_device())
+        try:
+            batch = self.table.get(keys.reshape(-1), device=self._sample_device())
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{_KEY_ADVICE} ({error})") from None
         if not batch.torch()["sample/mask"].all():
-            raise NotFound(
-                "a frame with one of these keys has left the table, or the key is -1. An index is "
-                "a key and not a position; for positions, use a slice such as buffer[-1:]"
-            )
+            raise NotFound(f"a frame with one of these keys has left, or is -1. {_KEY_ADVICE}")
         return self._transformed(self._frames_of(batch).reshape(keys.shape))
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TypeError("to change stored frames, use buffer.table.update(keys, columns)")
 
     def update_priority(self, index: Any, priority: Any = None) -> None:
         """Sets the priorities of those keys whose frames are still stored.
@@ -306,17 +306,17 @@ class ReplayBuffer:
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the frames, with their links and priorities."""
-        batches = self.table.scan(cast=False, device="cpu")
         return {
-            "frames": [Batch(batch).torch() for batch in batches],
+            **_saving.contents_of(self.table),
             "write_count": self.write_count,
             "transform": self.transform.state_dict(),
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Replaces the table's frames with those of `state_dict`."""
-        if state_dict.keys() != {"frames", "write_count", "transform"}:
+        if state_dict.keys() != {"frames", "scales", "write_count", "transform"}:
             raise InvalidArgument("that is not the state_dict of a forebay.torchrl.ReplayBuffer")
+        _saving.check_fit(self.table, state_dict)
         self.transform.load_state_dict(state_dict["transform"])
         self.table.clear()
         self.table.end_episodes()
@@ -347,27 +347,6 @@ class ReplayBuffer:
             return draw(timeout=0)
         except Timeout as error:
             raise Timeout(f"{error}. {_WAIT_ADVICE}") from None
-
-    def _columns_of(self, frames: TensorDictBase) -> dict[str, Any]:
-        columns: dict[str, Any] = {}
-        for key, value in frames.items(True, True, is_leaf=is_leaf_nontensor):
-            name = path(key)
-            if tuple(name.split("/")) != (key if isinstance(key, tuple) else (key,)):
-                raise InvalidArgument(f'"/" nests columns, so rename the entry {key!r}')
-            if name.endswith(_JSON):
-                raise InvalidArgument(f"{_JSON} marks non-tensor columns, so rename {key!r}")
-            if not isinstance(value, Tensor):
-                columns[name + _JSON] = _encoded(value.tolist(), key, self._non_tensor_bytes)
-            elif name not in _NOT_STORED:
-                columns[name] = value
-        # TorchRL's trainers mark the end of each batch as truncated but not done. The ids show that
-        # the episode goes on, and a table would end it there.
-        if columns.keys() >= {"collector/traj_ids", "next/truncated", "next/done"}:
-            truncated = columns["next/truncated"]
-            columns["next/truncated"] = truncated.logical_and(
-                columns["next/done"].view_as(truncated)
-            )
-        return columns
 
     def _priorities_in(self, data: TensorDictBase) -> Tensor | None:
         priorities = data.get(self.priority_key, None)
@@ -405,7 +384,7 @@ class ReplayBuffer:
 
     def _sample_of(self, columns: dict[str, Tensor]) -> tuple[TensorDictBase, dict[str, Tensor]]:
         if self._slice_len is not None:
-            columns = _joined_slices(columns, self._slice_len)
+            columns = joined_slices(columns, self._slice_len)
         if self._n_step is not None:
             for name in columns:
                 if name.startswith("next/") and name.endswith("/reward") and name != "next/reward":
@@ -415,8 +394,8 @@ class ReplayBuffer:
         if "sample/weight" in columns:
             info["priority_weight"] = columns["sample/weight"]
         # "sample/key" stays, so that a table knows the frames for draws if they are written back.
-        kept = _stored(columns) | info | {"sample/key": columns["sample/key"]}
-        data = self._transformed(_nested(kept, len(info["index"]), self._sample_device()))
+        kept = stored(columns) | info | {"sample/key": columns["sample/key"]}
+        data = self._transformed(nested(kept, len(info["index"]), self._sample_device()))
         # A transform that selects entries may have dropped them.
         for name in info.keys() - data.keys():
             data.set(name, info[name].reshape(data.batch_size))
@@ -426,10 +405,15 @@ class ReplayBuffer:
         """The table's own passes have no end that a reader could see, so this one is made here."""
         if self._n_step is not None or self._slice_len is not None:
             raise FailedPrecondition("a pass gives single frames; call sample for n_step or slices")
-        stored = [batch["sample/key"] for batch in self.table.scan(columns=[])]
-        if not stored:
+        if self._counts_draws:
+            raise FailedPrecondition(
+                "a pass would not count towards the table's rate limit or max_times_sampled; call "
+                "sample instead"
+            )
+        parts = [batch["sample/key"] for batch in self.table.scan(columns=[])]
+        if not parts:
             raise FailedPrecondition(f"table {quote(self.table.name)} is empty")
-        keys = torch.from_numpy(np.concatenate(stored))
+        keys = torch.from_numpy(np.concatenate(parts))
         if self.sampler.drop_last and len(keys) < batch_size:
             raise FailedPrecondition(f"drop_last leaves nothing of the table's {len(keys)} frames")
         if self.sampler.shuffle:
@@ -446,8 +430,11 @@ class ReplayBuffer:
 
     def _frames_of(self, batch: Batch) -> TensorDictBase:
         columns = batch.torch()
-        frames = _stored(columns) | {"index": columns["sample/key"]}
-        return _nested(frames, batch.shape[0], self._sample_device())
+        # Only by "sample/" does a table know frames that are written back, and undo such a cast.
+        frames = (columns if self._casts_one_way else stored(columns)) | {
+            "index": columns["sample/key"]
+        }
+        return nested(frames, batch.shape[0], self._sample_device())
 
     def _everything(self) -> TensorDictBase:
         parts = list(map(self._frames_of, self.table.scan(device=self._sample_device())))
@@ -460,58 +447,3 @@ class ReplayBuffer:
 def _composer(transform: Transform | None) -> Any:
     """An empty buffer of TorchRL's, which makes a `Compose` or adds to it by TorchRL's rules."""
     return torchrl.data.ReplayBuffer(transform=transform)
-
-
-def _stored(columns: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: rows for name, rows in columns.items() if not name.startswith("sample/")}
-
-
-def _nested(columns: Mapping[str, Tensor], count: int, device: Any) -> TensorDictBase:
-    entries = {
-        tuple(name.removesuffix(_JSON).split("/")): _decoded(rows) if name.endswith(_JSON) else rows
-        for name, rows in columns.items()
-    }
-    # Torch has only one host device.
-    return TensorDict(entries, [count], device="cpu" if str(device).startswith("cpu") else device)
-
-
-def _joined_slices(slices: Mapping[str, Tensor], length: int) -> dict[str, Tensor]:
-    """End to end, with the flags by which TorchRL's losses and recurrent modules part them."""
-    columns = {
-        name: rows.repeat_interleave(length) if rows.ndim == 1 else rows.flatten(0, 1)
-        for name, rows in slices.items()
-    }
-    for name, step in ("is_init", 0), ("next/truncated", length - 1), ("next/done", length - 1):
-        if name != "is_init" and name not in columns:
-            device = next(iter(_stored(columns).values())).device
-            flags = torch.zeros(len(columns["sample/key"]), 1, dtype=torch.bool, device=device)
-            columns[name] = flags
-        if name in columns:
-            columns[name][step::length] = True
-    return columns
-
-
-def _encoded(values: list[Any], key: object, width: int) -> Array:
-    texts = []
-    for value in values:
-        try:
-            text = json.dumps(value, ensure_ascii=False).encode()
-            survives = json.loads(text) == value
-        except (TypeError, ValueError):
-            survives = False
-        if not survives:
-            raise InvalidArgument(
-                f"the entry {key!r} holds {reprlib.repr(value)}, which is neither a tensor nor "
-                f"plain JSON; convert it, or write data.exclude({key!r})"
-            )
-        if len(text) > width:
-            raise InvalidArgument(
-                f"the entry {key!r} takes {len(text)} bytes, and non_tensor_bytes is {width}"
-            )
-        texts.append(text)
-    return np.array(texts, f"S{width}").view(np.uint8).reshape(len(texts), width)
-
-
-def _decoded(rows: Tensor) -> Any:
-    values = [json.loads(row.tobytes().rstrip(b"\0")) for row in rows.cpu().numpy()]
-    return NonTensorStack(*map(NonTensorData, values))
