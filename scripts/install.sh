@@ -21,10 +21,16 @@ HEAVY_PIP=(
   "${GYMNASIUM/==/[mujoco]==}" "$ALE" opencv-python-headless envpool==1.2.5
   'minari[hdf5,create]==0.6.0' pyarrow pandas pillow
 )
-# gymnax asks for an older Gymnasium, and flax for much that gymnax never imports. So those two come
-# without their dependencies, and the ones that they do import are listed with Stable-Baselines3.
-GYMNAX_PIP=(gymnax==1.1.0 flax==0.12.8)
-SIMULATORS_PIP=(stable-baselines3==2.9.2 "$GYMNASIUM" msgpack pyyaml rich seaborn)
+# gymnax asks for an older Gymnasium, and the rest for much that their envs never import. So these
+# come without their dependencies, and the ones that they do import are in SIMULATORS_PIP.
+BARE_SIMULATORS_PIP=(
+  gymnax==1.1.0 flax==0.12.8 brax==0.14.2 jaxopt==0.8.5 playground==0.2.0 vmas==1.5.2
+)
+SIMULATORS_PIP=(
+  stable-baselines3==2.9.2 "$GYMNASIUM" msgpack pyyaml rich seaborn
+  pettingzoo==1.28.0 mpe2==1.2.0 mo-gymnasium==1.3.3 optax==0.2.9
+  mujoco==4.2.0 mujoco-mjx==4.2.0 ml-collections lxml gym==0.26.2 gym-notices==0.0.8 six
+)
 # All that the GPU check's examples import beyond RUN_PIP and torch. MuJoCo's viewer is left out.
 GPU_CHECK_WHEELS=(
   "$GYMNASIUM" farama-notifications typing-extensions packaging imageio glfw
