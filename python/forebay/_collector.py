@@ -7,11 +7,10 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypedDict, cast
 
-from forebay import _core, _spawned
+from forebay import _core, _spawned, _trees
 from forebay._arrays import to_numpy
 from forebay._batch import Batch
 from forebay._checks import device_name, quote, rank_of, seconds, text, whole
-from forebay._columns import pack
 from forebay._connection import Connection, FilePath
 from forebay._lazy import on_first_use
 from forebay._process.env_options import AUTO, Autoreset
@@ -28,9 +27,13 @@ _Episode = TypedDict(
 
 
 class Episode(_Episode, total=False):
-    """A finished episode. `env_return` is there if the env reports `info["episode"]`."""
+    """A finished episode. `env_return` is there if the env reports `info["episode"]`.
+
+    For a vector reward, `returns` has each element's sum, and "return" is their total.
+    """
 
     env_return: float
+    returns: list[float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +43,14 @@ class Weights:
     version: int
     tensors: Batch
     params: dict[str, float]
+    _description: bytes | None = dataclasses.field(default=None, repr=False)
+
+    def tree(self, like: Any = None) -> Any:
+        """What a worker's `load_state_dict` gets: a published pytree, or else a flat dict.
+
+        `like` is a tree of the same structure, for nodes whose static fields are not plain data.
+        """
+        return _trees.rebuild(self.tensors, self._description, lambda: like)
 
 
 class RankBatches(Iterator[Batch]):
@@ -190,28 +201,30 @@ class Collector(Iterator[Batch]):
         """
         version = None if newer_than is None else whole(newer_than, "newer_than", -1)
         newest = self._collector.weights(version, seconds(timeout))
-        return None if newest is None else Weights(newest[0], Batch._wrap(newest[1]), newest[2])
+        if newest is None:
+            return None
+        arrays, description = _trees.split(newest[1])
+        tensors = Batch._wrap(newest[1]) if description is None else Batch(arrays, batch_dims=0)
+        return Weights(newest[0], tensors, newest[2], description)
 
     def publish(
         self,
-        weights: Mapping[Any, Any] | None = None,
+        weights: Any = None,
         params: Mapping[str, Any] | None = None,
         timeout: float | None = None,
     ) -> int:
         """Copies named tensors and named numbers for the workers, and returns their version.
 
-        `weights` is such as a `state_dict()`; without it, the last ones stay. Numbers that are left
-        out keep their values.
+        `weights` is such as a `state_dict()`, or any pytree of JAX arrays; without it, the last
+        ones stay. Numbers that are left out keep their values.
         """
-        if not isinstance(weights, Mapping) and hasattr(weights, "state_dict"):
-            raise InvalidArgument("weights must be a dict of tensors; publish its state_dict()")
         if not isinstance(params, Mapping | None):
             raise InvalidArgument(f"params must be a dict of numbers, not {type(params).__name__}")
         numbers = {
             text(name, "a parameter's name"): _number(name, value)
             for name, value in (params or {}).items()
         }
-        tensors = None if weights is None else pack(weights, 0)
+        tensors = None if weights is None else _trees.pack_weights(weights)
         if tensors is None or not tensors.names:
             return self._collector.publish_params(numbers, seconds(timeout))
         return self._collector.publish(tensors, numbers, seconds(timeout))
@@ -220,12 +233,17 @@ class Collector(Iterator[Batch]):
         """The episodes that have finished since this handle last asked."""
         return cast(list[Episode], self._collector.episodes(seconds(timeout)))
 
-    def evaluate(self, episodes: int, timeout: float | None = None) -> list[Episode]:
+    def evaluate(
+        self, episodes: int, timeout: float | None = None, *, explore: bool | None = None
+    ) -> list[Episode]:
         """Resets the envs and runs that many episodes in all under the newest weights.
 
-        Each env's share is fixed in advance, and nothing is stored. For sync collectors only.
+        Each env's share is fixed in advance, and nothing is stored. An async collector borrows its
+        workers for this, unless some were spawned with `for_evaluation=True`. By default a sync
+        collector's policy acts as it does in collection, and an async one's does not explore.
         """
-        finished = self._collector.evaluate(whole(episodes, "episodes"), seconds(timeout))
+        explores = None if explore is None else bool(explore)
+        finished = self._collector.evaluate(whole(episodes, "episodes"), explores, seconds(timeout))
         return cast(list[Episode], finished)
 
     def spawn_workers(
@@ -235,7 +253,7 @@ class Collector(Iterator[Batch]):
         policy: PolicySource = None,
         num_envs: int | None = None,
         seed: int | None = None,
-        policy_device: object = "cpu",
+        policy_device: object = None,
         info_keys: Sequence[str] | Mapping[str, Any] = (),
         max_restarts: int = 3,
         *,
@@ -252,20 +270,22 @@ class Collector(Iterator[Batch]):
         ray_options: Mapping[str, Any] | None = None,
         server: str | None = None,
         replace: bool | None = None,
+        for_evaluation: bool = False,
     ) -> Workers:
         """Starts worker processes. They end with the result, its client or this process.
 
         Args:
             count: How many.
             env: A Gymnasium id; a function that returns a Gymnasium env, a vector env or
-                another batch of envs, such as an EnvPool;
+                another batch of envs, such as an EnvPool or a simulator in torch or JAX;
                 "native:CartPole-v1", "native:Pendulum-v1" or "plugin:PATH"; or a list of
                 those, one a worker. A function that names `worker_index` or `seed` gets it.
             policy: `None` for random actions; "mlp" or an `Mlp`; or a function that returns a
                 callable from a batch of observations to actions, or to a dict with "action".
             num_envs: Envs in each worker, which gives batches an env axis.
             seed: The root of all seeds. By default a fresh one.
-            policy_device: Where a `torch.nn.Module` runs.
+            policy_device: Where a `torch.nn.Module` runs. By default on a tensor env's device,
+                and otherwise on the host.
             info_keys: Keys of each step's `info` to store as "next/info/KEY". A dict gives each
                 a fill value for the steps that lack it, which also sets its dtype.
             max_restarts: Of a worker, in a row. Ten seconds of good work start the count anew.
@@ -284,6 +304,8 @@ class Collector(Iterator[Batch]):
             server: The daemon's address for the workers, if they cannot use the client's.
             replace: If workers from an earlier call are still running, `True` closes them first
                 and `False` keeps them. By default they are kept, and an async collector warns.
+                Only those with the same `for_evaluation` count.
+            for_evaluation: They run an async collector's `evaluate`, and collect nothing.
         """
         address = self._client.address if server is None else text(server, "server")
         start: Callable[[Job, int, int], Backend] = Processes
@@ -302,7 +324,7 @@ class Collector(Iterator[Batch]):
         elif ray_options is not None:
             raise InvalidArgument('ray_options needs backend="ray"')
         status = self.status(timeout)
-        if status["finished"] and status["options"]["mode"] == "async":
+        if status["finished"] and status["options"]["mode"] == "async" and not for_evaluation:
             _warn(
                 f"collector {quote(self.name)} already has its total_frames, perhaps from a "
                 "checkpoint, so these workers will collect nothing; configure can raise it"
@@ -326,6 +348,7 @@ class Collector(Iterator[Batch]):
             num_threads=num_threads,
             timeout=timeout,
             log_failures=False,
+            for_evaluation=for_evaluation,
             backend=functools.partial(self._start_beside_earlier, start, status, replace),
         )
         self._client._adopt(workers)
@@ -337,15 +360,17 @@ class Collector(Iterator[Batch]):
         start: Callable[[Job, int, int], Backend],
         status: dict[str, Any],
         replace: bool | None,
-        *job: Any,
+        job: Job,
+        *counts: int,
     ) -> Backend:
         """Runs once the job has been checked, so that a mistake in it closes no worker."""
-        if replace:
-            self.close_workers()
+        earlier = [w for w in self.workers if w._for_evaluation == job.for_evaluation]
+        for workers in earlier if replace else ():
+            workers.close()
         # Those of a deleted collector of the same name may not have ended yet.
         in_use = any(worker["state"] != "left" for worker in status["workers"])
-        if replace is not None or not in_use or not self.workers:
-            return start(*job)
+        if replace is not None or not in_use or not earlier:
+            return start(job, *counts)
         advice = (
             "Workers from an earlier spawn_workers are still running, with their own env and "
             "policy; pass replace=True to close them first"
@@ -357,7 +382,7 @@ class Collector(Iterator[Batch]):
                 "Its `workers` lists them"
             )
         try:
-            return start(*job)
+            return start(job, *counts)
         except FailedPrecondition as error:
             raise FailedPrecondition(f"{error}. {advice}") from None
 

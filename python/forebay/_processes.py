@@ -40,6 +40,7 @@ class Processes:
                 job.connect_timeout,
                 job.connection,
                 name,
+                job.for_evaluation,
             )
         except BaseException:
             self._close_job_file()

@@ -168,7 +168,7 @@ class RayTasks:
         group = secrets.token_hex(8)
         names = [f"{group}-{index}" for index in range(count)]
         self._enrolment = _core.Enrolment.start(
-            names, address, job.collector, job.connect_timeout, job.connection
+            names, address, job.collector, job.connect_timeout, job.connection, job.for_evaluation
         )
         self._tasks: list[Any] = []
         try:

@@ -16,6 +16,7 @@ import cloudpickle
 
 from forebay import _core
 from forebay._checks import quote
+from forebay._trees import register_nodes, registered_nodes
 from forebay.errors import FailedPrecondition, InvalidArgument
 
 _FACTORY_ARGUMENTS = ("worker_index", "seed")
@@ -104,18 +105,42 @@ def _check_factory(factory: Callable[..., Any], what: str) -> None:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Keeps the file names of code, which tracebacks need and cloudpickle may drop."""
+    """Keeps what cloudpickle may drop: code's file names, and classes' registrations with JAX."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._nodes: list[tuple[type, Any, Any]] = []
+
+    def dump_with_nodes(self, value: object) -> None:
+        # The list is pickled after the value, and so is complete by then.
+        self.dump(_Call(register_nodes, value, self._nodes))
 
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, types.CodeType):
             return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        # Any other class is pickled by name, and its module registers it.
+        if isinstance(value, type) and reduced is not NotImplemented:
+            node = registered_nodes().get(value)
+            if node is not None and value is not types.NoneType:
+                self._nodes.append((value, node.to_iter, node.from_iter))
+        return reduced
+
+
+class _Call:
+    """Unpickles as the function's result."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
 
 
 def _pickle(value: object, what: str) -> bytes:
     file = io.BytesIO()
     try:
-        _Pickler(file).dump(value)
+        _Pickler(file).dump_with_nodes(value)
     except Exception as error:
         raise InvalidArgument(
             f"the {what} cannot be sent to a worker process: {error}. Make what it refers to "

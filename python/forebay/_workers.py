@@ -67,9 +67,10 @@ class Backend(Protocol):
 class Workers:
     """Worker processes, which are restarted if they fail. `Collector.spawn_workers` makes them."""
 
-    def __init__(self, collector: str, backend: Backend) -> None:
+    def __init__(self, collector: str, backend: Backend, for_evaluation: bool = False) -> None:
         self._collector = collector
         self._backend = backend
+        self._for_evaluation = for_evaluation
         self._closed = False
 
     @property
@@ -115,6 +116,7 @@ def start_workers(
     num_threads: int,
     timeout: float,
     log_failures: bool,
+    for_evaluation: bool = False,
     backend: Callable[[Job, int, int], Backend] = Processes,
 ) -> Workers:
     """What every process would fail on is refused here, once and at once.
@@ -137,7 +139,8 @@ def start_workers(
         raise InvalidArgument("a native env or a plugin has no info, so it takes no info_keys")
     if isinstance(policy, str) and policy in ("mlp", "random"):
         policy = Mlp() if policy == "mlp" else None
-    if isinstance(policy, Mlp | None) and not str(policy_device).startswith("cpu"):
+    device = "" if policy_device is None else str(policy_device)
+    if isinstance(policy, Mlp | None) and device and not device.startswith("cpu"):
         raise InvalidArgument(
             "policy_device is for a torch.nn.Module; this policy runs on the host"
         )
@@ -155,9 +158,10 @@ def start_workers(
         env_specs={} if all_native else registered_envs(),
         env_config=text(env_config, "env_config"),
         mlp=policy._arguments() if isinstance(policy, Mlp) else None,
-        policy_device=str(policy_device),
+        policy_device=device,
+        for_evaluation=bool(for_evaluation),
         num_threads=whole(num_threads, "num_threads", 1, 4096),
         envs=[check_env(source, env_config) for source in envs],
         policy=None if isinstance(policy, Mlp | None) else check_policy(policy),
     )
-    return Workers(collector, backend(job, count, max_restarts))
+    return Workers(collector, backend(job, count, max_restarts), job.for_evaluation)

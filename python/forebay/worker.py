@@ -46,7 +46,8 @@ def _parse_flags() -> argparse.Namespace:
     add("--head", help="the MLP's: greedy, categorical, gaussian or tanh-gaussian")
     add("--activation", help="between the MLP's layers: tanh or relu")
     add("--hidden", type=_sizes, help="the MLP's layer sizes before weights are published (64,64)")
-    add("--policy-device", default="cpu", help="where a torch policy runs (%(default)s)")
+    add("--policy-device", help="where a torch policy runs (a tensor env's device, or cpu)")
+    add("--for-evaluation", action="store_true", help="only evaluate, for an async collector")
     add("--info-keys", type=_info_keys, default={}, help="keys of info to store: KEY,KEY=FILL,...")
     add("--autoreset", choices=get_args(Autoreset), help="for an env that declares no mode")
     add("--final-observation", default=AUTO, help="its key in info, or none (%(default)s)")
@@ -103,6 +104,7 @@ def main() -> None:
             num_threads=flags.num_threads,
             timeout=flags.connect_timeout,
             log_failures=True,
+            for_evaluation=flags.for_evaluation,
         ) as workers:
             workers.wait()
     except KeyboardInterrupt:

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium.vector import (
@@ -17,14 +17,18 @@ from gymnasium.vector import (
 )
 from gymnasium.wrappers import vector as wrappers
 
+from forebay._arrays import Array
 from forebay._checks import quote
 from forebay._process import ale, batched, pools, vector_infos
 from forebay._process.env_kinds import comes_from, layers_of
 from forebay._process.env_options import EnvOptions
 from forebay._process.final_steps import guard_final_steps
+from forebay._process.params import Setter, setters_of_batch
+from forebay._process.rewards import declared_reward_size
 from forebay._process.seeding import seed_spaces
-from forebay._process.wrapper_tap import WrapperTap
 from forebay.errors import InvalidArgument
+
+_Tap = TypeVar("_Tap")
 
 
 class Mode(enum.Enum):
@@ -43,12 +47,25 @@ class Prepared:
     seed: int | list[int] | None
     # Where its info may have a final observation, in order of preference.
     final_keys: tuple[str, ...]
-    # Set for a wrapped env in the same-step mode.
-    tap: WrapperTap | None = None
+    # Whether the env beneath any wrappers is from a library that works in NumPy arrays.
+    is_numpy: bool
+    param_setters: list[Setter]
+    declared_reward_size: int | None
+    # For a wrapped env in the same-step mode: its innermost wrapper, and the names of those that
+    # may change observations.
+    innermost: Any = None
+    suspects: tuple[str, ...] = ()
     # In the same-step mode, the RecordEpisodeStatistics among its wrappers.
     counters: tuple[Any, ...] = ()
 
-    def restart_counters(self, ended: list[int]) -> None:
+    def insert_tap(self, kind: Callable[[Any, tuple[str, ...], list[str]], _Tap]) -> _Tap | None:
+        """Puts a new wrapper beneath the others, if a same-step env has any."""
+        if self.innermost is None:
+            return None
+        tap = self.innermost.env = kind(self.innermost.env, self.final_keys, list(self.suspects))
+        return tap
+
+    def restart_counters(self, ended: list[int] | Array) -> None:
         """They would otherwise skip an episode's first step, taking it for a next-step reset.
 
         They do so if the env declares no mode, and up to Gymnasium 1.2 in any case.
@@ -72,6 +89,7 @@ def prepare(
     env: Any, seed_of: Callable[[int], int], is_seeded: bool, options: EnvOptions
 ) -> Prepared:
     """`is_seeded` says whether the function that made the env was given a seed."""
+    setters, reward_size = setters_of_batch(env), declared_reward_size(env)
     # A key that the user named may be that of the envs within, which no wrapper has changed. The
     # library's own key then has the observation as it left the wrappers.
     final_keys = options.final_keys
@@ -82,6 +100,9 @@ def prepare(
     base: Any = original if isinstance(original, VectorEnv) else batched.DuckTyped(original)
     stated = _stated_mode(chain, base, options, type(original).__name__)
     mode = _mode_of(chain, base, stated)
+    is_numpy = isinstance(base, SyncVectorEnv | AsyncVectorEnv | batched.StableBaselines) or any(
+        comes_from(base, package) for package in ("envpool", "ale_py")
+    )
 
     seed: int | list[int] | None = seed_of(0)
     if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
@@ -94,26 +115,31 @@ def prepare(
             guard_final_steps(single, mode is Mode.SAME_STEP, options)
     if comes_from(base, "envpool"):
         seed = None
-        base = pools.WholePool(base if is_seeded else pools.with_seed(base, seed_of(0)))
+        base = pools.WholePool(
+            base if is_seeded else pools.with_seed(base, seed_of(0)), options.info_keys
+        )
     if comes_from(base, "ale_py"):
         ale.check_synchronous(base)
         if mode is Mode.SAME_STEP:
             ale.check_same_step_keys(options.info_keys)
         if mode is Mode.ON_REQUEST and ale.ends_episodes_within_games(base):
             base = ale.GoesOnAfterLostLives(base)
-    if not chain:
-        return Prepared(base, mode, seed, final_keys)
-    tap, counters = None, []
-    if mode is Mode.SAME_STEP:
-        suspects = [
-            type(wrapper).__name__
-            for wrapper in chain
-            if _is_users(wrapper, "step") or isinstance(wrapper, VectorObservationWrapper)
-        ]
-        base = tap = WrapperTap(base, final_keys, suspects)
-        counters = [w for w in chain if isinstance(w, wrappers.RecordEpisodeStatistics)]
-    chain[-1].env = _KeepOptions(base)
-    return Prepared(env, mode, seed, final_keys, tap, tuple(counters))
+    prepared = Prepared(
+        env if chain else base, mode, seed, final_keys, is_numpy, setters, reward_size
+    )
+    if chain:
+        chain[-1].env = _KeepOptions(base)
+    if not chain or mode is not Mode.SAME_STEP:
+        return prepared
+    suspects = tuple(
+        type(wrapper).__name__
+        for wrapper in chain
+        if _is_users(wrapper, "step") or isinstance(wrapper, VectorObservationWrapper)
+    )
+    counters = tuple(w for w in chain if isinstance(w, wrappers.RecordEpisodeStatistics))
+    return dataclasses.replace(
+        prepared, innermost=chain[-1].env, suspects=suspects, counters=counters
+    )
 
 
 def _stated_mode(chain: list[Any], base: Any, options: EnvOptions, name: str) -> AutoresetMode:

@@ -23,6 +23,8 @@ def main() -> None:
         sys.path[:], folder, threads = pickle.load(file)
         os.chdir(folder)
         os.environ.update(dict.fromkeys(_THREAD_SETTINGS, str(threads)))
+        # JAX would otherwise take three quarters of a GPU that the trainer and the tables share.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         job = pickle.load(file)
 
     from forebay._process.run import run

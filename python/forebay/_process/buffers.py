@@ -1,5 +1,6 @@
 """Memory that both Python and the worker loop can see."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -27,11 +28,59 @@ def cast_exactly(array: Array, dtype: DType) -> Array | None:
     return cast if (cast == array).all() else None
 
 
+def whole_numbers(value: Any, name: str) -> Array:
+    """Actions that are whole floats, as `Bernoulli.sample()` gives them, become integers."""
+    array = to_numpy(value, name)
+    if array.dtype.kind not in "fV":
+        return array
+    reals = array.astype(np.float64)
+    wrong = (reals != np.rint(reals)) | (np.abs(reals) > 2**53)
+    if wrong.any():
+        raise InvalidArgument(
+            f"the policy's action: column {quote(name)} takes whole numbers, not {reals[wrong][0]}"
+        )
+    return reals.astype(np.int64)
+
+
 def are_equal(first: Array, second: Array) -> bool:
     """NaN equals NaN. Allowing for that is many times slower, so it comes second."""
     return np.array_equal(first, second) or (
         first.dtype.kind == "f" and np.array_equal(first, second, equal_nan=True)
     )
+
+
+def check_shape(
+    shape: Sequence[int], name: str, wanted: tuple[int, ...], what: str, is_batch: bool = True
+) -> None:
+    if shape != wanted:
+        raise InvalidArgument(
+            f"{what}: column {quote(name)} must have the shape {type_text('', wanted)}"
+            f"{', with the envs first' if is_batch else ''}, not {type_text('', list(shape))}"
+        )
+
+
+def fitted(
+    value: Any,
+    name: str,
+    dtype: DType,
+    shape: tuple[int, ...],
+    what: str,
+    *,
+    is_batch: bool = False,
+    casts_exact_values: bool = False,
+) -> Array:
+    """The value as the column `name` holds it. Nothing is broadcast, and no value is lost."""
+    try:
+        array = to_numpy(value, name)
+        if array.shape == shape:
+            if casts_exact_values and dtype.kind in "biu":
+                exact = cast_exactly(array, dtype)
+                array = array if exact is None else exact
+            array = convert(array, dtype, name, widen_bools=True)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{what}: {error}") from None
+    check_shape(array.shape, name, shape, what, is_batch)
+    return array
 
 
 class Buffers:
@@ -54,6 +103,12 @@ class Buffers:
         """For values such as these, which begin with `env_axes` axes that are no frame's."""
         arrays = [(name, to_numpy(value, name)) for name, value in values]
         return cls(envs, [(name, a.dtype.name, a.shape[env_axes:]) for name, a in arrays], layout)
+
+    def writing_to(self, arrays: dict[str, Array]) -> "Buffers":
+        """Buffers with the same checks, whose writes go to `arrays`. They have no use for C++."""
+        other = copy.copy(self)
+        other.arrays = arrays
+        return other
 
     def put(self, rows: Rows, value: Any, what: str) -> None:
         """Copies a value that is nested as the layout is. `what` names it in errors."""
@@ -85,18 +140,13 @@ class Buffers:
         if not isinstance(rows, int):
             shape = (self.envs, *shape)
         if type(value) is not np.ndarray or value.dtype != target.dtype or value.shape != shape:
-            try:
-                array = to_numpy(value, name)
-                if array.shape != shape:
-                    raise InvalidArgument(
-                        f"column {quote(name)} must have the shape {type_text('', shape)}"
-                        f"{'' if isinstance(rows, int) else ', with the envs first'}, "
-                        f"not {type_text('', array.shape)}"
-                    )
-                if self.casts_exact_values and target.dtype.kind in "biu":
-                    exact = cast_exactly(array, target.dtype)
-                    array = array if exact is None else exact
-                value = convert(array, target.dtype, name, widen_bools=True)
-            except InvalidArgument as error:
-                raise InvalidArgument(f"{what}: {error}") from None
+            value = fitted(
+                value,
+                name,
+                target.dtype,
+                shape,
+                what,
+                is_batch=not isinstance(rows, int),
+                casts_exact_values=self.casts_exact_values,
+            )
         target[rows] = value

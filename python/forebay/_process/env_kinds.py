@@ -20,12 +20,6 @@ def layers_of(env: Any) -> list[Any]:
 def is_batched(env: Any) -> bool:
     """Raises for what is neither one env nor a batch of them."""
     kind = type(env).__name__
-    # PettingZoo's API has a method there, which takes an agent.
-    if hasattr(env, "possible_agents") and callable(getattr(env, "observation_space", None)):
-        raise InvalidArgument(
-            f"the env function returned a {kind}, which is a PettingZoo env of several agents; "
-            "wrap it as a Gymnasium env"
-        )
     has_single_spaces = hasattr(env, "single_observation_space") and hasattr(env, "num_envs")
     prefix = "single_" if has_single_spaces else ""
     needed = ("reset", "step", f"{prefix}observation_space", f"{prefix}action_space")

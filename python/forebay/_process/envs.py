@@ -15,8 +15,10 @@ from forebay._process.final_steps import (
     hide_own_resets,
     reveal_final_observations,
 )
-from forebay._process.infos import MASK, InfoColumns, InfoMasks, may_hold_mask, score_in
+from forebay._process.infos import FOR_POLICY, MASK, InfoColumns, InfoMasks, may_hold_mask, score_in
 from forebay._process.layouts import build
+from forebay._process.params import Setter, setters_of
+from forebay._process.rewards import DECLARE_VECTOR, LearnedRewards, declared_reward_size
 from forebay._process.seeding import seed_spaces
 from forebay._process.spaces import action_bounds, buffers_for, dtypes_of
 from forebay.errors import InvalidArgument
@@ -36,6 +38,7 @@ class EnvAdapter(abc.ABC):
     is_vector = False
     resets_on_next_step = False
     lacks_final_observations = False
+    writes_frames = False
 
     def __init__(self, observations: Any, actions: Any, envs: int, options: EnvOptions) -> None:
         self.observations = buffers_for(observations, "observation", envs)
@@ -48,10 +51,54 @@ class EnvAdapter(abc.ABC):
         self._options = options
         self._info_columns = InfoColumns(options.info_keys, envs)
         self._masks = InfoMasks(self.mask_is_required, self.actions.names, self.action_bounds)
+        self._policy_infos = InfoColumns(options.info_keys, envs, FOR_POLICY)
+        # A subclass sets these two, for envs that have `set_params` or declare a vector reward.
+        self._param_setters: list[Setter] = []
+        self._learned_rewards: LearnedRewards | None = None
+        self._params: dict[str, float] = {}
+
+    @property
+    def learns_reward(self) -> bool:
+        return self._learned_rewards is not None
+
+    @property
+    def rewards(self) -> Buffers | None:
+        return None if self._learned_rewards is None else self._learned_rewards.buffers
 
     @property
     def infos(self) -> Buffers | None:
         return self._info_columns.buffers
+
+    def set_params(self, params: dict[str, float]) -> None:
+        """Most versions change only the weights, and an env may take long over new numbers."""
+        if params != self._params:
+            self._params = params
+            for setter in self._param_setters:
+                setter(dict(params))
+
+    def policy_info(self) -> dict[str, Any]:
+        """For a policy's argument `info`: nested dicts of arrays, which the policy adapter copies.
+
+        It has the `info_keys` that came with each env's current observation, with the envs first.
+        """
+        columns = self._policy_infos
+        if self._options.info_keys:
+            for index, info in enumerate(self._current_infos()):
+                columns.record(index, info)
+        return {} if columns.buffers is None else columns.nested(columns.buffers.arrays)
+
+    def _current_infos(self) -> list[Any]:
+        """By env, the info of its latest step or reset. Override this or `policy_info`."""
+        raise InvalidArgument("the policy takes info, which this kind of env does not give")
+
+    def _learn_rewards(self, declared_size: int | None) -> None:
+        if declared_size is not None:
+            self._learned_rewards = LearnedRewards(self.outcome.envs, declared_size)
+
+    @property
+    def _takes_scores(self) -> bool:
+        """An env's own score is one number, which a vector reward does not sum to."""
+        return self._learned_rewards is None or not self._learned_rewards.is_vector
 
     @abc.abstractmethod
     def action_mask(self) -> Buffers | None: ...
@@ -82,7 +129,10 @@ def unpack(result: Any, call: str, size: int) -> Any:
 def _scalar(value: Any, what: str) -> Any:
     array = to_numpy(value, what)
     if array.size != 1:
-        raise InvalidArgument(f"the env's {what} must be one number, not {reprlib.repr(value)}")
+        advice = f"; {DECLARE_VECTOR}" if what == "reward" else ""
+        raise InvalidArgument(
+            f"the env's {what} must be one number, not {reprlib.repr(value)}{advice}"
+        )
     return array.item()
 
 
@@ -96,6 +146,8 @@ class SingleEnvs(EnvAdapter):
         super().__init__(first.observation_space, first.action_space, len(envs), options)
         self.lacks_final_observations = options.final_observation is None
         self._envs = envs
+        self._param_setters = setters_of(envs)
+        self._learn_rewards(declared_reward_size(first))
         self._infos: list[Any] = [None] * len(envs)
         is_same_step = options.autoreset == "same_step" or (
             options.autoreset is None and options.final_observation != AUTO
@@ -122,6 +174,7 @@ class SingleEnvs(EnvAdapter):
     def step(self) -> dict[int, float]:
         reward_array, terminations, truncations = self.outcome.arrays.values()
         observe, infos, info_keys = self._observe, self._infos, self._options.info_keys
+        learned = self._learned_rewards
         terminations.fill(False)
         truncations.fill(False)
         rewards, scores = [], {}
@@ -132,6 +185,9 @@ class SingleEnvs(EnvAdapter):
                 unpack(result, "step", 5)
             observation, reward, terminated, truncated, infos[index] = result
             observe(index, observation)
+            if learned is not None:
+                learned.put(index, reward)
+                reward = 0
             rewards.append(reward if type(reward) in _SCALARS else _scalar(reward, "reward"))
             if info_keys:
                 self._info_columns.record(index, infos[index])
@@ -143,7 +199,7 @@ class SingleEnvs(EnvAdapter):
             if terminated or truncated:
                 terminations[index], truncations[index] = terminated, truncated
                 check_final_step(observation, infos[index], self._doubtful_keys, in_vector=False)
-                if (score := score_in(infos[index])) is not None:
+                if self._takes_scores and (score := score_in(infos[index])) is not None:
                     scores[index] = score
         reward_array[:] = rewards
         return scores
@@ -155,6 +211,9 @@ class SingleEnvs(EnvAdapter):
 
     def action_mask(self) -> Buffers | None:
         return self._masks.read(self._infos) if may_hold_mask(self._infos) else None
+
+    def _current_infos(self) -> list[Any]:
+        return self._infos
 
     def _split_actions(self) -> Any:
         layout = self.actions.layout

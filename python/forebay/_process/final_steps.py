@@ -16,6 +16,7 @@ from forebay._process.buffers import are_equal
 from forebay._process.env_kinds import comes_from, layers_of
 from forebay._process.env_options import AUTO, EnvOptions
 from forebay._process.layouts import layout_of_value, leaves
+from forebay._process.observation_checks import check_observations
 from forebay.errors import InvalidArgument
 
 
@@ -68,6 +69,7 @@ def guard_final_steps(env: Any, is_same_step: bool, options: EnvOptions) -> Any:
         elif options.final_keys:
             # The key may just as well be one that the vector env adds.
             hide_own_resets(env, options, is_required=False)
+    check_observations(env)
     if is_same_step:
         env.step = functools.partial(_copying_step, env.step)
     return env

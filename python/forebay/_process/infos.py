@@ -1,6 +1,7 @@
 """What a worker takes from one env's `info`. Only a key in `info_keys` can cause an error."""
 
 import reprlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 from forebay._arrays import Array, DType, to_numpy
 from forebay._checks import quote
 from forebay._columns import flatten
-from forebay._process.buffers import Buffers, cast_exactly
+from forebay._process.buffers import Buffers, cast_exactly, check_shape, fitted
 from forebay._process.env_options import Fill, list_keys
 from forebay.errors import Error, InvalidArgument
 
 MASK = "action_mask"
+# The `source` of the infos that a policy is given.
+FOR_POLICY = "the policy takes info, but the info of a reset or a step"
 _PREFIX = "next/info/"
 # A float64 holds every whole number up to this.
 _EXACT = 2**53
@@ -22,17 +25,56 @@ _EXACT = 2**53
 class InfoColumns:
     """The columns "next/info/KEY"."""
 
-    def __init__(self, keys: dict[str, Fill], envs: int) -> None:
+    def __init__(self, keys: dict[str, Fill], envs: int, source: str = "a step's info") -> None:
+        """`source` names the infos in errors."""
         # None until the first step has shown the columns.
         self.buffers = None if keys else Buffers(envs, ())
         self._keys = keys
         self._envs = envs
-        self._fills = {
-            name: fill for name, fill in flatten({"next/info": keys}).items() if fill is not None
-        }
+        self._source = source
+        fills = flatten({"next/info": keys})
+        self._fills = {name: fill for name, fill in fills.items() if fill is not None}
+        self._unfilled = [name for name in fills if name not in self._fills]
 
     def record(self, env: int, info: Any) -> None:
-        columns = flatten({"next/info": _filled(self._keys, info, _PREFIX)})
+        columns = flatten({"next/info": _filled(self._keys, info, _PREFIX, self._source)})
+        buffers = self._buffers_like(columns)
+        for name, value in columns.items():
+            array = _exactly(to_numpy(value, name), buffers.arrays[name].dtype, name)
+            buffers.put_column(name, env, array, "the env's info")
+
+    def record_rows(self, rows: Array, columns: Mapping[str, tuple[Array, Array]]) -> None:
+        """As `record` for all the envs that `rows` marks, at once.
+
+        `columns` has each value with the envs first, and a mask of the envs that have that value.
+        """
+        if not rows.any():
+            return
+        given = {name: pair for name, pair in columns.items() if (pair[1] & rows).any()}
+        for key in self._unfilled:
+            parts = [has for name, (_, has) in given.items() if f"{name}/".startswith(f"{key}/")]
+            if not parts or not all(has[rows].all() for has in parts):
+                raise _lacks(key, "", self._source)
+        firsts = {name: values[has.argmax()] for name, (values, has) in given.items()}
+        buffers = self._buffers_like(self._fills | firsts)
+        for name, fill in self._fills.items():
+            buffers.arrays[name][rows] = fill
+        for name, (values, has) in given.items():
+            target, taken = buffers.arrays[name], has & rows
+            check_shape(values.shape, name, target.shape, "the env's info")
+            array = _exactly(values[taken], target.dtype, name)
+            target[taken] = fitted(array, name, target.dtype, array.shape, "the env's info")
+
+    def fill_of(self, name: str) -> Array | None:
+        fill: Array | None = self._fills.get(name)
+        return fill
+
+    def nested(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        """Values by column, nested as an info is."""
+        return _nested({name.removeprefix(_PREFIX): v for name, v in columns.items()}, self._keys)
+
+    def _buffers_like(self, columns: Mapping[str, Any]) -> Buffers:
+        """`columns` has one env's values. The first that come decide the columns' types."""
         if self.buffers is None:
             firsts = [
                 (name, self._fills[name] if name in self._fills else _widened(value, name))
@@ -45,12 +87,34 @@ class InfoColumns:
                 f"the env's info has {quote(name)} in only some steps; give a fill value for the "
                 f"others, such as {_example(name, '0.0')}"
             )
-        for name, value in columns.items():
-            array = _exactly(to_numpy(value, name), self.buffers.arrays[name].dtype, name)
-            self.buffers.put_column(name, env, array, "the env's info")
+        return self.buffers
 
 
-def _filled(keys: dict[str, Fill], info: Any, prefix: str) -> dict[str, Any]:
+def _nested(columns: dict[str, Any], keys: Mapping[str, Fill]) -> dict[str, Any]:
+    """A slash nests, unless one of `keys` itself has it."""
+    values, groups = {}, defaultdict[str, dict[str, Any]](dict)
+    for name, value in columns.items():
+        owners = (key for key in keys if f"{name}/".startswith(f"{key}/"))
+        key = max(owners, key=len, default=name.partition("/")[0])
+        if key == name:
+            values[key] = value
+        else:
+            groups[key][name[len(key) + 1 :]] = value
+    for key, group in groups.items():
+        within = keys.get(key)
+        values[key] = _nested(group, within if isinstance(within, dict) else {})
+    return values
+
+
+def _lacks(column: str, others: str, source: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"{source} has no {quote(column.rpartition('/')[2])}, which info_keys needs{others}. Give "
+        f"a fill value for such steps, which also sets the dtype: {_example(column, 'False')}, or "
+        "0.0 for a number"
+    )
+
+
+def _filled(keys: dict[str, Fill], info: Any, prefix: str, source: str) -> dict[str, Any]:
     if not isinstance(info, Mapping | None):
         raise InvalidArgument(f"the env's {quote(prefix[:-1])} is {reprlib.repr(info)}, not a dict")
     info = {} if info is None else info
@@ -58,14 +122,10 @@ def _filled(keys: dict[str, Fill], info: Any, prefix: str) -> dict[str, Any]:
     for key, fill in keys.items():
         value = info.get(key)
         if isinstance(fill, dict):
-            value = _filled(fill, value, f"{prefix}{key}/")
+            value = _filled(fill, value, f"{prefix}{key}/", source)
         elif value is None and (value := fill) is None:
-            raise InvalidArgument(
-                f"a step's info has no {quote(key)}, which info_keys needs; it has "
-                f"{list_keys({k: v for k, v in info.items() if v is not None})}. Give a fill value "
-                f"for such steps, which also sets the dtype: {_example(prefix + key, 'False')}, or "
-                "0.0 for a number"
-            )
+            others = list_keys({k: v for k, v in info.items() if v is not None})
+            raise _lacks(prefix + key, f"; it has {others}", source)
         values[key] = value
     return values
 
@@ -146,6 +206,24 @@ class InfoMasks:
                 array[unmasked] = self._free.get(name, 1)
         return self._buffers
 
+    def read_rows(self, rows: Array, parts: Mapping[str, tuple[Array, Array]]) -> Buffers | None:
+        """As `read` for the envs that `rows` marks. `parts` is as for `InfoColumns.record_rows`."""
+        try:
+            if parts:
+                firsts = {name: values[0].astype(np.float32) for name, (values, _) in parts.items()}
+                for name, array in self._buffers_like(firsts, len(rows)).arrays.items():
+                    check_shape(parts[name][0].shape, name, array.shape, "the env's info")
+        except Error:
+            if self._is_required:
+                raise
+            parts = {}
+        for name, array in self._buffers.arrays.items() if self._buffers else ():
+            array[rows] = self._free.get(name, 1)
+            if parts:
+                values, has = parts[name]
+                array[has & rows] = values[has & rows]
+        return self._buffers
+
     def _take(self, env: int, info: Any, envs: int) -> bool:
         if not isinstance(info, Mapping) or info.get(MASK) is None:
             return False
@@ -160,6 +238,12 @@ class InfoMasks:
     def _put(self, env: int, mask: Any, envs: int) -> None:
         parts = flatten({MASK: mask}, lambda name: True)
         arrays = {name: to_numpy(part, name).astype(np.float32) for name, part in parts.items()}
+        buffers = self._buffers_like(arrays, envs)
+        for name, array in arrays.items():
+            buffers.put_column(name, env, array, "the env's info")
+
+    def _buffers_like(self, arrays: dict[str, Array], envs: int) -> Buffers:
+        """`arrays` are the parts of one env's mask."""
         if self._buffers is None:
             self._buffers = Buffers.like(envs, arrays.items(), env_axes=0)
             for part, size in self._binary_sizes.items():
@@ -169,8 +253,7 @@ class InfoMasks:
                     self._free.update(dict.fromkeys(names, 2))
         if arrays.keys() != self._buffers.arrays.keys():
             raise InvalidArgument(f"the parts of the env's {quote(MASK)} change from step to step")
-        for name, array in arrays.items():
-            self._buffers.put_column(name, env, array, "the env's info")
+        return self._buffers
 
 
 def score_in(info: Any) -> float | None:

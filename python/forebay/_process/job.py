@@ -24,6 +24,7 @@ class Job:
     env_config: str
     # The arguments of MlpOptions.parse.
     mlp: tuple[str | None, str, list[int]] | None
+    # Empty for the env's device.
     policy_device: str
     num_threads: int
     # Pickled apart, so that a worker that cannot load them can still say why.
@@ -31,6 +32,7 @@ class Job:
     policy: bytes | None
     # By Gymnasium id, the parent's pickled spec.
     env_specs: dict[str, bytes]
+    for_evaluation: bool = False
     # By a cluster's scheduler.
     replaced_if_lost: bool = False
 

@@ -33,6 +33,14 @@ def build(layout: Layout, leaf: Callable[[str], Any]) -> Any:
     return {key: build(part, leaf) for key, part in layout.items()}
 
 
+def paths(layout: Layout) -> dict[str, tuple[Any, ...]]:
+    """By column, the keys and indices that lead to its part of a value."""
+    if isinstance(layout, str):
+        return {layout: ()}
+    parts = enumerate(layout) if isinstance(layout, tuple) else layout.items()
+    return {name: (key, *rest) for key, part in parts for name, rest in paths(part).items()}
+
+
 def leaves(layout: Layout, value: Any, what: str) -> Iterator[tuple[str, Any]]:
     """Each column's name and value. `what` names the value, if it is nested otherwise."""
     if isinstance(layout, str):

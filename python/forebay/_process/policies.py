@@ -1,108 +1,70 @@
 """Python policies, as the worker loop calls them."""
 
-import contextlib
+import abc
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from forebay import _core
-from forebay._arrays import Array, DType, to_numpy, to_tensor
+from forebay._arrays import Array
 from forebay._checks import quote
 from forebay._columns import flatten, path
-from forebay._process.buffers import ALL, Buffers
-from forebay._process.layouts import build, layout_of_value, leaves
+from forebay._process.buffers import ALL, Buffers, whole_numbers
+from forebay._process.callers import Caller, PlainCaller, TorchCaller
+from forebay._process.layouts import Layout, build, layout_of_value, leaves
 from forebay._process.tensordict_policies import TensorDictPolicy, exploration, is_tensordict_module
-from forebay._process.torch_weights import TorchWeights
-from forebay._sources import is_torch_module, parameters_of
+from forebay._sources import is_torch_module
 from forebay.errors import InvalidArgument
 
-
-class _NumpyCaller:
-    """How a policy that is no torch module is called."""
-
-    def __init__(self, policy: Any, device: str) -> None:
-        if not device.startswith("cpu"):
-            raise InvalidArgument(
-                f"policy_device is {quote(device)}, but only a torch.nn.Module is moved there"
-            )
-        self.unwrapped = policy
-        self.parameters = parameters_of(policy)
-        self.tensor_type: Any = None
-        self.context: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
-
-    def input(self, array: Array) -> Any:
-        return array.copy()
-
-    def load(self, weights: dict[str, Array]) -> None:
-        if not hasattr(self.unwrapped, "load_state_dict"):
-            raise InvalidArgument("weights were published, but the policy has no load_state_dict")
-        self.unwrapped.load_state_dict(weights)
+# For errors.
+INITIAL_STATE = "the policy's initial_state()"
+NEXT_STATE = 'the policy\'s "next/state"'
+OUTPUT = "the policy's output"
 
 
-class _TorchCaller:
-    def __init__(self, policy: Any, device: str) -> None:
-        import torch
+class State(abc.ABC):
+    """A recurrent policy's state, for all envs."""
 
-        self._device = torch.device(device)
-        self._from_numpy = torch.from_numpy
-        self.tensor_type: Any = torch.Tensor if self._device.type == "cpu" else None
-        self._policy = policy.to(self._device)
-        self._weights: TorchWeights | None = None
-        tensors = (*policy.parameters(), *policy.buffers())
-        floats = (tensor.dtype for tensor in tensors if tensor.is_floating_point())
-        self._float = next(floats, torch.get_default_dtype())
-        self.unwrapped = _unwrap(policy)
-        self.parameters = parameters_of(self.unwrapped.forward)
-        self.context: contextlib.AbstractContextManager[Any] = torch.no_grad()
-        # The dtypes that need no cast.
-        self._as_they_are: set[DType] = set()
+    layout: Layout
+    arrays: dict[str, Any]
 
-    def input(self, array: Array) -> Any:
-        if array.dtype in self._as_they_are:
-            return self._from_numpy(array.copy())
-        tensor = to_tensor(array.copy())
-        dtype = self._float if tensor.is_floating_point() else tensor.dtype
-        if dtype is tensor.dtype and self._device.type == "cpu":
-            if array.dtype.kind != "V":
-                self._as_they_are.add(array.dtype)
-            return tensor
-        return tensor.to(self._device, dtype)
+    @abc.abstractmethod
+    def restart(self, envs: list[int]) -> None: ...
 
-    def load(self, weights: dict[str, Array]) -> None:
-        self._weights = self._weights or TorchWeights(self._policy)
-        self._weights.load(weights)
+    @abc.abstractmethod
+    def put(self, state: Any) -> None: ...
 
 
-def _unwrap(module: Any) -> Any:
-    """The module within torch.compile, DataParallel and DDP, which hide its signature and type."""
-    import torch
+class _HostState(State):
+    def __init__(self, initial_state: Callable[[], Any], envs: int) -> None:
+        self._initial_state = initial_state
+        initial = initial_state()
+        self.layout = layout_of_value(initial, "state")
+        self._buffers = Buffers.like(envs, leaves(self.layout, initial, "state"), 0, self.layout)
+        self.arrays = self._buffers.arrays
 
-    parallel = torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel
-    while hasattr(module, "_orig_mod") or isinstance(module, parallel):
-        module = module.module if isinstance(module, parallel) else module._orig_mod
-    return module
+    def restart(self, envs: list[int]) -> None:
+        for index in envs:
+            self._buffers.put(index, self._initial_state(), INITIAL_STATE)
 
-
-def _whole_numbers(value: Any, name: str) -> Any:
-    """Floats that are all whole, as `Bernoulli.sample()` gives them, become integers."""
-    array = to_numpy(value, name)
-    if array.dtype.kind not in "fV":
-        return array
-    reals = array.astype(np.float64)
-    wrong = (reals != np.rint(reals)) | (np.abs(reals) > 2**53)
-    if wrong.any():
-        raise InvalidArgument(
-            f"the policy's action: column {quote(name)} takes whole numbers, not {reals[wrong][0]}"
-        )
-    return reals.astype(np.int64)
+    def put(self, state: Any) -> None:
+        self._buffers.put(ALL, state, NEXT_STATE)
 
 
 class PolicyAdapter:
     """`_Policy` in _core.pyi says what the worker loop expects."""
 
-    def __init__(self, policy: Any, device: str, observations: Buffers, actions: Buffers) -> None:
+    def __init__(
+        self,
+        policy: Any,
+        device: str,
+        observations: Buffers,
+        actions: Buffers,
+        info: Callable[[], dict[str, Any]] = dict,
+    ) -> None:
+        """`info` gives the value of the policy's argument of that name."""
         if not callable(policy):
             raise InvalidArgument(
                 f"the policy function returned {reprlib.repr(policy)}, which cannot be called"
@@ -111,8 +73,10 @@ class PolicyAdapter:
         self.actions = actions
         self.extras: Buffers | None = None
         self._policy = policy
-        self._caller = (_TorchCaller if is_torch_module(policy) else _NumpyCaller)(policy, device)
-        self._exploration = exploration()
+        self._info = info
+        self._caller = self._make_caller(policy, device)
+        self._explores = True
+        self._exploration = exploration(True)
         self._tensordict_policy: TensorDictPolicy | None = None
         if is_tensordict_module(unwrapped := self._caller.unwrapped):
             self._tensordict_policy = TensorDictPolicy(
@@ -121,46 +85,69 @@ class PolicyAdapter:
         self._params: dict[str, float] = {}
         # By output, once a policy with no state and a plain action has shown its columns.
         self._usual: dict[str, Array] | None = None
-        self._state: Buffers | None = None
-        if "state" in self._caller.parameters:
-            initial = self._initial_state()
-            layout = layout_of_value(initial, "state")
-            self._state = Buffers.like(actions.envs, leaves(layout, initial, "state"), 0, layout)
+        self._state = self._make_state() if "state" in self._caller.parameters else None
+        self._has_arguments = bool(
+            self._caller.parameters.keys() & {"params", "explore", "info", "state"}
+        )
 
     def load(self, tensors: _core.Batch | None, params: dict[str, float]) -> None:
         self._params = params
         if tensors is not None:
-            self._caller.load({name: tensors.numpy(name) for name in tensors.names})
+            self._caller.load(tensors)
+
+    def explore(self, on: bool) -> None:
+        self._explores = on
+        self._exploration = exploration(on)
+        self._caller.explore(on)
 
     def act(self, starting: list[int]) -> None:
         if self._tensordict_policy is not None:
             self._act_on_tensordict(self._tensordict_policy, starting)
             return
-        state = self._state
-        arguments: dict[str, Any] = {}
-        if "params" in self._caller.parameters:
-            arguments["params"] = dict(self._params)
-        if state is not None:
-            for index in starting:
-                state.put(index, self._initial_state(), "the policy's initial_state()")
-            arguments["state"] = self._input(state)
+        arguments = self._arguments(starting) if self._has_arguments else {}
         with self._caller.context, self._exploration:
-            result = self._policy(self._input(self.observations), **arguments)
+            result = self._policy(build(self.observations.layout, self._observation), **arguments)
         if not self._record_usual(result):
             self._record(result)
 
+    def _make_caller(self, policy: Any, device: str) -> Caller:
+        if is_torch_module(policy):
+            return TorchCaller(policy, device)
+        if not device.startswith("cpu"):
+            raise InvalidArgument(
+                f"policy_device is {quote(device)}, but only a torch.nn.Module is moved there"
+            )
+        return PlainCaller(policy)
+
+    def _make_state(self) -> State:
+        return _HostState(self._initial_state, self.actions.envs)
+
+    def _arguments(self, starting: list[int]) -> dict[str, Any]:
+        named, state = self._caller.parameters, self._state
+        arguments: dict[str, Any] = {}
+        if "params" in named:
+            arguments["params"] = params = dict(self._params)
+            if not self._explores and "epsilon" in params:
+                params["epsilon"] = 0.0
+        if "explore" in named:
+            arguments["explore"] = self._explores
+        if "info" in named:
+            arguments["info"] = self._inputs(self._info())
+        if state is not None:
+            state.restart(starting)
+            arguments["state"] = build(state.layout, lambda name: self._input(state.arrays[name]))
+        return arguments
+
     def _act_on_tensordict(self, policy: TensorDictPolicy, starting: list[int]) -> None:
         with self._caller.context, self._exploration:
-            columns = policy(
-                lambda name: self._caller.input(self.observations.arrays[name]), starting
-            )
+            columns = policy(self._observation, starting)
         for name in self.actions.names:
             self._put_action(name, columns.pop(name))
         self._record_extras(columns)
 
     def _put_action(self, name: str, value: Any) -> None:
         if self.actions.arrays[name].dtype.kind in "iu":
-            value = _whole_numbers(value, name)
+            value = whole_numbers(value, name)
         self.actions.put_column(name, ALL, value, "the policy's action")
 
     def _record_usual(self, result: Any) -> bool:
@@ -202,7 +189,7 @@ class PolicyAdapter:
             )
         next_state = outputs.pop("next/state")
         self._record_extras({**outputs, **state.arrays})
-        state.put(ALL, next_state, 'the policy\'s "next/state"')
+        state.put(next_state)
 
     def _outputs_of(self, result: Any) -> dict[str, Any]:
         if isinstance(result, Mapping) and "action" in result:
@@ -218,11 +205,18 @@ class PolicyAdapter:
             )
         return {"action": result}
 
-    def _input(self, buffers: Buffers) -> Any:
-        """Copies, which the policy may keep or change."""
-        if isinstance(buffers.layout, str):
-            return self._caller.input(buffers.arrays[buffers.layout])
-        return build(buffers.layout, lambda name: self._caller.input(buffers.arrays[name]))
+    def _observation(self, name: str) -> Any:
+        return self._caller.input(self.observations.arrays[name])
+
+    def _input(self, array: Any) -> Any:
+        """A copy, which the policy may keep or change."""
+        return self._caller.input(array)
+
+    def _inputs(self, nested: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: self._inputs(value) if isinstance(value, Mapping) else self._input(value)
+            for key, value in nested.items()
+        }
 
     def _initial_state(self) -> Any:
         if not hasattr(self._caller.unwrapped, "initial_state"):
@@ -233,9 +227,15 @@ class PolicyAdapter:
     def _record_extras(self, outputs: dict[str, Any]) -> None:
         columns = flatten(outputs, lambda name: True) if outputs else outputs
         if self.extras is None:
-            self.extras = Buffers.like(self.actions.envs, columns.items(), env_axes=1)
+            self.extras = self._extras_like(columns)
         if columns.keys() != self.extras.arrays.keys():
             changed = min(columns.keys() ^ self.extras.arrays.keys())
             raise InvalidArgument(f"the policy returned {quote(changed)} from only some calls")
         for name, value in columns.items():
-            self.extras.put_column(name, ALL, value, "the policy's output")
+            self._put_extra(self.extras, name, value)
+
+    def _extras_like(self, columns: dict[str, Any]) -> Buffers:
+        return Buffers.like(self.actions.envs, columns.items(), env_axes=1)
+
+    def _put_extra(self, extras: Buffers, name: str, value: Any) -> None:
+        extras.put_column(name, ALL, value, OUTPUT)

@@ -1,5 +1,6 @@
 """EnvPool, made to behave as Gymnasium's own vector envs do."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def with_seed(pool: Any, seed: int) -> Any:
 class WholePool(VectorWrapper):
     """A pool answers a reset only for the envs that were reset. This answers for all of them."""
 
-    def __init__(self, pool: Any) -> None:
+    def __init__(self, pool: Any, info_keys: Iterable[str]) -> None:
         if pool.is_async or pool.config.get("max_num_players", 1) != 1:
             raise InvalidArgument(
                 "an EnvPool must have one player and step all of its envs together; leave out "
@@ -28,6 +29,8 @@ class WholePool(VectorWrapper):
             )
         super().__init__(pool)
         self._pool = pool
+        # All that is read from a reset's info.
+        self._keys = {MASK, *info_keys}
         self._observations: Any = None
         # Of the latest step.
         self._actions: Any = None
@@ -47,9 +50,10 @@ class WholePool(VectorWrapper):
         else:
             firsts, info = self._pool.reset(ids)
         self._observations = _with_rows(self._observations, info["env_id"], firsts)
-        if MASK not in info:
-            return self._observations, {}
-        return self._observations, {MASK: _with_rows(last_info[MASK], info["env_id"], info[MASK])}
+        return self._observations, {
+            key: _with_rows(last_info[key], info["env_id"], info[key])
+            for key in self._keys & info.keys()
+        }
 
     def step(self, actions: Any) -> Any:
         self._actions, self._result = actions, self._pool.step(actions)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from forebay import _core
-from forebay._process import ale_options
+from forebay._process import agents, ale_options, simulators
 from forebay._process.buffers import Buffers, Column
 from forebay._process.env_kinds import is_batched
 from forebay._process.envs import EnvAdapter, SingleEnvs
@@ -54,18 +54,24 @@ class Host:
         def make(index: int) -> Any:
             return call_factory(self._env_source, context.worker_index, context.seed_of(index))
 
-        inherit_ids(self._job.env_specs)
-        guard_envs_in_subprocesses(self._job.env_specs, context.seed, self._job.env_options)
-        first = make(0)
-        if is_batched(first):
+        job, options = self._job, self._job.env_options
+        inherit_ids(job.env_specs)
+        guard_envs_in_subprocesses(job.env_specs, context.seed, options)
+        first = simulators.adapt(
+            make(0), num_envs=job.num_envs, seed=context.seed_of(0), options=options
+        )
+        if agents.is_multi_agent(first):
+            envs = [first, *map(make, range(1, context.envs))]
+            self._env = agents.AgentEnvs(envs, context.seed_of, options)
+        elif is_batched(first):
             # Only here, since it needs Gymnasium.
-            from forebay._process.vector_envs import VectorEnv
+            from forebay._process.vector_kinds import adapter_for_batch
 
             is_seeded = "seed" in parameters_of(self._env_source)
-            self._env = VectorEnv(first, context.seed_of, is_seeded, self._job.env_options)
+            self._env = adapter_for_batch(first, context.seed_of, is_seeded, options)
         else:
             envs = [first, *map(make, range(1, context.envs))]
-            self._env = SingleEnvs(envs, context.seed_of, self._job.env_options)
+            self._env = SingleEnvs(envs, context.seed_of, options)
         return self._env
 
     def make_policy(
@@ -74,12 +80,19 @@ class Host:
         assert self._job.policy is not None
         factory = pickle.loads(self._job.policy)
         policy = make_for_acting(lambda: call_factory(factory, index, seed))
-        env = self._env
+        env, device = self._env, self._job.policy_device
+        if env is not None and env.writes_frames:
+            from forebay._process.tensors.env import TensorEnv
+            from forebay._process.tensors.policy import TensorPolicyAdapter
+
+            assert isinstance(env, TensorEnv)
+            return TensorPolicyAdapter(policy, device, env)
         return PolicyAdapter(
             policy,
-            self._job.policy_device,
+            device or "cpu",
             _buffers(envs, observations, env.observations if env else None),
             _buffers(envs, actions, env.actions if env else None),
+            env.policy_info if env else dict,
         )
 
     def release_env(self) -> None:
@@ -107,6 +120,7 @@ def run(job: Job, identity: str, will_restart: bool) -> None:
         will_restart,
         job.replaced_if_lost,
         job.connection,
+        job.for_evaluation,
     )
     on_stop_signal(worker.leave)
     look_after_forks()

@@ -16,13 +16,13 @@ def is_tensordict_module(policy: object) -> bool:
     return nn is not None and isinstance(policy, nn.TensorDictModuleBase)
 
 
-def exploration() -> contextlib.AbstractContextManager[Any]:
-    """The context of TorchRL's collectors. Outside it, actors take the mode and add no noise."""
+def exploration(on: bool) -> contextlib.AbstractContextManager[Any]:
+    """That of TorchRL's collectors. When it is off, actors take the mode and add no noise."""
     nn = sys.modules.get("tensordict.nn")
     if nn is None:
         return contextlib.nullcontext()
     context: contextlib.AbstractContextManager[Any] = nn.set_interaction_type(
-        nn.InteractionType.RANDOM
+        nn.InteractionType.RANDOM if on else nn.InteractionType.DETERMINISTIC
     )
     return context
 
@@ -60,9 +60,10 @@ class TensorDictPolicy:
         envs = self._actions.envs
         is_init = self._torch.zeros(envs, 1, dtype=self._torch.bool, device=self._device)
         if starting:
+            rows = self._torch.tensor(starting, device=self._device)
             for tensor in self._carried.values():
-                tensor[starting] = 0
-            is_init[starting] = True
+                tensor[rows] = 0
+            is_init[rows] = True
         given = {key: column(name) for key, name in self._columns.items()} | {"is_init": is_init}
         state = {name: tensor.clone() for name, tensor in self._carried.items()}
         outputs = self._run(given | self._carried)

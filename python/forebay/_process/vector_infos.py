@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from forebay._arrays import Array, to_numpy
+from forebay._process.infos import MASK
 from forebay.errors import InvalidArgument
 
 _NUMBERS = (float, int, np.number, np.bool_, np.ndarray)
@@ -89,6 +90,21 @@ def pick(info: Any, row: int, envs: int, keys: Iterable[str] | None = None) -> d
         if not isinstance(has_key, bool | np.bool_) or has_key:
             picked[key] = _row_of(info[key], row, envs)
     return picked
+
+
+def keys_of_ended_step(keys: Iterable[Any], own_keys: set[Any] | None) -> set[Any]:
+    """Of the `keys` beside a same-step env's "final_info", those that are not the reset's.
+
+    `own_keys` are those that the info had beneath the vector wrappers, if there are any.
+    """
+    return {key for key in keys if key == "episode" or not (own_keys is None or key in own_keys)}
+
+
+def keys_of_reset(keys: Iterable[Any], has_final_info: bool, own_keys: set[Any] | None) -> set[Any]:
+    """Of a same-step env's `keys` at an episode's end, those that describe the next episode."""
+    keys = set(keys)
+    # A mask is for the next action, whichever episode that is in.
+    return (keys - keys_of_ended_step(keys, own_keys) if has_final_info else set()) | keys & {MASK}
 
 
 def _row_of(value: Any, row: int, envs: int) -> Any:

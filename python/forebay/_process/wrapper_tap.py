@@ -73,12 +73,16 @@ class WrapperTap(VectorWrapper[Any, Any, Any, Any, Any]):
         originals, copies = zip(*self._finals[env], strict=True)
         # Equal values alone prove nothing: clipping, for one, leaves most values as they are.
         if _equal(parts, list(copies)) and all(map(_is_same_memory, parts, originals)):
-            raise InvalidArgument(
-                f"{' or '.join(self._suspects)} changes the vector env's observations, but not the "
-                "final observation in its info, which would be stored as it is. Change that alike, "
-                "or wrap each env instead"
-            )
+            raise unchanged_final_observation(self._suspects)
         self._suspects, self._finals = [], {}
+
+
+def unchanged_final_observation(suspects: list[str]) -> InvalidArgument:
+    return InvalidArgument(
+        f"{' or '.join(suspects)} changes the vector env's observations, but not the final "
+        "observation in its info, which would be stored as it is. Change that alike, or wrap each "
+        "env instead"
+    )
 
 
 def _parts(value: Any) -> list[Any]:

@@ -370,3 +370,13 @@ def test_bernoulli_samples_are_taken_as_multibinary_actions(dtype):
     assert set(keys.flatten().tolist()) == {0, 1}
     with pytest.raises(forebay.InvalidArgument, match=r"takes whole numbers, not 0\.5"):
         Acting(lambda: make(0.5), space).step()
+
+
+def test_without_exploration_an_actor_takes_its_mode_and_no_layer_adds_noise():
+    def dropout():
+        return nn.Sequential(nn.Linear(2, 2), nn.Dropout()).train()
+
+    for acting in Acting(actor, TWO), Acting(dropout):
+        for explores in False, True:
+            acting.adapter.explore(explores)
+            assert (len(acting.step()["action"].unique(dim=0)) > 1) == explores

@@ -83,11 +83,6 @@ def test_the_usual_keys_and_a_declared_mode_need_no_option(client, key):
             {"autoreset": "same_step"},
             'the mode of SyncVectorEnv is "next_step"',
         ),
-        (
-            batch_of_counters(possible_agents=["a"], observation_space=lambda self, agent: None),
-            {},
-            "a PettingZoo env",
-        ),
         (lambda: (Counter(), {}), {}, "a tuple has no reset, step"),
     ],
 )
