@@ -17,9 +17,12 @@ from forebay._process.agents.observations import (
 )
 from forebay._process.agents.outcomes import Outcomes
 from forebay._process.buffers import Buffers
+from forebay._process.env_kinds import layers_of
 from forebay._process.env_options import AUTO, EnvOptions
 from forebay._process.envs import EnvAdapter
+from forebay._process.infos import FOR_POLICY
 from forebay._process.layouts import Layout, build
+from forebay._process.params import Setter, setters_of
 from forebay._process.spaces import dtypes_of
 from forebay.errors import InvalidArgument
 
@@ -66,9 +69,12 @@ class AgentEnvs(EnvAdapter):
         self._agent_masks = AgentMasks(groups, len(envs))
         # An agent's mask is checked before the worker loop sees it.
         self.mask_is_required = True
-        keys = options.info_keys
-        self._agent_infos = AgentInfos(groups, keys, len(envs)) if keys else None
+        self._stored_infos = AgentInfos(groups, options.info_keys, len(envs), "a step's info")
+        self._infos_for_policy = AgentInfos(groups, options.info_keys, len(envs), FOR_POLICY)
+        self._param_setters = [setter for env in envs for setter in _setters_of(env)]
         self._stored: Buffers | None = None
+        # By env, from its latest step or reset.
+        self._present: list[Collection[Agent]] = [() for _ in envs]
         self._latest_observations: list[Mapping[Agent, Any]] = [{} for _ in envs]
         self._latest_infos: list[Mapping[Agent, Any]] = [{} for _ in envs]
 
@@ -99,10 +105,22 @@ class AgentEnvs(EnvAdapter):
             acting = outcomes.acting[index]
             present = acted if acting is acted else dict.fromkeys([*acted, *acting])
             self._observe(index, present, observations, infos)
-            if self._agent_infos is not None:
-                self._agent_infos.record(index, present, infos)
+            if self._options.info_keys:
+                self._stored_infos.record(index, present, infos)
         self._store()
         return {}
+
+    def set_params(self, params: dict[str, float]) -> None:
+        if self._param_setters and params != self._params:
+            # The first episode must begin under these numbers too.
+            self._early_reset = None
+        super().set_params(params)
+
+    def policy_info(self) -> dict[str, Any]:
+        if self._options.info_keys:
+            for index, infos in enumerate(self._latest_infos):
+                self._infos_for_policy.record(index, self._present[index], infos)
+        return self._infos_for_policy.nested()
 
     def action_mask(self) -> Buffers | None:
         return self._agent_masks.read(
@@ -139,6 +157,7 @@ class AgentEnvs(EnvAdapter):
                 observers[agent](env, None)
         if self._observe_state is not None:
             self._observe_state(env, self._envs[env].state())
+        self._present[env] = present
         self._latest_observations[env], self._latest_infos[env] = observations, infos
 
     def _may_lack_observation(self, env: int, agent: Agent) -> bool:
@@ -147,12 +166,12 @@ class AgentEnvs(EnvAdapter):
 
     def _store(self) -> None:
         if self._stored is None:
-            infos = [] if self._agent_infos is None else self._agent_infos.columns()
-            self._stored = Buffers(len(self._envs), self._outcomes.columns + infos)
+            columns = self._outcomes.columns + self._stored_infos.columns()
+            self._stored = Buffers(len(self._envs), columns)
             self._outcomes.store_in(self._stored)
         self._outcomes.store(self.outcome)
-        if self._agent_infos is not None:
-            self._agent_infos.store(self._stored)
+        if self._options.info_keys:
+            self._stored_infos.store(self._stored)
 
 
 def _check(envs: list[Any], options: EnvOptions) -> None:
@@ -163,6 +182,12 @@ def _check(envs: list[Any], options: EnvOptions) -> None:
             "a PettingZoo env waits for its reset and returns its final observations, so leave "
             "autoreset and final_observation out"
         )
+
+
+def _setters_of(env: Any) -> list[Setter]:
+    """PettingZoo's converters do not forward `set_params` to the turn-based env within."""
+    within = getattr(layers_of(env)[-1], "aec_env", None)
+    return setters_of([env]) or ([] if within is None else _setters_of(within))
 
 
 def _seed_spaces(env: Any, seed: int) -> None:

@@ -16,9 +16,12 @@ _PREFIX = "next/info/"
 class AgentInfos:
     """The columns "next/info/GROUP/KEY". A key's shape and dtype may differ between groups."""
 
-    def __init__(self, groups: list[Group], keys: dict[str, Fill], envs: int) -> None:
+    def __init__(self, groups: list[Group], keys: dict[str, Fill], envs: int, source: str) -> None:
+        """`source` names the infos in errors."""
         # Each has a row for every agent of its group in every env.
-        self._groups = [(group, InfoColumns(keys, envs * len(group.agents))) for group in groups]
+        self._groups = [
+            (group, InfoColumns(keys, envs * len(group.agents), source)) for group in groups
+        ]
 
     def record(self, env: int, present: Collection[Agent], infos: Mapping[Agent, Any]) -> None:
         for group, columns in self._groups:
@@ -27,7 +30,7 @@ class AgentInfos:
                     try:
                         columns.record(row, infos.get(agent))
                     except InvalidArgument as error:
-                        raise InvalidArgument(f"the info of {quote(agent)}: {error}") from None
+                        raise InvalidArgument(f"the agent {quote(agent)}: {error}") from None
                 elif columns.buffers is not None:
                     for array in columns.buffers.arrays.values():
                         array[row] = 0
@@ -45,6 +48,18 @@ class AgentInfos:
             for name, array in _buffers_of(group, columns).arrays.items():
                 target = stored.arrays[_name_in(group, name)]
                 target[:] = array.reshape(target.shape)
+
+    def nested(self) -> dict[str, Any]:
+        """By group and then by key, as [envs, agents, ...]."""
+        nested = {}
+        for group, columns in self._groups:
+            arrays, agents = _buffers_of(group, columns).arrays, len(group.agents)
+            stacked = {
+                name: array.reshape(len(array) // agents, agents, *array.shape[1:])
+                for name, array in arrays.items()
+            }
+            nested[group.name] = columns.nested(stacked)
+        return nested
 
 
 def _name_in(group: Group, name: str) -> str:

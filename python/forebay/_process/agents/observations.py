@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from forebay._arrays import to_numpy
+from forebay._arrays import DType, to_numpy
 from forebay._checks import quote
 from forebay._process.agents.groups import Group, stack
 from forebay._process.buffers import Buffers
@@ -14,6 +14,7 @@ from forebay.errors import InvalidArgument
 
 STATE = "state"
 ALIVE = "alive"
+_BOOL: DType = np.dtype(bool)
 # Takes an env's index and the value.
 Writer: TypeAlias = Callable[[int, Any], None]
 
@@ -25,6 +26,11 @@ def state_space_of(env: Any) -> Any:
     try:
         state = env.state()
     except NotImplementedError:
+        return None
+    except AttributeError as error:
+        # PettingZoo words its NotImplementedError with the metadata, which an env may lack.
+        if error.name != "metadata":
+            raise
         return None
     if state is None:
         return None
@@ -46,7 +52,7 @@ def observation_space(groups: list[Group], state_space: Any) -> dict[str, Any]:
     """What a policy sees: each group's observations, who is alive, and the state."""
     from gymnasium import spaces
 
-    alive = {group.name: spaces.Box(0, 1, (len(group.agents), 1), np.bool_) for group in groups}
+    alive = {group.name: spaces.Box(0, 1, (len(group.agents), 1), _BOOL) for group in groups}
     others = {ALIVE: alive} if state_space is None else {ALIVE: alive, STATE: state_space}
     for group in groups:
         # The worker loop takes "observation/action_mask" for the mask of the whole action.
