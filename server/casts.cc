@@ -213,7 +213,10 @@ Casts::Casts(const TransformList& transforms) {
     const v1::DTypeCast& cast = transform.dtype_cast();
     casts_.push_back({cast.column(), DTypeNamed(cast.dtype()).value(),
                       DTypeNamed(cast.orig_dtype()), cast.scale()});
-    if (cast.has_orig_dtype() && cast.scale() != 1)
+    // Integers that stand for floats would be another table's raw pixels, even with the scale 1.
+    const Cast& parsed = casts_.back();
+    if (parsed.orig_dtype &&
+        (parsed.scale != 1 || (!IsFloat(*parsed.orig_dtype) && IsFloat(parsed.dtype))))
       scales.try_emplace(cast.column(), 1).first->second *= cast.scale();
   }
   std::string text;
@@ -333,13 +336,13 @@ StatusOr<Batch> Casts::InwardFromStored(const Batch& on_host) const {
     }
     return true;
   };
-  if (all_are(scales_id_)) return Keep(on_host);
   // Their own table stored them as they were written.
   if (all_are(0))
     return ApplyInward(on_host, [this](const Column& given) { return StepsInward(given); });
+  if (all_are(scales_id_)) return Keep(on_host);
   return Invalid(
       "by their {}, these are the stored values of a table whose DTypeCasts have other scales; "
-      "give both tables the same casts, or read the values with the casts applied",
+      "give both tables the same casts, or leave that column out to write the numbers as they are",
       Quote(column::kUncast));
 }
 

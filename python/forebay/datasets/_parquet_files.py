@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.fs
 import pyarrow.parquet as pq
 
 from forebay._checks import quote
@@ -35,9 +36,11 @@ def parts_of(path: Path) -> list[Part]:
     found: dict[str, dict[str, Any]] = {str(path): {}}
     if path.is_dir():
         with _reading(path):
-            notes = [it.name for it in path.rglob("*") if it.suffix.lower() in _NOTES]
             fragments = ds.dataset(
-                path, format="parquet", partitioning="hive", ignore_prefixes=[".", "_", *notes]
+                _data_files(path),
+                format="parquet",
+                partitioning="hive",
+                partition_base_dir=str(path),
             ).get_fragments()
             found = {it.path: ds.get_partition_keys(it.partition_expression) for it in fragments}
         if not found:
@@ -87,6 +90,18 @@ def frames_of(part: Part, drop: Sequence[str]) -> Iterator[Frames]:
             row += len(batch)
         if row != part.rows:
             raise DataLoss(f"{part.path.name} is damaged: it has {row} of its {part.rows} rows")
+
+
+def _data_files(folder: Path) -> list[str]:
+    """As Arrow would find them, less those that describe the data."""
+    files = pa.fs.LocalFileSystem().get_file_info(pa.fs.FileSelector(str(folder), recursive=True))
+    paths = sorted(Path(file.path) for file in files if file.is_file)
+    return [
+        str(path)
+        for path in paths
+        if path.suffix.lower() not in _NOTES
+        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+    ]
 
 
 def _with_numbers(name: str) -> list[Any]:

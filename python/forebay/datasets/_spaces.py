@@ -49,11 +49,14 @@ def widest_space(node: Any, name: str, characters: Callable[[str], set[str]]) ->
     return box
 
 
-def float_columns(name: str, space: spaces.Space[Any] | None) -> list[str]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        return [column for key, part in parts for column in float_columns(f"{name}/{key}", part)]
-    return [name] if isinstance(space, spaces.Box) and np.dtype(space.dtype).kind == "f" else []
+def holds_floats(name: str, space: spaces.Space[Any] | None) -> dict[str, bool]:
+    """By column."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return {} if space is None else {name: np.dtype(space.dtype).kind == "f"}
+    found = {}
+    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+        found |= holds_floats(f"{name}/{key}", part)
+    return found
 
 
 def arranged(

@@ -23,7 +23,7 @@ from forebay._checks import quote
 from forebay._columns import flatten
 from forebay._table import Table
 from forebay.datasets import _text
-from forebay.datasets._exporting import as_written, scales_to_undo, warn_of_losses
+from forebay.datasets._exporting import as_written, pixel_columns, scales_to_undo, warn_of_losses
 from forebay.datasets._frames import (
     FIRST,
     REWARD,
@@ -33,7 +33,7 @@ from forebay.datasets._frames import (
     without,
 )
 from forebay.datasets._minari_layout import EPISODES_PER_OPENING, episode_of
-from forebay.datasets._spaces import arranged, float_columns, nested, widest_space
+from forebay.datasets._spaces import arranged, holds_floats, nested, widest_space
 from forebay.errors import AlreadyExists, FailedPrecondition, InvalidArgument
 
 # What a data set's metadata says about its env, and not about who made the data.
@@ -81,11 +81,11 @@ def to_minari(
         )
     known = _described(env)
     status = table.status()
-    floats = [
-        *float_columns("observation", _either(observation_space, known.observation_space)),
-        *float_columns("action", _either(action_space, known.action_space)),
-    ]
-    scales = scales_to_undo(status, floats + [f"next/{name}" for name in floats])
+    scales = _scales_for(
+        status,
+        _either(observation_space, known.observation_space),
+        _either(action_space, known.action_space),
+    )
     episodes = _episodes(table, partial, names_to_drop(drop), scales)
     if (first := next(episodes, None)) is None:
         kind = "frames" if partial else "whole episodes"
@@ -112,6 +112,17 @@ def to_minari(
     if partial:
         warn_of_losses(status, dataset.total_steps)
     return dataset
+
+
+def _scales_for(status: dict[str, Any], observations: Any, actions: Any) -> dict[str, float]:
+    """A table stores an env's integers unscaled. Without a space, only pixels count as such."""
+    is_float = holds_floats("observation", observations) | holds_floats("action", actions)
+    pixels = pixel_columns(status)
+    return {
+        name: scale
+        for name, scale in scales_to_undo(status).items()
+        if is_float.get(name.removeprefix("next/"), name not in pixels)
+    }
 
 
 def _either(given: Any, of_env: Any) -> Any:

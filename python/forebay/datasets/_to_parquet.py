@@ -16,7 +16,7 @@ from forebay._arrays import dtype_named
 from forebay._checks import quote
 from forebay._table import Table
 from forebay.datasets._arrow import to_arrow
-from forebay.datasets._exporting import as_written, scales_to_undo, warn_of_losses
+from forebay.datasets._exporting import as_written, pixel_columns, scales_to_undo, warn_of_losses
 from forebay.datasets._frames import (
     DONE,
     REWARD,
@@ -68,12 +68,14 @@ def to_parquet(table: Table, path: str | os.PathLike[str]) -> int:
 
 def _batches(table: Table, status: dict[str, Any]) -> Iterator[pa.RecordBatch]:
     scales = scales_to_undo(status)
+    # Floats would take four times the room. "sample/uncast" stops other tables misreading them.
+    stays_stored = scales.keys() <= pixel_columns(status)
     size = sum(
         math.prod(column["shape"]) * dtype_named(column["dtype"]).itemsize
         for column in status["columns"]
     )
     for batch in table.scan(rows_per_batch(size), cast=False, device="cpu"):
-        frames = as_written(batch, scales)
+        frames = dict(batch) if stays_stored else as_written(batch, scales)
         # A reward or a flag is a plain number in the file. A table gives it its axis again.
         for name in frames.keys() & {REWARD, DONE, TERMINATED, TRUNCATED}:
             if frames[name].shape[1:] == (1,):

@@ -16,25 +16,35 @@ _PLAIN_BUFFERS = buffers.ReplayBuffer, buffers.DictReplayBuffer, buffers.NStepRe
 def load_replay_buffer(model: Any, path: Any) -> None:
     """As `model.load_replay_buffer`, but a file of SB3's own buffer goes into the table too.
 
-    Its frames are added to those that the table has.
+    Its frames are added to those that the table has. A buffer of SB3's own in the model is dropped.
     """
-    buffer = buffer_of(model)
+    before = model.replay_buffer
+    buffer = model.replay_buffer = before if isinstance(before, ReplayBuffer) else _like(model)
     try:
         model.load_replay_buffer(path)
         if not isinstance(model.replay_buffer, ReplayBuffer):
             _copy(model.replay_buffer, buffer)
-    finally:
-        if not isinstance(model.replay_buffer, ReplayBuffer):
             model.replay_buffer = buffer
+    except BaseException:
+        model.replay_buffer = before
+        raise
 
 
 def buffer_of(model: Any) -> ReplayBuffer:
     """One of SB3's own is replaced, by one with the same frames."""
+    if isinstance(model.replay_buffer, ReplayBuffer):
+        return model.replay_buffer
+    buffer = _like(model)
+    _copy(model.replay_buffer, buffer)
+    model.replay_buffer = buffer
+    return buffer
+
+
+def _like(model: Any) -> ReplayBuffer:
+    """For a model that has one of SB3's own buffers."""
     own = model.replay_buffer
-    if isinstance(own, ReplayBuffer):
-        return own
     _check(own)
-    buffer = ReplayBuffer(
+    return ReplayBuffer(
         own.buffer_size * own.n_envs,
         model.observation_space,
         model.action_space,
@@ -45,9 +55,6 @@ def buffer_of(model: Any) -> ReplayBuffer:
         n_steps=getattr(own, "n_steps", None),
         gamma=getattr(own, "gamma", None),
     )
-    _copy(own, buffer)
-    model.replay_buffer = buffer
-    return buffer
 
 
 def _check(own: Any) -> None:

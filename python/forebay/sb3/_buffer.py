@@ -171,7 +171,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             capacity, frames = self.buffer_size * self.n_envs, []
         else:
             capacity = self.table.status()["options"]["capacity"]
-            frames = _saving.frames_of(self.table)
+            frames = _saving.frames_of(self.table, self._layout.empty_step(0))
         arguments = {
             "buffer_size": -(-capacity // self.n_envs) * self.n_envs,
             "observation_space": self.observation_space,

@@ -64,9 +64,13 @@ def _monitored(env: Any) -> Any:
         has_one = is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0]
         return env if has_one else VecMonitor(env)
     counter = gymnasium.wrappers.vector.RecordEpisodeStatistics
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        return env if any(isinstance(it, counter) for it in layers_of(env)) else counter(env)
-    return env
+    if not isinstance(env, gymnasium.vector.VectorEnv):
+        return env
+    has_one = any(isinstance(it, counter) for it in layers_of(env))
+    if not has_one and hasattr(env.unwrapped, "call"):
+        # Both Monitor and the counter for one env have this.
+        has_one = env.unwrapped.call("has_wrapper_attr", "episode_returns")[0]
+    return env if has_one else counter(env)
 
 
 def _agree(space: Any, wanted: Any) -> bool:

@@ -13,10 +13,12 @@ from forebay.sb3._layout import Columns
 _KEY = "sample/key"
 
 
-def frames_of(table: Table) -> list[Columns]:
+def frames_of(table: Table, like: Columns) -> list[Columns]:
     """As the model sees them. Copies, since few batches can be held in shared memory."""
-    batches = table.scan(device="cpu")
-    return [{name: column.copy() for name, column in batch.items()} for batch in batches]
+    return [
+        {name: column.astype(like.get(name, column).dtype) for name, column in batch.items()}
+        for batch in table.scan(device="cpu")
+    ]
 
 
 def restore(table: Table, frames: list[Columns], names: list[str], keeps_others: bool) -> None:

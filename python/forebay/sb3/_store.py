@@ -83,8 +83,8 @@ class Store:
         while True:
             try:
                 return self.table.sample(size, timeout=_RECOUNT_SECONDS, **options)
-            except Timeout:
-                # Someone has deleted frames, or the daemon is busy.
+            except (Timeout, Unavailable):
+                # Frames were deleted, or the daemon is busy or away, which counting waits out.
                 self._check_filled()
 
     def _check_filled(self) -> None:

@@ -314,14 +314,15 @@ class ReplayBuffer:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Replaces the table's frames with those of `state_dict`."""
-        if state_dict.keys() != {"frames", "scales", "write_count", "transform"}:
+        if state_dict.keys() != {"frames", "casts", "write_count", "transform"}:
             raise InvalidArgument("that is not the state_dict of a forebay.torchrl.ReplayBuffer")
         _saving.check_fit(self.table, state_dict)
         self.transform.load_state_dict(state_dict["transform"])
         self.table.clear()
         self.table.end_episodes()
-        for columns in state_dict["frames"]:
-            self._write(columns)
+        with _saving.without_rate_limit(self.table):
+            for columns in state_dict["frames"]:
+                self._write(columns)
         self._uncounted_writes += self.write_count - state_dict["write_count"]
 
     def __getattr__(self, name: str) -> NoReturn:

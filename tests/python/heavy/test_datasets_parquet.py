@@ -150,6 +150,35 @@ def test_scaled_values_are_saved_as_they_were_written(client, dtype, orig_dtype,
     assert next(plain.scan())["x"] == pytest.approx([0.2, -310.07], 1e-6)
 
 
+@pytest.mark.parametrize(("orig_dtype", "scale"), [("int16", 1), ("uint8", 0.5)])
+def test_integers_that_stand_for_floats_are_never_taken_for_pixels(client, orig_dtype, scale):
+    table, other = (
+        client.create_table(name, 2, transforms=[forebay.DTypeCast("x", "float32", orig_dtype, it)])
+        for name, it in (("a", scale), ("b", 0.25))
+    )
+    table.extend({"x": [3.0, 4.0]})
+    to_parquet(table, "file.parquet")
+    with pytest.raises(forebay.InvalidArgument, match="other scales"):
+        other.extend(next(table.scan(cast=False)))
+    if orig_dtype == "uint8":
+        with pytest.raises(forebay.InvalidArgument, match="other scales"):
+            from_parquet(other, "file.parquet")
+    else:
+        from_parquet(other, "file.parquet")
+        assert next(other.scan())["x"].tolist() == [3, 4]
+
+
+def test_an_import_gives_an_empty_table_its_own_orig_dtype(client):
+    table, narrow = (
+        client.create_table(name, 4, transforms=[forebay.DTypeCast("x", "float32", orig_dtype)])
+        for name, orig_dtype in (("a", None), ("b", "float16"))
+    )
+    table.extend({"x": np.float32([1, 2])})
+    to_parquet(table, "file.parquet")
+    from_parquet(narrow, "file.parquet")
+    assert next(narrow.scan(cast=False))["x"].dtype == np.float16
+
+
 def test_pandas_can_sum_rewards_and_flags(client):
     table = client.create_table("t", 4)
     from_parquet(table, saved(CLEAN))
@@ -177,8 +206,9 @@ def in_parts(folder):
     folder.mkdir()
     (folder / "_SUCCESS").touch()
     (folder / "README.md").write_text("Two episodes.")
+    (folder / "part-2.json").write_text("{}")
     for number, rows in (2, slice(0, 1)), (9, slice(0, 0)), (10, slice(1, 4)):
-        pq.write_table(pa.table(CLEAN)[rows], folder / f"part-{number}.parquet")
+        pq.write_table(pa.table(CLEAN)[rows], folder / f"part-{number}.json.parquet")
 
 
 def with_type(kind):

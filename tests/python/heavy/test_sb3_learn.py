@@ -12,6 +12,7 @@ from stable_baselines3.common.callbacks import (
     CheckpointCallback,
     StopTrainingOnMaxEpisodes,
 )
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -215,7 +216,12 @@ def test_a_model_that_does_not_suit_is_refused(make, message):
 
 
 @pytest.mark.parametrize(
-    "env", [lambda: gym.vector.SyncVectorEnv([Walk] * 2), lambda: DummyVecEnv([Walk] * 2)]
+    "env",
+    [
+        lambda: gym.vector.SyncVectorEnv([Walk] * 2),
+        lambda: DummyVecEnv([Walk] * 2),
+        lambda: gym.vector.SyncVectorEnv([lambda: Monitor(Walk())] * 2),
+    ],
 )
 def test_a_model_keeps_its_frames_and_logs_episodes_from_any_vector_env(env):
     model = make_model(buffer=None).learn(10)

@@ -195,8 +195,35 @@ def test_a_file_of_sb3s_own_buffer_goes_into_the_table(files, kind, size):
     loaded, expected = (values(it.replay_buffer.table) for it in (model, ours))
     assert loaded == expected
     assert len(model.learn(6).replay_buffer.table) == min(size, 30) + 6
+    warned = make_model(walks(kind=kind))
     with pytest.warns(UserWarning, match=r"forebay\.sb3\.load_replay_buffer"):
-        make_model().load_replay_buffer(files[1])
+        warned.load_replay_buffer(files[1])
+    forebay.sb3.load_replay_buffer(warned, files[1])
+    assert len(warned.replay_buffer.table) == min(size, 30)
+
+
+def test_pixels_that_a_table_widens_are_saved_as_the_env_gave_them(client, files):
+    casts = [forebay.DTypeCast("observation", "float32", "uint8")]
+    table = client.create_table("replay", 10, transforms=casts)
+    make_model(walks(kind="image"), table=table).learn(5).save_replay_buffer(files[1])
+    other = make_model(walks(kind="image")).learn(2)
+    other.load_replay_buffer(files[1])
+    images = stored(other.replay_buffer.table)["observation"]
+    assert images.dtype == np.uint8
+    assert (images == stored(table)["observation"]).all()
+
+
+def test_a_sample_outlasts_a_daemon_that_is_away(monkeypatch):
+    buffer = make_model().learn(5).replay_buffer
+    sample, failures = forebay.Table.sample, [forebay.Unavailable("it is away")]
+
+    def sample_once_back(*arguments, **options):
+        if failures:
+            raise failures.pop()
+        return sample(*arguments, **options)
+
+    monkeypatch.setattr(forebay.Table, "sample", sample_once_back)
+    assert buffer.sample(3).rewards.shape == (3, 1)
 
 
 def test_a_table_that_was_cleared_gives_an_error_and_no_hang(client, monkeypatch):

@@ -478,7 +478,7 @@ def test_a_slice_bootstraps_at_its_end_though_the_frames_have_only_done(client):
     ("capacity", "casts", "entries", "problem"),
     [
         (4, [("x", "float32", "float16", 10)], {}, "at most 4 frames"),
-        (9, [], {}, "scales nothing"),
+        (9, [], {}, "has the DTypeCasts"),
         (
             9,
             [("x", "float32", "float16", 10)],
@@ -499,6 +499,14 @@ def test_a_state_that_does_not_fit_leaves_the_table_whole(
     with pytest.raises(forebay.InvalidArgument, match=problem):
         target.load_state_dict(source.state_dict())
     assert len(target) == 2
+
+
+def test_a_rate_limit_does_not_hold_back_a_state_that_is_loaded(client):
+    source = ReplayBuffer(client.create_table("source", 3000))
+    source.extend(ones(3000))
+    table = client.create_table("limited", 3000, samples_per_insert=1, tolerance=10)
+    ReplayBuffer(table).load_state_dict(source.state_dict())
+    assert (len(table), table.status()["tolerance"]) == (3000, 10)
 
 
 def test_frames_that_are_written_back_are_not_cast_twice(client):
