@@ -153,10 +153,12 @@ StatusOr<std::vector<Episode>> Collector::Episodes(const Wait& wait) const {
   return std::vector<Episode>(response.episodes().begin(), response.episodes().end());
 }
 
-StatusOr<std::vector<Episode>> Collector::Evaluate(int64_t episodes, const Wait& wait) const {
+StatusOr<std::vector<Episode>> Collector::Evaluate(int64_t episodes, const Wait& wait,
+                                                   std::optional<bool> explore) const {
   v1::EvaluateRequest request;
   request.set_collector(name());
   request.set_episodes(episodes);
+  if (explore) request.set_explore(*explore);
   FOREBAY_ASSIGN(const auto response,
                  Ask<v1::Episodes>(*state_->channel, "Evaluate", request, wait));
   return std::vector<Episode>(response.episodes().begin(), response.episodes().end());

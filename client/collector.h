@@ -73,9 +73,11 @@ class Collector {
   // Those finished since the last call. The daemon keeps the last 100,000.
   StatusOr<std::vector<Episode>> Episodes(const Wait& wait = {}) const;
 
-  // Sync collectors only: resets the envs, runs that many episodes over all of them under the
-  // newest weights, and stores nothing.
-  StatusOr<std::vector<Episode>> Evaluate(int64_t episodes, const Wait& wait = {}) const;
+  // Resets the envs, runs that many episodes over all of them under the newest weights, and stores
+  // nothing. By default a sync collector's policy explores as in collection, and an async one's
+  // does not.
+  StatusOr<std::vector<Episode>> Evaluate(int64_t episodes, const Wait& wait = {},
+                                          std::optional<bool> explore = std::nullopt) const;
 
  private:
   friend class Client;

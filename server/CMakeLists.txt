@@ -11,7 +11,7 @@ add_library(forebay_server_logic STATIC
   ranks.cc request_dedup_cache.cc
   collector/assembly.cc collector/async_batch_mode.cc collector/async_table_mode.cc
   collector/chunk_decoder.cc
-  collector/collector.cc collector/collector_configuring.cc
+  collector/collector.cc collector/collector_configuring.cc collector/collector_evaluating.cc
   collector/credit_scheduler.cc collector/episode_tracker.cc
   collector/evaluation.cc collector/rank_readers.cc collector/round.cc collector/step_queue.cc
   collector/sync_mode.cc
@@ -24,7 +24,7 @@ add_library(forebay_server_logic STATIC
   replay/reading.cc replay/table_configuring.cc replay/updating.cc replay/waiting_line.cc
   replay/index/declared_tails.cc replay/index/ingest.cc replay/index/key_ranges.cc
   replay/index/keys.cc replay/index/link_audit.cc replay/index/links.cc
-  replay/index/plan.cc replay/index/query.cc
+  replay/index/outcomes.cc replay/index/plan.cc replay/index/query.cc
   replay/index/selector.cc replay/index/slice_index.cc replay/index/sum_tree.cc replay/index/tail.cc
   replay/index/slice_indexes.cc replay/index/tail_matcher.cc
   replay/sampling/draw.cc replay/sampling/prefetch_window.cc replay/sampling/reader.cc

@@ -63,8 +63,9 @@ target_compile_definitions(cluster PUBLIC
   FOREBAY_PROGRAM="$<TARGET_FILE:forebay>" FOREBAY_SIM_PROGRAM="$<TARGET_FILE:forebay_sim>")
 
 add_library(same_host_tests OBJECT
-  e2e/fixed_buffers_test.cc e2e/gpu_writes_test.cc e2e/reading_test.cc e2e/same_host_test.cc)
-target_link_libraries(same_host_tests PUBLIC cluster)
+  e2e/fixed_buffers_test.cc e2e/gpu_workers_test.cc e2e/gpu_writes_test.cc e2e/reading_test.cc
+  e2e/same_host_test.cc)
+target_link_libraries(same_host_tests PUBLIC cluster forebay_worker)
 
 # The tests of devices again, on a real GPU. Without one they report its cases as skipped.
 add_executable(gpu_tests)

@@ -11,8 +11,9 @@ endif()
 
 # All but the connection to the daemon.
 add_library(forebay_worker_logic STATIC
-  action_mask.cc actions.cc backlog.cc evaluate.cc step_outbox.cc step_delay.cc stepper.cc supervisor.cc
-  warm_up.cc envs/plugin.cc envs/registry.cc policies/heads.cc policies/mlp.cc policies/network.cc)
+  action_mask.cc actions.cc backlog.cc evaluate.cc step_delay.cc step_frames.cc step_outbox.cc
+  stepper.cc supervisor.cc warm_up.cc
+  envs/plugin.cc envs/registry.cc policies/heads.cc policies/mlp.cc policies/network.cc)
 target_link_libraries(forebay_worker_logic PUBLIC forebay_core PRIVATE ${CMAKE_DL_LIBS})
 # Fused multiply-adds would make the envs' dynamics differ from Gymnasium's on some processors.
 target_compile_options(forebay_worker_logic PRIVATE -ffp-contract=off)
@@ -22,5 +23,5 @@ foreach(variant IN LISTS dense_variants)
   target_sources(forebay_worker_logic PRIVATE $<TARGET_OBJECTS:${variant}>)
 endforeach()
 
-add_library(forebay_worker STATIC enrolment.cc link.cc worker.cc)
-target_link_libraries(forebay_worker PUBLIC forebay_worker_logic forebay_net)
+add_library(forebay_worker STATIC enrolment.cc gpu_sender.cc link.cc worker.cc)
+target_link_libraries(forebay_worker PUBLIC forebay_worker_logic forebay_net PRIVATE forebay_client)

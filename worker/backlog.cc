@@ -1,5 +1,6 @@
 #include "worker/backlog.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace forebay {
@@ -31,7 +32,10 @@ bool Backlog::Rewind(int64_t steps) {
   resend_ready_ = ready_.has_value();
   resend_steps_ = steps_.size();
   resend_goodbye_ = goodbye_.has_value();
-  return confirmed_ == steps;
+  const auto was_on_gpu = [](const Steps& sent) {
+    return !sent.message.progress().chunks(0).gpu_columns().empty();
+  };
+  return confirmed_ == steps && std::ranges::none_of(steps_, was_on_gpu);
 }
 
 void Backlog::Restart() {

@@ -10,12 +10,13 @@ namespace forebay {
 
 StatusOr<ExitListener> Enrol(const std::string& server, const std::string& collector,
                              const Wait& wait, const std::vector<std::string>& identities,
-                             const ConnectionOptions& connection) {
+                             const ConnectionOptions& connection, bool for_evaluation) {
   FOREBAY_TRY(CheckName("collector", collector));
   FOREBAY_ASSIGN(const std::shared_ptr<Channel> channel,
                  Channel::Connect(server, wait, connection));
   v1::ExpectWorkersRequest expected;
   expected.set_collector(collector);
+  expected.set_for_evaluation(for_evaluation);
   expected.mutable_identities()->Add(identities.begin(), identities.end());
   const auto announce = [&](const Wait& left) -> StatusOr<v1::Empty> {
     v1::Empty kept;
@@ -47,10 +48,11 @@ StatusOr<ExitListener> Enrol(const std::string& server, const std::string& colle
 }
 
 Status Enrol(const std::string& server, const std::string& collector, const Wait& wait,
-             SupervisorOptions& options, const ConnectionOptions& connection) {
+             SupervisorOptions& options, const ConnectionOptions& connection, bool for_evaluation) {
   std::vector<std::string> identities(options.processes);
   for (size_t i = 0; i < identities.size(); ++i) identities[i] = options.IdentityOf(i);
-  FOREBAY_ASSIGN(options.on_exit, Enrol(server, collector, wait, identities, connection));
+  FOREBAY_ASSIGN(options.on_exit,
+                 Enrol(server, collector, wait, identities, connection, for_evaluation));
   return OkStatus();
 }
 

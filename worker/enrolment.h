@@ -9,10 +9,11 @@ namespace forebay {
 // one ended, from any thread. Only a parent can know the signal that killed a worker.
 StatusOr<ExitListener> Enrol(const std::string& server, const std::string& collector,
                              const Wait& wait, const std::vector<std::string>& identities,
-                             const ConnectionOptions& connection = {});
+                             const ConnectionOptions& connection = {}, bool for_evaluation = false);
 
 // The same for the processes of `options`, whose `on_exit` it sets.
 Status Enrol(const std::string& server, const std::string& collector, const Wait& wait,
-             SupervisorOptions& options, const ConnectionOptions& connection = {});
+             SupervisorOptions& options, const ConnectionOptions& connection = {},
+             bool for_evaluation = false);
 
 }  // namespace forebay

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -9,6 +10,7 @@
 
 #include "core/batch.h"
 #include "worker/actions.h"
+#include "worker/step_frames.h"
 
 namespace forebay {
 
@@ -24,6 +26,14 @@ struct EnvSpec {
   // Set if a step that ends an episode does not give the final observation. A terminated frame then
   // repeats its observation, and a truncated one is dropped. Never with `resets_on_next_step`.
   bool lacks_final_observations = false;
+  // Set if the reward may be a vector. It then comes from Rewards, and not through Step.
+  bool learns_reward = false;
+  // Set by an env of tensors, which hands observations to its policy, and takes actions from it, on
+  // their own device. The arrays that Reset and Step are given then mean nothing: each Step fills
+  // every column of the batches that Attach was given.
+  bool writes_frames = false;
+  // Of such an env, if it can write its observations to a batch on that GPU.
+  std::optional<Device> gpu;
 };
 
 // One array for each of a list of columns, each with a leading env axis.
@@ -61,6 +71,17 @@ class Env {
   // More columns, of shape [envs], which every Step fills anew. Empty if it takes the first Step to
   // learn what they are.
   virtual std::optional<Batch> Infos() const { return Batch(); }
+  // As Infos, with the one column "next/reward". Only with `learns_reward`.
+  virtual std::optional<Batch> Rewards() const { return Batch(); }
+  // The published numbers, between steps.
+  virtual Status SetParams(const std::map<std::string, double>& /*params*/) { return OkStatus(); }
+
+  // Both only with `writes_frames`. The batches have the shape [envs].
+  virtual Status Attach(const StepFrames& /*frames*/) { return OkStatus(); }
+  // Brings the observations, and the policy's outputs so far, to the host. The next Step takes its
+  // actions from there.
+  virtual Status Download() { return OkStatus(); }
+
   // For the next Step. Asked for only before a step of random actions.
   virtual StatusOr<std::optional<InfoMask>> Mask() { return std::optional<InfoMask>(); }
   // The env's own score for the episode that the last Step ended, if it keeps one.

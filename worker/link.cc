@@ -6,6 +6,7 @@
 #include "core/net/outage.h"
 #include "core/util/log.h"
 #include "worker/backlog.h"
+#include "worker/gpu_sender.h"
 
 namespace forebay {
 namespace {
@@ -43,6 +44,7 @@ class DaemonLink {
 
   Status RunStream() {
     welcomed_ = said_hello_ = false;
+    gpu_sender_ = {};
     FOREBAY_ASSIGN(const std::unique_ptr<ClientStream> stream, channel_.Open("Work"));
     outbox_.SetWakeLink([&stream] { stream->Wake(); });
     const absl::Cleanup forget = [this] { outbox_.SetWakeLink(nullptr); };
@@ -69,13 +71,18 @@ class DaemonLink {
     } else if (!welcomed_) {
       // The Welcome says what is to be sent.
     } else if (const v1::WorkRequest* const again = backlog_.NextToResend()) {
-      stream.Write(*again);
+      Write(stream, *again);
     } else if (std::optional<v1::WorkRequest> message =
-                   outbox_.TakeMessage(Clock::now(), ask_again)) {
-      stream.Write(*message);
+                   outbox_.TakeMessage(Clock::now(), ask_again, &gpu_sender_)) {
+      Write(stream, *message);
       if (reconnects_) backlog_.Add(*std::move(message));
     }
     return ask_again;
+  }
+
+  void Write(ClientStream& stream, const v1::WorkRequest& message) {
+    if (message.has_ready()) gpu_sender_.SetBlockBytes(message.ready().gpu_bytes());
+    stream.Write(message);
   }
 
   Status OnWelcome(const v1::Welcome& welcome) {
@@ -84,9 +91,10 @@ class DaemonLink {
       backlog_.Restart();
       outbox_.OnWelcome(welcome);
     } else if (!backlog_.Rewind(welcome.steps_received())) {
-      // As from a state directory that was copied back. The next Hello asks for a new session.
+      // As from a state directory that was copied back, or for steps that were on a GPU. The next
+      // Hello asks for a new session.
       rejoin.clear_session();
-      return absl::UnavailableError("the daemon has lost steps that it had confirmed");
+      return absl::UnavailableError("the daemon lacks steps that cannot be sent again");
     }
     rejoin.set_session(welcome.session());
     rejoin.set_index(welcome.index());
@@ -96,6 +104,7 @@ class DaemonLink {
 
   Status OnOrders(const std::shared_ptr<const v1::Orders>& orders) {
     backlog_.Confirm(orders->steps_received());
+    if (orders->has_gpu_block()) gpu_sender_.OnOffer(orders->gpu_block());
     if (orders->has_weights())
       hello_.mutable_rejoin()->set_policy_version(orders->weights().version());
     if (orders->weights().has_tensors()) hello_.mutable_rejoin()->set_has_tensors(true);
@@ -108,7 +117,8 @@ class DaemonLink {
   StepOutbox& outbox_;
   Backlog backlog_;
   Time give_up_ = kNever;
-  // Both are of the stream that is open.
+  // These are of the stream that is open.
+  GpuSender gpu_sender_;
   bool said_hello_ = false;
   bool welcomed_ = false;
 };

@@ -25,6 +25,10 @@ class Policy {
   virtual Status Load(const PolicyWeights& weights) = 0;
   // `starting` marks the envs whose observation is the first of an episode.
   virtual Status Act(Arrays observations, const bool* starting, Arrays actions) = 0;
+  // Off, it takes the actions that it holds best. It is on at first.
+  virtual Status Explore(bool /*on*/) { return OkStatus(); }
+  // Whether it deals with an env that `writes_frames` directly, and ignores the arrays of Act.
+  virtual bool bypasses_host() const { return false; }
   // What it returns beside the action: columns of shape [envs], which every Act fills anew. Empty
   // if it takes the first Act to learn what they are.
   virtual std::optional<Batch> Extras() const = 0;

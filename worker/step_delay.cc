@@ -20,31 +20,31 @@ std::vector<int64_t> OnlyTruncated(const Batch& frames) {
 
 }  // namespace
 
-Status StepDelay::Hold(const Batch& frames, StepNote note) {
-  if (held_.schema().size() == 0) {
-    FOREBAY_ASSIGN(held_, Batch::Allocate(frames.shared_schema(), frames.shape()));
-  }
-  for (size_t i = 0; i < frames.schema().size(); ++i) {
-    std::copy_n(frames.data(i), frames.bytes(i), held_.data(i));
+Status StepDelay::Hold(const StepFrames& frames, StepNote note) {
+  if (held_.on_host.schema().size() == 0) {
+    FOREBAY_ASSIGN(held_, frames.AllocateLike(frames.on_host.shape()));
   }
   held_note_ = std::move(note);
-  held_note_.resetting = OnlyTruncated(frames);
-  return OkStatus();
+  held_note_.resetting = OnlyTruncated(frames.on_host);
+  return frames.CopyTo(held_, 0);
 }
 
-StatusOr<StepNote> StepDelay::Shift(const Batch& frames, StepNote note) {
+StatusOr<StepNote> StepDelay::Shift(const StepFrames& frames, StepNote note) {
   std::swap(held_, released_);
   StepNote earlier = std::move(held_note_);
-  const auto* terminated = released_.data<bool>(column::kTerminated);
-  auto* truncated = released_.data<bool>(column::kTruncated);
-  for (const int64_t env : OnlyTruncated(frames)) {
+  const auto* terminated = released_.on_host.data<bool>(column::kTerminated);
+  auto* truncated = released_.on_host.data<bool>(column::kTruncated);
+  const auto* rewards = frames.on_host.data<float>(column::kReward);
+  const int64_t size = column::RewardSize(frames.on_host.schema());
+  for (const int64_t env : OnlyTruncated(frames.on_host)) {
     // The dropped frame was its episode's only one.
     if (terminated[env] || truncated[env]) continue;
     truncated[env] = true;
-    earlier.dropped_rewards.emplace_back(env, frames.data<float>(column::kReward)[env]);
-    for (const auto& score : note.scores) {
-      if (score.first == env) earlier.scores.push_back(score);
-    }
+    for (int64_t at = env * size; at < (env + 1) * size; ++at)
+      earlier.dropped_rewards.emplace_back(at, rewards[at]);
+    const auto score =
+        std::ranges::lower_bound(note.scores, env, {}, &std::pair<int64_t, double>::first);
+    if (score != note.scores.end() && score->first == env) earlier.scores.push_back(*score);
   }
   FOREBAY_TRY(Hold(frames, std::move(note)));
   return earlier;

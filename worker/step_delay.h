@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/batch.h"
+#include "worker/step_frames.h"
 #include "worker/step_note.h"
 
 namespace forebay {
@@ -11,14 +11,14 @@ namespace forebay {
 class StepDelay {
  public:
   // Keeps a copy of `frames`, of shape [envs], in place of any step that it held.
-  Status Hold(const Batch& frames, StepNote note);
+  Status Hold(const StepFrames& frames, StepNote note);
   // Moves the held step to released() and returns its note, then holds `frames`, the step after it.
-  StatusOr<StepNote> Shift(const Batch& frames, StepNote note);
+  StatusOr<StepNote> Shift(const StepFrames& frames, StepNote note);
 
-  const Batch& released() const { return released_; }
+  const StepFrames& released() const { return released_; }
 
  private:
-  Batch held_, released_;
+  StepFrames held_, released_;
   StepNote held_note_;
 };
 

@@ -15,7 +15,8 @@ struct StepNote {
   std::vector<int64_t> resetting;
   // By env, its own score for the episode that ended.
   std::vector<std::pair<int64_t, double>> scores;
-  // By env, the reward of the dropped step that follows this one and was its episode's last.
+  // The reward of the dropped step that follows this one and was its episode's last, by each
+  // number's position among the step's rewards.
   std::vector<std::pair<int64_t, float>> dropped_rewards;
 };
 

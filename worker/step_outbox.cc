@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/data/columns.h"
 #include "core/wire/codec.h"
 
 namespace forebay {
@@ -15,14 +16,14 @@ Duration GatherTimeOf(double seconds) {
   return FromSeconds(std::max(0.001, std::min(seconds, 1.0)));
 }
 
-void AddNote(const StepNote& note, int64_t first_frame, v1::Chunk& chunk) {
+void AddNote(const StepNote& note, int64_t first_frame, int64_t reward_size, v1::Chunk& chunk) {
   chunk.add_policy_versions(note.policy_version);
   for (const int64_t env : note.resetting) chunk.add_resets(first_frame + env);
   for (const auto& [env, score] : note.scores) {
     (*chunk.mutable_env_returns())[first_frame + env] = score;
   }
-  for (const auto& [env, reward] : note.dropped_rewards) {
-    (*chunk.mutable_dropped_rewards())[first_frame + env] = reward;
+  for (const auto& [at, reward] : note.dropped_rewards) {
+    (*chunk.mutable_dropped_rewards())[first_frame * reward_size + at] = reward;
   }
 }
 
@@ -58,12 +59,19 @@ void StepOutbox::SayReady(v1::Ready ready) {
   WakeLinkIfNeeded();
 }
 
-StatusOr<Batch> StepOutbox::MakeRing(const SchemaPtr& schema, int64_t envs) {
+int64_t StepOutbox::GpuBytesFor(const Batch& step) {
+  constexpr int64_t kForAlignment = 64 << 10;
+  return kMessagesInRing * std::max(kMessageBytes, step.bytes()) + kForAlignment;
+}
+
+StatusOr<StepFrames> StepOutbox::MakeRing(const StepFrames& step) {
+  FOREBAY_ASSIGN(const SchemaPtr schema, step.WholeSchema());
+  const int64_t envs = step.on_host.rows();
   FOREBAY_TRY(CheckFitsMessage(envs * kMessagesInRing, schema->row_bytes()));
   MutexLock lock(mutex_);
   steps_per_message_ = std::max<int64_t>(1, kMessageBytes / (envs * schema->row_bytes()));
   notes_.resize(steps_per_message_ * kMessagesInRing);
-  FOREBAY_ASSIGN(ring_, Batch::Allocate(schema, {RingSteps(), envs}));
+  FOREBAY_ASSIGN(ring_, step.AllocateLike({RingSteps(), envs}));
   return ring_;
 }
 
@@ -165,30 +173,58 @@ Status StepOutbox::OnOrders(const std::shared_ptr<const v1::Orders>& orders, Tim
   return OkStatus();
 }
 
-std::vector<Batch> StepOutbox::DescribeProgress(v1::Progress& progress) {
+std::vector<StepFrames> StepOutbox::DescribeProgress(v1::Progress& progress) {
   progress.set_stop_answered(stop_answered_ = stop_);
   progress.set_step_in_progress(stepping_ && !step_unwanted_);
   if (unsent_report_) *progress.mutable_evaluation() = *std::exchange(unsent_report_, std::nullopt);
-  std::vector<Batch> parts;
+  std::vector<StepFrames> parts;
   for (int64_t step = sent_; step < finished_;) {
-    const int64_t envs = ring_.shape()[1];
+    const int64_t envs = ring_.on_host.shape()[1];
+    const int64_t reward_size = column::RewardSize(ring_.on_host.schema());
     const int64_t first_row = step % RingSteps();
     v1::Chunk& chunk = *progress.add_chunks();
     chunk.set_after_reset(notes_[first_row].after_reset);
     int64_t row = first_row;
     do {
-      AddNote(notes_[row], (row - first_row) * envs, chunk);
+      AddNote(notes_[row], (row - first_row) * envs, reward_size, chunk);
       ++row;
     } while (++step < finished_ && row < RingSteps() && !notes_[row].after_reset);
-    parts.push_back(
-        ring_.Rows(first_row * envs, (row - first_row) * envs).Reshaped({row - first_row, envs}));
+    const auto part_of = [&](const Batch& ring) {
+      return ring.Rows(first_row * envs, (row - first_row) * envs)
+          .Reshaped({row - first_row, envs});
+    };
+    parts.push_back({part_of(ring_.on_host)});
+    if (ring_.on_gpu) parts.back().on_gpu = part_of(*ring_.on_gpu);
   }
   return parts;
 }
 
-std::optional<v1::WorkRequest> StepOutbox::TakeMessage(Time now, Time& ask_again) {
+Status StepOutbox::Encode(const std::vector<StepFrames>& parts, GpuRoute* route,
+                          v1::Progress& progress) {
+  std::vector<Batch> on_gpu;
+  for (const StepFrames& part : parts) {
+    if (part.on_gpu) on_gpu.push_back(*part.on_gpu);
+  }
+  const bool carried = !on_gpu.empty() && route != nullptr && route->Carry(on_gpu);
+  auto chunk = progress.mutable_chunks()->begin();
+  for (const StepFrames& part : parts) {
+    Batch frames = part.on_host;
+    if (part.on_gpu && carried) {
+      EncodeSchema(part.on_gpu->schema(), *chunk->mutable_gpu_columns());
+    } else if (part.on_gpu) {
+      FOREBAY_ASSIGN(const Batch downloaded, part.on_gpu->To(Device()));
+      FOREBAY_ASSIGN(frames, frames.With(downloaded));
+    }
+    EncodeBatch(packer_.Pack(frames, frames.shape()[1], *chunk->mutable_images()),
+                *chunk->mutable_frames());
+    ++chunk;
+  }
+  return OkStatus();
+}
+
+std::optional<v1::WorkRequest> StepOutbox::TakeMessage(Time now, Time& ask_again, GpuRoute* route) {
   v1::WorkRequest message;
-  std::vector<Batch> parts;
+  std::vector<StepFrames> parts;
   int64_t taken_until = 0;
   {
     MutexLock lock(mutex_);
@@ -199,6 +235,9 @@ std::optional<v1::WorkRequest> StepOutbox::TakeMessage(Time now, Time& ask_again
       *message.mutable_ready() = *std::exchange(unsent_ready_, std::nullopt);
       return message;
     }
+    // The orders that bring a block make the link ask again.
+    if (ring_.on_gpu && finished_ > sent_ && route != nullptr && !route->ready())
+      return std::nullopt;
     const bool overdue = now >= gathering_since_ + gather_time_;
     if (!Urgent() && failure_) {
       said_goodbye_ = true;
@@ -214,13 +253,14 @@ std::optional<v1::WorkRequest> StepOutbox::TakeMessage(Time now, Time& ask_again
     taken_until = finished_;
     parts = DescribeProgress(*message.mutable_progress());
   }
-  auto chunk = message.mutable_progress()->mutable_chunks()->begin();
-  for (const Batch& part : parts) {
-    EncodeBatch(packer_.Pack(part, part.shape()[1], *chunk->mutable_images()),
-                *chunk->mutable_frames());
-    ++chunk;
+  const Status encoded = Encode(parts, route, *message.mutable_progress());
+  if (!encoded.ok()) {
+    Close(MessageOf(encoded));
+    message.mutable_progress()->clear_chunks();
   }
   MutexLock lock(mutex_);
+  // No step may follow those that were lost.
+  if (!encoded.ok()) std::tie(taken_until, step_unwanted_) = std::pair(finished_, stepping_);
   sent_ = taken_until;
   mutex_.Notify();
   return message;

@@ -13,6 +13,16 @@
 
 namespace forebay {
 
+// How the columns that are on a GPU reach the daemon. Only the link thread uses it.
+class GpuRoute {
+ public:
+  virtual ~GpuRoute() = default;
+  // False while the daemon has yet to say where the next message's are to go.
+  virtual bool ready() const = 0;
+  // Takes those of one message's chunks. False if they must go through the host after all.
+  virtual bool Carry(std::span<const Batch> parts) = 0;
+};
+
 // Where a worker's two threads meet. The stepping thread writes steps into a ring, and the
 // link thread takes them from it. So finished steps can be sent while the env is stuck in the next
 // one, and a link that falls behind stops the stepping. Thread-safe.
@@ -31,8 +41,10 @@ class StepOutbox {
   // Empty if the outbox was closed first.
   std::optional<v1::Welcome> AwaitWelcome();
   void SayReady(v1::Ready ready);
-  // Of shape [steps, envs]. Call it once, before the first FinishStep.
-  StatusOr<Batch> MakeRing(const SchemaPtr& schema, int64_t envs);
+  // Of shape [steps, envs], for steps like `step`. Call it once, before the first FinishStep.
+  StatusOr<StepFrames> MakeRing(const StepFrames& step);
+  // Enough for the columns on the GPU of any message, given those of one step.
+  static int64_t GpuBytesFor(const Batch& step);
 
   struct Job {
     // Null unless they are new.
@@ -60,7 +72,7 @@ class StepOutbox {
   // Keeps `orders` alive if it brings tensors.
   Status OnOrders(const std::shared_ptr<const v1::Orders>& orders, Time now);
   // The next message if one is due. Otherwise sets when to ask again.
-  std::optional<v1::WorkRequest> TakeMessage(Time now, Time& ask_again);
+  std::optional<v1::WorkRequest> TakeMessage(Time now, Time& ask_again, GpuRoute* route = nullptr);
   // Empty until it is closed; then what Close was given.
   std::optional<std::string> failure();
 
@@ -71,7 +83,9 @@ class StepOutbox {
   bool Urgent() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WakeLinkIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns the rows of each chunk that it adds, which are left for the caller to encode.
-  std::vector<Batch> DescribeProgress(v1::Progress& progress) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::vector<StepFrames> DescribeProgress(v1::Progress& progress)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Status Encode(const std::vector<StepFrames>& parts, GpuRoute* route, v1::Progress& progress);
 
   // Only the link thread uses it.
   ImagePacker packer_;
@@ -101,7 +115,7 @@ class StepOutbox {
 
   // Step n is in row n % RingSteps(). The rows of steps [sent_, finished_) belong to the link, and
   // the others to the stepping thread, so the frames themselves need no lock.
-  Batch ring_ ABSL_GUARDED_BY(mutex_);
+  StepFrames ring_ ABSL_GUARDED_BY(mutex_);
   // One for each row. Before there is a ring, it leaves room for the first step.
   std::vector<StepNote> notes_ ABSL_GUARDED_BY(mutex_) = std::vector<StepNote>(1);
   int64_t steps_per_message_ ABSL_GUARDED_BY(mutex_) = 1;

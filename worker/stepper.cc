@@ -9,6 +9,10 @@ namespace {
 
 constexpr const char* kObservedMask = "observation/action_mask";
 
+bool IsObservedMask(const std::string& name) {
+  return (name + "/").starts_with(std::string(kObservedMask) + "/");
+}
+
 // Each use of randomness has a branch of its own under the root seed.
 enum SeedUse : uint64_t { kEnvSeed, kPolicySeed, kRandomActionSeed, kSharedSeed };
 
@@ -43,53 +47,72 @@ StatusOr<std::unique_ptr<Stepper>> Stepper::Create(const StepperOptions& options
         options.policy({stepper->spec(), stepper->envs(), SeedFor(options, kPolicySeed),
                         MixSeed(options.root_seed, {kSharedSeed}), options.worker_index}));
   }
-  FOREBAY_TRY(stepper->Prepare());
+  FOREBAY_TRY(stepper->Prepare(options.gpu));
   return stepper;
 }
 
-Status Stepper::Prepare() {
-  std::vector<Column> columns;
+Status Stepper::AllocateTransition(const std::string& gpu) {
+  const bool may_stay =
+      spec().gpu && spec().gpu->Uuid() == gpu && (policy_ == nullptr || policy_->bypasses_host());
+  std::vector<Column> on_host, on_gpu;
   for (const Column& observation : spec().observations) {
+    // Random actions are drawn on the host, and keep to the mask.
+    const bool stays = may_stay && !IsObservedMask(observation.name) && observation.bytes() > 0;
+    std::vector<Column>& columns = stays ? on_gpu : on_host;
     columns.push_back(observation);
     columns.push_back({"next/" + observation.name, observation.dtype, observation.shape});
   }
-  for (const ActionSpace& action : spec().actions) columns.push_back(action.column);
-  for (const char* name : {column::kReward, column::kTerminated, column::kTruncated}) {
-    columns.push_back(*column::Fixed(name));
-  }
-  FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create(std::move(columns)));
-  FOREBAY_ASSIGN(transition_, Batch::Allocate(std::move(schema), {envs()}));
+  for (const ActionSpace& action : spec().actions) on_host.push_back(action.column);
+  if (!spec().learns_reward) on_host.push_back(*column::Fixed(column::kReward));
+  for (const char* name : {column::kTerminated, column::kTruncated})
+    on_host.push_back(*column::Fixed(name));
+  FOREBAY_ASSIGN(SchemaPtr schema, Schema::Create(std::move(on_host)));
+  FOREBAY_ASSIGN(transition_.on_host, Batch::Allocate(std::move(schema), {envs()}));
+  if (on_gpu.empty()) return OkStatus();
+  FOREBAY_ASSIGN(schema, Schema::Create(std::move(on_gpu)));
+  FOREBAY_ASSIGN(transition_.on_gpu,
+                 Batch::Allocate(std::move(schema), {envs()}, {spec().gpu.value()}));
+  return OkStatus();
+}
 
+Status Stepper::Prepare(const std::string& gpu) {
+  FOREBAY_TRY(AllocateTransition(gpu));
+  const Batch& on_host = transition_.on_host;
   for (const Column& observation : spec().observations) {
-    observations_.push_back(transition_.data<std::byte>(observation.name));
-    next_observations_.push_back(transition_.data<std::byte>("next/" + observation.name));
-    observes_mask_ |= (observation.name + "/").starts_with(std::string(kObservedMask) + "/");
+    if (!on_host.Has(observation.name)) continue;
+    observations_.push_back(on_host.data<std::byte>(observation.name));
+    next_observations_.push_back(on_host.data<std::byte>("next/" + observation.name));
+    observes_mask_ |= IsObservedMask(observation.name);
   }
   for (const ActionSpace& action : spec().actions) {
-    actions_.push_back(transition_.data<std::byte>(action.column.name));
+    actions_.push_back(on_host.data<std::byte>(action.column.name));
   }
-  result_ = {next_observations_, transition_.data<float>(column::kReward),
-             transition_.data<bool>(column::kTerminated),
-             transition_.data<bool>(column::kTruncated)};
+  if (spec().learns_reward) unused_rewards_.resize(envs());
+  result_ = {next_observations_,
+             spec().learns_reward ? unused_rewards_.data() : on_host.data<float>(column::kReward),
+             on_host.data<bool>(column::kTerminated), on_host.data<bool>(column::kTruncated)};
   for (auto* flags : {&ended_, &starting_, &resetting_}) *flags = std::make_unique<bool[]>(envs());
+  if (spec().writes_frames) FOREBAY_TRY(env_->Attach(transition_));
   return GatherFrames();
 }
 
 Status Stepper::GatherFrames() {
-  Batch frames = transition_;
+  StepFrames frames = transition_;
   for (const std::optional<Batch>& more :
-       {env_->Infos(), policy_ == nullptr ? Batch() : policy_->Extras()}) {
+       {env_->Rewards(), env_->Infos(), policy_ == nullptr ? Batch() : policy_->Extras()}) {
     if (!more) return OkStatus();
     if (more->schema().size() == 0) continue;
-    FOREBAY_ASSIGN(frames, frames.With(*more));
+    FOREBAY_ASSIGN(frames.on_host, frames.on_host.With(*more));
   }
   frames_ = std::move(frames);
   return OkStatus();
 }
 
 Status Stepper::Load(const PolicyWeights& weights) {
-  if (policy_ == nullptr || weights.version == policy_version_) return OkStatus();
-  FOREBAY_TRY(Within(fmt::format("weights version {}", weights.version), policy_->Load(weights)));
+  if (weights.version == policy_version_) return OkStatus();
+  Status loaded = env_->SetParams(weights.params);
+  if (loaded.ok() && policy_ != nullptr) loaded = policy_->Load(weights);
+  FOREBAY_TRY(Within(fmt::format("weights version {}", weights.version), loaded));
   policy_version_ = weights.version;
   return OkStatus();
 }
@@ -105,7 +128,7 @@ Status Stepper::BeginStep(StepNote& note) {
     env_->AbandonEpisodes();
     return env_->Reset(starting, observations_);
   }
-  for (size_t i = 0; i < observations_.size(); ++i) {
+  for (size_t i = 0; i < observations_.size() && !spec().writes_frames; ++i) {
     std::copy_n(next_observations_[i], count * spec().observations[i].bytes(), observations_[i]);
   }
   if (spec().resets_on_next_step) {
@@ -120,8 +143,20 @@ Status Stepper::BeginStep(StepNote& note) {
   return env_->Reset(starting, observations_);
 }
 
-Status Stepper::Act() {
-  FOREBAY_TRY(policy_->Act(observations_, starting_.get(), actions_));
+Status Stepper::ActAndStep(bool at_random) {
+  const bool bypasses_host = policy_ != nullptr && policy_->bypasses_host();
+  if (spec().writes_frames && !bypasses_host) FOREBAY_TRY(env_->Download());
+  if (policy_ != nullptr) FOREBAY_TRY(policy_->Act(observations_, starting_.get(), actions_));
+  if (bypasses_host && at_random) FOREBAY_TRY(env_->Download());
+  // Otherwise they reach the host only with the rest of the step.
+  const bool has_actions = !bypasses_host || at_random;
+  if (policy_ != nullptr && has_actions) FOREBAY_TRY(CheckActions());
+  if (at_random) FOREBAY_TRY(ActAtRandom());
+  FOREBAY_TRY(env_->Step(actions_, result_));
+  return has_actions ? OkStatus() : CheckActions();
+}
+
+Status Stepper::CheckActions() const {
   for (size_t i = 0; i < actions_.size(); ++i) {
     FOREBAY_TRY(CheckFinite(spec().actions[i], envs(), actions_[i]));
   }
@@ -147,7 +182,7 @@ Status Stepper::DrawLegalActions() {
       log_probs_[env] += LogProbOfDraw(space, actions_[i] + env * space.column.bytes());
     }
   }
-  if (observes_mask_) return ApplyMask(transition_, kObservedMask);
+  if (observes_mask_) return ApplyMask(transition_.on_host, kObservedMask);
   FOREBAY_ASSIGN(const std::optional<InfoMask> in_info, env_->Mask());
   if (!in_info) return OkStatus();
   const Status applied = ApplyMask(in_info->columns, "action_mask");
@@ -181,28 +216,25 @@ StatusOr<StepNote> Stepper::Advance(bool at_random) {
 StatusOr<StepNote> Stepper::StepEnvs(bool at_random) {
   at_random = at_random || policy_ == nullptr;
   StepNote note = {.policy_version = at_random ? -1 : policy_version_};
-  FOREBAY_TRY(BeginStep(note));
-  if (policy_ != nullptr) FOREBAY_TRY(Act());
-  if (at_random) FOREBAY_TRY(ActAtRandom());
-  FOREBAY_TRY(env_->Step(actions_, result_));
+  ++steps_;
+  Status stepped = BeginStep(note);
+  if (stepped.ok()) stepped = ActAndStep(at_random);
+  if (!stepped.ok()) return Within(fmt::format("step {}", steps_), stepped);
 
   const int64_t count = envs();
   for (int64_t env = 0; env < count; ++env) {
     ended_[env] = (result_.terminated[env] || result_.truncated[env]) && !resetting_[env];
     if (!ended_[env]) continue;
-    if (spec().lacks_final_observations) RepeatObservation(env);
+    if (spec().lacks_final_observations && !spec().writes_frames) RepeatObservation(env);
     if (const std::optional<double> score = env_->Score(env)) note.scores.emplace_back(env, *score);
   }
   if (!frames_) FOREBAY_TRY(GatherFrames());
   return note;
 }
 
-void Stepper::Record(const Batch& target, int64_t step) const {
-  const Batch& frames = spec().lacks_final_observations ? delay_.released() : *frames_;
-  for (size_t i = 0; i < target.schema().size(); ++i) {
-    const int64_t bytes = frames.rows() * target.schema()[i].bytes();
-    std::copy_n(frames.data(i), bytes, target.data(i) + step * bytes);
-  }
+Status Stepper::Record(const StepFrames& target, int64_t step) const {
+  const StepFrames& frames = spec().lacks_final_observations ? delay_.released() : frames_.value();
+  return frames.CopyTo(target, step * envs());
 }
 
 }  // namespace forebay

@@ -22,6 +22,8 @@ struct StepperOptions {
   uint64_t root_seed = 0;
   int worker_index = 0;
   int incarnation = 0;
+  // The UUID of a GPU on which an env may leave its observations.
+  std::string gpu;
 };
 
 // What a worker's env factory is given.
@@ -38,26 +40,32 @@ class Stepper {
   int64_t envs() const { return num_envs_.value_or(1); }
   // The frames of the last step, of shape [envs], which each Advance writes over. Empty until the
   // first if the env or the policy learns its columns only then.
-  const std::optional<Batch>& frames() const { return frames_; }
+  const std::optional<StepFrames>& frames() const { return frames_; }
+  // Those of its columns that stay on the GPU, which are known from the start.
+  const std::optional<Batch>& on_gpu() const { return transition_.on_gpu; }
 
   Status Load(const PolicyWeights& weights);
+  Status Explore(bool on) { return policy_ == nullptr ? OkStatus() : policy_->Explore(on); }
   // The next step begins a new episode in every env.
   void AbandonEpisodes() { abandoned_ = true; }
 
   // With `at_random` the policy still runs, and its action and ActionOutputs are replaced.
   // An env that lacks final observations runs one step ahead of the note and of Record.
   StatusOr<StepNote> Advance(bool at_random);
-  // Copies the step's frames to row `step` of `target`, which has the schema of frames() and the
+  // The same for frames that are not recorded, so that none is held back or dropped.
+  StatusOr<StepNote> StepEnvs(bool at_random);
+  // Copies the step's frames to row `step` of `target`, which has the columns of frames() and the
   // shape [steps, envs].
-  void Record(const Batch& target, int64_t step) const;
+  Status Record(const StepFrames& target, int64_t step) const;
 
  private:
   explicit Stepper(const StepperOptions& options);
-  Status Prepare();
+  Status Prepare(const std::string& gpu);
+  Status AllocateTransition(const std::string& gpu);
   Status GatherFrames();
   Status BeginStep(StepNote& note);
-  StatusOr<StepNote> StepEnvs(bool at_random);
-  Status Act();
+  Status ActAndStep(bool at_random);
+  Status CheckActions() const;
   Status ActAtRandom();
   // Keeps to an "action_mask" in the observation, or else in the env's info.
   Status DrawLegalActions();
@@ -69,12 +77,16 @@ class Stepper {
   std::unique_ptr<Policy> policy_;
   Random random_;
   int64_t policy_version_ = 0;
+  // Begun by this process, for errors.
+  int64_t steps_ = 0;
 
   // The columns that every worker has, and where they are.
-  Batch transition_;
+  StepFrames transition_;
   std::vector<std::byte*> observations_, next_observations_, actions_;
   StepResult result_ = {};
-  std::optional<Batch> frames_;
+  // Takes the place of the rewards for an env that `learns_reward`.
+  std::vector<float> unused_rewards_;
+  std::optional<StepFrames> frames_;
   bool observes_mask_ = false;
   // Made at the first random step, so that a mask of another form troubles no policy.
   std::optional<ActionMask> mask_;

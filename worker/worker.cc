@@ -25,15 +25,23 @@ v1::Hello HelloFrom(const WorkerOptions& options) {
   hello.set_supervised(!options.identity.empty());
   hello.set_will_restart(options.will_restart);
   hello.set_replaced_if_lost(options.replaced_if_lost);
+  hello.set_for_evaluation(options.for_evaluation);
   hello.set_host(Printable(host.data()));
   hello.set_pid(getpid());
   return hello;
 }
 
-v1::Ready ReadyFrom(const Stepper& stepper) {
+StatusOr<v1::Ready> ReadyFrom(const Stepper& stepper) {
   v1::Ready ready;
   if (stepper.num_envs()) ready.set_num_envs(*stepper.num_envs());
-  if (stepper.frames()) EncodeSchema(stepper.frames()->schema(), *ready.mutable_columns());
+  if (const std::optional<StepFrames>& frames = stepper.frames()) {
+    FOREBAY_ASSIGN(const SchemaPtr schema, frames->WholeSchema());
+    EncodeSchema(*schema, *ready.mutable_columns());
+  }
+  if (const std::optional<Batch>& on_gpu = stepper.on_gpu()) {
+    ready.set_gpu(on_gpu->device().Uuid());
+    ready.set_gpu_bytes(StepOutbox::GpuBytesFor(*on_gpu));
+  }
   ready.set_resets_on_next_step(stepper.spec().resets_on_next_step ||
                                 stepper.spec().lacks_final_observations);
   return ready;
@@ -85,10 +93,11 @@ Status Worker::Step(std::unique_ptr<Stepper>& stepper) {
   if (!welcome) return OkStatus();
   FOREBAY_ASSIGN(stepper, Stepper::Create({options_.env, options_.policy, options_.num_envs,
                                            options_.seed.value_or(FreshSeed()), welcome->index(),
-                                           welcome->incarnation()}));
-  outbox_.SayReady(ReadyFrom(*stepper));
+                                           welcome->incarnation(), welcome->gpu()}));
+  FOREBAY_ASSIGN(v1::Ready ready, ReadyFrom(*stepper));
+  outbox_.SayReady(std::move(ready));
 
-  std::optional<Batch> ring;
+  std::optional<StepFrames> ring;
   while (const std::optional<StepOutbox::Job> job = outbox_.AwaitJob()) {
     if (job->abandon_episodes) stepper->AbandonEpisodes();
     if (job->weights != nullptr) FOREBAY_TRY(stepper->Load(*job->weights));
@@ -101,9 +110,9 @@ Status Worker::Step(std::unique_ptr<Stepper>& stepper) {
     } else {
       FOREBAY_ASSIGN(StepNote note, stepper->Advance(job->at_random));
       if (!ring) {
-        FOREBAY_ASSIGN(ring, outbox_.MakeRing(stepper->frames()->shared_schema(), stepper->envs()));
+        FOREBAY_ASSIGN(ring, outbox_.MakeRing(stepper->frames().value()));
       }
-      stepper->Record(*ring, job->row);
+      FOREBAY_TRY(stepper->Record(*ring, job->row));
       outbox_.FinishStep(std::move(note));
     }
   }

@@ -30,6 +30,8 @@ struct WorkerOptions {
   // helps then.
   std::function<void(const Status&)> on_stuck;
   ConnectionOptions connection;
+  // As in v1::Hello.
+  bool for_evaluation = false;
 };
 
 // Steps envs for one collector, on the thread that calls Run, while a second thread talks to the

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <optional>
 #include <string_view>
 
 #include "core/data/schema.h"
@@ -42,7 +44,8 @@ inline bool IsPerSlice(std::string_view name, const Shape& shape, const Shape& b
          (name == kKey || name == kProbability || name == kWeight || name == kTable);
 }
 
-// The dtype and shape that a column of this name always has, or null if they are the writer's.
+// The dtype and shape that a column of this name always has, or null if they are the writer's. Only
+// the reward may be longer: see AsFixed.
 inline const Column* Fixed(std::string_view name) {
   static const auto* const kFixed =
       new std::vector<Column>{{kReward, DType::kFloat32, {1}},
@@ -66,9 +69,34 @@ inline const Column* Fixed(std::string_view name) {
   return nullptr;
 }
 
+// The form in which a table keeps `given`. Empty if that is the writer's.
+inline std::optional<Column> AsFixed(const Column& given) {
+  const Column* const fixed = Fixed(given.name);
+  if (fixed == nullptr) return std::nullopt;
+  const bool is_vector = given.name == kReward && given.shape.size() == 1 && given.shape[0] > 1;
+  return is_vector ? Column{given.name, fixed->dtype, given.shape} : *fixed;
+}
+
+// The numbers in a frame's reward. 1 if there is none.
+inline int64_t RewardSize(const Schema& schema) {
+  const std::optional<size_t> index = schema.Find(kReward);
+  return index ? schema[*index].elements() : 1;
+}
+
+// A group of agents has the columns "next/agents/GROUP/reward", and so on for these parts.
+inline constexpr std::string_view kAgentsPrefix = "next/agents/";
+inline constexpr std::string_view kAgentParts[] = {"/reward", "/terminated", "/truncated",
+                                                   "/alive"};
+
+inline bool IsAgentOutcome(std::string_view name) {
+  return name.starts_with(kAgentsPrefix) && name.rfind('/') >= kAgentsPrefix.size() &&
+         std::ranges::count(kAgentParts, name.substr(name.rfind('/'))) > 0;
+}
+
 // Whether the daemon reads a write's column of this name, and so needs it on the host.
 inline bool SteersWrite(std::string_view name) {
-  return Fixed(name) != nullptr || name == kPriority || name.starts_with("sample/");
+  return Fixed(name) != nullptr || name == kPriority || name.starts_with("sample/") ||
+         IsAgentOutcome(name);
 }
 
 // A schema of columns that all have a fixed dtype and shape.

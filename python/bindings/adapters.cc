@@ -98,6 +98,12 @@ class PythonEnv final : public Env {
     if (nb::cast<bool>(adapter.attr("is_vector"))) spec_.envs = static_cast<int>(outcome_.envs());
     spec_.resets_on_next_step = nb::cast<bool>(adapter.attr("resets_on_next_step"));
     spec_.lacks_final_observations = nb::cast<bool>(adapter.attr("lacks_final_observations"));
+    spec_.learns_reward = nb::cast<bool>(nb::getattr(adapter, "learns_reward", nb::bool_(false)));
+    spec_.writes_frames = nb::cast<bool>(nb::getattr(adapter, "writes_frames", nb::bool_(false)));
+    // torch may have a GPU that Forebay has not.
+    const StatusOr<Device> gpu =
+        Device::Parse(nb::cast<std::string>(nb::getattr(adapter, "gpu", nb::str(""))));
+    if (gpu.ok() && gpu->is_cuda()) spec_.gpu = *gpu;
     mask_required_ = nb::cast<bool>(adapter.attr("mask_is_required"));
   }
 
@@ -116,15 +122,16 @@ class PythonEnv final : public Env {
     FOREBAY_TRY(InPython([&] {
       adapter_->attr("reset")(Marked(which, outcome_.envs()), std::exchange(abandoned_, false));
     }));
-    for (int64_t env = 0; env < outcome_.envs(); ++env) {
+    for (int64_t env = 0; env < outcome_.envs() && !spec_.writes_frames; ++env) {
       if (which[env]) observations_.CopyTo(observations, env, 1);
     }
     return OkStatus();
   }
 
   Status Step(Arrays actions, const StepResult& result) override {
-    actions_.CopyFrom(actions);
+    if (!spec_.writes_frames) actions_.CopyFrom(actions);
     FOREBAY_TRY(InPython([this] { scores_ = nb::cast<Scores>(adapter_->attr("step")()); }));
+    if (spec_.writes_frames) return OkStatus();
     observations_.CopyTo(result.observations);
     outcome_.CopyTo(std::array{reinterpret_cast<std::byte*>(result.rewards),
                                reinterpret_cast<std::byte*>(result.terminated),
@@ -133,6 +140,25 @@ class PythonEnv final : public Env {
   }
 
   std::optional<Batch> Infos() const override { return adapter_.BatchOf("infos"); }
+
+  std::optional<Batch> Rewards() const override {
+    return spec_.learns_reward ? adapter_.BatchOf("rewards") : Batch();
+  }
+
+  Status SetParams(const std::map<std::string, double>& params) override {
+    return InPython([&] {
+      if (nb::hasattr(*adapter_.operator->(), "set_params")) adapter_->attr("set_params")(params);
+    });
+  }
+
+  Status Attach(const StepFrames& frames) override {
+    return InPython(
+        [&] { adapter_->attr("attach")(Batch(frames.on_host), std::optional(frames.on_gpu)); });
+  }
+
+  Status Download() override {
+    return InPython([this] { adapter_->attr("download")(); });
+  }
 
   StatusOr<std::optional<InfoMask>> Mask() override {
     std::optional<InfoMask> mask;
@@ -161,8 +187,9 @@ class PythonEnv final : public Env {
 
 class PythonPolicy final : public Policy {
  public:
-  explicit PythonPolicy(const nb::object& adapter)
-      : adapter_(adapter),
+  PythonPolicy(const nb::object& adapter, bool bypasses_host)
+      : bypasses_host_(bypasses_host),
+        adapter_(adapter),
         observations_(Share(adapter, "observations")),
         actions_(Share(adapter, "actions")) {}
 
@@ -177,15 +204,22 @@ class PythonPolicy final : public Policy {
   }
 
   Status Act(Arrays observations, const bool* starting, Arrays actions) override {
-    observations_.CopyFrom(observations);
+    if (!bypasses_host_) observations_.CopyFrom(observations);
     FOREBAY_TRY(InPython([&] { adapter_->attr("act")(Marked(starting, actions_.envs())); }));
-    actions_.CopyTo(actions);
+    if (!bypasses_host_) actions_.CopyTo(actions);
     return OkStatus();
   }
+
+  Status Explore(bool on) override {
+    return InPython([&] { adapter_->attr("explore")(on); });
+  }
+
+  bool bypasses_host() const override { return bypasses_host_; }
 
   std::optional<Batch> Extras() const override { return adapter_.BatchOf("extras"); }
 
  private:
+  const bool bypasses_host_;
   const Held adapter_;
   const SharedColumns observations_, actions_;
   std::shared_ptr<const Batch> loaded_;
@@ -224,8 +258,9 @@ PolicyFactory PythonPolicyFactory(nb::handle make) {
       nb::list observations, actions;
       for (const Column& column : context.env.observations) observations.append(Describe(column));
       for (const ActionSpace& space : context.env.actions) actions.append(Describe(space.column));
-      policy = std::make_unique<PythonPolicy>(make(observations, actions, context.envs,
-                                                   context.worker_index, NarrowSeed(context.seed)));
+      policy = std::make_unique<PythonPolicy>(
+          make(observations, actions, context.envs, context.worker_index, NarrowSeed(context.seed)),
+          context.env.writes_frames);
     }));
     return policy;
   };

@@ -15,6 +15,8 @@ nb::list ToDicts(const std::vector<Episode>& episodes) {
     fields["worker"] = episode.worker();
     fields["policy_version"] = episode.policy_version();
     if (episode.has_env_return()) fields["env_return"] = episode.env_return();
+    if (!episode.returns().empty())
+      fields["returns"] = std::vector(episode.returns().begin(), episode.returns().end());
     dicts.append(fields);
   }
   return dicts;
@@ -173,10 +175,12 @@ void BindCollector(nb::module_& module) {
            [](const Self& self, Timeout timeout) {
              return ToDicts(WithTimeout<Collector>(&Collector::Episodes)(self, timeout));
            })
-      .def("evaluate", [](const Self& self, int64_t episodes, Timeout timeout) {
-        return ToDicts(
-            WithTimeout<Collector, int64_t>(&Collector::Evaluate)(self, episodes, timeout));
-      });
+      .def("evaluate",
+           [](const Self& self, int64_t episodes, std::optional<bool> explore, Timeout timeout) {
+             return ToDicts(self.Ask(timeout, [&](const Wait& wait) {
+               return self.handle.Evaluate(episodes, wait, explore);
+             }));
+           });
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ class PythonWorker {
   PythonWorker(const nb::object& host, const std::string& server, const std::string& collector,
                std::optional<int> num_envs, uint64_t seed, double connect_timeout,
                const std::string& identity, bool will_restart, bool replaced_if_lost,
-               nb::handle connection)
+               nb::handle connection, bool for_evaluation)
       : host_(host),
         make_env_(host.attr("make_env")),
         make_policy_(host.attr("make_policy")),
@@ -56,7 +56,8 @@ class PythonWorker {
                  .will_restart = will_restart,
                  .replaced_if_lost = replaced_if_lost,
                  .on_stuck = ExitWithoutEnv,
-                 .connection = Unwrap(ForWorker(ConnectionOf(connection)))}) {}
+                 .connection = Unwrap(ForWorker(ConnectionOf(connection))),
+                 .for_evaluation = for_evaluation}) {}
 
   // Returns the process's exit code.
   int Run(bool log_failure) {
@@ -97,14 +98,16 @@ struct SupervisorHandle {
 
 SupervisorHandle Supervise(const std::vector<std::string>& command, int processes, int max_restarts,
                            const std::string& server, const std::string& collector, double timeout,
-                           nb::handle given, const std::optional<std::string>& name) {
+                           nb::handle given, const std::optional<std::string>& name,
+                           bool for_evaluation) {
   const ConnectionOptions connection = Unwrap(ForWorker(ConnectionOf(given)));
   SupervisorOptions options = {.command = command,
                                .processes = processes,
                                .max_restarts = max_restarts,
                                .name = name.value_or(UniqueToken())};
-  Waiting(timeout,
-          [&](const Wait& wait) { return Enrol(server, collector, wait, options, connection); });
+  Waiting(timeout, [&](const Wait& wait) {
+    return Enrol(server, collector, wait, options, connection, for_evaluation);
+  });
   const WithoutGil released;
   return {MakeForkSafe<Supervisor>(std::move(options))};
 }
@@ -116,14 +119,15 @@ struct Enrolment {
 };
 
 Enrolment EnrolSupervisors(const std::vector<std::string>& names, const std::string& server,
-                           const std::string& collector, double timeout, nb::handle given) {
+                           const std::string& collector, double timeout, nb::handle given,
+                           bool for_evaluation) {
   const ConnectionOptions connection = Unwrap(ForWorker(ConnectionOf(given)));
   std::vector<std::string> identities;
   identities.reserve(names.size());
   for (const std::string& name : names)
     identities.push_back(SupervisorOptions{.name = name}.IdentityOf(0));
   ExitListener on_exit = Waiting(timeout, [&](const Wait& wait) {
-    return Enrol(server, collector, wait, identities, connection);
+    return Enrol(server, collector, wait, identities, connection, for_evaluation);
   });
   return {std::move(identities), MakeForkSafe<ExitListener>(std::move(on_exit))};
 }
@@ -153,7 +157,9 @@ void BindWorker(nb::module_& module) {
 
   nb::class_<PythonWorker>(module, "Worker")
       .def(nb::init<const nb::object&, const std::string&, const std::string&, std::optional<int>,
-                    uint64_t, double, const std::string&, bool, bool, nb::handle>())
+                    uint64_t, double, const std::string&, bool, bool, nb::handle, bool>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg() = false)
       .def("run", &PythonWorker::Run)
       .def("leave", &PythonWorker::Leave);
 
@@ -163,7 +169,8 @@ void BindWorker(nb::module_& module) {
   });
 
   nb::class_<Enrolment>(module, "Enrolment")
-      .def_static("start", EnrolSupervisors)
+      .def_static("start", EnrolSupervisors, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+                  nb::arg() = false)
       .def_ro("identities", &Enrolment::identities)
       .def("report_end", [](const Enrolment& self, const std::string& identity,
                             const std::optional<std::string>& cause) {
@@ -174,7 +181,8 @@ void BindWorker(nb::module_& module) {
       });
 
   nb::class_<SupervisorHandle>(module, "Supervisor")
-      .def_static("start", Supervise)
+      .def_static("start", Supervise, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+                  nb::arg(), nb::arg(), nb::arg().none(), nb::arg() = false)
       .def("pids",
            [](const SupervisorHandle& self) {
              Unwrap(CheckNotForked());

@@ -227,7 +227,9 @@ class Collector:
     def publish(self, tensors: Batch, params: dict[str, float], timeout: _Timeout, /) -> int: ...
     def publish_params(self, params: dict[str, float], timeout: _Timeout, /) -> int: ...
     def episodes(self, timeout: _Timeout, /) -> list[dict[str, Any]]: ...
-    def evaluate(self, episodes: int, timeout: _Timeout, /) -> list[dict[str, Any]]: ...
+    def evaluate(
+        self, episodes: int, explore: bool | None, timeout: _Timeout, /
+    ) -> list[dict[str, Any]]: ...
 
 class Supervisor:
     @staticmethod
@@ -240,6 +242,7 @@ class Supervisor:
         timeout: float,
         connection: Connection,
         name: str | None,
+        for_evaluation: bool = False,
         /,
     ) -> Supervisor: ...
     def pids(self) -> list[int]: ...
@@ -249,7 +252,13 @@ class Supervisor:
 class Enrolment:
     @staticmethod
     def start(
-        names: Sequence[str], server: str, collector: str, timeout: float, connection: Connection, /
+        names: Sequence[str],
+        server: str,
+        collector: str,
+        timeout: float,
+        connection: Connection,
+        for_evaluation: bool = False,
+        /,
     ) -> Enrolment: ...
     @property
     def identities(self) -> list[str]: ...
@@ -335,6 +344,7 @@ class Worker:
         will_restart: bool,
         replaced_if_lost: bool,
         connection: Connection,
+        for_evaluation: bool = False,
         /,
     ) -> None: ...
     def run(self, log_failure: bool, /) -> int:

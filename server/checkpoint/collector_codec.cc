@@ -19,7 +19,7 @@ Status CollectorCodec::Save(const Collector& collector, v1::SavedCollector& save
   if (weights.tensors != nullptr) saved.set_tensors(attachments.Add(*weights.tensors));
   saved.set_next_version(collector.next_version_);
   saved.set_random_frames_due(state.credits.random_frames_due());
-  WorkersCodec::Save(state.registry, saved, attachments);
+  FOREBAY_TRY(WorkersCodec::Save(state.registry, saved, attachments));
   ModeCodec::Save(*collector.mode_, *saved.mutable_mode(), attachments);
   for (const Collector::Delivery& delivery : collector.deliveries_) {
     if (!delivery.batch) continue;

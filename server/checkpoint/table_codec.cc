@@ -47,8 +47,7 @@ Status TableCodec::Restore(const v1::SavedTable& saved, Device device, const Res
   const StatusOr<SchemaPtr> schema = DecodeSchema(saved.contents().columns());
   FOREBAY_TRY(table.Named(schema.status()));
   const auto is_storable = [](const Column& c) {
-    const Column* const fixed = column::Fixed(c.name);
-    return IsStored(c) && (fixed == nullptr || *fixed == c);
+    return IsStored(c) && column::AsFixed(c).value_or(c) == c;
   };
   const std::vector<Column>& columns = (*schema)->columns();
   FOREBAY_TRY(table.Named(

@@ -44,13 +44,19 @@ Status RestoreSession(const v1::SavedSession& saved, const Attachments& attachme
   return OkStatus();
 }
 
-void SaveQueue(const StepQueue& queue, v1::SavedWorker& saved, Attachments& attachments) {
+Status SaveQueue(const StepQueue& queue, v1::SavedWorker& saved, Attachments& attachments) {
   for (const Chunk& chunk : queue.chunks()) {
     v1::SavedChunk& kept = *saved.add_chunks();
     EncodeNotes(chunk, *kept.mutable_notes());
-    kept.set_frames(attachments.Add(chunk.frames.Reshaped({chunk.steps(), chunk.layout.envs})));
+    Batch frames = chunk.frames;
+    if (chunk.on_gpu) {
+      FOREBAY_ASSIGN(const Batch downloaded, chunk.on_gpu->To(Device()));
+      FOREBAY_ASSIGN(frames, frames.With(downloaded));
+    }
+    kept.set_frames(attachments.Add(frames.Reshaped({chunk.steps(), chunk.layout.envs})));
     *kept.mutable_layout() = EncodeLayout(chunk.layout);
   }
+  return OkStatus();
 }
 
 Status RestoreQueue(const v1::SavedWorker& saved, const Attachments& attachments,
@@ -66,8 +72,8 @@ Status RestoreQueue(const v1::SavedWorker& saved, const Attachments& attachments
 
 }  // namespace
 
-void WorkersCodec::Save(const WorkerRegistry& registry, v1::SavedCollector& saved,
-                        Attachments& attachments) {
+Status WorkersCodec::Save(const WorkerRegistry& registry, v1::SavedCollector& saved,
+                          Attachments& attachments) {
   saved.set_incarnation_floor(registry.incarnation_floor_);
   saved.set_worker_failures(registry.failures_);
   saved.set_next_warning(registry.warnings_.end());
@@ -79,12 +85,13 @@ void WorkersCodec::Save(const WorkerRegistry& registry, v1::SavedCollector& save
     *kept.mutable_hello() = worker.session.hello;
     if (!worker.session.name.empty())
       SaveSession(worker.session, *kept.mutable_session(), attachments);
-    SaveQueue(worker.queue, kept, attachments);
+    FOREBAY_TRY(SaveQueue(worker.queue, kept, attachments));
     kept.set_incarnation(worker.incarnation);
     kept.set_restarts(worker.restarts);
     kept.set_frames(worker.frames_received);
     kept.set_bytes(worker.bytes_received);
   }
+  return OkStatus();
 }
 
 Status WorkersCodec::Restore(const v1::SavedCollector& saved, const Restoring& restoring,

@@ -10,8 +10,8 @@ namespace forebay::server {
 // checkpoint.
 class WorkersCodec {
  public:
-  static void Save(const WorkerRegistry& registry, v1::SavedCollector& saved,
-                   Attachments& attachments);
+  static Status Save(const WorkerRegistry& registry, v1::SavedCollector& saved,
+                     Attachments& attachments);
   // For a new registry.
   static Status Restore(const v1::SavedCollector& saved, const Restoring& restoring,
                         WorkerRegistry& registry);

@@ -19,13 +19,13 @@ Status AsyncBatchMode::Advance() {
   std::vector<bool> is_waiting(state_.registry.workers().size());
   for (const Worker* worker : waiting_) is_waiting[worker->index] = true;
   for (Worker& worker : state_.registry.workers()) {
-    if (worker.ready()) CreditScheduler::Offer(worker, state_.weights);
+    if (worker.collects()) CreditScheduler::Offer(worker, state_.weights);
     if (is_waiting[worker.index]) continue;
     const StepQueue& queue = worker.queue;
-    const bool gone = !worker.ready() && !worker.resuming();
+    const bool gone = worker.evaluates() || (!worker.ready() && !worker.resuming());
     if (!queue.empty() && (gone || queue.steps() == Share(queue.layout()))) {
       waiting_.push_back(&worker);
-    } else if (worker.ready()) {
+    } else if (worker.collects()) {
       state_.credits.GrantFreely(worker, Share(worker.session.layout));
     }
   }

@@ -10,7 +10,9 @@ namespace {
 
 // Several chunks, so that a worker is not held up by the round trip or by the daemon's turn on
 // a shared core.
-constexpr double kBytesAheadPerWorker = 8 << 20;
+constexpr int64_t kBytesAheadPerWorker = 8 << 20;
+// One step of thousands of envs can be as large.
+constexpr int64_t kLeastStepsAhead = 4;
 
 // Many workers that outrun the daemon would otherwise queue up gigabytes, and seconds of old
 // policy. With less, a few hundred send messages so small that each frame costs more. A frame on
@@ -137,7 +139,7 @@ double AsyncTableMode::FramesAheadPerWorker() const {
   const Contents* const contents = state_.tables[0]->contents();
   if (contents == nullptr) return 0;
   const auto live = static_cast<double>(std::max<int64_t>(state_.registry.CountLive(), 1));
-  double frames = std::min(kBytesAheadPerWorker, BytesAheadInAll(state_.budget.room()) / live) /
+  double frames = BytesAheadInAll(state_.budget.room()) / live /
                   static_cast<double>(contents->schema().row_bytes());
   for (const auto& table : state_.tables) {
     if (const std::optional<RateLimit>& limit = table->rate_limit()) {
@@ -154,14 +156,21 @@ double AsyncTableMode::FramesAheadPerWorker() const {
   return frames;
 }
 
+int64_t AsyncTableMode::StepsAhead(const Worker& worker, double most_frames) const {
+  const int64_t envs = worker.session.layout.envs;
+  const int64_t most = static_cast<int64_t>(most_frames) / envs;
+  if (most <= 1) return 1;
+  const int64_t step_bytes = envs * state_.tables[0]->contents()->schema().row_bytes();
+  return std::min(most, std::max(kBytesAheadPerWorker / step_bytes, kLeastStepsAhead));
+}
+
 void AsyncTableMode::Grant() {
   std::optional<double> frames_ahead;
   for (Worker& worker : state_.registry.workers()) {
-    if (!worker.ready()) continue;
+    if (!worker.collects()) continue;
     if (!frames_ahead) frames_ahead = FramesAheadPerWorker();
     CreditScheduler::Offer(worker, state_.weights);
-    const int64_t window =
-        std::max<int64_t>(1, static_cast<int64_t>(*frames_ahead) / worker.session.layout.envs);
+    const int64_t window = StepsAhead(worker, *frames_ahead);
     // Renewing at the halfway mark saves a message for most chunks.
     if (worker.credit() + worker.queue.steps() <= window / 2)
       state_.credits.GrantFreely(worker, window);

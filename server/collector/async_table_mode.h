@@ -32,6 +32,7 @@ class AsyncTableMode final : public Mode {
   int64_t StepsToStore(const Worker& worker) const;
   Status Store();
   double FramesAheadPerWorker() const;
+  int64_t StepsAhead(const Worker& worker, double most_frames) const;
   void Grant();
 
   CollectorState& state_;

@@ -1,18 +1,47 @@
 #include "server/collector/chunk_decoder.h"
 
+#include "core/data/columns.h"
 #include "core/util/text.h"
+#include "core/wire/codec.h"
 #include "server/collector/worker_messages.h"
 #include "server/replay/table.h"
 
 namespace forebay::server {
+namespace {
+
+// A copy, so that the block is free again however long a table makes the frames wait.
+StatusOr<Batch> TakeGpuColumns(const v1::Chunk& message, const Shape& shape,
+                               const WriteBlock* block, int64_t& offset) {
+  if (block == nullptr) return Invalid("a chunk has gpu_columns, and its worker has no block");
+  FOREBAY_ASSIGN(const SchemaPtr schema, DecodeSchema(message.gpu_columns()));
+  for (const Column& c : schema->columns()) {
+    if (column::SteersWrite(c.name)) return Invalid("{} must be on the host", Quote(c.name));
+  }
+  FOREBAY_TRY(CheckFitsMessage(shape[0] * shape[1], schema->row_bytes()));
+  FOREBAY_ASSIGN(const Batch in_block, block->Next({schema, shape}, offset));
+  FOREBAY_ASSIGN(Batch own, Batch::Allocate(schema, shape, {in_block.device()}));
+  FOREBAY_ASSIGN(Stream* const stream, Stream::OfThisThread(own.device()));
+  Status copied = CopyColumns(*stream, in_block, own);
+  copied.Update(stream->Synchronize());
+  FOREBAY_TRY(copied);
+  return own;
+}
+
+}  // namespace
 
 StatusOr<DecodedChunks> ChunkDecoder::Decode(const v1::Progress& progress,
                                              const std::shared_ptr<const void>& owner) const {
   DecodedChunks decoded = {.images = images};
+  int64_t offset = 0;
   for (const v1::Chunk& message : progress.chunks()) {
     FOREBAY_ASSIGN(Chunk chunk,
                    DecodeChunk(message, owner, layout, newest_version, decoded.images));
-    decoded.sent_schemas.push_back(chunk.frames.shared_schema());
+    SchemaPtr& sent = decoded.sent_schemas.emplace_back(chunk.frames.shared_schema());
+    if (!message.gpu_columns().empty()) {
+      FOREBAY_ASSIGN(chunk.on_gpu,
+                     TakeGpuColumns(message, {chunk.steps(), layout.envs}, block.get(), offset));
+      FOREBAY_ASSIGN(sent, Schema::Join(*sent, chunk.on_gpu->schema()));
+    }
     FOREBAY_ASSIGN(chunk.frames, casts->Inward(chunk.frames));
     // Only as a check: a value that a table refused later would cost every worker's frames.
     for (const auto& [table, its_casts] : table_casts) {

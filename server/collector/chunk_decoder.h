@@ -7,6 +7,7 @@
 
 #include "server/casts.h"
 #include "server/collector/worker.h"
+#include "server/sharing/write_block.h"
 
 namespace forebay::server {
 
@@ -32,6 +33,8 @@ struct ChunkDecoder {
   std::shared_ptr<const Casts> casts;
   // Those of the collector's tables that have transforms, with their names.
   std::vector<std::pair<std::string, std::shared_ptr<const Casts>>> table_casts;
+  // The one that the worker was last given for its columns on a GPU, or null.
+  std::shared_ptr<const WriteBlock> block;
 };
 
 }  // namespace forebay::server

@@ -45,9 +45,7 @@ Collector::Collector(std::string name, v1::CollectorOptions options,
       advance_soon_(state_.scheduler, [this] { AdvanceSoon(); }),
       wake_samplers_(state_.scheduler, [this] { WakeSamplers(); }) {
   if (state_.kinds.sync) {
-    auto sync = std::make_unique<SyncMode>(state_);
-    sync_ = sync.get();
-    mode_ = std::move(sync);
+    mode_ = std::make_unique<SyncMode>(state_);
   } else if (state_.tables.empty()) {
     mode_ = std::make_unique<AsyncBatchMode>(state_);
   } else {
@@ -108,11 +106,12 @@ void Collector::Settle() {
   if (!broken_.ok() || suspended_) return;
   settled_at_ = state_.scheduler.now();
   state_.registry.ExpireDeadlines();
+  if (state_.evaluation) state_.evaluation->Advance();
   if (const Status advanced = mode_->Advance(); !advanced.ok()) return Abandon(advanced);
   // A sync collector keeps its workers, for evaluations.
-  if (finished() && sync_ == nullptr) {
+  if (finished() && !state_.kinds.sync && !state_.evaluation) {
     for (Worker& worker : state_.registry.workers()) {
-      if (worker.connected()) state_.registry.Leave(worker);
+      if (worker.connected() && !worker.evaluates()) state_.registry.Leave(worker);
     }
   }
   advance_.RunBy(std::min(state_.registry.UpdateDeadlines(), mode_->deadline()));
@@ -120,6 +119,7 @@ void Collector::Settle() {
 
 StatusOr<Worker*> Collector::Join(const v1::Hello& hello, WorkerLink& link) {
   FOREBAY_TRY(broken_);
+  FOREBAY_TRY(CheckEvaluator(hello.for_evaluation()));
   // A policy cannot be given its initial weights back.
   const v1::Rejoin& rejoin = hello.rejoin();
   if ((rejoin.policy_version() > 0 && state_.weights->version == 0) ||
@@ -156,8 +156,19 @@ std::vector<v1::ImageColumn> Collector::ImageColumns() const {
   return all;
 }
 
+std::optional<Device> Collector::GpuForFrames() const {
+  if (state_.kinds.sync || state_.tables.empty() || !casts_->empty()) return std::nullopt;
+  const Device gpu = state_.tables[0]->DeviceAfter(Device());
+  // Casts check their values on the host, and images are compared there.
+  const bool all_can = std::ranges::all_of(state_.tables, [gpu](const auto& table) {
+    return table->DeviceAfter(Device()) == gpu && table->casts()->empty() &&
+           table->options().frame_columns().empty();
+  });
+  return gpu.is_cuda() && all_can ? std::optional(gpu) : std::nullopt;
+}
+
 Status Collector::Admit(const WorkerShape& shape) {
-  if (shape.layout.resets_on_next_step && (sync_ != nullptr || state_.tables.empty())) {
+  if (shape.layout.resets_on_next_step && (state_.kinds.sync || state_.tables.empty())) {
     return Invalid(
         "the vector env, or a wrapper around it, lets an env reset only on its next step, or has "
         "final_observation=None. So some "
@@ -200,13 +211,14 @@ void Collector::OnReady(Worker& worker, const v1::Ready& ready) {
   if (shape.ok() && worker.session.steps_allowed > 0 && shape->layout != worker.session.layout) {
     return Refuse(worker, Invalid("the worker has come back with other envs"));
   }
-  const Status admitted = shape.ok() ? Admit(*shape) : shape.status();
+  // One that only evaluates sends no frames, so its envs may be unlike the others'.
+  const Status admitted = shape.ok() && !worker.evaluates() ? Admit(*shape) : shape.status();
   if (!admitted.ok()) return Refuse(worker, admitted);
   // A replacement can take a position with no event between, so its predecessor's frames are
   // seen to first.
   Settle();
   if (worker.connected()) state_.registry.MarkReady(worker, shape->layout);
-  fatal_error_told_ = false;
+  if (worker.collects()) fatal_error_told_ = false;
   Advance();
 }
 
@@ -224,6 +236,7 @@ StatusOr<ChunkDecoder> Collector::DecoderFor(const Worker& worker) const {
 Status Collector::Receive(Worker& worker, const v1::Progress& progress, DecodedChunks decoded) {
   Session& session = worker.session;
   std::vector<Chunk>& chunks = decoded.chunks;
+  if (worker.evaluates() && !chunks.empty()) return Invalid("a worker for evaluation sent frames");
   int64_t steps = session.steps_received;
   for (size_t i = 0; i < chunks.size(); ++i) {
     const SchemaPtr& sent = decoded.sent_schemas[i];
@@ -246,6 +259,7 @@ Status Collector::Receive(Worker& worker, const v1::Progress& progress, DecodedC
                      session.orders.evaluation_episodes);
     }
     session.evaluated.assign(report.episodes().begin(), report.episodes().end());
+    session.has_evaluated = true;
   }
 
   if (!chunks.empty() || report.id() != 0) state_.registry.MarkActive(worker);
@@ -285,9 +299,10 @@ void Collector::Refuse(Worker& worker, const Status& reason) {
   Advance();
 }
 
-Status Collector::Expect(const std::vector<std::string>& identities) {
+Status Collector::Expect(const std::vector<std::string>& identities, bool for_evaluation) {
   FOREBAY_TRY(broken_);
-  FOREBAY_TRY(state_.registry.Expect(identities));
+  FOREBAY_TRY(CheckEvaluator(for_evaluation));
+  FOREBAY_TRY(state_.registry.Expect(identities, for_evaluation));
   Advance();
   return OkStatus();
 }
@@ -301,7 +316,7 @@ v1::ReportWorkerExitResponse Collector::OnExitReport(const v1::ReportWorkerExitR
 StatusOr<std::optional<Batch>> Collector::Next(const std::string& reader, int64_t received) {
   FOREBAY_TRY(closed_);
   if (!reader.empty()) FOREBAY_TRY(Named(CheckName("reader", reader)));
-  if (sync_ == nullptr && !state_.tables.empty()) {
+  if (!state_.kinds.sync && !state_.tables.empty()) {
     return Named(absl::FailedPreconditionError(
         "it is async and has tables, so its frames go straight there; sample the table"));
   }
@@ -349,29 +364,9 @@ StatusOr<RankReaders::Share> Collector::NextShare(const std::string& reader, int
   });
 }
 
-StatusOr<std::optional<std::vector<v1::Episode>>> Collector::Evaluate(const void* caller,
-                                                                      int64_t episodes) {
-  constexpr int64_t kMaxEpisodes = 1'000'000;
-  FOREBAY_TRY(broken_);
-  if (sync_ == nullptr) {
-    return Named(absl::FailedPreconditionError("only a sync collector can evaluate"));
-  }
-  if (episodes < 1 || episodes > kMaxEpisodes) {
-    return Named(Invalid("episodes is {}; it must be from 1 to {}", episodes, kMaxEpisodes));
-  }
-  FOREBAY_TRY(state_.registry.TakeRaised());
-  std::optional<std::vector<v1::Episode>> evaluated = sync_->Evaluate(caller, episodes);
-  Settle();
-  if (!evaluated) FOREBAY_TRY(FatalError());
-  return evaluated;
-}
-
-void Collector::CancelEvaluation(const void* caller) {
-  if (sync_ != nullptr) sync_->CancelEvaluation(caller);
-  Advance();
-}
-
 Status Collector::Timeout() const {
+  if (state_.evaluation && !state_.kinds.sync)
+    return Named(absl::DeadlineExceededError("timed out: an evaluation is under way"));
   return Named(Error(StatusCode::kDeadlineExceeded, "timed out: {}", mode_->WaitReason()));
 }
 
@@ -400,7 +395,7 @@ Status Collector::FatalError() const {
 
 // A sync collector's trainer hears through Next.
 Status Collector::TakeErrorForSampler() {
-  if (sync_ != nullptr) return OkStatus();
+  if (state_.kinds.sync) return OkStatus();
   FOREBAY_TRY(state_.registry.TakeRaised());
   // Once, even to a sampler that need not wait, or it would go on learning from a frozen table.
   Status fatal_error = finished() ? OkStatus() : FatalError();

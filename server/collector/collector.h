@@ -12,8 +12,6 @@
 
 namespace forebay::server {
 
-class SyncMode;
-
 // Turns its workers' chunks into batches and table rows. Events go in through the methods; orders
 // come out through each WorkerLink. It never blocks: a caller who gets nothing asks again when
 // changed() is notified. It belongs to domain(), which its tables share, and is destroyed there.
@@ -33,6 +31,8 @@ class Collector final : public Feeder {
   // For its Welcome, and the second for its Orders too.
   std::vector<v1::ImageColumn> ImageColumns() const;
   double GatherSeconds() const;
+  // Where its tables can take a worker's columns without their passing the host.
+  std::optional<Device> GpuForFrames() const;
   void OnReady(Worker& worker, const v1::Ready& ready);
   // For the worker's next Progress, which OnProgress takes once it is decoded.
   StatusOr<ChunkDecoder> DecoderFor(const Worker& worker) const;
@@ -42,7 +42,7 @@ class Collector final : public Feeder {
   void Refuse(Worker& worker, const Status& reason);
 
   // Supervisors.
-  Status Expect(const std::vector<std::string>& identities);
+  Status Expect(const std::vector<std::string>& identities, bool for_evaluation = false);
   v1::ReportWorkerExitResponse OnExitReport(const v1::ReportWorkerExitRequest& report);
 
   // Trainers. Without a batch, the caller waits unless finished(). The same named `reader` and
@@ -51,8 +51,10 @@ class Collector final : public Feeder {
   // The same for a reader that has joined ranks().
   StatusOr<RankReaders::Share> NextShare(const std::string& reader, int64_t received);
   RankReaders& ranks() { return ranks_; }
-  // See SyncMode::Evaluate.
-  StatusOr<std::optional<std::vector<v1::Episode>>> Evaluate(const void* caller, int64_t episodes);
+  // Asked again and again by one `caller`, until it returns the episodes or is cancelled. `explore`
+  // is as in EvaluateRequest.
+  StatusOr<std::optional<std::vector<v1::Episode>>> Evaluate(const void* caller, int64_t episodes,
+                                                             std::optional<bool> explore = {});
   void CancelEvaluation(const void* caller);
   Status Timeout() const;
   // Null tensors keep the last ones.
@@ -85,7 +87,7 @@ class Collector final : public Feeder {
 
   const std::string& name() const override { return name_; }
   bool finished() const override { return state_.finished(); }
-  bool can_wait() const override { return sync_ == nullptr; }
+  bool can_wait() const override { return !state_.kinds.sync; }
   int64_t LargestStep() const override;
   Status FatalError() const override;
   Status TakeErrorForSampler() override;
@@ -103,6 +105,7 @@ class Collector final : public Feeder {
   Collector(std::string name, v1::CollectorOptions options,
             std::vector<std::shared_ptr<Table>> tables, const CollectorServices& services);
 
+  Status CheckEvaluator(bool for_evaluation) const;
   Status Admit(const WorkerShape& shape);
   Status Receive(Worker& worker, const v1::Progress& progress, DecodedChunks decoded);
   // Brings everything up to date after an event, and wakes the callers that wait.
@@ -117,7 +120,7 @@ class Collector final : public Feeder {
   CollectorState state_;
   const std::shared_ptr<const Casts> casts_;
   std::unique_ptr<Mode> mode_;
-  SyncMode* sync_ = nullptr;
+  int64_t last_evaluation_id_ = 0;
   // What workers send, before any cast; the first one fixes it.
   SchemaPtr schema_;
   // The last batch of each recent reader, most recent first.

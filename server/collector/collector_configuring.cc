@@ -26,7 +26,7 @@ Status Collector::Configure(const v1::CollectorOptions& wanted, const OptionName
 int64_t Collector::LargestStep() const {
   int64_t largest = 0;
   for (const Worker& worker : state_.registry.workers()) {
-    if (worker.ready() || worker.resuming()) {
+    if (!worker.evaluates() && (worker.ready() || worker.resuming())) {
       largest = std::max<int64_t>(largest, worker.session.layout.envs);
     }
     for (const Chunk& chunk : worker.queue.chunks()) {

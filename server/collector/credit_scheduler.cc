@@ -52,7 +52,8 @@ void CreditScheduler::Stop(Worker& worker) {
 }
 
 void CreditScheduler::Offer(Worker& worker, const WeightsPtr& weights) {
-  if (worker.session.orders.weights == weights) return;
+  // An evaluation keeps the version that it began with.
+  if (worker.session.orders.weights == weights || worker.session.orders.evaluation_id != 0) return;
   worker.session.orders.weights = weights;
   worker.session.link->OrdersChanged();
 }

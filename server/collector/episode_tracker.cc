@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/data/batch_ops.h"
 #include "core/data/columns.h"
@@ -10,12 +11,18 @@ namespace forebay::server {
 namespace {
 
 // `dropped` is rising.
-StatusOr<Batch> WithoutRows(const Batch& batch, const std::vector<int64_t>& dropped) {
+std::vector<int64_t> RowsWithout(int64_t rows, const std::vector<int64_t>& dropped) {
   std::vector<int64_t> kept;
-  for (int64_t row = 0; row < batch.rows(); ++row) {
-    if (!std::binary_search(dropped.begin(), dropped.end(), row)) kept.push_back(row);
+  kept.reserve(rows);
+  auto next = dropped.begin();
+  for (int64_t row = 0; row < rows; ++row) {
+    if (next != dropped.end() && *next == row) {
+      ++next;
+    } else {
+      kept.push_back(row);
+    }
   }
-  return GatherRows(batch, kept, {std::ssize(kept)});
+  return kept;
 }
 
 }  // namespace
@@ -24,6 +31,7 @@ StatusOr<Batch> WithoutRows(const Batch& batch, const std::vector<int64_t>& drop
 struct EpisodeTracker::ChunkColumns {
   const Chunk* chunk;
   const float* reward;
+  int64_t reward_size;
   const bool* done;
   int64_t* traj_id;
   int64_t* step;
@@ -35,10 +43,9 @@ const SchemaPtr& EpisodeTracker::LabelSchema() {
   return kSchema;
 }
 
-StatusOr<Batch> EpisodeTracker::Deliver(Worker& worker, int64_t steps, int64_t newest_version,
-                                        WorkerEnvs& envs_of_rows) {
+StatusOr<Incoming> EpisodeTracker::Deliver(Worker& worker, int64_t steps, int64_t newest_version) {
   const int64_t envs = worker.queue.layout().envs;
-  envs_of_rows = {worker.index, envs};
+  WorkerEnvs envs_of_rows = {worker.index, envs};
   FOREBAY_ASSIGN(const Batch labels, Batch::Allocate(LabelSchema(), {steps * envs}));
   const std::vector<Chunk> chunks = worker.queue.Pop(steps);
   std::fill_n(labels.data<int32_t>(column::kWorker), labels.rows(), worker.index);
@@ -69,6 +76,7 @@ StatusOr<Batch> EpisodeTracker::Deliver(Worker& worker, int64_t steps, int64_t n
       count_lag(-1, chunk.policy_versions[row / envs]);
     }
     columns.push_back({&chunk, chunk.frames.data<float>(column::kReward),
+                       column::RewardSize(chunk.frames.schema()),
                        labels.data<bool>(column::kDone) + first_row,
                        labels.data<int64_t>(column::kTrajId) + first_row,
                        labels.data<int64_t>(column::kStep) + first_row});
@@ -85,7 +93,19 @@ StatusOr<Batch> EpisodeTracker::Deliver(Worker& worker, int64_t steps, int64_t n
   frames_ += labels.rows() - std::ssize(resets);
   FOREBAY_ASSIGN(const Batch joined, Concatenate(frames));
   FOREBAY_ASSIGN(const Batch labelled, joined.With(labels));
-  return resets.empty() ? labelled : WithoutRows(labelled, resets);
+  Incoming delivered = {
+      .frames = labelled, .worker_envs = std::move(envs_of_rows), .knows_envs = true};
+  const std::optional<Batch>& on_gpu = chunks[0].on_gpu;
+  if (resets.empty() && !on_gpu) return delivered;
+  std::vector<int64_t> real = RowsWithout(labelled.rows(), resets);
+  if (!resets.empty()) {
+    FOREBAY_ASSIGN(delivered.frames, GatherRows(labelled, real, {std::ssize(real)}));
+  }
+  if (on_gpu) {
+    FOREBAY_ASSIGN(SchemaPtr whole, Schema::Join(labelled.schema(), on_gpu->schema()));
+    delivered.gpu = {on_gpu->Rows(0, on_gpu->rows()), std::move(real), std::move(whole)};
+  }
+  return delivered;
 }
 
 void EpisodeTracker::FollowEnv(const ChunkColumns& columns, int64_t env, int worker,
@@ -93,35 +113,57 @@ void EpisodeTracker::FollowEnv(const ChunkColumns& columns, int64_t env, int wor
   const Chunk& chunk = *columns.chunk;
   const int64_t envs = chunk.layout.envs;
   const int64_t rows = chunk.frames.rows();
+  const int64_t size = columns.reward_size;
   const bool has_resets = !chunk.resets.empty();
   // A local copy stays in registers, where the stores to the labels cannot alias it.
-  OpenEpisode episode = chunk.after_reset ? OpenEpisode() : open;
+  Progress episode = chunk.after_reset ? Progress() : open.progress;
+  open.returns.resize(size > 1 ? size : 0);
   for (int64_t row = env; row < rows; row += envs) {
     if (has_resets && std::binary_search(chunk.resets.begin(), chunk.resets.end(), row)) continue;
-    if (episode.steps == 0) episode = {.traj_id = next_traj_id_++};
+    if (episode.steps == 0) {
+      episode = {.traj_id = next_traj_id_++};
+      std::ranges::fill(open.returns, 0);
+    }
     columns.traj_id[row] = episode.traj_id;
     columns.step[row] = episode.steps++;
-    episode.episode_return += columns.reward[row];
+    if (size == 1) {
+      episode.episode_return += columns.reward[row];
+    } else {
+      for (int64_t i = 0; i < size; ++i) open.returns[i] += columns.reward[row * size + i];
+    }
     if (!columns.done[row]) continue;
-    FinishedEpisode finished = {episode.episode_return, episode.steps, episode.traj_id, worker,
-                                chunk.policy_versions[row / envs]};
-    if (const auto score = chunk.env_returns.find(row); score != chunk.env_returns.end()) {
-      finished.env_return = score->second;
-    }
-    if (const auto last = chunk.dropped_rewards.find(row); last != chunk.dropped_rewards.end()) {
-      finished.episode_return += last->second;
-      ++finished.length;
-    }
-    finished.number = next_episode_number_++;
-    return_sum_ += finished.episode_return;
-    if (std::isfinite(finished.episode_return)) {
-      positive_return_sum_ += std::max(finished.episode_return, 0.0);
-      negative_return_sum_ += std::max(-finished.episode_return, 0.0);
-    }
-    episodes_.Add(finished);
+    Finish(chunk, row,
+           {.episode_return = episode.episode_return,
+            .length = episode.steps,
+            .traj_id = episode.traj_id,
+            .worker = worker,
+            .policy_version = chunk.policy_versions[row / envs],
+            .returns = open.returns});
     episode.steps = 0;
   }
-  open = episode;
+  open.progress = episode;
+}
+
+void EpisodeTracker::Finish(const Chunk& chunk, int64_t row, FinishedEpisode episode) {
+  if (const auto score = chunk.env_returns.find(row); score != chunk.env_returns.end()) {
+    episode.env_return = score->second;
+  }
+  const std::span<double> sums =
+      episode.returns.empty() ? std::span(&episode.episode_return, 1) : std::span(episode.returns);
+  const int64_t first = row * std::ssize(sums);
+  if (chunk.dropped_rewards.contains(first)) ++episode.length;
+  for (int64_t i = 0; i < std::ssize(sums); ++i) {
+    const auto dropped = chunk.dropped_rewards.find(first + i);
+    if (dropped != chunk.dropped_rewards.end()) sums[i] += dropped->second;
+  }
+  episode.episode_return = std::reduce(sums.begin(), sums.end());
+  episode.number = next_episode_number_++;
+  return_sum_ += episode.episode_return;
+  if (std::isfinite(episode.episode_return)) {
+    positive_return_sum_ += std::max(episode.episode_return, 0.0);
+    negative_return_sum_ += std::max(-episode.episode_return, 0.0);
+  }
+  episodes_.Add(std::move(episode));
 }
 
 void EpisodeTracker::ListEpisodes(int64_t cursor, v1::Episodes& response) const {
@@ -142,6 +184,7 @@ void EpisodeTracker::ListEpisodes(int64_t cursor, v1::Episodes& response) const 
     episode.set_worker(finished.worker);
     episode.set_policy_version(finished.policy_version);
     if (finished.env_return) episode.set_env_return(*finished.env_return);
+    episode.mutable_returns()->Assign(finished.returns.begin(), finished.returns.end());
   }
 }
 
@@ -155,7 +198,15 @@ void EpisodeTracker::Describe(v1::CollectorStatus& status) const {
   status.set_policy_lag_sum(lag_.sum);
   const int64_t recent = std::min<int64_t>(episodes_.end() - episodes_.first(), 100);
   double sum = 0;
-  for (int64_t i = 1; i <= recent; ++i) sum += episodes_.at(episodes_.end() - i).episode_return;
+  auto& means = *status.mutable_mean_returns();
+  for (int64_t i = 1; i <= recent; ++i) {
+    const FinishedEpisode& episode = episodes_.at(episodes_.end() - i);
+    sum += episode.episode_return;
+    means.Resize(static_cast<int>(episode.returns.size()), 0);
+    for (int element = 0; element < means.size(); ++element)
+      means[element] += episode.returns[element];
+  }
+  for (double& mean : means) mean /= static_cast<double>(recent);
   if (recent > 0) status.set_mean_return(sum / static_cast<double>(recent));
 }
 

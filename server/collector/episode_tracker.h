@@ -19,6 +19,8 @@ struct FinishedEpisode {
   std::optional<double> env_return;
   // What a reader's cursor counts. It leaps after a crash, so that no cursor is ahead of it.
   int64_t number = 0;
+  // As in v1::Episode.
+  std::vector<double> returns;
 };
 
 // Follows every env's episode as its frames are delivered, and labels them. Ids are handed out
@@ -33,10 +35,9 @@ class EpisodeTracker {
   static const SchemaPtr& LabelSchema();
 
   // Takes the worker's oldest `steps`, which share a layout, and returns them labelled, step by
-  // step, less any resets. New episodes get their ids in env, then time order. `envs_of_rows`
-  // gets the env of each.
-  StatusOr<Batch> Deliver(Worker& worker, int64_t steps, int64_t newest_version,
-                          WorkerEnvs& envs_of_rows);
+  // step, less any resets. New episodes get their ids in env, then time order. Steps with
+  // columns on a GPU must be of one chunk.
+  StatusOr<Incoming> Deliver(Worker& worker, int64_t steps, int64_t newest_version);
 
   // Versions leap after a crash, which is no lag: `skipped` of those below `version` never were.
   void SkipVersions(int64_t version, int64_t skipped) { leap_ = {version, skipped}; }
@@ -56,15 +57,22 @@ class EpisodeTracker {
  private:
   friend class EpisodesCodec;
 
-  struct OpenEpisode {
+  struct Progress {
     int64_t traj_id = 0;
     // 0 between episodes.
     int64_t steps = 0;
     double episode_return = 0;
   };
+  struct OpenEpisode {
+    Progress progress;
+    // As in v1::Episode.
+    std::vector<double> returns;
+  };
   struct ChunkColumns;
 
   void FollowEnv(const ChunkColumns& columns, int64_t env, int worker, OpenEpisode& open);
+  // `episode` has ended at that row of the chunk.
+  void Finish(const Chunk& chunk, int64_t row, FinishedEpisode episode);
 
   // By worker, then env.
   std::vector<std::vector<OpenEpisode>> open_;

@@ -1,5 +1,7 @@
 #include "server/collector/evaluation.h"
 
+#include <algorithm>
+
 #include "server/collector/credit_scheduler.h"
 
 namespace forebay::server {
@@ -26,7 +28,22 @@ void Evaluation::Advance() {
 
 // With nobody else to turn to, a stalled worker may yet finish.
 bool Evaluation::Usable(const Worker& worker) const {
-  return worker.live() || (worker.ready() && registry_.CountLive() == 0);
+  const auto takes_part = [this](const Worker& w) {
+    return w.ready() && w.evaluates() == by_evaluators_;
+  };
+  const auto is_well = [&](const Worker& w) { return takes_part(w) && !w.session.stalled; };
+  return is_well(worker) ||
+         (takes_part(worker) && std::ranges::none_of(registry_.workers(), is_well));
+}
+
+Status Evaluation::FatalError() const {
+  if (!by_evaluators_) return registry_.FatalError();
+  if (registry_.HasEvaluators()) return OkStatus();
+  for (const Worker& worker : registry_.workers()) {
+    if (worker.evaluates() && !worker.session.failure.empty())
+      return Error(kWorkerError, "no worker is left for evaluation: {}", worker.session.failure);
+  }
+  return Error(kWorkerError, "the workers for evaluation have left");
 }
 
 void Evaluation::Collect() {
@@ -61,6 +78,7 @@ void Evaluation::Assign() {
     unassigned_ -= episodes;
     shares_[idle[i]->index] = {idle[i]->incarnation, episodes};
     CreditScheduler::Offer(*idle[i], weights_);
+    idle[i]->session.orders.evaluation_explores = request_.explores;
     Order(*idle[i], ++last_id_, episodes);
   }
 }

@@ -9,13 +9,22 @@ namespace forebay::server {
 
 // Runs a number of episodes on a collector's workers under one weight version. Each env's number
 // is fixed in advance: taking the first episodes to finish would favour short ones. For the same
-// reason, the share of a worker that dies or stalls is run again whole by the others.
-// Not thread-safe.
+// reason, the share of a worker that dies or stalls is run again whole by the others. If some
+// workers are only for evaluation, it leaves the rest alone. Not thread-safe.
 class Evaluation {
  public:
+  struct Request {
+    // Tells the call that asked from others.
+    const void* caller;
+    int64_t episodes;
+    bool explores;
+  };
+
   // `last_id` numbers the orders, across evaluations.
-  Evaluation(int64_t episodes, WeightsPtr weights, WorkerRegistry& registry, int64_t& last_id)
-      : unassigned_(episodes),
+  Evaluation(Request request, WeightsPtr weights, WorkerRegistry& registry, int64_t& last_id)
+      : request_(request),
+        unassigned_(request.episodes),
+        by_evaluators_(registry.HasEvaluators()),
         weights_(std::move(weights)),
         registry_(registry),
         last_id_(last_id) {}
@@ -24,7 +33,10 @@ class Evaluation {
   Evaluation(const Evaluation&) = delete;
   Evaluation& operator=(const Evaluation&) = delete;
 
+  const void* caller() const { return request_.caller; }
   void Advance();
+  // Why it cannot go on, if its workers have failed.
+  Status FatalError() const;
   bool done() const { return unassigned_ == 0 && shares_.empty(); }
   // In worker order.
   std::vector<v1::Episode> Episodes() const;
@@ -39,7 +51,9 @@ class Evaluation {
   void Collect();
   void Assign();
 
+  const Request request_;
   int64_t unassigned_;
+  const bool by_evaluators_;
   const WeightsPtr weights_;
   WorkerRegistry& registry_;
   int64_t& last_id_;

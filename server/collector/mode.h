@@ -10,6 +10,7 @@
 #include "core/wire/codec.h"
 #include "server/collector/credit_scheduler.h"
 #include "server/collector/episode_tracker.h"
+#include "server/collector/evaluation.h"
 #include "server/collector/worker_registry.h"
 #include "server/replay/table.h"
 
@@ -62,19 +63,18 @@ struct CollectorState {
     FOREBAY_TRY(
         id_allocator.Claim(IdAllocator::kTrajectory,
                            episode_tracker.next_number() + steps * worker.queue.layout().envs));
-    WorkerEnvs envs;
-    FOREBAY_ASSIGN(Batch frames, episode_tracker.Deliver(worker, steps, weights->version, envs));
+    FOREBAY_ASSIGN(Incoming delivered, episode_tracker.Deliver(worker, steps, weights->version));
+    delivered.source = source;
     NoteIdsInTables();
     for (const auto& table : tables) {
-      FOREBAY_ASSIGN(Batch stored, table->CastIn(frames));
-      FOREBAY_TRY(table
-                      ->Write({.frames = std::move(stored),
-                               .source = source,
-                               .worker_envs = envs,
-                               .knows_envs = true})
-                      .status());
+      Incoming incoming = delivered;
+      FOREBAY_ASSIGN(incoming.frames, table->CastIn(delivered.frames));
+      FOREBAY_TRY(table->Write(std::move(incoming)).status());
+      if (delivered.gpu)
+        FOREBAY_TRY(
+            table->contents()->queue().Hold(std::make_shared<Batch>(delivered.gpu->columns)));
     }
-    return frames;
+    return delivered.frames;
   }
 
   void NoteIdsInTables() const {
@@ -97,6 +97,7 @@ struct CollectorState {
   CreditScheduler credits;
   EpisodeTracker episode_tracker;
   WeightsPtr weights = std::make_shared<Weights>();
+  std::optional<Evaluation> evaluation;
 };
 
 // How a collector paces its workers, and what becomes of their frames. An error from Advance or
@@ -113,6 +114,9 @@ class Mode {
   virtual Time deadline() const { return kNever; }
   // Advance will not be called again, so the mode must not keep a table's other writers waiting.
   virtual void Stop() {}
+
+  // Whether an evaluation may begin now, given that none is under way.
+  virtual bool MayEvaluate() { return true; }
 
   // A trainer asks. Empty if it must wait.
   virtual StatusOr<std::optional<Batch>> TakeBatch() = 0;

@@ -1,5 +1,7 @@
 #include "server/collector/step_queue.h"
 
+#include "core/data/columns.h"
+
 namespace forebay::server {
 namespace {
 
@@ -14,9 +16,12 @@ Chunk Slice(const Chunk& chunk, int64_t first_step, int64_t steps) {
   for (const auto& [row, score] : chunk.env_returns) {
     if (row >= first_row && row < first_row + rows) slice.env_returns[row - first_row] = score;
   }
-  for (const auto& [row, reward] : chunk.dropped_rewards) {
-    if (row >= first_row && row < first_row + rows) slice.dropped_rewards[row - first_row] = reward;
+  const int64_t size = column::RewardSize(chunk.frames.schema());
+  for (const auto& [at, reward] : chunk.dropped_rewards) {
+    if (at / size >= first_row && at / size < first_row + rows)
+      slice.dropped_rewards[at - first_row * size] = reward;
   }
+  if (chunk.on_gpu) slice.on_gpu = chunk.on_gpu->Rows(first_row, rows);
   for (const int64_t row : chunk.resets) {
     if (row >= first_row && row < first_row + rows) slice.resets.push_back(row - first_row);
   }

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "core/batch.h"
@@ -33,10 +34,13 @@ struct Chunk {
   // The rows that are no frames, since their env spent the step on a reset or it was dropped.
   // Rising.
   std::vector<int64_t> resets;
-  // The reward of the dropped step that followed the episode that ends at a row.
+  // The reward of the dropped step that followed the episode that ends at a row. It is keyed by
+  // each number's position in the column of rewards.
   std::map<int64_t, float> dropped_rewards;
   // Of its arrays, as they travelled.
   int64_t bytes_sent = 0;
+  // More columns of the same rows, on the GPU of the collector's tables.
+  std::optional<Batch> on_gpu;
 
   int64_t real_frames() const { return frames.rows() - std::ssize(resets); }
   int64_t steps() const { return static_cast<int64_t>(policy_versions.size()); }

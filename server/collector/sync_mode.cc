@@ -46,7 +46,6 @@ StatusOr<int64_t> SyncMode::CheckWorker(EnvLayout layout) const {
 
 Status SyncMode::Advance() {
   if (!layout_fixed_) layout_ = LayoutOfReadyWorkers(state_.registry);
-  if (evaluation_) evaluation_->Advance();
   if (round_ && round_->Advance(state_.scheduler.now())) return FinishRound();
   return OkStatus();
 }
@@ -61,7 +60,7 @@ bool SyncMode::MayBegin() {
                           Share(layout_->envs)));
     }
   }
-  return begun_ && !round_ && !evaluation_;
+  return begun_ && !round_ && !state_.evaluation;
 }
 
 StatusOr<std::optional<Batch>> SyncMode::TakeBatch() {
@@ -95,24 +94,6 @@ Status SyncMode::FinishRound() {
   return OkStatus();
 }
 
-std::optional<std::vector<v1::Episode>> SyncMode::Evaluate(const void* caller, int64_t episodes) {
-  if (MayBegin()) {
-    evaluator_ = caller;
-    evaluation_.emplace(episodes, state_.weights, state_.registry, last_evaluation_id_);
-    evaluation_->Advance();
-  }
-  if (evaluator_ != caller || !evaluation_->done()) return std::nullopt;
-  std::vector<v1::Episode> finished = evaluation_->Episodes();
-  CancelEvaluation(caller);
-  return finished;
-}
-
-void SyncMode::CancelEvaluation(const void* caller) {
-  if (evaluator_ != caller) return;
-  evaluator_ = nullptr;
-  evaluation_.reset();
-}
-
 std::string SyncMode::WaitReason() const {
   const std::string live = fmt::format("{} of {} workers are live", state_.registry.CountLive(),
                                        state_.options.num_workers());
@@ -125,7 +106,7 @@ std::string SyncMode::WaitReason() const {
     if (worker.credit() == 0 && worker.session.orders.evaluation_id == 0) continue;
     owing += fmt::format("{} {}", owing.empty() ? ", and it waits for worker" : ",", worker.index);
   }
-  return fmt::format("{} is under way; {}{}", evaluation_ ? "an evaluation" : "a round", live,
+  return fmt::format("{} is under way; {}{}", state_.evaluation ? "an evaluation" : "a round", live,
                      owing);
 }
 

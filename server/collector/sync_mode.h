@@ -1,6 +1,5 @@
 #pragma once
 
-#include "server/collector/evaluation.h"
 #include "server/collector/mode.h"
 #include "server/collector/round.h"
 
@@ -17,10 +16,7 @@ class SyncMode final : public Mode {
   StatusOr<std::optional<Batch>> TakeBatch() override;
   std::string WaitReason() const override;
   void Describe(v1::CollectorStatus& status) const override;
-
-  // Asked again and again by one `caller`, until it returns the episodes or is cancelled.
-  std::optional<std::vector<v1::Episode>> Evaluate(const void* caller, int64_t episodes);
-  void CancelEvaluation(const void* caller);
+  bool MayEvaluate() override { return MayBegin(); }
 
  private:
   friend class ModeCodec;
@@ -38,9 +34,6 @@ class SyncMode final : public Mode {
   std::optional<Round> round_;
   // Kept for the next caller when the one that asked has timed out.
   std::optional<Batch> batch_;
-  std::optional<Evaluation> evaluation_;
-  const void* evaluator_ = nullptr;
-  int64_t last_evaluation_id_ = 0;
   int64_t rounds_ = 0;
   int64_t preemptions_ = 0;
   int64_t late_frames_ = 0;

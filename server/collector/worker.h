@@ -22,6 +22,7 @@ struct Orders {
   // 0 when none is wanted.
   int64_t evaluation_id = 0;
   int64_t evaluation_episodes = 0;
+  bool evaluation_explores = true;
 };
 
 // The way to a connected worker. Neither method may call back into the collector.
@@ -56,6 +57,7 @@ struct Session {
   bool step_in_progress = false;
   // The result of the evaluation it was last given.
   std::vector<v1::Episode> evaluated;
+  bool has_evaluated = false;
 
   bool absence_noted = false;
   bool stalled = false;
@@ -104,10 +106,14 @@ struct Worker {
   bool connected() const { return session.link != nullptr; }
   // Its position is kept for it, or for its replacement.
   bool awaited() const { return session.report_deadline || session.return_deadline; }
-  // Can be given credit.
+  // Has made its envs.
   bool ready() const { return session.phase == Session::Phase::kReady; }
+  // Only runs evaluations.
+  bool evaluates() const { return session.hello.for_evaluation(); }
+  // Can be given credit.
+  bool collects() const { return ready() && !evaluates(); }
   // Is worth waiting for.
-  bool live() const { return ready() && !session.stalled; }
+  bool live() const { return collects() && !session.stalled; }
   // Its connection has just broken, or its daemon stopped, and it may go on where it was.
   bool resuming() const {
     if (session.name.empty()) return false;

@@ -9,10 +9,16 @@ namespace forebay::server {
 Status CheckWorkerColumns(const Schema& schema) {
   for (const char* name : {column::kReward, column::kTerminated, column::kTruncated}) {
     const std::optional<size_t> index = schema.Find(name);
-    if (!index || schema[*index] != *column::Fixed(name)) {
+    if (!index || schema[*index] != column::AsFixed(schema[*index])) {
       return Invalid("a worker must send the column {} as {}", Quote(name),
                      column::Fixed(name)->TypeText());
     }
+  }
+  // The collector keeps each number's sum for 100,000 episodes.
+  constexpr int64_t kMaxRewardSize = 256;
+  if (column::RewardSize(schema) > kMaxRewardSize) {
+    return Invalid("the reward has {} numbers; a worker's may have at most {}",
+                   column::RewardSize(schema), kMaxRewardSize);
   }
   for (const Column& c : schema.columns()) {
     if (c.name == column::kDone || c.name.starts_with("collector/") ||
@@ -97,7 +103,8 @@ StatusOr<Chunk> ChunkOf(Batch frames, const v1::Chunk& message, EnvLayout layout
     chunk.env_returns[entry.first] = entry.second;
   }
   for (const auto& entry : message.dropped_rewards()) {
-    if (entry.first < 0 || entry.first >= chunk.frames.rows()) {
+    if (entry.first < 0 ||
+        entry.first >= chunk.frames.rows() * column::RewardSize(chunk.frames.schema())) {
       return Invalid("a chunk of {} frames has a dropped reward for frame {}", chunk.frames.rows(),
                      entry.first);
     }
@@ -124,6 +131,7 @@ void EncodeOrders(const Orders& orders, const WeightsPtr& sent_weights, v1::Orde
   if (orders.evaluation_id != 0) {
     message.mutable_evaluation()->set_id(orders.evaluation_id);
     message.mutable_evaluation()->set_episodes(orders.evaluation_episodes);
+    message.mutable_evaluation()->set_without_exploration(!orders.evaluation_explores);
   }
   const WeightsPtr& weights = orders.weights;
   if (weights == nullptr || weights == sent_weights || weights->version == 0) return;

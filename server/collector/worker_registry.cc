@@ -33,7 +33,8 @@ bool Owes(const Worker& worker) {
 
 // Making envs, and hanging before the end, are no work. Waiting for the trainer counts.
 bool WorkedWell(const Session& session, Time now) {
-  if (!session.ready_since || session.steps_received == 0) return false;
+  const bool has_worked = session.steps_received > 0 || session.has_evaluated;
+  if (!session.ready_since || !has_worked) return false;
   const Duration silent = session.owed_before + (now - session.owing_since.value_or(now));
   return now - *session.ready_since - silent >= kGoodWork;
 }
@@ -71,11 +72,17 @@ int64_t WorkerRegistry::CountLive() const {
   return std::count_if(workers_.begin(), workers_.end(), std::mem_fn(&Worker::live));
 }
 
+bool WorkerRegistry::HasEvaluators() const {
+  return std::ranges::any_of(workers_, [](const Worker& worker) {
+    return worker.evaluates() && (worker.connected() || worker.awaited());
+  });
+}
+
 void WorkerRegistry::MarkReady(Worker& worker, EnvLayout layout) {
   worker.session.phase = Phase::kReady;
   worker.session.layout = layout;
   if (!worker.session.ready_since) worker.session.ready_since = clock_.now();
-  last_failure_ = OkStatus();
+  if (!worker.evaluates()) last_failure_ = OkStatus();
   MarkActive(worker);
 }
 
@@ -182,7 +189,8 @@ void WorkerRegistry::WarnOfFailure(Worker& worker, StatusCode code, std::string_
   const std::string message = Warn(worker, what);
   ++failures_;
   // A stalled worker is still here, and may recover.
-  if (!worker.connected()) last_failure_ = Status(code, worker.session.failure = message);
+  if (!worker.connected()) worker.session.failure = message;
+  if (!worker.connected() && !worker.evaluates()) last_failure_ = Status(code, message);
   if (raises_) raised_.Update(Status(kWorkerError, message));
 }
 
@@ -262,12 +270,14 @@ bool WorkerRegistry::Complete() const {
 
 bool WorkerRegistry::Unused() const {
   return std::all_of(workers_.begin(), workers_.end(), [](const Worker& worker) {
-    return !worker.ready() && worker.frames_received == 0 && worker.queue.empty();
+    return !worker.collects() && worker.frames_received == 0 && worker.queue.empty();
   });
 }
 
 Status WorkerRegistry::FatalError() const {
-  const auto remains = [](const Worker& worker) { return worker.connected() || worker.awaited(); };
+  const auto remains = [](const Worker& worker) {
+    return !worker.evaluates() && (worker.connected() || worker.awaited());
+  };
   if (last_failure_.ok() || std::any_of(workers_.begin(), workers_.end(), remains)) {
     return OkStatus();
   }
@@ -290,6 +300,7 @@ void WorkerRegistry::Describe(v1::CollectorStatus& status) const {
     described.set_identity(worker.session.hello.identity());
     described.set_policy_lag_sum(worker.lag.sum);
     described.set_policy_frames(worker.lag.frames);
+    described.set_for_evaluation(worker.evaluates());
   }
 }
 

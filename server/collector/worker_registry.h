@@ -29,12 +29,14 @@ class WorkerRegistry {
   std::deque<Worker>& workers() { return workers_; }
   const std::deque<Worker>& workers() const { return workers_; }
   int64_t CountLive() const;
+  // Whether a worker that only evaluates is there, or on its way.
+  bool HasEvaluators() const;
 
   // Gives the worker its predecessor's position, or else the lowest that nobody will come back to.
   // One that rejoins gets its own, and its session too if that can go on.
   StatusOr<Worker*> Join(const v1::Hello& hello, WorkerLink& link);
   // Keeps a position for each, or for none if there are too few.
-  Status Expect(const std::vector<std::string>& identities);
+  Status Expect(const std::vector<std::string>& identities, bool for_evaluation);
   void MarkReady(Worker& worker, EnvLayout layout);
   // It sent frames, or advanced an evaluation.
   void MarkActive(Worker& worker);
@@ -59,7 +61,7 @@ class WorkerRegistry {
   bool Complete() const;
   // Whether no worker is ready, and none has ever sent a frame.
   bool Unused() const;
-  // The last failure, if no worker is connected or coming back.
+  // The last failure, if no worker that collects is connected or coming back.
   Status FatalError() const;
   // Under on_worker_failure "raise", the first failure since the trainer last asked.
   Status TakeRaised() { return std::exchange(raised_, OkStatus()); }

@@ -155,7 +155,7 @@ StatusOr<Worker*> WorkerRegistry::Rejoin(const v1::Hello& hello, WorkerLink& lin
   return &worker;
 }
 
-Status WorkerRegistry::Expect(const std::vector<std::string>& identities) {
+Status WorkerRegistry::Expect(const std::vector<std::string>& identities, bool for_evaluation) {
   // One that is announced again, by a delayed request or for its replacement, needs no more room.
   const absl::flat_hash_set<std::string_view> announced(identities.begin(), identities.end());
   const size_t present = std::count_if(workers_.begin(), workers_.end(), [&](const Worker& w) {
@@ -177,6 +177,7 @@ Status WorkerRegistry::Expect(const std::vector<std::string>& identities) {
     worker->session = {.phase = Session::Phase::kExpected,
                        .return_deadline = clock_.now() + start_timeout_};
     worker->session.hello.set_identity(identity);
+    worker->session.hello.set_for_evaluation(for_evaluation);
   }
   changed_.Notify();
   return OkStatus();

@@ -146,6 +146,11 @@ void AddCollector(const v1::CollectorStatus& collector, int labelled_workers, Fa
     out.Gauge("collector_recent_episode_return", "Mean return of the last 100 episodes.", labels,
               collector.mean_return());
   }
+  for (int i = 0; i < collector.mean_returns_size(); ++i) {
+    out.Gauge("collector_recent_episode_element_return",
+              "The same for each number of a vector reward.",
+              Plus(labels, "element", std::to_string(i)), collector.mean_returns(i));
+  }
   for (const char* state : {"starting", "running", "idle", "stalled", "dead", "left"}) {
     out.Gauge("collector_workers", "Workers by state.", Plus(labels, "state", state),
               std::count_if(collector.workers().begin(), collector.workers().end(),

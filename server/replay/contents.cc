@@ -29,6 +29,7 @@ Contents::Contents(const v1::TableOptions& options, TableKinds kinds, SchemaPtr 
       slots_(SlotsFor(options, kinds)),
       keys_(slots_, first_key, arena_),
       links_(slots_, keys_, arena_),
+      outcomes_(*schema_, slots_, arena_),
       priorities_(arena_.TakeSaved<double>(kinds.uses_priorities() ? slots_ : 0)),
       draws_left_by_slot_(arena_.TakeSaved<int32_t>(options.has_max_times_sampled() ? slots_ : 0)),
       pending_draws_by_slot_(arena_.Take<int32_t>(std::ssize(draws_left_by_slot_.values()))),
@@ -148,6 +149,7 @@ Status Contents::Write(const Incoming& incoming, Random& random) {
     if (keys_.KeyOf(static_cast<Slot>(plan[row])) != first_key + row) plan[row] = kZeroRow;
   }
   links_.EndWrite(columns);
+  outcomes_.Put(frames, plan);
   slice_indexes_.OnWritten(plan);
   for (const auto& ring : rings_) status.Update(ring->EndWrite(*queue_));
   if (snapshot_ != nullptr) snapshot_->BeforeFrames(plan);
@@ -254,8 +256,9 @@ std::vector<int64_t> Contents::PlanUpdate(std::span<const int64_t> keys) const {
 }
 
 Status Contents::Update(std::span<const int64_t> plan, const Batch& values) {
-  const float* const rewards =
-      values.Has(column::kReward) ? values.data<float>(column::kReward) : nullptr;
+  const bool for_links = values.Has(column::kReward) && column::RewardSize(values.schema()) == 1;
+  const float* const rewards = for_links ? values.data<float>(column::kReward) : nullptr;
+  outcomes_.Put(values, plan);
   for (size_t row = 0; row < plan.size(); ++row) {
     if (plan[row] == kZeroRow) continue;
     // A checkpoint learns from the slot whether it wants the frame, so the slot goes first.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "forebay/v1/status.pb.h"
+#include "server/replay/index/outcomes.h"
 #include "server/replay/index/slice_indexes.h"
 #include "server/replay/storage/image_ring.h"
 
@@ -39,6 +40,7 @@ class Contents {
   const SchemaPtr& shared_schema() const { return schema_; }
   const Keys& keys() const { return keys_; }
   const Links& links() const { return links_; }
+  const Outcomes& outcomes() const { return outcomes_; }
   // Only if a selector uses priorities.
   double priority(Slot slot) const { return priorities_[slot]; }
   // The columns that are not images.
@@ -129,6 +131,7 @@ class Contents {
   Arena arena_;
   Keys keys_;
   Links links_;
+  Outcomes outcomes_;
   // Each is empty unless the options need it.
   SlotArray<double> priorities_;
   SlotArray<int32_t> draws_left_by_slot_;

@@ -121,6 +121,7 @@ Status ContentsRestorer::CopyNewest(Contents& from, Contents& to) {
   const std::unique_ptr<CopyQueue> now = CopyQueue::CreateImmediate();
   FOREBAY_TRY(CopyPlannedRows(*ViewAsRowStore(from.SlotArrays(), *now), *now, kept,
                               *ViewAsRowStore(to.SlotArrays(), *now), *now));
+  to.outcomes_.CopyFrom(from.outcomes_, kept);
   RenumberLinks(kept, from.keys_.slots_used(), to.links_.by_slot());
   FOREBAY_TRY(CopyPlannedRows(from.storage(), from.queue(), kept, to.storage(), to.queue()));
   for (int i = 0; i < saved.rings_size(); ++i) {

@@ -66,6 +66,7 @@ Status ContentsRestorer::Add(const v1::SavedPiece& piece, Batch values) {
     FOREBAY_ASSIGN(values, PackLinks(values));
   }
   FOREBAY_TRY(array.live->schema()->Expect(values.schema(), "the checkpoint"));
+  if (piece.array() == v1::SavedPiece::ARRAY_FRAMES) contents_->outcomes_.Put(values, plan);
   // `values` is only a view, so the host copies it at once, and a GPU is given a copy.
   const bool on_gpu = array.live->device().is_cuda();
   if (on_gpu) {

@@ -128,8 +128,8 @@ TEST(Ingest, GivesFixedColumnsTheirFormOrRefuses) {
   EXPECT_TRUE(IsInvalid(stored(Array::Of(column::kDone, std::array{0.0, 0.5})), "does not fit"));
   EXPECT_TRUE(
       IsInvalid(stored(Array::Of(column::kWorker, Ints{0, int64_t{1} << 40})), "does not fit"));
-  EXPECT_TRUE(
-      IsInvalid(stored(Array::Of(column::kReward, Range(0, 4), {2})), "is always float32[1]"));
+  EXPECT_TRUE(IsInvalid(stored(Array::Of(column::kReward, Range(0, 4), {2, 1})),
+                        "is always float32[1] or one vector"));
   EXPECT_TRUE(IsInvalid(stored(Array::Of(column::kKey, Range(0, 2))), "no data"));
 }
 

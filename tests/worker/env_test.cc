@@ -13,13 +13,12 @@ using ::testing::DoubleNear;
 
 Batch Record(const StepperOptions& options, int64_t steps, bool at_random = false) {
   const auto stepper = Must(Stepper::Create(options));
-  Batch frames =
-      Must(Batch::Allocate(stepper->frames()->shared_schema(), {steps, stepper->envs()}));
+  const StepFrames frames = Must(stepper->frames()->AllocateLike({steps, stepper->envs()}));
   for (int64_t step = 0; step < steps; ++step) {
     Must(stepper->Advance(at_random));
-    stepper->Record(frames, step);
+    Must(stepper->Record(frames, step));
   }
-  return frames;
+  return frames.on_host;
 }
 
 EnvFactory Scripted(const std::string& config) {
@@ -98,7 +97,7 @@ TEST(Evaluate, GivesEachEnvAFixedNumberOfEpisodesAndResetsAroundThem) {
   EXPECT_FALSE(Must(
       Evaluate(*stepper, Proto<v1::EvaluationOrder>("episodes: 7"), [&] { return ++steps < 18; })));
   EXPECT_TRUE(Must(stepper->Advance(false)).after_reset);
-  EXPECT_THAT(Integers(*stepper->frames(), "observation/count"), Each(0));
+  EXPECT_THAT(Integers(stepper->frames()->on_host, "observation/count"), Each(0));
 }
 
 TEST(Plugins, TheExampleWalksToItsGoal) {

@@ -13,7 +13,8 @@ class StepOutboxTest : public ::testing::Test {
  protected:
   // Rows so wide that the ring has only a few.
   void SetUp() override {
-    ring = Must(outbox.MakeRing(Must(Schema::Create({{"step", DType::kInt64, {8192}}})), 1));
+    const SchemaPtr schema = Must(Schema::Create({{"step", DType::kInt64, {8192}}}));
+    ring = Must(outbox.MakeRing({Must(Batch::Allocate(schema, {1}))})).on_host;
     outbox.SayReady({});
     ASSERT_TRUE(Take()->has_ready());
     outbox.SetWakeLink([this] { ++wakes; });

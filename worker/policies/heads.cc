@@ -48,4 +48,14 @@ float DrawGaussian(std::span<const float> means, const float* log_stds,
   return static_cast<float>(log_density);
 }
 
+void TakeMeans(std::span<const float> means, const ActionSpace* squash_into, float* action) {
+  for (size_t i = 0; i < means.size(); ++i) {
+    action[i] = means[i];
+    if (squash_into == nullptr) continue;
+    const double low = squash_into->low[i];
+    const double half_range = (squash_into->high[i] - low) / 2;
+    action[i] = static_cast<float>(low + half_range * (std::tanh(double{means[i]}) + 1));
+  }
+}
+
 }  // namespace forebay

@@ -18,5 +18,7 @@ float DrawCategorical(std::span<const float> logits, Random& random, int64_t& ac
 // that of the result.
 float DrawGaussian(std::span<const float> means, const float* log_stds,
                    const ActionSpace* squash_into, Random& random, float* action);
+// The same with no noise.
+void TakeMeans(std::span<const float> means, const ActionSpace* squash_into, float* action);
 
 }  // namespace forebay

@@ -78,6 +78,11 @@ class MlpPolicy final : public Policy {
     return OkStatus();
   }
 
+  Status Explore(bool on) override {
+    explores_ = on;
+    return OkStatus();
+  }
+
   Status Act(Arrays observations, const bool* /*starting*/, Arrays actions) override {
     const std::span<const float> outputs = network_.Forward(Flatten(observations), envs_);
     if (!AllFinite(outputs))
@@ -87,7 +92,13 @@ class MlpPolicy final : public Policy {
     auto* const log_probs = reinterpret_cast<float*>(log_probs_.data(0));
     for (int64_t env = 0; env < envs_; ++env) {
       const std::span<const float> own = outputs.subspan(env * width, size);
-      if (head_ == Head::kGreedy) {
+      if (!explores_ && IsDiscrete(head_)) {
+        log_probs[env] = DrawGreedy(own, 0, random_, choices_[env]);
+      } else if (!explores_) {
+        log_probs[env] = 0;
+        TakeMeans(own, head_ == Head::kTanhGaussian ? &space_ : nullptr,
+                  reals_.data() + env * size);
+      } else if (head_ == Head::kGreedy) {
         log_probs[env] = DrawGreedy(own, epsilon_, random_, choices_[env]);
       } else if (head_ == Head::kCategorical) {
         log_probs[env] = DrawCategorical(own, random_, choices_[env]);
@@ -176,6 +187,7 @@ class MlpPolicy final : public Policy {
   std::vector<int64_t> choices_;
   std::vector<float> reals_;
   double epsilon_ = 0;
+  bool explores_ = true;
   std::shared_ptr<const Batch> loaded_;
   std::vector<float> flat_;
   // The published numbers that it has warned of.

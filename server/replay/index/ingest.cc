@@ -14,14 +14,14 @@
 namespace forebay::server {
 namespace {
 
-// Whether a single-element column's cast keeps each value. A reward may be rounded, though not to
+// Whether a column's cast keeps each value. A reward may be rounded, though not to
 // infinity. A flag or an id that changes was never one.
 bool KeepsValues(const Batch& source, size_t index, const Batch& cast) {
   const auto read = [](const Batch& batch, size_t column, int64_t row) {
     const DType dtype = batch.schema()[column].dtype;
     return convert::LoadReal(batch.data(column) + row * SizeOf(dtype), dtype);
   };
-  for (int64_t row = 0; row < source.rows(); ++row) {
+  for (int64_t row = 0; row < source.rows() * cast.schema()[0].elements(); ++row) {
     const double given = read(source, index, row);
     const double stored = read(cast, 0, row);
     if (IsFloat(cast.schema()[0].dtype) ? std::isinf(given) != std::isinf(stored) : given != stored)
@@ -211,11 +211,12 @@ StatusOr<Batch> WithFixedColumns(const Batch& batch) {
   Batch result = batch;
   for (size_t i = 0; i < batch.schema().size(); ++i) {
     const Column& given = batch.schema()[i];
-    const Column* fixed = column::Fixed(given.name);
-    if (fixed == nullptr || *fixed == given) continue;
-    if (given.elements() != 1) {
-      return Invalid("column {} is always {} but the batch has {}", Quote(given.name),
-                     fixed->TypeText(), given.TypeText());
+    const std::optional<Column> fixed = column::AsFixed(given);
+    if (!fixed || *fixed == given) continue;
+    if (given.elements() != fixed->elements()) {
+      return Invalid("column {} is always {}{} but the batch has {}", Quote(given.name),
+                     fixed->TypeText(), given.name == column::kReward ? " or one vector," : "",
+                     given.TypeText());
     }
     FOREBAY_ASSIGN(const Batch cast, CastColumn(batch, i, *fixed));
     if (!KeepsValues(batch, i, cast)) {

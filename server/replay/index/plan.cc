@@ -45,7 +45,8 @@ void WalkReturns(const Links& links, std::span<const int64_t> plan, size_t first
     for (Walk walk : going) {
       const Link& link = links[walk.slot];
       walk.sum += discount * link.reward;
-      if (steps == n_step || UnlessSpent(link.After(), draws_left) == kNoSlot) {
+      if (steps == n_step || UnlessSpent(link.After(), draws_left) == kNoSlot ||
+          (!returns.stops.empty() && returns.stops[walk.slot])) {
         finish(walk, steps, link.terminated ? 0 : discount * gamma);
       } else {
         going[kept++] = {walk.row, link.after, walk.sum};

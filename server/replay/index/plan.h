@@ -28,6 +28,8 @@ struct Returns {
   float* reward;
   int64_t* steps;
   float* discount;
+  // By slot, whether a return ends there in any case. It may be empty.
+  std::span<const bool> stops;
 };
 
 void PlanReturns(const Links& links, std::span<const int64_t> plan, int64_t n_step, double gamma,

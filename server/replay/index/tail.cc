@@ -34,7 +34,9 @@ LinkColumns::LinkColumns(const Incoming& incoming)
                   : ColumnOrNull<int64_t>(incoming.frames, column::kTrajId)),
       step(ColumnOrNull<int64_t>(incoming.frames, column::kStep)),
       hashes(incoming.hashes.empty() ? nullptr : incoming.hashes.data()),
-      reward(ColumnOrNull<float>(incoming.frames, column::kReward)),
+      reward(column::RewardSize(incoming.frames.schema()) == 1
+                 ? ColumnOrNull<float>(incoming.frames, column::kReward)
+                 : nullptr),
       done(ColumnOrNull<bool>(incoming.frames, column::kDone)),
       terminated(ColumnOrNull<bool>(incoming.frames, column::kTerminated)),
       truncated(ColumnOrNull<bool>(incoming.frames, column::kTruncated)),

@@ -80,6 +80,7 @@ struct LinkColumns {
   const int64_t* episode;
   const int64_t* step;
   const ObservationHashes* hashes;
+  // Null for a vector too: see Outcomes.
   const float* reward;
   const bool* done;
   const bool* terminated;

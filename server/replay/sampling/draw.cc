@@ -120,11 +120,13 @@ class Drawing {
     FOREBAY_TRY(CheckFitsMessage(query_.batch_size * length, reader_.schema()->row_bytes()));
     const int64_t reach =
         std::min(query_.n_step, query_.episodes ? length : contents_.keys().size());
-    if (query_.batch_size * length * reach > kMaxStepsWalked) {
+    // A step with many rewards takes as long as several with one.
+    const int64_t most_steps = kMaxStepsWalked / (1 + contents_.outcomes().width());
+    if (query_.batch_size * length * reach > most_steps) {
       return Error(StatusCode::kResourceExhausted,
                    "{} returns of up to {} steps are more than {} steps in all; use smaller "
                    "batches or a smaller n_step",
-                   query_.batch_size * length, reach, kMaxStepsWalked);
+                   query_.batch_size * length, reach, most_steps);
     }
     Shape shape = {query_.batch_size};
     if (query_.has_time_axis()) shape.push_back(length);
@@ -148,8 +150,9 @@ class Drawing {
     if (!query_.future.empty()) futures_.resize(computed_.rows());
     if (query_.n_step == 0) return OkStatus();
     last_steps_.resize(computed_.rows());
-    returns_ = {last_steps_.data(),
-                computed_.Has(column::kReward) ? computed_.data<float>(column::kReward) : nullptr,
+    const bool in_links =
+        computed_.Has(column::kReward) && column::RewardSize(computed_.schema()) == 1;
+    returns_ = {last_steps_.data(), in_links ? computed_.data<float>(column::kReward) : nullptr,
                 computed_.data<int64_t>(column::kSteps), computed_.data<float>(column::kDiscount)};
     return OkStatus();
   }
@@ -174,8 +177,10 @@ class Drawing {
     PlanReturns(
         contents_.links(), plan, query_.n_step, query_.gamma,
         {returns_.last_steps + row, returns_.reward != nullptr ? returns_.reward + row : nullptr,
-         returns_.steps + row, returns_.discount + row},
+         returns_.steps + row, returns_.discount + row, contents_.outcomes().stops()},
         contents_.draws_left_by_slot());
+    contents_.outcomes().Sum(contents_.links(), plan, returns_.steps + row, query_.gamma, computed_,
+                             row);
     return OkStatus();
   }
 

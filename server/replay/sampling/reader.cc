@@ -37,12 +37,20 @@ Status CheckEachMeets(const std::vector<std::string>& paths, const std::vector<C
   return OkStatus();
 }
 
-StatusOr<SchemaPtr> SchemaOfSamples(const Schema& stored, const ColumnChoice& choice) {
+StatusOr<SchemaPtr> SchemaOfSamples(const Contents& contents, const ColumnChoice& choice) {
+  const Schema& stored = contents.schema();
+  const auto is_chosen = [&](const std::string& name) {
+    return choice.stored.empty() || IsUnderAny(name, choice.stored);
+  };
   if (choice.n_step > 0 && !stored.Find(column::kReward)) {
     return Invalid("n_step needs the column {}", Quote(column::kReward));
   }
   FOREBAY_TRY(CheckEachMeets(choice.future, stored.columns(), stored));
   std::vector<Column> columns = choice.added;
+  if (choice.n_step > 0) {
+    FOREBAY_ASSIGN(const std::vector<Column> of_agents, contents.outcomes().Added(is_chosen));
+    columns.insert(columns.end(), of_agents.begin(), of_agents.end());
+  }
   for (const Column& c : stored.columns()) {
     if (IsUnderAny(c.name, choice.future)) columns.emplace_back(c).name.insert(0, kFuturePrefix);
   }
@@ -52,7 +60,7 @@ StatusOr<SchemaPtr> SchemaOfSamples(const Schema& stored, const ColumnChoice& ch
                    added.name.starts_with(kFuturePrefix) ? "future" : "n_step", Quote(added.name));
   }
   for (const Column& c : stored.columns()) {
-    if (choice.stored.empty() || IsUnderAny(c.name, choice.stored)) columns.push_back(c);
+    if (is_chosen(c.name)) columns.push_back(c);
   }
   FOREBAY_TRY(CheckEachMeets(choice.stored, columns, stored));
   return Schema::Create(std::move(columns));
@@ -80,7 +88,7 @@ ColumnChoice ColumnChoice::For(const Query& query) {
 
 StatusOr<Reader> Reader::Create(Contents& contents, const ColumnChoice& choice, const Casts& casts,
                                 Domain& domain) {
-  FOREBAY_ASSIGN(const SchemaPtr uncast, SchemaOfSamples(contents.schema(), choice));
+  FOREBAY_ASSIGN(const SchemaPtr uncast, SchemaOfSamples(contents, choice));
   Reader reader(contents, domain);
   std::vector<Column> cast;
   std::vector<Column> computed;
@@ -90,7 +98,7 @@ StatusOr<Reader> Reader::Create(Contents& contents, const ColumnChoice& choice, 
     Column c = wanted;
     Kind kind =
         choice.n_step > 1 && c.name.starts_with("next/") ? Kind::kFromLastStep : Kind::kStored;
-    if (choice.n_step > 0 && c.name == column::kReward) {
+    if (choice.n_step > 0 && (c.name == column::kReward || contents.outcomes().Sums(c.name))) {
       kind = Kind::kComputed;
     } else if (!contents.schema().Find(c.name)) {
       const bool from_future = c.name.starts_with(kFuturePrefix) && c.name != column::kFutureSteps;

@@ -121,7 +121,10 @@ class EvaluateHandler final : public CollectorWaiter<v1::EvaluateRequest, v1::Ep
 
  private:
   StatusOr<bool> Attempt(v1::Episodes& response) override {
-    FOREBAY_ASSIGN(const auto episodes, collector()->Evaluate(this, request()->episodes()));
+    const auto explore =
+        request()->has_explore() ? std::optional(request()->explore()) : std::nullopt;
+    FOREBAY_ASSIGN(const auto episodes,
+                   collector()->Evaluate(this, request()->episodes(), explore));
     if (episodes) response.mutable_episodes()->Assign(episodes->begin(), episodes->end());
     return episodes.has_value();
   }

@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "core/wire/codec.h"
 #include "server/rpc/handlers/handlers.h"
 #include "server/runtime/borrower.h"
 #include "server/runtime/offload.h"
@@ -31,6 +34,9 @@ class WorkHandler final : public Handler, public WorkerLink {
       Decode();
     } else if (request.has_ready()) {
       collector_->OnReady(*worker_, request.ready());
+      sharing_.set_gpu(request.ready().gpu());
+      block_bytes_ = request.ready().gpu_bytes();
+      if (worker_ != nullptr && block_bytes_ > 0) OfferBlock();
     } else if (request.has_goodbye()) {
       collector_->OnGoodbye(*worker_, request.goodbye());
     } else {
@@ -66,8 +72,21 @@ class WorkHandler final : public Handler, public WorkerLink {
     for (const v1::ImageColumn& column : collector_->ImageColumns()) {
       *response->mutable_welcome()->add_image_columns() = column;
     }
+    if (const std::optional<Device> gpu = collector_->GpuForFrames(); gpu && !worker_->evaluates())
+      response->mutable_welcome()->set_gpu(gpu->Uuid());
     call_.Send(std::move(response));
     return OkStatus();
+  }
+
+  // For the columns that the worker's next message has on the GPU.
+  void OfferBlock() {
+    if (lease_ == nullptr) lease_ = catalog_.leases().Open();
+    sharing_.set_lease(lease_->name());
+    block_.reset();
+    block_ = WriteBlock::Reserve(catalog_.leases(), sharing_,
+                                 collector_->GpuForFrames().value_or(Device()), block_bytes_,
+                                 call_.domain().scheduler().now(), unsent_offer_.emplace());
+    OrdersChanged();
   }
 
   // The worker's credit bounds its frames, so they wait for memory only to be unpacked.
@@ -93,17 +112,26 @@ class WorkHandler final : public Handler, public WorkerLink {
     const auto owner =
         std::make_shared<std::pair<MemoryBudget::LoanPtr, std::shared_ptr<const v1::WorkRequest>>>(
             *loan, std::move(undecoded_));
-    offload_.Start((*loan)->bytes(),
-                   [decoder = *std::move(decoder), owner] {
-                     return decoder.Decode(owner->second->progress(), owner);
-                   },
-                   [this, owner](StatusOr<DecodedChunks> decoded) {
-                     owner->first->Park().IgnoreError();
-                     call_.PauseReads(false);
-                     if (worker_ == nullptr) return;
-                     collector_->OnProgress(*worker_, owner->second->progress(),
-                                            std::move(decoded));
-                   });
+    const bool uses_block =
+        std::ranges::any_of(owner->second->progress().chunks(),
+                            [](const v1::Chunk& chunk) { return !chunk.gpu_columns().empty(); });
+    if (uses_block) decoder->block = std::move(block_);
+    // A copy on a busy GPU may wait long, however small it is.
+    offload_.Start(
+        uses_block ? kMaxBatchBytes : (*loan)->bytes(),
+        [decoder = *std::move(decoder), owner] {
+          return decoder.Decode(owner->second->progress(), owner);
+        },
+        [this, owner, uses_block](StatusOr<DecodedChunks> decoded) {
+          owner->first->Park().IgnoreError();
+          call_.PauseReads(false);
+          if (worker_ == nullptr) return;
+          if (uses_block && decoded.ok()) {
+            ++catalog_.leases().counts().cuda_ipc_writes;
+            OfferBlock();
+          }
+          collector_->OnProgress(*worker_, owner->second->progress(), std::move(decoded));
+        });
   }
 
   void SendOrders() {
@@ -113,6 +141,9 @@ class WorkHandler final : public Handler, public WorkerLink {
     EncodeOrders(worker_->session.orders, sent_weights_, *response->mutable_orders(), zero_copy);
     response->mutable_orders()->set_steps_received(worker_->session.steps_received);
     response->mutable_orders()->set_gather_seconds(collector_->GatherSeconds());
+    if (unsent_offer_)
+      *response->mutable_orders()->mutable_gpu_block() =
+          *std::exchange(unsent_offer_, std::nullopt);
     sent_weights_ = worker_->session.orders.weights;
     orders_changed_ = false;
     call_.Send({std::move(response), std::move(zero_copy)});
@@ -126,6 +157,12 @@ class WorkHandler final : public Handler, public WorkerLink {
   bool orders_changed_ = false;
   // Set while a Progress waits for memory.
   std::shared_ptr<const v1::WorkRequest> undecoded_;
+  // Only for a worker with columns on a GPU.
+  std::shared_ptr<Lease> lease_;
+  v1::Sharing sharing_;
+  int64_t block_bytes_ = 0;
+  std::shared_ptr<const WriteBlock> block_;
+  std::optional<v1::SharingResult> unsent_offer_;
   Task task_;
   Borrower borrower_;
   Offload offload_;
@@ -144,7 +181,8 @@ void AddWorkerHandlers(Catalog& catalog, Handlers& handlers) {
       RouteByName<v1::ExpectWorkersRequest>(catalog),
       [&catalog](const auto& request, auto&) -> Status {
         FOREBAY_ASSIGN(const auto collector, catalog.FindCollector(request.collector()));
-        return collector->Expect({request.identities().begin(), request.identities().end()});
+        return collector->Expect({request.identities().begin(), request.identities().end()},
+                                 request.for_evaluation());
       });
   handlers["ReportWorkerExit"] =
       Immediate<v1::ReportWorkerExitRequest, v1::ReportWorkerExitResponse>(

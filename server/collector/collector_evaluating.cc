@@ -1,0 +1,49 @@
+// The part of Collector that runs evaluations, one at a time.
+
+#include "server/collector/collector.h"
+
+namespace forebay::server {
+
+Status Collector::CheckEvaluator(bool for_evaluation) const {
+  if (!for_evaluation || !state_.kinds.sync) return OkStatus();
+  return Named(
+      Invalid("it is sync, so its own workers evaluate between rounds; leave for_evaluation out"));
+}
+
+StatusOr<std::optional<std::vector<v1::Episode>>> Collector::Evaluate(const void* caller,
+                                                                      int64_t episodes,
+                                                                      std::optional<bool> explore) {
+  constexpr int64_t kMaxEpisodes = 1'000'000;
+  FOREBAY_TRY(broken_);
+  if (episodes < 1 || episodes > kMaxEpisodes) {
+    return Named(Invalid("episodes is {}; it must be from 1 to {}", episodes, kMaxEpisodes));
+  }
+  FOREBAY_TRY(state_.registry.TakeRaised());
+  std::optional<Evaluation>& evaluation = state_.evaluation;
+  if (!evaluation && finished() && !state_.kinds.sync && !state_.registry.HasEvaluators()) {
+    return Named(absl::FailedPreconditionError(
+        "it has its total_frames, and has sent its workers home; spawn one with for_evaluation"));
+  }
+  if (!evaluation && mode_->MayEvaluate()) {
+    evaluation.emplace(Evaluation::Request{caller, episodes, explore.value_or(state_.kinds.sync)},
+                       state_.weights, state_.registry, last_evaluation_id_);
+  }
+  Settle();
+  FOREBAY_TRY(broken_);
+  const bool is_own = evaluation && evaluation->caller() == caller;
+  if (!is_own || !evaluation->done()) {
+    if (is_own || state_.kinds.sync) FOREBAY_TRY(is_own ? evaluation->FatalError() : FatalError());
+    return std::optional<std::vector<v1::Episode>>();
+  }
+  std::vector<v1::Episode> finished = evaluation->Episodes();
+  evaluation.reset();
+  advance_.RunSoon();
+  return std::optional(std::move(finished));
+}
+
+void Collector::CancelEvaluation(const void* caller) {
+  if (state_.evaluation && state_.evaluation->caller() == caller) state_.evaluation.reset();
+  Advance();
+}
+
+}  // namespace forebay::server
