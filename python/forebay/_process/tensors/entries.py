@@ -35,6 +35,16 @@ class Entry(NamedTuple):
                 marks = (*marks, mark)
         return Entry(_part(value, key), marks, self.envs)
 
+    def final_observation(self, keys: Sequence[str]) -> tuple[str, "Entry"] | None:
+        """The first of `keys` that this info has, or else that its "final_info" has."""
+        for key in keys:
+            if type(self.value) is not dict or key in self.value:
+                entry = self.child(key)
+                if entry.example is not None:
+                    return key, entry
+        within = self.child("final_info")
+        return None if within.example is None else within.final_observation(keys)
+
     def at(self, path: Sequence[Any]) -> "Entry":
         return self.child(path[0]).at(path[1:]) if path else self
 
@@ -82,6 +92,14 @@ class FetchedEntry:
         self._envs = entry.envs
         self._value = (stage.borrow if borrows else stage.fetch)(entry.value, name)
         self._marks: list[Fetched] = [stage.fetch(mark, name) for mark in entry.marks]
+
+    @property
+    def array(self) -> Array:
+        return self._value.array
+
+    def has_all(self, envs: Array) -> bool:
+        """Takes their indices."""
+        return all(mark.array[envs].all() for mark in self._marks)
 
     def read(self) -> tuple[Array, Array]:
         """The values with the envs first, and a mask of the envs that have one."""

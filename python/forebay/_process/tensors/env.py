@@ -26,6 +26,7 @@ from forebay._process.vector_envs import FINAL_OBSERVATION, BatchedEnv
 from forebay.errors import InvalidArgument
 
 _ACTION = "the policy's action"
+_NO_ARRAY = Mapping, type(None)
 
 
 class TensorEnv(BatchedEnv):
@@ -53,6 +54,7 @@ class TensorEnv(BatchedEnv):
         # By column, the policy's actions as the env takes them. Any others are in the frames.
         self._ready_actions: dict[str, Any] = {}
         self._ended = np.zeros(self._envs, np.bool_)
+        self._everyone = ~self._ended
 
     def attach(self, frames: _core.Batch, on_gpu: _core.Batch | None) -> None:
         arrays = {name: frames.numpy(name) for name in frames.names}
@@ -116,9 +118,9 @@ class TensorEnv(BatchedEnv):
         self._tensor_infos.send_step(info, None if self._tap is None else self._tap.keys)
         self._observations.flush()
 
-        stepped = ~self._ended if self.resets_on_next_step else np.ones(self._envs, np.bool_)
+        stepped = ~self._ended if self.resets_on_next_step else self._everyone
         self._ended = (self._outcome["next/terminated"] | self._outcome["next/truncated"]) & stepped
-        ended = np.flatnonzero(self._ended)
+        [ended] = self._ended.nonzero()
         if self._tap is not None:
             self._tap.check(any_ended=len(ended) > 0)
         if self._is_same_step and len(ended):
@@ -154,17 +156,16 @@ class TensorEnv(BatchedEnv):
 
     def _finals_in(self, info: Entry) -> dict[str, Entry]:
         """By column, from the first key that the info has."""
-        for source in info, info.child("final_info"):
-            for key in self._final_keys if source.value is not None else ():
-                if (final := source.child(key)).example is not None:
-                    parts = {name: final.at(path) for name, path in self._paths.items()}
-                    for name, part in parts.items():
-                        if isinstance(part.example, Mapping | None):
-                            raise InvalidArgument(
-                                f"{FINAL_OBSERVATION}, {quote(key)}, has no array for {quote(name)}"
-                            )
-                    return {name: part.dense(name) for name, part in parts.items()}
-        return {}
+        if (found := info.final_observation(self._final_keys)) is None:
+            return {}
+        key, final = found
+        parts = {name: final.at(path) for name, path in self._paths.items()}
+        for name, part in parts.items():
+            if isinstance(part.example, _NO_ARRAY):
+                raise InvalidArgument(
+                    f"{FINAL_OBSERVATION}, {quote(key)}, has no array for {quote(name)}"
+                )
+        return {name: part.dense(name) for name, part in parts.items()}
 
     def _check_finals(self, ended: Array, info: Entry) -> None:
         if not self._observations.lacks_finals(ended):

@@ -18,6 +18,7 @@ from forebay.errors import InvalidArgument
 
 _Fetching: TypeAlias = dict[str, FetchedEntry]
 _PARENT = "next/info"
+_ALWAYS_READ = frozenset({MASK, "episode", "final_info"})
 
 
 class TensorInfos:
@@ -63,13 +64,15 @@ class TensorInfos:
 
     def send_step(self, info: Entry, own_keys: set[Any] | None) -> None:
         """`own_keys` are those that the info had beneath the vector wrappers."""
+        self._mask, self._score = {}, None
+        if not self._keys and type(info.value) is dict and _ALWAYS_READ.isdisjoint(info.value):
+            return
         self._mask = self._fetch_mask(info)
         final_info = info.child("final_info")
         has_final_info = self._is_same_step and isinstance(final_info.example, Mapping)
         episode = info.child("episode")
         if has_final_info and episode.example is None:
             episode = final_info.child("episode")
-        self._score = None
         if (score := episode.child("r")).example is not None:
             # Anything else under that name is no score.
             with contextlib.suppress(InvalidArgument):
@@ -86,6 +89,8 @@ class TensorInfos:
 
     def record_step(self, stepped: Array, ended: Array) -> None:
         """`stepped` leaves out the envs that have spent the step on a reset."""
+        if not (self._keys or self._mask or self.mask):
+            return
         everyone = np.ones_like(ended)
         self._record_mask(everyone, self._mask)
         if not self._keys:

@@ -95,22 +95,18 @@ class Torch(Kind):
         return isinstance(value, self.functions.Tensor) and value.device == self.device
 
     def copy(self, value: Any, dtype: DType | None = None) -> Any:
-        return self.copy_as(value, None if dtype is None else torch_dtype(dtype))
-
-    def copy_as(self, value: Any, dtype: Any) -> Any:
-        """As `copy`, to one of torch's dtypes."""
-        torch = self.functions
+        torch, own = self.functions, None if dtype is None else _torch_dtype(dtype)
         if isinstance(value, torch.Tensor):
             tensor = value.detach() if value.requires_grad else value
         elif is_jax_array(value):
             tensor = torch.from_dlpack(value)
         else:
-            return to_tensor(np.array(value, order="C")).to(self.device, dtype)
-        return tensor.to(self.device, dtype, copy=True, memory_format=torch.contiguous_format)
+            return to_tensor(np.array(value, order="C")).to(self.device, own)
+        return tensor.to(self.device, own, copy=True, memory_format=torch.contiguous_format)
 
 
 @functools.cache
-def torch_dtype(dtype: DType) -> Any:
+def _torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
 
 

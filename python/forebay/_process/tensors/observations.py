@@ -113,17 +113,17 @@ class Observations:
 
     def lacks_finals(self, ended: Array) -> list[str]:
         """The columns in which some env that has ended has no final observation."""
-        have = [name for name, final in self._finals.items() if final.read()[1][ended].all()]
+        have = [name for name, final in self._finals.items() if final.has_all(ended)]
         return [name for name in self._declared.names if name not in have]
 
     def restore_finals(self, ended: Array) -> None:
         """Call it after the flush, with the indices of the envs that have ended."""
         self._ended = ended
         for name, array in self._after.arrays.items():
-            self._firsts[name] = firsts = array[ended]
-            final = self._finals[name].read()[0] if self._finals else self._before.arrays[name]
+            self._firsts[name] = firsts = array.take(ended, 0)
+            final = self._finals[name].array if self._finals else self._before.arrays[name]
             array[ended] = fitted(
-                final[ended],
+                final.take(ended, 0),
                 name,
                 array.dtype,
                 firsts.shape,

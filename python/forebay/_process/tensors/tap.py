@@ -63,11 +63,8 @@ class TensorTap(VectorWrapper[Any, Any, Any, Any, Any]):
             self._suspects, self._observations, self._finals = [], [], []
 
     def _final_parts(self, info: Entry) -> list[Any]:
-        for source in info, info.child("final_info"):
-            for key in self._final_keys:
-                if parts := _parts(source.child(key).value):
-                    return parts
-        return []
+        found = info.final_observation(self._final_keys)
+        return [] if found is None else _parts(found[1].value)
 
 
 def _parts(value: Any) -> list[Any]:
