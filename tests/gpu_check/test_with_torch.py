@@ -20,7 +20,7 @@ def test_the_torch_checks_pass_or_need_streams():
     )
     others = {(result.outcome, result.note) for result in results if result.outcome != "passed"}
     assert others == {("skipped", "it needs a GPU's streams")}
-    assert sum(result.outcome == "passed" for result in results) >= 13
+    assert sum(result.outcome == "passed" for result in results) >= 14
 
 
 @pytest.fixture

@@ -7,7 +7,10 @@ PATIENCE = 25
 
 
 class Skip(Exception):
-    pass
+    def __init__(self, why, is_required=False):
+        """With `is_required`, --require-gpu makes it a failure."""
+        super().__init__(why)
+        self.is_required = is_required
 
 
 def need_gpu(device):

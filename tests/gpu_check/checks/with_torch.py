@@ -9,12 +9,13 @@ import traceback
 import torch
 
 import forebay
-from checks import in_order, ordering, trainer
+from checks import in_order, ordering, tensor_env, trainer
 from checks.launch import describe_exit
 from checks.results import Result
 from checks.rows import Skip
 
-CHECKS = {check.__name__: check for check in (*trainer.CHECKS, *ordering.CHECKS, *in_order.CHECKS)}
+MODULES = trainer, ordering, in_order, tensor_env
+CHECKS = {check.__name__: check for module in MODULES for check in module.CHECKS}
 SECONDS = 45
 
 
@@ -27,7 +28,7 @@ def run_check(check, device, sender):
         with forebay.serve() as client:
             sender.send(("passed", check(client, device) or ""))
     except Skip as skip:
-        sender.send(("skipped", str(skip)))
+        sender.send(("skipped", str(skip), skip.is_required))
     except Exception as error:
         traceback.print_exc()
         frames = traceback.extract_tb(error.__traceback__)
@@ -50,10 +51,10 @@ def run_apart(name, device):
     if process.exitcode != 0:
         return Result.failed(title, describe_exit(process.exitcode))
     # Closing the daemon can fail after the check has passed.
-    outcome, note = "failed", "it gave no result"
+    outcome, *details = "failed", "it gave no result"
     while receiver.poll():
-        outcome, note = receiver.recv()
-    return Result(outcome, title, note)
+        outcome, *details = receiver.recv()
+    return Result(outcome, title, *details)
 
 
 def main():
