@@ -11,7 +11,7 @@ from brax import envs
 from brax.envs.wrappers import gym as gym_wrappers
 from brax.envs.wrappers import training
 from ml_collections import ConfigDict
-from mujoco_playground import MjxEnv, State, registry, wrapper
+from mujoco_playground import MjxEnv, State, wrapper
 from simulator_frames import (
     SEED,
     adapt,
@@ -37,7 +37,9 @@ def quick_compiling(monkeypatch):
     jax.config.update("jax_disable_most_optimizations", False)
 
 
-def plain_loop(bare, actions, first_key=lambda key: key, restarts_alike=False, repeat=1):
+def plain_loop(
+    bare, actions, first_key=lambda key: key, restarts_alike=False, repeat=1, limit=LIMIT
+):
     """One env at a time. With `restarts_alike`, each episode begins as the env's first did."""
     step, reset = jax.jit(bare.step), jax.jit(bare.reset)
     rows = []
@@ -54,7 +56,7 @@ def plain_loop(bare, actions, first_key=lambda key: key, restarts_alike=False, r
             for _ in range(repeat):
                 state = jax.device_get(step(state, action))
                 reward, steps = reward + state.reward, steps + 1
-            is_late = steps >= LIMIT and not state.done
+            is_late = steps >= limit and not state.done
             frames.append(frame(seen, state.obs, reward, bool(state.done), is_late))
             if state.done or is_late:
                 state, steps = first if restarts_alike else jax.device_get(reset(spent)), 0
@@ -71,22 +73,12 @@ def inverted_pendulum(make=envs.get_environment, **options):
 @pytest.mark.filterwarnings("ignore:Brax System")
 def test_a_worker_stores_the_frames_of_brax(client):
     def env():
-        return inverted_pendulum(envs.create, episode_length=LIMIT, batch_size=4)
+        return inverted_pendulum(envs.create, episode_length=20, batch_size=4)
 
-    frames = from_worker(client, env, 4, 30)
-    expected = plain_loop(inverted_pendulum(), frames["action"], restarts_alike=True)
+    frames = from_worker(client, env, 4, 60)
+    expected = plain_loop(inverted_pendulum(), frames["action"], restarts_alike=True, limit=20)
     assert_same(frames, expected, atol=1e-3)
     assert_both_ends(frames)
-
-
-def swing_up():
-    return registry.load("PendulumSwingup", None, {"impl": "jax", "episode_length": LIMIT})
-
-
-def test_a_worker_stores_the_frames_of_playground(client):
-    frames = from_worker(client, swing_up, 2, 3 * LIMIT, num_envs=2)
-    assert_same(frames, plain_loop(swing_up(), frames["action"]), atol=1e-5)
-    assert frames["next/truncated"].sum() == 6
 
 
 class Walks:

@@ -17,6 +17,7 @@ from simulator_frames import (
 from vmas.scenarios.mpe.simple_tag import Scenario
 
 import forebay
+from support import PATIENCE
 
 ENVS = 4
 GROUPS = {"adversary": ["adversary_0", "adversary_1", "adversary_2"], "agent": ["agent_0"]}
@@ -112,3 +113,15 @@ def test_the_scenario_gets_published_numbers():
 def test_a_wrapper_of_vmas_is_refused():
     with pytest.raises(forebay.InvalidArgument, match="wrapped in GymWrapper"):
         adapt(vmas.make_env("simple", 1, wrapper="gym"))
+
+
+def test_each_agent_has_returns_of_its_own_in_a_table(client):
+    table = client.create_table("t", 100)
+    collector = client.create_collector("c", "async", tables=[table], total_frames=20)
+    with collector.spawn_workers(
+        1, lambda: vmas.make_env("simple_spread", 2, max_steps=5), seed=0
+    ) as workers:
+        workers.wait(PATIENCE)
+    batch = table.sample(8, n_step=3, gamma=0.9)
+    total = batch["next/agents/agent/reward"].sum(axis=1)
+    np.testing.assert_allclose(total, batch["next/reward"], rtol=1e-5)

@@ -29,18 +29,24 @@ _PLAIN_STEPS = (
     gym.wrappers.RecordVideo.step,
 )
 _OTHER_WAYS = (
-    "Put the final observations in the env's extras and name the key with final_observation=KEY, "
+    "You may instead name a key of the env's extras that has them, with final_observation=KEY, "
     "or pass final_observation=None to do without them in an async collector"
 )
 
 
 class IsaacLab(Simulator):
     def __init__(self, env: Any, seed: int, options: EnvOptions) -> None:
-        self._env, self._base = env, env.unwrapped
+        self._env = env
+        self._base: Any = env.unwrapped
         if hasattr(self._base, "possible_agents"):
             raise InvalidArgument(
                 f"{type(self._base).__name__} is an Isaac Lab env of several agents; convert it "
                 "with isaaclab.envs.multi_agent_to_single_agent"
+            )
+        if not isinstance(env.unwrapped, gym.Env):
+            raise InvalidArgument(
+                f"{type(self._base).__name__} has no rewards or episodes; make a "
+                "ManagerBasedRLEnv or a DirectRLEnv"
             )
         layers = layers_within(env)
         for layer in layers:
@@ -97,13 +103,16 @@ class IsaacLab(Simulator):
 
     def _check_final_observations(self, wrappers: list[Any]) -> None:
         name = type(self._base).__name__
-        if comes_from(self._base, "isaaclab_experimental"):
-            raise InvalidArgument(f"{name} gives no final observations. {_OTHER_WAYS}")
+        # Neither the Warp envs nor a converted env of several agents reset as the others do.
+        if comes_from(self._base, "isaaclab_experimental") or self._layers[-1] is not self._base:
+            raise InvalidArgument(
+                f"the worker cannot take the final observations of {name} itself. {_OTHER_WAYS}"
+            )
         # It stays the user's choice, since a task's code may count on observing once a step.
         if not getattr(self._base.cfg, "compute_final_obs", False):
             raise InvalidArgument(
-                f"{name} resets an env before it observes it. Set cfg.compute_final_obs = True, "
-                f"which observes once more in a step that ends an episode. Or: {_OTHER_WAYS}"
+                f"{name} loses its final observations. Set cfg.compute_final_obs = True, which "
+                f"observes once more in a step that ends an episode. {_OTHER_WAYS}"
             )
         for wrapper in wrappers:
             if type(wrapper).step not in _PLAIN_STEPS:
@@ -114,7 +123,7 @@ class IsaacLab(Simulator):
         if group := _group_with_memory(self._base):
             raise InvalidArgument(
                 f"the observation group {quote(group)} has a history or a delay, which "
-                f"compute_final_obs leaves a step behind. {_OTHER_WAYS}"
+                f"is a step behind in the final observations. {_OTHER_WAYS}"
             )
 
 
