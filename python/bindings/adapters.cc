@@ -98,11 +98,10 @@ class PythonEnv final : public Env {
     if (nb::cast<bool>(adapter.attr("is_vector"))) spec_.envs = static_cast<int>(outcome_.envs());
     spec_.resets_on_next_step = nb::cast<bool>(adapter.attr("resets_on_next_step"));
     spec_.lacks_final_observations = nb::cast<bool>(adapter.attr("lacks_final_observations"));
-    spec_.learns_reward = nb::cast<bool>(nb::getattr(adapter, "learns_reward", nb::bool_(false)));
-    spec_.writes_frames = nb::cast<bool>(nb::getattr(adapter, "writes_frames", nb::bool_(false)));
+    spec_.learns_reward = nb::cast<bool>(adapter.attr("learns_reward"));
+    spec_.writes_frames = nb::cast<bool>(adapter.attr("writes_frames"));
     // torch may have a GPU that Forebay has not.
-    const StatusOr<Device> gpu =
-        Device::Parse(nb::cast<std::string>(nb::getattr(adapter, "gpu", nb::str(""))));
+    const StatusOr<Device> gpu = Device::Parse(nb::cast<std::string>(adapter.attr("gpu")));
     if (gpu.ok() && gpu->is_cuda()) spec_.gpu = *gpu;
     mask_required_ = nb::cast<bool>(adapter.attr("mask_is_required"));
   }
@@ -146,9 +145,7 @@ class PythonEnv final : public Env {
   }
 
   Status SetParams(const std::map<std::string, double>& params) override {
-    return InPython([&] {
-      if (nb::hasattr(*adapter_.operator->(), "set_params")) adapter_->attr("set_params")(params);
-    });
+    return InPython([&] { adapter_->attr("set_params")(params); });
   }
 
   Status Attach(const StepFrames& frames) override {

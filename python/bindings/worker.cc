@@ -157,9 +157,7 @@ void BindWorker(nb::module_& module) {
 
   nb::class_<PythonWorker>(module, "Worker")
       .def(nb::init<const nb::object&, const std::string&, const std::string&, std::optional<int>,
-                    uint64_t, double, const std::string&, bool, bool, nb::handle, bool>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg() = false)
+                    uint64_t, double, const std::string&, bool, bool, nb::handle, bool>())
       .def("run", &PythonWorker::Run)
       .def("leave", &PythonWorker::Leave);
 
@@ -169,8 +167,7 @@ void BindWorker(nb::module_& module) {
   });
 
   nb::class_<Enrolment>(module, "Enrolment")
-      .def_static("start", EnrolSupervisors, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-                  nb::arg() = false)
+      .def_static("start", EnrolSupervisors)
       .def_ro("identities", &Enrolment::identities)
       .def("report_end", [](const Enrolment& self, const std::string& identity,
                             const std::optional<std::string>& cause) {
@@ -181,8 +178,7 @@ void BindWorker(nb::module_& module) {
       });
 
   nb::class_<SupervisorHandle>(module, "Supervisor")
-      .def_static("start", Supervise, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-                  nb::arg(), nb::arg(), nb::arg().none(), nb::arg() = false)
+      .def_static("start", Supervise)
       .def("pids",
            [](const SupervisorHandle& self) {
              Unwrap(CheckNotForked());

@@ -242,7 +242,7 @@ class Supervisor:
         timeout: float,
         connection: Connection,
         name: str | None,
-        for_evaluation: bool = False,
+        for_evaluation: bool,
         /,
     ) -> Supervisor: ...
     def pids(self) -> list[int]: ...
@@ -257,7 +257,7 @@ class Enrolment:
         collector: str,
         timeout: float,
         connection: Connection,
-        for_evaluation: bool = False,
+        for_evaluation: bool,
         /,
     ) -> Enrolment: ...
     @property
@@ -302,6 +302,16 @@ class _Env(Protocol):
     resets_on_next_step: bool
     lacks_final_observations: bool
     mask_is_required: bool
+    # As in EnvSpec, in worker/env.h. With `writes_frames` it also has that Env's `attach`, which
+    # takes the batch on the host and the one on the GPU or None, and `download`.
+    writes_frames: bool
+    gpu: str
+    @property
+    def learns_reward(self) -> bool: ...
+    @property
+    def rewards(self) -> _Buffers | None:
+        """With `learns_reward`. None until the first step."""
+    def set_params(self, params: dict[str, float]) -> None: ...
     def action_mask(self) -> _Buffers | None:
         """From the latest infos, always in the same buffers. None while they have had none."""
     def reset(self, which: list[int], abandon: bool) -> None:
@@ -320,6 +330,7 @@ class _Policy(Protocol):
         """None until it has acted."""
     def load(self, tensors: Batch | None, params: dict[str, float]) -> None: ...
     def act(self, starting: list[int]) -> None: ...
+    def explore(self, on: bool) -> None: ...
 
 class _WorkerHost(Protocol):
     mlp: MlpOptions | None
@@ -344,7 +355,7 @@ class Worker:
         will_restart: bool,
         replaced_if_lost: bool,
         connection: Connection,
-        for_evaluation: bool = False,
+        for_evaluation: bool,
         /,
     ) -> None: ...
     def run(self, log_failure: bool, /) -> int:

@@ -365,8 +365,12 @@ StatusOr<RankReaders::Share> Collector::NextShare(const std::string& reader, int
 }
 
 Status Collector::Timeout() const {
-  if (state_.evaluation && !state_.kinds.sync)
-    return Named(absl::DeadlineExceededError("timed out: an evaluation is under way"));
+  if (state_.evaluation && !state_.kinds.sync) {
+    return Named(Error(
+        StatusCode::kDeadlineExceeded,
+        "timed out: an evaluation is not done; {} workers are collecting, and {} for evaluation",
+        state_.registry.CountLive(), state_.registry.HasEvaluators() ? "some are" : "none is"));
+  }
   return Named(Error(StatusCode::kDeadlineExceeded, "timed out: {}", mode_->WaitReason()));
 }
 

@@ -23,6 +23,14 @@ Evaluation::~Evaluation() {
 
 void Evaluation::Advance() {
   Collect();
+  // Also if they have failed, since the others' envs may be of another kind.
+  const auto has_failed = [](const Worker& w) {
+    return w.evaluates() && !w.session.failure.empty();
+  };
+  if (shares_.empty() && episodes_.empty()) {
+    by_evaluators_ = by_evaluators_ || registry_.HasEvaluators() ||
+                     std::ranges::any_of(registry_.workers(), has_failed);
+  }
   Assign();
 }
 

@@ -24,7 +24,6 @@ class Evaluation {
   Evaluation(Request request, WeightsPtr weights, WorkerRegistry& registry, int64_t& last_id)
       : request_(request),
         unassigned_(request.episodes),
-        by_evaluators_(registry.HasEvaluators()),
         weights_(std::move(weights)),
         registry_(registry),
         last_id_(last_id) {}
@@ -53,7 +52,7 @@ class Evaluation {
 
   const Request request_;
   int64_t unassigned_;
-  const bool by_evaluators_;
+  bool by_evaluators_ = false;
   const WeightsPtr weights_;
   WorkerRegistry& registry_;
   int64_t& last_id_;

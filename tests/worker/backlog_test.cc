@@ -46,5 +46,11 @@ TEST_F(BacklogTest, ItCannotGoBackBehindWhatWasConfirmedNorAheadOfWhatWasSent) {
   EXPECT_THAT(Resent(), ElementsAre("ready", "goodbye"));
 }
 
+TEST_F(BacklogTest, StepsThatWereOnAGpuCannotBeSentAgain) {
+  backlog.Add(Proto<v1::WorkRequest>("progress {chunks {policy_versions: 9 gpu_columns {}}}"));
+  EXPECT_FALSE(backlog.Rewind(3));
+  EXPECT_TRUE(backlog.Rewind(4));
+}
+
 }  // namespace
 }  // namespace forebay

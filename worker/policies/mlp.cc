@@ -143,7 +143,9 @@ class MlpPolicy final : public Policy {
                        size);
       }
     }
-    const Batch layers = tensors.Select([&](const Column& c) { return !log_stds.Has(c.name); });
+    // The Python package describes a pytree in a tensor of that name.
+    const Batch layers = tensors.Select(
+        [&](const Column& c) { return !log_stds.Has(c.name) && c.name != "__tree__"; });
     FOREBAY_ASSIGN(Network network, Network::FromTensors(layers, activation_));
     const int64_t outputs = gaussian && log_std.empty() ? 2 * size : size;
     if (network.inputs() != network_.inputs() || network.outputs() != outputs) {

@@ -23,6 +23,7 @@ class DuckTyped(VectorEnv[Any, Any, Any]):
         self.num_envs = env.num_envs
         self.metadata = getattr(env, "metadata", None) or {}
         self.autoreset_mode = getattr(env, "autoreset_mode", None)
+        self.columns_from_info = getattr(env, "columns_from_info", {})
         if hasattr(env, "single_observation_space"):
             self.single_observation_space = env.single_observation_space
             self.single_action_space = env.single_action_space

@@ -39,6 +39,7 @@ class EnvAdapter(abc.ABC):
     resets_on_next_step = False
     lacks_final_observations = False
     writes_frames = False
+    gpu = ""
 
     def __init__(self, observations: Any, actions: Any, envs: int, options: EnvOptions) -> None:
         self.observations = buffers_for(observations, "observation", envs)

@@ -53,7 +53,7 @@ def holds_floats(name: str, space: spaces.Space[Any] | None) -> dict[str, bool]:
     """By column."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return {} if space is None else {name: np.dtype(space.dtype).kind == "f"}
-    found = {}
+    found: dict[str, bool] = {}
     for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
         found |= holds_floats(f"{name}/{key}", part)
     return found

@@ -388,7 +388,8 @@ class ReplayBuffer:
             columns = joined_slices(columns, self._slice_len)
         if self._n_step is not None:
             for name in columns:
-                if name.startswith("next/") and name.endswith("/reward") and name != "next/reward":
+                is_summed = name.removesuffix("reward") + "discount" in columns
+                if name.startswith("next/") and name.endswith("/reward") and not is_summed:
                     raise FailedPrecondition(f'n_step sums only "next/reward", not {quote(name)}')
             columns["steps_to_next_obs"] = columns.pop("next/steps")
         info = {"index": columns.pop("sample/step_key", columns["sample/key"])}

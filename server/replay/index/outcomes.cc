@@ -13,9 +13,9 @@ T* RowOrNull(const Batch& batch, const Column& column, int64_t row) {
   return batch.Has(column.name) ? batch.data<T>(column.name) + row * column.elements() : nullptr;
 }
 
-void Store(std::span<const double> sums, float* target) {
-  if (target != nullptr)
-    std::ranges::transform(sums, target, [](double sum) { return static_cast<float>(sum); });
+float* Store(std::span<const double> sums, float* target) {
+  return std::ranges::transform(sums, target, [](double sum) { return static_cast<float>(sum); })
+      .out;
 }
 
 }  // namespace
@@ -31,7 +31,7 @@ Outcomes::Outcomes(const Schema& stored, int64_t slots, Arena& arena)
 }
 
 size_t Outcomes::Keep(const Column& column, int64_t slots, Arena& arena) {
-  copies_.push_back({column, arena.Take<std::byte>(slots * column.bytes())});
+  copies_.push_back({column, column.bytes(), arena.Take<std::byte>(slots * column.bytes())});
   width_ += column.elements();
   return copies_.size() - 1;
 }
@@ -61,12 +61,12 @@ void Outcomes::AddGroup(const Schema& stored, const std::string& path, int64_t s
 }
 
 void Outcomes::Put(const Batch& values, std::span<const int64_t> plan) {
-  for (const auto& [column, bytes] : copies_) {
+  for (const auto& [column, size, bytes] : copies_) {
     if (!values.Has(column.name)) continue;
     const std::byte* source = values.data<std::byte>(column.name);
     for (const int64_t slot : plan) {
-      if (slot != kZeroRow) std::copy_n(source, column.bytes(), &bytes[slot * column.bytes()]);
-      source += column.bytes();
+      if (slot != kZeroRow) std::copy_n(source, size, &bytes[slot * size]);
+      source += size;
     }
   }
   if (stops_.empty()) return;
@@ -78,7 +78,7 @@ void Outcomes::Put(const Batch& values, std::span<const int64_t> plan) {
 void Outcomes::CopyFrom(const Outcomes& from, std::span<const int64_t> plan) {
   for (Slot slot = 0; slot < std::ssize(plan) && !copies_.empty(); ++slot) {
     for (size_t i = 0; i < copies_.size(); ++i) {
-      const int64_t size = copies_[i].column.bytes();
+      const int64_t size = copies_[i].row_bytes;
       std::copy_n(&from.copies_[i].bytes[plan[slot] * size], size, &copies_[i].bytes[slot * size]);
     }
     if (!stops_.empty()) NoteStop(slot);
@@ -117,63 +117,65 @@ bool Outcomes::Sums(const std::string& name) const {
   });
 }
 
-void Outcomes::SumVector(const Run& run, std::span<double> sums) const {
-  double discount = 1;
-  Slot slot = run.first;
-  for (int64_t step = 0; step < run.steps; ++step, discount *= run.gamma) {
-    const auto* const reward = copies_[0].Row<float>(slot);
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] += discount * reward[i];
-    slot = run.links[slot].after;
+void Outcomes::SumVectors(const Runs& runs, float* rewards) const {
+  std::vector<double> sums(copies_[0].column.elements());
+  for (size_t row = 0; row < runs.firsts.size(); ++row) {
+    std::ranges::fill(sums, 0);
+    double discount = 1;
+    auto slot = static_cast<Slot>(runs.firsts[row]);
+    for (int64_t step = 0; step < runs.steps[row]; ++step, discount *= runs.gamma) {
+      const auto* const reward = copies_[0].Row<float>(slot);
+      for (size_t i = 0; i < sums.size(); ++i) sums[i] += discount * reward[i];
+      slot = runs.links[slot].after;
+    }
+    rewards = Store(sums, rewards);
   }
 }
 
-float Outcomes::SumAgent(const Group& group, int64_t agent, const Run& run, std::span<double> sums,
-                         bool& terminated) const {
-  double discount = run.steps > 0 ? 1 : 0;
-  Slot slot = run.first;
-  for (int64_t step = 0; step < run.steps; ++step, discount *= run.gamma) {
+float Outcomes::SumAgent(const Group& group, int64_t agent, const Runs& runs, size_t row,
+                         std::span<double> sums, bool& terminated) const {
+  double discount = runs.steps[row] > 0 ? 1 : 0;
+  auto slot = static_cast<Slot>(runs.firsts[row]);
+  for (int64_t step = 0; step < runs.steps[row]; ++step, discount *= runs.gamma) {
     const float* const reward = copies_[group.reward].Row<float>(slot) + agent * sums.size();
     for (size_t i = 0; i < sums.size(); ++i) sums[i] += discount * reward[i];
     const auto flag = [&](size_t part) { return copies_[part].Row<uint8_t>(slot)[agent] != 0; };
     terminated = flag(group.terminated);
     // An agent that comes back later begins a new life.
     const bool has_left = !flag(group.alive) && !flag(group.truncated);
-    if (terminated || has_left || run.links[slot].terminated) return 0;
-    slot = run.links[slot].after;
+    if (terminated || has_left || runs.links[slot].terminated) return 0;
+    slot = runs.links[slot].after;
   }
   return static_cast<float>(discount);
 }
 
-void Outcomes::SumGroup(const Group& group, const Run& run, const Batch& computed, int64_t row,
-                        std::vector<double>& sums) const {
+void Outcomes::SumGroup(const Group& group, const Runs& runs, const Batch& computed,
+                        int64_t first_row) const {
   const Column& reward = copies_[group.reward].column;
-  auto* const discounts = RowOrNull<float>(computed, group.discount, row);
-  auto* const ends = RowOrNull<bool>(computed, copies_[group.terminated].column, row);
+  auto* rewards = RowOrNull<float>(computed, reward, first_row);
+  auto* discounts = RowOrNull<float>(computed, group.discount, first_row);
+  auto* ends = RowOrNull<bool>(computed, copies_[group.terminated].column, first_row);
+  if (rewards == nullptr && discounts == nullptr && ends == nullptr) return;
   const int64_t agents = reward.shape[0];
-  const int64_t size = reward.elements() / agents;
-  sums.assign(reward.elements(), 0);
-  for (int64_t agent = 0; agent < agents; ++agent) {
-    bool terminated = false;
-    const float discount =
-        SumAgent(group, agent, run, std::span(sums).subspan(agent * size, size), terminated);
-    if (discounts != nullptr) discounts[agent] = discount;
-    if (ends != nullptr) ends[agent] = terminated;
+  std::vector<double> sums(reward.elements() / agents);
+  for (size_t row = 0; row < runs.firsts.size(); ++row) {
+    for (int64_t agent = 0; agent < agents; ++agent) {
+      std::ranges::fill(sums, 0);
+      bool terminated = false;
+      const float discount = SumAgent(group, agent, runs, row, sums, terminated);
+      if (rewards != nullptr) rewards = Store(sums, rewards);
+      if (discounts != nullptr) *discounts++ = discount;
+      if (ends != nullptr) *ends++ = terminated;
+    }
   }
-  Store(sums, RowOrNull<float>(computed, reward, row));
 }
 
 void Outcomes::Sum(const Links& links, std::span<const int64_t> plan, const int64_t* steps,
                    double gamma, const Batch& computed, int64_t first_row) const {
-  std::vector<double> sums;
-  for (int64_t i = 0; i < std::ssize(plan) && !copies_.empty(); ++i) {
-    const Run run = {links, static_cast<Slot>(plan[i]), steps[i], gamma};
-    if (has_vector_) {
-      sums.assign(copies_[0].column.elements(), 0);
-      SumVector(run, sums);
-      Store(sums, RowOrNull<float>(computed, copies_[0].column, first_row + i));
-    }
-    for (const Group& group : groups_) SumGroup(group, run, computed, first_row + i, sums);
-  }
+  const Runs runs = {links, plan, steps, gamma};
+  if (has_vector_ && computed.Has(column::kReward))
+    SumVectors(runs, RowOrNull<float>(computed, copies_[0].column, first_row));
+  for (const Group& group : groups_) SumGroup(group, runs, computed, first_row);
 }
 
 }  // namespace forebay::server

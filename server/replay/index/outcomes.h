@@ -43,10 +43,11 @@ class Outcomes {
   struct Copy {
     template <typename T>
     const T* Row(Slot slot) const {
-      return reinterpret_cast<const T*>(bytes.data() + slot * column.bytes());
+      return reinterpret_cast<const T*>(bytes.data() + slot * row_bytes);
     }
 
     Column column;
+    int64_t row_bytes;
     std::span<std::byte> bytes;
   };
   // Positions in `copies_`.
@@ -54,23 +55,23 @@ class Outcomes {
     Column discount;
     size_t reward, terminated, truncated, alive;
   };
-  // The steps of one return.
-  struct Run {
+  // The steps of some returns, by row.
+  struct Runs {
     const Links& links;
-    Slot first;
-    int64_t steps;
+    std::span<const int64_t> firsts;
+    const int64_t* steps;
     double gamma;
   };
 
   size_t Keep(const Column& column, int64_t slots, Arena& arena);
   void AddGroup(const Schema& stored, const std::string& path, int64_t slots, Arena& arena);
   void NoteStop(Slot slot);
-  void SumVector(const Run& run, std::span<double> sums) const;
+  void SumVectors(const Runs& runs, float* rewards) const;
   // Returns the agent's discount.
-  float SumAgent(const Group& group, int64_t agent, const Run& run, std::span<double> sums,
-                 bool& terminated) const;
-  void SumGroup(const Group& group, const Run& run, const Batch& computed, int64_t row,
-                std::vector<double>& sums) const;
+  float SumAgent(const Group& group, int64_t agent, const Runs& runs, size_t row,
+                 std::span<double> sums, bool& terminated) const;
+  void SumGroup(const Group& group, const Runs& runs, const Batch& computed,
+                int64_t first_row) const;
 
   // A vector reward's is the first.
   std::vector<Copy> copies_;

@@ -119,8 +119,11 @@ class WorkHandler final : public Handler, public WorkerLink {
     // A copy on a busy GPU may wait long, however small it is.
     offload_.Start(
         uses_block ? kMaxBatchBytes : (*loan)->bytes(),
-        [decoder = *std::move(decoder), owner] {
-          return decoder.Decode(owner->second->progress(), owner);
+        [decoder = *std::move(decoder), owner]() mutable {
+          StatusOr<DecodedChunks> decoded = decoder.Decode(owner->second->progress(), owner);
+          // Before the answer, so that the next block can take this one's room.
+          decoder.block.reset();
+          return decoded;
         },
         [this, owner, uses_block](StatusOr<DecodedChunks> decoded) {
           owner->first->Park().IgnoreError();

@@ -1,11 +1,12 @@
 """Batches as JAX arrays: where they are placed, and 64-bit values."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import forebay
-from support import run_script
+from support import PATIENCE, run_script
 
 
 def test_a_host_batch_follows_the_default_device_and_a_steps_parameters():
@@ -70,3 +71,10 @@ def test_step_counts_on_a_device_are_not_copied_to_the_host(monkeypatch):
     monkeypatch.setattr(forebay.Batch, "__getitem__", lambda self, name: OnDevice(self, name))
     assert [array.tolist() for array in batch.jax().values()] == [[0, 1]] * 3
     assert copied == ["x"]
+
+
+def test_the_built_in_policy_takes_a_dict_of_jax_arrays(client):
+    collector = client.create_collector("c", num_workers=1, frames_per_batch=5)
+    collector.publish({"0.weight": jnp.zeros((2, 4)), "0.bias": jnp.array([0.0, 1.0])})
+    with collector.spawn_workers(1, "native:CartPole-v1", "mlp", max_restarts=0):
+        assert collector.next(PATIENCE)["action"].tolist() == [[1] * 5]

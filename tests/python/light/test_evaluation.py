@@ -1,6 +1,7 @@
 """Evaluation beside an async collector."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numpy as np
@@ -69,14 +70,25 @@ def test_a_worker_for_evaluation_leaves_the_others_alone_and_outlasts_them(clien
     assert [(it["for_evaluation"], it["frames"]) for it in workers] == [(False, 300), (True, 0)]
 
 
-def test_an_async_batch_is_cut_where_its_worker_was_borrowed(client):
+def test_an_episode_is_cut_where_its_worker_was_borrowed(client):
     collector = client.create_collector("c", "async", frames_per_batch=4)
     with collector.spawn_workers(1, functools.partial(Counter, length=7)):
-        first = collector.next(PATIENCE)
+        wait_until(lambda: [it["frames"] for it in collector.status()["workers"]] == [4])
         assert outcomes(collector.evaluate(1, PATIENCE)) == [(7, 7, -1)]
-        batches = [first, *(collector.next(PATIENCE) for _ in range(4))]
-    for batch in batches:
-        assert (batch["observation"].ravel() == batch["collector/step"]).all()
+        before, after = collector.next(PATIENCE), collector.next(PATIENCE)
+    assert before["collector/cut"].tolist() == [False, False, False, True]
+    assert after["observation"].ravel().tolist() == after["collector/step"].tolist() == [0, 1, 2, 3]
+    assert after["collector/traj_ids"][0] != before["collector/traj_ids"][0]
+
+
+def test_an_evaluation_takes_an_evaluator_that_comes_later(client):
+    _, collector = feeding(client)
+    with pytest.raises(forebay.Timeout, match="0 workers are collecting, and none is"):
+        collector.evaluate(1, 0)
+    with ThreadPoolExecutor() as pool:
+        episodes = pool.submit(collector.evaluate, 1, PATIENCE)
+        collector.spawn_workers(1, Counter, for_evaluation=True)
+        assert outcomes(episodes.result()) == [(3, 3, -1)]
 
 
 @pytest.mark.parametrize("kind", ["next_step", "no_final"])
@@ -133,8 +145,9 @@ def test_a_failed_evaluator_fails_the_evaluation_and_no_sample(client):
     with recorded_warnings() as heard:
         troubled = functools.partial(Troubled, "raise")
         collector.spawn_workers(1, troubled, max_restarts=0, for_evaluation=True)
-        with pytest.raises(forebay.WorkerError, match=r"(?s)for evaluation.*step 5.*arm fell off"):
-            collector.evaluate(1, PATIENCE)
+        for _ in range(2):
+            with pytest.raises(forebay.WorkerError, match=r"(?s)evaluation.*step 5.*arm fell off"):
+                collector.evaluate(1, PATIENCE)
         wait_until(lambda: table.sample(1, timeout=PATIENCE) and "arm fell off" in heard())
 
 

@@ -20,6 +20,7 @@ from forebay._process.tensors import kinds
 from forebay._process.tensors.entries import Entry
 from forebay._process.tensors.infos import TensorInfos
 from forebay._process.tensors.observations import Observations
+from forebay._process.tensors.own_columns import OwnColumns
 from forebay._process.tensors.stage import Stage
 from forebay._process.tensors.tap import TensorTap
 from forebay._process.vector_envs import FINAL_OBSERVATION, BatchedEnv
@@ -51,10 +52,16 @@ class TensorEnv(BatchedEnv):
         self._tensor_infos = TensorInfos(
             self.stage, options.info_keys, self._info_columns, self._masks, self._is_same_step
         )
+        own = getattr(self._env, "columns_from_info", {})
+        self._own_columns = OwnColumns(self.stage, own, self._envs)
         # By column, the policy's actions as the env takes them. Any others are in the frames.
         self._ready_actions: dict[str, Any] = {}
         self._ended = np.zeros(self._envs, np.bool_)
         self._everyone = ~self._ended
+
+    @property
+    def infos(self) -> Buffers | None:
+        return self._own_columns.buffers if self._own_columns.names else super().infos
 
     def attach(self, frames: _core.Batch, on_gpu: _core.Batch | None) -> None:
         arrays = {name: frames.numpy(name) for name in frames.names}
@@ -116,6 +123,7 @@ class TensorEnv(BatchedEnv):
         if self._tap is not None:
             self._tap.compare(self.kind, self.stage, observations, info)
         self._tensor_infos.send_step(info, None if self._tap is None else self._tap.keys)
+        self._own_columns.send(info)
         self._observations.flush()
 
         stepped = ~self._ended if self.resets_on_next_step else self._everyone
@@ -129,6 +137,7 @@ class TensorEnv(BatchedEnv):
                 self._check_finals(ended, info)
             self._observations.restore_finals(ended)
         self._tensor_infos.record_step(stepped, self._ended)
+        self._own_columns.record(self._info_columns.buffers)
         return self._tensor_infos.scores(self._ended) if self._takes_scores else {}
 
     def _store_action(self, name: str, array: Array) -> None:
