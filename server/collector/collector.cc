@@ -108,8 +108,9 @@ void Collector::Settle() {
   state_.registry.ExpireDeadlines();
   if (state_.evaluation) state_.evaluation->Advance();
   if (const Status advanced = mode_->Advance(); !advanced.ok()) return Abandon(advanced);
-  // A sync collector keeps its workers, for evaluations.
-  if (finished() && !state_.kinds.sync && !state_.evaluation) {
+  // Those that have run evaluations stay for more, as a sync collector's do.
+  lends_workers_ |= state_.evaluation && state_.evaluation->borrows();
+  if (finished() && !state_.kinds.sync && !lends_workers_) {
     for (Worker& worker : state_.registry.workers()) {
       if (worker.connected() && !worker.evaluates()) state_.registry.Leave(worker);
     }
@@ -366,10 +367,9 @@ StatusOr<RankReaders::Share> Collector::NextShare(const std::string& reader, int
 
 Status Collector::Timeout() const {
   if (state_.evaluation && !state_.kinds.sync) {
-    return Named(Error(
-        StatusCode::kDeadlineExceeded,
-        "timed out: an evaluation is not done; {} workers are collecting, and {} for evaluation",
-        state_.registry.CountLive(), state_.registry.HasEvaluators() ? "some are" : "none is"));
+    return Named(Error(StatusCode::kDeadlineExceeded,
+                       "timed out: {} workers are collecting, and {}", state_.registry.CountLive(),
+                       state_.evaluation->WaitReason()));
   }
   return Named(Error(StatusCode::kDeadlineExceeded, "timed out: {}", mode_->WaitReason()));
 }

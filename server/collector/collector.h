@@ -121,6 +121,8 @@ class Collector final : public Feeder {
   const std::shared_ptr<const Casts> casts_;
   std::unique_ptr<Mode> mode_;
   int64_t last_evaluation_id_ = 0;
+  // An evaluation has used the workers that collect.
+  bool lends_workers_ = false;
   // What workers send, before any cast; the first one fixes it.
   SchemaPtr schema_;
   // The last batch of each recent reader, most recent first.

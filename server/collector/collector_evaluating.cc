@@ -20,7 +20,10 @@ StatusOr<std::optional<std::vector<v1::Episode>>> Collector::Evaluate(const void
   }
   FOREBAY_TRY(state_.registry.TakeRaised());
   std::optional<Evaluation>& evaluation = state_.evaluation;
-  if (!evaluation && finished() && !state_.kinds.sync && !state_.registry.HasEvaluators()) {
+  const WorkerRegistry& registry = state_.registry;
+  const bool has_nobody = finished() && !state_.kinds.sync && !lends_workers_ &&
+                          !registry.HasEvaluators() && registry.evaluator_failure().ok();
+  if (!evaluation && has_nobody) {
     return Named(absl::FailedPreconditionError(
         "it has its total_frames, and has sent its workers home; spawn one with for_evaluation"));
   }

@@ -24,13 +24,8 @@ Evaluation::~Evaluation() {
 void Evaluation::Advance() {
   Collect();
   // Also if they have failed, since the others' envs may be of another kind.
-  const auto has_failed = [](const Worker& w) {
-    return w.evaluates() && !w.session.failure.empty();
-  };
-  if (shares_.empty() && episodes_.empty()) {
-    by_evaluators_ = by_evaluators_ || registry_.HasEvaluators() ||
-                     std::ranges::any_of(registry_.workers(), has_failed);
-  }
+  if (shares_.empty() && episodes_.empty())
+    by_evaluators_ |= registry_.HasEvaluators() || !registry_.evaluator_failure().ok();
   Assign();
 }
 
@@ -47,11 +42,14 @@ bool Evaluation::Usable(const Worker& worker) const {
 Status Evaluation::FatalError() const {
   if (!by_evaluators_) return registry_.FatalError();
   if (registry_.HasEvaluators()) return OkStatus();
-  for (const Worker& worker : registry_.workers()) {
-    if (worker.evaluates() && !worker.session.failure.empty())
-      return Error(kWorkerError, "no worker is left for evaluation: {}", worker.session.failure);
-  }
+  if (const Status& failure = registry_.evaluator_failure(); !failure.ok())
+    return Within("no worker is left for evaluation", failure);
   return Error(kWorkerError, "the workers for evaluation have left");
+}
+
+std::string Evaluation::WaitReason() const {
+  if (shares_.empty()) return "an evaluation waits for a worker";
+  return fmt::format("an evaluation waits for the episodes of {} workers to end", shares_.size());
 }
 
 void Evaluation::Collect() {

@@ -37,6 +37,10 @@ class Evaluation {
   // Why it cannot go on, if its workers have failed.
   Status FatalError() const;
   bool done() const { return unassigned_ == 0 && shares_.empty(); }
+  // Whether it uses the workers that collect.
+  bool borrows() const { return !by_evaluators_; }
+  // For a timeout's message.
+  std::string WaitReason() const;
   // In worker order.
   std::vector<v1::Episode> Episodes() const;
 

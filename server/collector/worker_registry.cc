@@ -82,7 +82,7 @@ void WorkerRegistry::MarkReady(Worker& worker, EnvLayout layout) {
   worker.session.phase = Phase::kReady;
   worker.session.layout = layout;
   if (!worker.session.ready_since) worker.session.ready_since = clock_.now();
-  if (!worker.evaluates()) last_failure_ = OkStatus();
+  (worker.evaluates() ? evaluator_failure_ : last_failure_) = OkStatus();
   MarkActive(worker);
 }
 
@@ -189,8 +189,10 @@ void WorkerRegistry::WarnOfFailure(Worker& worker, StatusCode code, std::string_
   const std::string message = Warn(worker, what);
   ++failures_;
   // A stalled worker is still here, and may recover.
-  if (!worker.connected()) worker.session.failure = message;
-  if (!worker.connected() && !worker.evaluates()) last_failure_ = Status(code, message);
+  if (!worker.connected()) {
+    worker.session.failure = message;
+    (worker.evaluates() ? evaluator_failure_ : last_failure_) = Status(code, message);
+  }
   if (raises_) raised_.Update(Status(kWorkerError, message));
 }
 

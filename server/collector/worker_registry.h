@@ -31,6 +31,8 @@ class WorkerRegistry {
   int64_t CountLive() const;
   // Whether a worker that only evaluates is there, or on its way.
   bool HasEvaluators() const;
+  // Why one of those last failed, unless one has become ready since.
+  const Status& evaluator_failure() const { return evaluator_failure_; }
 
   // Gives the worker its predecessor's position, or else the lowest that nobody will come back to.
   // One that rejoins gets its own, and its session too if that can go on.
@@ -76,8 +78,8 @@ class WorkerRegistry {
 
   Worker* Find(const std::function<bool(const Worker&)>& matches);
   Worker* FindByIdentity(const std::string& identity);
-  Worker* FindPosition(const std::string& identity);
-  StatusOr<Worker*> TakePosition(const std::string& identity);
+  Worker* FindPosition(const std::string& identity, bool for_evaluation);
+  StatusOr<Worker*> TakePosition(const std::string& identity, bool for_evaluation);
   Worker& AddPosition();
   // Readies a position for a new session.
   Status Vacate(Worker& worker, const std::string& identity);
@@ -105,6 +107,7 @@ class WorkerRegistry {
   Time caught_up_at_;
   int64_t failures_ = 0;
   Status last_failure_;
+  Status evaluator_failure_;
   Status raised_;
   Signal changed_;
 };

@@ -42,7 +42,7 @@ Worker* WorkerRegistry::FindByIdentity(const std::string& identity) {
   return Find([&](const Worker& w) { return w.session.hello.identity() == identity; });
 }
 
-Worker* WorkerRegistry::FindPosition(const std::string& identity) {
+Worker* WorkerRegistry::FindPosition(const std::string& identity, bool for_evaluation) {
   if (Worker* own = FindByIdentity(identity)) return own;
   if (Worker* free = Find([](const Worker& w) { return !w.connected() && !w.awaited(); }))
     return free;
@@ -50,7 +50,7 @@ Worker* WorkerRegistry::FindPosition(const std::string& identity) {
   // Of those that are kept for others, the one that would be given up first.
   Worker* kept = nullptr;
   for (Worker& worker : workers_) {
-    if (worker.connected()) continue;
+    if (worker.connected() || worker.evaluates() != for_evaluation) continue;
     if (kept == nullptr || worker.session.return_deadline < kept->session.return_deadline) {
       kept = &worker;
     }
@@ -85,8 +85,8 @@ Status WorkerRegistry::Vacate(Worker& worker, const std::string& identity) {
   return OkStatus();
 }
 
-StatusOr<Worker*> WorkerRegistry::TakePosition(const std::string& identity) {
-  Worker* const worker = FindPosition(identity);
+StatusOr<Worker*> WorkerRegistry::TakePosition(const std::string& identity, bool for_evaluation) {
+  Worker* const worker = FindPosition(identity, for_evaluation);
   if (worker == nullptr) {
     return Error(StatusCode::kFailedPrecondition, "{} already has its {} workers (num_workers)",
                  label_, positions_);
@@ -103,7 +103,7 @@ StatusOr<Worker*> WorkerRegistry::Join(const v1::Hello& hello, WorkerLink& link)
                  label_);
   }
   if (hello.has_rejoin()) return Rejoin(hello, link);
-  FOREBAY_ASSIGN(Worker* const worker, TakePosition(hello.identity()));
+  FOREBAY_ASSIGN(Worker* const worker, TakePosition(hello.identity(), hello.for_evaluation()));
   worker->session = {.hello = hello, .link = &link, .name = UniqueToken()};
   return worker;
 }
@@ -159,7 +159,9 @@ Status WorkerRegistry::Expect(const std::vector<std::string>& identities, bool f
   // One that is announced again, by a delayed request or for its replacement, needs no more room.
   const absl::flat_hash_set<std::string_view> announced(identities.begin(), identities.end());
   const size_t present = std::count_if(workers_.begin(), workers_.end(), [&](const Worker& w) {
-    return w.connected() && !announced.contains(w.session.hello.identity());
+    // A worker may replace one that has yet to connect, but only one of its own kind.
+    const bool holds = w.connected() || (w.awaited() && w.evaluates() != for_evaluation);
+    return holds && !announced.contains(w.session.hello.identity());
   });
   if (present + identities.size() > positions_) {
     return Error(StatusCode::kFailedPrecondition,
@@ -173,7 +175,7 @@ Status WorkerRegistry::Expect(const std::vector<std::string>& identities, bool f
   for (const std::string& identity : identities) FOREBAY_TRY(CheckName("worker", identity));
   for (const std::string& identity : identities) {
     if (const Worker* own = FindByIdentity(identity); own != nullptr && own->connected()) continue;
-    FOREBAY_ASSIGN(Worker* const worker, TakePosition(identity));
+    FOREBAY_ASSIGN(Worker* const worker, TakePosition(identity, for_evaluation));
     worker->session = {.phase = Session::Phase::kExpected,
                        .return_deadline = clock_.now() + start_timeout_};
     worker->session.hello.set_identity(identity);

@@ -83,7 +83,7 @@ def test_an_episode_is_cut_where_its_worker_was_borrowed(client):
 
 def test_an_evaluation_takes_an_evaluator_that_comes_later(client):
     _, collector = feeding(client)
-    with pytest.raises(forebay.Timeout, match="0 workers are collecting, and none is"):
+    with pytest.raises(forebay.Timeout, match="an evaluation waits for a worker"):
         collector.evaluate(1, 0)
     with ThreadPoolExecutor() as pool:
         episodes = pool.submit(collector.evaluate, 1, PATIENCE)
@@ -128,6 +128,24 @@ def test_the_built_in_policy_takes_its_best_action(client, head, env, bias, acti
     collector.spawn_workers(1, lambda: Showing(gym.make(env)), forebay.Mlp(head))
     for episode in collector.evaluate(3, PATIENCE):
         assert episode["return"] == pytest.approx(action * episode["length"])
+
+
+def test_workers_that_were_borrowed_stay_for_a_last_evaluation(client):
+    table, collector = feeding(client, total_frames=300)
+    collector.spawn_workers(1, Counter)
+    collector.evaluate(1, PATIENCE)
+    for _ in table.samples(10, timeout=PATIENCE):
+        pass
+    assert outcomes(collector.evaluate(2, PATIENCE)) == [(3, 3, -1)] * 2
+    assert len(table) == 300
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_neither_kind_of_worker_takes_the_place_of_the_other(client, first):
+    _, collector = feeding(client, num_workers=1)
+    collector.spawn_workers(1, Counter, for_evaluation=first)
+    with pytest.raises(forebay.FailedPrecondition, match="no room"):
+        collector.spawn_workers(1, Counter, for_evaluation=not first)
 
 
 def test_a_finished_collector_says_how_to_evaluate(client):
