@@ -1,6 +1,6 @@
 add_library(forebay_client STATIC
   calls.cc client.cc client_lease.cc collector.cc holds.cc local_daemon.cc mailbox_channel.cc
-  mapped_ring.cc outgoing_write.cc polling.cc prefetcher.cc rank_batches.cc receiver.cc
+  outgoing_write.cc prefetcher.cc rank_batches.cc receiver.cc
   refiller.cc removals.cc samples.cc scan.cc table.cc table_reading.cc table_writing.cc update_sender.cc
   warning_watcher.cc write_call.cc write_history.cc write_queue.cc)
 target_link_libraries(forebay_client PUBLIC forebay_net)

@@ -84,8 +84,4 @@ StatusOr<v1::CollectorStatus> AskForCollector(Channel& channel, const std::strin
   return Ask<v1::CollectorStatus>(channel, "GetCollector", request, wait);
 }
 
-StatusOr<Batch> CopyReceived(const Batch& view, Device device, bool non_blocking) {
-  return device.is_cuda() ? view.To(device, non_blocking) : view.CopyOnHost({device});
-}
-
 }  // namespace forebay

@@ -63,8 +63,4 @@ StatusOr<v1::TableStatus> AskForTable(Channel& channel, const std::string& name,
 StatusOr<v1::CollectorStatus> AskForCollector(Channel& channel, const std::string& name,
                                               const Wait& wait);
 
-// Copies a host batch that is only borrowed to aligned memory on `device`. Once it returns, the
-// original is no longer needed.
-StatusOr<Batch> CopyReceived(const Batch& view, Device device, bool non_blocking);
-
 }  // namespace forebay

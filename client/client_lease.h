@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "client/mapped_ring.h"
 #include "core/net/channel.h"
+#include "core/shared/mapped_ring.h"
 #include "core/util/mutex.h"
 
 namespace forebay {

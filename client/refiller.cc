@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "client/polling.h"
 #include "core/device/cuda.h"
+#include "core/device/polling.h"
 
 namespace forebay {
 

@@ -1,11 +1,11 @@
 #include "client/update_sender.h"
 
 #include "client/calls.h"
-#include "client/polling.h"
 #include "client/receiver.h"
 #include "core/data/batch_ops.h"
 #include "core/data/columns.h"
 #include "core/data/priorities.h"
+#include "core/device/polling.h"
 #include "core/util/log.h"
 #include "core/util/text.h"
 #include "core/wire/codec.h"

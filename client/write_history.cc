@@ -4,9 +4,9 @@
 #include <atomic>
 #include <utility>
 
-#include "client/polling.h"
 #include "core/data/batch_ops.h"
 #include "core/data/columns.h"
+#include "core/device/polling.h"
 #include "core/wire/codec.h"
 
 namespace forebay {

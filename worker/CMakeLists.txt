@@ -24,4 +24,4 @@ foreach(variant IN LISTS dense_variants)
 endforeach()
 
 add_library(forebay_worker STATIC enrolment.cc gpu_sender.cc link.cc worker.cc)
-target_link_libraries(forebay_worker PUBLIC forebay_worker_logic forebay_net PRIVATE forebay_client)
+target_link_libraries(forebay_worker PUBLIC forebay_worker_logic forebay_net)

@@ -1,6 +1,6 @@
 #include "worker/gpu_sender.h"
 
-#include "client/mapped_ring.h"
+#include "core/shared/mapped_ring.h"
 #include "core/util/log.h"
 
 namespace forebay {

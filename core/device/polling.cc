@@ -1,4 +1,4 @@
-#include "client/polling.h"
+#include "core/device/polling.h"
 
 #include <thread>
 

@@ -1,4 +1,4 @@
-#include "client/mapped_ring.h"
+#include "core/shared/mapped_ring.h"
 
 #include <pthread.h>
 
@@ -6,9 +6,8 @@
 #include <map>
 
 #include "absl/cleanup/cleanup.h"
-#include "client/calls.h"
-#include "client/polling.h"
 #include "core/data/columns.h"
+#include "core/device/polling.h"
 
 namespace forebay {
 namespace {
@@ -35,6 +34,10 @@ Status NoSuchBlock() {
 }
 
 }  // namespace
+
+StatusOr<Batch> CopyReceived(const Batch& view, Device device, bool non_blocking) {
+  return device.is_cuda() ? view.To(device, non_blocking) : view.CopyOnHost({device});
+}
 
 StatusOr<std::unique_ptr<SharedMemory>> MapRingMemory(const v1::SharedFile& file) {
   FOREBAY_ASSIGN(std::unique_ptr<SharedMemory> memory, SharedMemory::Map(file));

@@ -9,10 +9,14 @@
 
 namespace forebay {
 
+// Copies a host batch that is only borrowed to aligned memory on `device`. Once it returns, the
+// original is no longer needed.
+StatusOr<Batch> CopyReceived(const Batch& view, Device device, bool non_blocking);
+
 // Refuses memory that does not begin with a header of this version.
 StatusOr<std::unique_ptr<SharedMemory>> MapRingMemory(const v1::SharedFile& file);
 
-// The client's end of a ring. Thread-safe. Not for users.
+// A client's or a worker's end of a ring. Thread-safe. Not for users.
 class MappedRing : public std::enable_shared_from_this<MappedRing> {
  public:
   // `device` is where the batches are wanted, which for a GPU's ring is that GPU.
