@@ -219,7 +219,10 @@ class Collector(Iterator[Batch]):
         ones stay. Numbers that are left out keep their values.
         """
         if not isinstance(params, Mapping | None):
-            raise InvalidArgument(f"params must be a dict of numbers, not {type(params).__name__}")
+            raise InvalidArgument(
+                f"params must be a dict of numbers, not {type(params).__name__}; weights go in "
+                "publish's first argument"
+            )
         numbers = {
             text(name, "a parameter's name"): _number(name, value)
             for name, value in (params or {}).items()
@@ -394,4 +397,6 @@ def _number(name: str, value: object) -> float:
     try:
         return float(to_numpy(value, name).item())
     except ValueError:
-        raise InvalidArgument(f"parameter {quote(name)} must be one number") from None
+        raise InvalidArgument(
+            f"parameter {quote(name)} must be one number; weights go in publish's first argument"
+        ) from None

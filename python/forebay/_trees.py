@@ -1,13 +1,16 @@
 """JAX's pytrees as published tensors.
 
 Each leaf is a tensor, and one more tensor describes the nodes, in JSON. The description is only
-data: it can name a class of node that the reader already has, but cannot import or define one.
+data: it cannot import or define a class of node. It can name one that the reader already has, whose
+constructor then runs, unless the reader gives a template without that class.
 """
 
+import contextlib
+import dataclasses
 import functools
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +24,9 @@ from forebay.errors import InvalidArgument
 DESCRIPTION = "__tree__"
 # A column's name may have 200 bytes.
 _LONGEST_NAME = 180
+_DEEPEST = 200
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "list": list, "dict": dict}
+_PLAIN_NODES = {f"builtins.{kind.__name__}": kind for kind in (tuple, list, dict, type(None))}
 
 
 def pack_weights(weights: Any) -> _core.Batch:
@@ -45,32 +50,31 @@ def split(tensors: _core.Batch) -> tuple[dict[str, Array], bytes | None]:
 def rebuild(
     arrays: Mapping[str, Array], description: bytes | None, template: Callable[[], Any] | None
 ) -> Any:
-    """What was published. `template` is called only for a node that data cannot describe."""
+    """What was published. `template` is called only for a tree with more than plain containers."""
     if description is None:
         return dict(arrays)
     import jax
 
     @functools.cache
     def template_structure() -> Any:
-        return None if template is None else jax.tree.structure(template())
+        tree = None if template is None else template()
+        return None if tree is None else jax.tree.structure(tree)
 
-    leaves: list[Any] = []
-
-    def structure_of(node: dict[str, Any], place: tuple[int, ...]) -> Any:
+    def build(node: dict[str, Any], place: tuple[int, ...]) -> Any:
         if "leaf" in node:
-            leaves.append(_leaf(arrays[node["leaf"]], node))
-            return jax.tree.structure(0)
-        children = [structure_of(child, (*place, i)) for i, child in enumerate(node["children"])]
-        kind = _class_named(node["class"], node.get("fields"))
-        if kind is not None and "static" in node:
-            data = kind, _decode(node["static"])
-        else:
-            data = _from_template(template_structure(), place, node, kind is not None)
-        return jax.tree_util.PyTreeDef.from_node_data_and_children(
-            jax.tree_util.default_registry, data, children
-        )
+            with _reading():
+                return _leaf(arrays[node["leaf"]], node)
+        children = [build(child, (*place, i)) for i, child in enumerate(node["children"])]
+        is_plain = node["class"] in _PLAIN_NODES and "static" in node
+        structure = None if is_plain else template_structure()
+        with _reading():
+            kind, static = _node_data(node, structure, place)
+            return _make_node(kind, static, children)
 
-    return structure_of(json.loads(description), ()).unflatten(leaves)
+    with _reading():
+        root = json.loads(description)
+        _check_form(root)
+    return build(root, ())
 
 
 def registered_nodes() -> dict[type, Any]:
@@ -156,15 +160,81 @@ def _name_of(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
 
 
-def _class_named(name: str, fields: list[str] | None) -> type | None:
-    """Among this process's NamedTuples if there are `fields`, and otherwise JAX's nodes."""
-    if fields is None:
-        found = [kind for kind in registered_nodes() if _name_of(kind) == name]
-    else:
-        named = (kind for kind in _subclasses(tuple) if kind.__name__ == name.rpartition(".")[2])
-        found = [
-            k for k in named if _name_of(k) == name and getattr(k, "_fields", None) == (*fields,)
-        ]
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    """Anyone who may publish can send any bytes, and a node's constructor may raise anything."""
+    try:
+        yield
+    except InvalidArgument:
+        raise
+    except Exception as error:
+        raise InvalidArgument(
+            f"the published tree cannot be built from its description, {quote(DESCRIPTION)}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+
+
+def _check_form(node: Any, depth: int = 0) -> None:
+    if depth > _DEEPEST:
+        raise ValueError(f"it is nested more than {_DEEPEST} deep")
+    needed = {"leaf": str} if "leaf" in node else {"class": str, "children": list}
+    if any(type(node[key]) is not kind for key, kind in needed.items()):
+        raise ValueError("a node has neither a leaf's name, nor a class and its children")
+    for child in () if "leaf" in node else node["children"]:
+        _check_form(child, depth + 1)
+
+
+def _node_data(node: dict[str, Any], template: Any, place: tuple[int, ...]) -> Any:
+    """The node's class and static data. `template` is the structure of one, or None."""
+    name, fields = node["class"], node.get("fields")
+    kind = _class_named(name, fields, _all_classes(fields))
+    if "static" not in node:
+        return _from_template(template, place, node, "static" if kind else "class")
+    allowed = kind if template is None else _class_named(name, fields, _classes_in(template))
+    if allowed is None:
+        return _from_template(template, place, node, "template" if kind else "class")
+    return allowed, _decode(node["static"])
+
+
+def _make_node(kind: Any, static: Any, children: list[Any]) -> Any:
+    """In Python, since JAX's C++ takes it on trust that the static data fits the children."""
+    if kind not in registered_nodes():
+        if static is not None or len(children) != len(kind._fields):
+            raise ValueError(f"a node does not fit the fields of {kind.__name__}")
+        return kind(*children)
+    methods = registered_nodes()[kind]
+    made = methods.from_iter(static, tuple(children))
+    parts, own_static = methods.to_iter(made)
+    # These would drop or default what does not fit. Other classes may have data with no equality.
+    is_lenient = kind.__module__ in ("builtins", "collections") or dataclasses.is_dataclass(kind)
+    if len(list(parts)) != len(children) or (is_lenient and _size(own_static) != _size(static)):
+        raise ValueError(f"the static data of a {kind.__name__} does not fit its children")
+    return made
+
+
+def _size(static: Any) -> Any:
+    return len(static) if isinstance(static, tuple | list) else type(static)
+
+
+def _all_classes(fields: list[str] | None) -> Iterable[type]:
+    """This process's NamedTuples if there are `fields`, and otherwise JAX's nodes."""
+    return registered_nodes() if fields is None else _subclasses(tuple)
+
+
+def _classes_in(structure: Any) -> Iterator[type]:
+    if (data := structure.node_data()) is not None:
+        yield data[0]
+    for child in structure.children():
+        yield from _classes_in(child)
+
+
+def _class_named(name: str, fields: list[str] | None, among: Iterable[type]) -> type | None:
+    named = (kind for kind in among if kind.__name__ == name.rpartition(".")[2])
+    found = [
+        kind
+        for kind in named
+        if _name_of(kind) == name and (fields is None or getattr(kind, "_fields", 0) == (*fields,))
+    ]
     # A notebook's cell that is run again makes a newer class of the same name.
     return found[-1] if found else None
 
@@ -177,7 +247,7 @@ def _subclasses(kind: type) -> Iterator[type]:
 
 
 def _from_template(
-    structure: Any, place: tuple[int, ...], node: dict[str, Any], is_known: bool
+    structure: Any, place: tuple[int, ...], node: dict[str, Any], lacking: str
 ) -> Any:
     """The class and the static data of the template's node at the same place."""
     for index in place:
@@ -187,7 +257,13 @@ def _from_template(
     is_alike = data is not None and data[0].__name__ == node["class"].rpartition(".")[2]
     if is_alike and len(structure.children()) == len(node["children"]):
         return data
-    if is_known:
+    if lacking == "template":
+        raise InvalidArgument(
+            f"the published tree has a node of {node['class']}, a class that is not in the tree of "
+            "the policy's state_dict(), or of an actor's tree(like=...). Give a tree of the same "
+            "classes there"
+        )
+    if lacking == "static":
         problem, advice = "whose static fields are not plain data", "Publish only its arrays"
     else:
         problem = "a class that this process does not have"

@@ -6,9 +6,17 @@ from typing import Any, TypeAlias
 
 from forebay import _core, _trees
 from forebay._arrays import Array, DType, to_tensor
+from forebay._checks import quote
+from forebay._process.env_kinds import comes_from
 from forebay._process.torch_weights import TorchWeights
 from forebay._sources import parameters_of
 from forebay.errors import InvalidArgument
+
+_FLAX_LOOKUPS = (
+    "ScopeCollectionNotFound",
+    "ScopeParamNotFoundError",
+    "ApplyScopeInvalidVariablesTypeError",
+)
 
 
 class PlainCaller:
@@ -21,6 +29,8 @@ class PlainCaller:
         self.context: contextlib.AbstractContextManager[Any] = (
             sys.modules["torch"].no_grad() if gets_tensors else contextlib.nullcontext()
         )
+        # Of the latest weights, if they came as a flat dict: the names that were nested.
+        self._flattened: list[str] = []
 
     def input(self, array: Array) -> Any:
         return array.copy()
@@ -29,7 +39,28 @@ class PlainCaller:
         if not hasattr(self.unwrapped, "load_state_dict"):
             raise InvalidArgument("weights were published, but the policy has no load_state_dict")
         template = getattr(self.unwrapped, "state_dict", None)
-        self.unwrapped.load_state_dict(_trees.rebuild(*_trees.split(tensors), template))
+        arrays, description = _trees.split(tensors)
+        self._flattened = [name for name in arrays if "/" in name and description is None]
+        weights = _trees.rebuild(arrays, description, template)
+        try:
+            self.unwrapped.load_state_dict(weights)
+        except Exception as error:
+            self.explain(error)
+            raise
+
+    def explain(self, error: Exception) -> None:
+        """Raises a clearer error, if the policy seems to have taken flat weights for nested."""
+        key = error.args[0] if isinstance(error, KeyError) and error.args else None
+        names = [name for name in self._flattened if name.partition("/")[0] == str(key)]
+        if type(error).__name__ in _FLAX_LOOKUPS and comes_from(error, "flax"):
+            names = self._flattened
+        if names:
+            raise InvalidArgument(
+                f"the policy raised {type(error).__name__}: {error}. The weights were published as "
+                "nested dicts with no JAX array in them, so they came as a flat dict, with names "
+                f"such as {quote(names[0])}. Read those names, or publish JAX arrays, without "
+                "jax.device_get, to get the same tree"
+            ) from error
 
     def explore(self, on: bool) -> None:
         """Such a policy has no modes."""
@@ -73,6 +104,9 @@ class TorchCaller:
     def explore(self, on: bool) -> None:
         for layer in self._exploring_layers:
             layer.training = on
+
+    def explain(self, error: Exception) -> None:
+        """The worker loads a module's weights by name itself."""
 
 
 Caller: TypeAlias = PlainCaller | TorchCaller

@@ -1,6 +1,7 @@
 """Gymnasium envs, as the worker loop steps them."""
 
 import abc
+import math
 import reprlib
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,14 @@ from forebay._process.final_steps import (
 from forebay._process.infos import FOR_POLICY, MASK, InfoColumns, InfoMasks, may_hold_mask, score_in
 from forebay._process.layouts import build
 from forebay._process.params import Setter, setters_of
-from forebay._process.rewards import DECLARE_VECTOR, LearnedRewards, declared_reward_size
+from forebay._process.rewards import (
+    DECLARE_VECTOR,
+    LARGEST_REWARD,
+    LearnedRewards,
+    as_flags,
+    as_rewards,
+    declared_reward_size,
+)
 from forebay._process.seeding import seed_spaces
 from forebay._process.spaces import action_bounds, buffers_for, dtypes_of
 from forebay.errors import InvalidArgument
@@ -29,7 +37,7 @@ _OUTCOME = (
     ("next/truncated", "bool", ()),
 )
 _SEQUENCES = (tuple, list)
-_SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
+SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 
 
 class EnvAdapter(abc.ABC):
@@ -74,6 +82,8 @@ class EnvAdapter(abc.ABC):
         """Most versions change only the weights, and an env may take long over new numbers."""
         if params != self._params:
             self._params = params
+            if self._param_setters:
+                self._before_new_params()
             for setter in self._param_setters:
                 setter(dict(params))
 
@@ -87,6 +97,9 @@ class EnvAdapter(abc.ABC):
             for index, info in enumerate(self._current_infos()):
                 columns.record(index, info)
         return {} if columns.buffers is None else columns.nested(columns.buffers.arrays)
+
+    def _before_new_params(self) -> None:  # noqa: B027
+        """Called just before an env's own `set_params`."""
 
     def _current_infos(self) -> list[Any]:
         """By env, the info of its latest step or reset. Override this or `policy_info`."""
@@ -137,16 +150,32 @@ def _scalar(value: Any, what: str) -> Any:
     return array.item()
 
 
-class SingleEnvs(EnvAdapter):
-    """Envs that are stepped one after another."""
+class SeparateEnvs(EnvAdapter):
+    """What the adapters of envs that are stepped one after another share."""
 
-    def __init__(self, envs: list[Any], seed_of: Callable[[int], int], options: EnvOptions) -> None:
-        first = envs[0]
+    _envs: list[Any]
+
+    def close(self) -> None:
+        for env in self._envs:
+            if hasattr(env, "close"):
+                env.close()
+
+    def _take_envs(self, envs: list[Any], seed_of: Callable[[int], int]) -> None:
         if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
             raise InvalidArgument("the env function returned the same env twice; make a new one")
+        self._envs = envs
+        # Only the first reset is seeded, and the later ones go on from it.
+        self._seeds = {index: seed_of(index) for index in range(len(envs))}
+
+
+class SingleEnvs(SeparateEnvs):
+    """Gymnasium's envs."""
+
+    def __init__(self, envs: list[Any], seed_of: Callable[[int], int], options: EnvOptions) -> None:
+        self._take_envs(envs, seed_of)
+        first = envs[0]
         super().__init__(first.observation_space, first.action_space, len(envs), options)
         self.lacks_final_observations = options.final_observation is None
-        self._envs = envs
         self._param_setters = setters_of(envs)
         self._learn_rewards(declared_reward_size(first))
         self._infos: list[Any] = [None] * len(envs)
@@ -156,8 +185,6 @@ class SingleEnvs(EnvAdapter):
         # The keys that put an observation in doubt, while nobody has said how the env resets.
         self._doubtful_keys = () if is_same_step or options.autoreset else options.final_keys
         self._observe = self.observations.writer("the env's observation")
-        # Only the first reset is seeded, and the later ones go on from it.
-        self._seeds = {index: seed_of(index) for index in range(len(envs))}
         for index, env in enumerate(envs):
             seed_spaces(env, seed_of(index))
             if self.lacks_final_observations or reveal_final_observations(env):
@@ -189,26 +216,23 @@ class SingleEnvs(EnvAdapter):
             if learned is not None:
                 learned.put(index, reward)
                 reward = 0
-            rewards.append(reward if type(reward) in _SCALARS else _scalar(reward, "reward"))
+            rewards.append(reward if type(reward) in SCALARS else _scalar(reward, "reward"))
             if info_keys:
                 self._info_columns.record(index, infos[index])
             if terminated is False and truncated is False:
                 continue
-            if type(terminated) not in _SCALARS or type(truncated) not in _SCALARS:
+            if type(terminated) not in SCALARS or type(truncated) not in SCALARS:
                 terminated = _scalar(terminated, "terminated")
                 truncated = _scalar(truncated, "truncated")
             if terminated or truncated:
-                terminations[index], truncations[index] = terminated, truncated
+                terminations[index] = as_flags(terminated, "terminated")
+                truncations[index] = as_flags(truncated, "truncated")
                 check_final_step(observation, infos[index], self._doubtful_keys, in_vector=False)
                 if self._takes_scores and (score := score_in(infos[index])) is not None:
                     scores[index] = score
-        reward_array[:] = rewards
+        all_fit = math.hypot(*rewards) <= LARGEST_REWARD
+        reward_array[:] = rewards if all_fit else as_rewards(np.array(rewards, np.float64))
         return scores
-
-    def close(self) -> None:
-        for env in self._envs:
-            if hasattr(env, "close"):
-                env.close()
 
     def action_mask(self) -> Buffers | None:
         return self._masks.read(self._infos) if may_hold_mask(self._infos) else None

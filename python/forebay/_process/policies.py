@@ -105,8 +105,13 @@ class PolicyAdapter:
             self._act_on_tensordict(self._tensordict_policy, starting)
             return
         arguments = self._arguments(starting) if self._has_arguments else {}
-        with self._caller.context, self._exploration:
-            result = self._policy(build(self.observations.layout, self._observation), **arguments)
+        observations = build(self.observations.layout, self._observation)
+        try:
+            with self._caller.context, self._exploration:
+                result = self._policy(observations, **arguments)
+        except Exception as error:
+            self._caller.explain(error)
+            raise
         if not self._record_usual(result):
             self._record(result)
 

@@ -1,24 +1,48 @@
-"""Rewards of several numbers, as MO-Gymnasium's envs give them."""
+"""Checks of a step's reward and flags, and rewards of several numbers, as in MO-Gymnasium."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from forebay._arrays import to_numpy, type_text
+import numpy as np
+
+from forebay._arrays import Array, convert, to_numpy, type_text
+from forebay._checks import quote
 from forebay._process.buffers import Buffers, Rows
 from forebay._process.env_kinds import layers_of
 from forebay.errors import InvalidArgument
 
 REWARD = "next/reward"
 DECLARE_VECTOR = "an env whose reward is a vector must declare its shape as reward_space"
+LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+
+def as_rewards(values: Any, name: str = REWARD) -> Array:
+    """Raises for a number that would become infinite."""
+    return convert(to_numpy(values, name), np.dtype(np.float32), name, widen_bools=True)
+
+
+def as_flags(values: Any, name: str) -> Array:
+    """A whole number is a flag, such as 1.0 or a sum of conditions. 0.01 and NaN are not."""
+    array = to_numpy(values, name)
+    if array.dtype.kind not in "biu":
+        reals = array.astype(np.float64)
+        if (wrong := (reals != np.rint(reals)) | np.isinf(reals)).any():
+            raise InvalidArgument(
+                f"the env's {quote(name)} must be true or false, not {reals[wrong][0]:g}"
+            )
+    flags: Array = array != 0
+    return flags
 
 
 def declared_reward_size(env: Any) -> int | None:
-    """From the outermost layer with `reward_space` or `reward_dim`, or a batch's first env."""
+    """From the outermost layer with a reward space or `reward_dim`, or a batch's first env."""
     layers = layers_of(env)
     for layer in layers:
-        if (shape := getattr(getattr(layer, "reward_space", None), "shape", None)) is not None:
-            return math.prod(shape)
+        # Beside a single_reward_space, reward_space has the env axis.
+        for name in "single_reward_space", "reward_space":
+            if (shape := getattr(getattr(layer, name, None), "shape", None)) is not None:
+                return math.prod(shape)
         if (size := getattr(layer, "reward_dim", None)) is not None:
             return int(size)
     within = getattr(layers[-1], "envs", None)

@@ -15,6 +15,7 @@ import numpy as np
 from forebay._process.env_options import EnvOptions
 from forebay._process.final_steps import guard_final_steps
 from forebay._process.imports import when_imported
+from forebay._process.params import prepare_in_subprocess
 from forebay._process.registry import inherit_ids
 from forebay._process.seeding import seed_libraries, seed_spaces
 
@@ -96,6 +97,7 @@ def _body_in_new_process(
 def _prepared(env: Any, is_same_step: bool, options: EnvOptions) -> Any:
     # NumPy's global generator has this process's own seed by now.
     seed_spaces(env, int(np.random.randint(2**31)))
+    prepare_in_subprocess(env)
     return guard_final_steps(env, is_same_step, options)
 
 

@@ -10,6 +10,9 @@ from forebay._columns import path
 from forebay._process.buffers import Buffers
 from forebay.errors import InvalidArgument
 
+# TorchRL's VmasEnv renames this group.
+_VMAS_NAMES = {"agent": "agents"}
+
 
 def is_tensordict_module(policy: object) -> bool:
     nn = sys.modules.get("tensordict.nn")
@@ -50,6 +53,7 @@ class TensorDictPolicy:
                 f"the policy's out_keys are {_listed(made)}, but the env needs "
                 f"{_listed(actions.names)}"
             )
+        self._group_actions = actions.names if _are_by_group(observations, actions) else []
         self._recurrent = [name for name in wanted if f"next/{name}" in made]
         # What the next call is given again: recurrent state, and such private keys as the noise of
         # an Ornstein-Uhlenbeck process.
@@ -84,6 +88,10 @@ class TensorDictPolicy:
                 raise InvalidArgument(f"the policy wrote {_listed(outputs)}, but no {quote(key)}")
             outputs[name] = outputs.pop(key)
             self._refuse_one_hot(name, outputs[name])
+        # TorchRL names the log-probability of ("action", GROUP) by adding to the last word.
+        for name in self._group_actions:
+            if f"{name}_log_prob" in outputs.keys() - self._actions.names:
+                outputs[f"{_by_group(name)}_log_prob"] = outputs.pop(f"{name}_log_prob")
         return outputs
 
     def _run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,6 +129,10 @@ def _observation_keys(wanted: list[str], made: list[str], columns: list[str]) ->
             # A goal env's Dict has a part that is itself named "observation".
             keys = {key: other for key, other in keys.items() if not _under([key], [part])}
             keys[part] = name
+    for name in columns:
+        for key in _by_group(name), _by_group(name, _VMAS_NAMES):
+            if _under([key], wanted) and not _under([key], list(keys)):
+                keys[key] = name
     return keys
 
 
@@ -128,8 +140,28 @@ def _action_keys(made: list[str], columns: list[str]) -> dict[str, str]:
     """The column for each key of the action. A Dict's parts are ("action", PART) or PART."""
     if columns == ["action"]:
         return {made[0] if len(made) == 1 else "action": "action"}
-    parts = {name.removeprefix("action/"): name for name in columns}
-    return parts if _under(parts.keys(), made) else {name: name for name in columns}
+    plain = {name: name for name in columns}
+    forms = (
+        {name.removeprefix("action/"): name for name in columns},
+        plain,
+        {_by_group(name): name for name in columns},
+        {_by_group(name, _VMAS_NAMES): name for name in columns},
+    )
+    return next((keys for keys in forms if _under(keys, made)), plain)
+
+
+def _are_by_group(observations: Buffers, actions: Buffers) -> bool:
+    """Whether each part of the action is also one of the observation, as groups of agents are."""
+    observed, acted = observations.layout, actions.layout
+    return isinstance(observed, dict) and isinstance(acted, dict) and acted.keys() <= set(observed)
+
+
+def _by_group(column: str, renamed: Mapping[str, str] | None = None) -> str:
+    """TorchRL's multi-agent envs have the column "action/GROUP/PART" as "GROUP/action/PART"."""
+    if "/" not in column:
+        return column
+    kind, group, *parts = column.split("/")
+    return "/".join([(renamed or {}).get(group, group), kind, *parts])
 
 
 def _under(names: Iterable[str], keys: list[str]) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from forebay._arrays import Array, to_numpy
+from forebay._process.aliases import check_finals_are_copies
 from forebay._process.autoreset import Mode, Prepared
 from forebay._process.buffers import ALL, Buffers
 from forebay._process.env_options import EnvOptions
@@ -13,7 +14,8 @@ from forebay._process.envs import EnvAdapter, unpack
 from forebay._process.final_steps import final_key_in
 from forebay._process.infos import MASK, may_hold_mask, score_in
 from forebay._process.layouts import build
-from forebay._process.rewards import REWARD, check_one_for_each_env
+from forebay._process.rewards import REWARD, as_flags, as_rewards, check_one_for_each_env
+from forebay._process.tensors.entries import Entry
 from forebay._process.vector_infos import keys_of_ended_step, keys_of_reset, pick
 from forebay._process.wrapper_tap import WrapperTap
 
@@ -63,7 +65,15 @@ class BatchedEnv(EnvAdapter):
         array, target = to_numpy(values, name), targets[name]
         if array.shape != target.shape:
             check_one_for_each_env(name, array.shape, len(target))
+        if array.dtype != target.dtype:
+            array = as_rewards(array) if name == REWARD else as_flags(array, name)
         target[:] = array.reshape(-1)
+
+    def _check_finals_are_copies(
+        self, observations: Any, info: Entry, ended: Iterable[int]
+    ) -> None:
+        layout = self.observations.layout
+        check_finals_are_copies(layout, observations, info, self._final_keys, ended)
 
 
 class VectorEnv(BatchedEnv):
@@ -123,6 +133,8 @@ class VectorEnv(BatchedEnv):
             self._restart_counters(self._ended)
             if not self.lacks_final_observations:
                 self._restore_final_observations(info)
+                entry = Entry(info, (), self.outcome.envs)
+                self._check_finals_are_copies(observations, entry, self._ended)
         if self._options.info_keys:
             self._record_infos(info, resetting)
         if not self._takes_scores:

@@ -151,6 +151,19 @@ class ManiSkillVectorEnv(gym.vector.VectorEnv):
         return observation, reward, terminated, truncated, info
 
 
+class MarksSteps(gym.Wrapper):
+    """Its steps and resets differ for all envs, as when ManiSkill's reset observes them anew."""
+
+    def reset(self, *, seed=None, options=None):
+        observation, _ = self.env.reset(seed=seed, options=options)
+        return observation, {"stepped": torch.zeros(ENVS), "of_resets": 7}
+
+    def step(self, action):
+        observation, *outcome, info = self.env.step(action)
+        info = {"stepped": torch.ones(ENVS), "of_steps": info["elapsed_steps"]}
+        return {"agent": {"qpos": observation["agent"]["qpos"] + 100}}, *outcome, info
+
+
 class CPUGymWrapper(gym.Wrapper):
     __module__ = "mani_skill.utils.wrappers.gymnasium"
 

@@ -4,11 +4,16 @@ import numpy as np
 import pytest
 import torch
 from agent_toys import SkirmishForTorchRl, frames_of
-from mpe2 import simple_tag_v4
+from mpe2 import simple_spread_v4, simple_tag_v4
+from tensordict.nn import TensorDictModule
 from torchrl.envs.libs.pettingzoo import PettingZooWrapper
+from torchrl.modules import MultiAgentMLP, ProbabilisticActor
 
 import forebay
-from support import collect
+from forebay._process.agents import AgentEnvs
+from forebay._process.env_options import AUTO, EnvOptions
+from forebay._process.policies import PolicyAdapter
+from support import PATIENCE, collect
 
 pytestmark = pytest.mark.filterwarnings("ignore:PettingZoo in TorchRL is tested")
 
@@ -56,3 +61,48 @@ def test_frames_agree_with_torchrls_wrapper(client, make):
                 assert_equal(frame[f"next/agents/{group}/{flag}"], following[group, flag] & acted)
         current = env.reset() if following["done"] else following
     assert frames["next/done"].sum() >= 2
+
+
+def actor(observed, acted, inputs, choices):
+    torch.manual_seed(0)
+    network = MultiAgentMLP(inputs, choices, 3, centralized=False, share_params=False, depth=1)
+    logits = ("agents" if "agents" in acted else "agent", "logits")
+    return ProbabilisticActor(
+        TensorDictModule(network, [observed], [logits]),
+        in_keys={"logits": logits},
+        out_keys=[acted],
+        distribution_class=torch.distributions.Categorical,
+        return_log_prob=True,
+    )
+
+
+def assert_actors(frames, policy, group):
+    logits = policy.module[0].module(torch.tensor(frames["observation/agent"])).detach()
+    expected = torch.distributions.Categorical(logits=logits)
+    expected = expected.log_prob(torch.tensor(frames["action/agent"]))
+    np.testing.assert_allclose(frames[f"{group}/action_log_prob"], expected, atol=1e-5)
+    assert [name for name in frames if name.startswith("action/")] == ["action/agent"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_torchrls_multi_agent_actor_acts_in_pettingzoo(order):
+    policy = actor(("agent", "observation")[::order], ("agent", "action")[::order], 18, 5)
+    envs = [simple_spread_v4.parallel_env() for _ in range(2)]
+    env = AgentEnvs(envs, int, EnvOptions.parse((), None, AUTO))
+    env.reset([0, 1], True)
+    adapter = PolicyAdapter(policy, "cpu", env.observations, env.actions)
+    adapter.act([0, 1])
+    frames = env.observations.arrays | env.actions.arrays | adapter.extras.arrays
+    assert_actors(frames, policy, "agent")
+
+
+def test_torchrls_multi_agent_actor_acts_in_vmas_under_its_own_name_for_the_group(client):
+    def env():
+        import vmas
+
+        return vmas.make_env("simple_spread", 2, continuous_actions=False)
+
+    policy = actor(("agents", "observation"), ("agents", "action"), 14, 9)
+    collector = client.create_collector("c", num_workers=1, frames_per_batch=8)
+    with collector.spawn_workers(1, env, policy, seed=0, max_restarts=0):
+        assert_actors(frames_of(collector.next(PATIENCE), 0), policy, "agents")

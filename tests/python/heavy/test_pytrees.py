@@ -2,6 +2,7 @@
 
 import collections
 import json
+import sys
 from typing import Any, NamedTuple
 
 import flax
@@ -12,6 +13,8 @@ import pytest
 
 import forebay
 from forebay import _trees
+from forebay._process.buffers import Buffers
+from forebay._process.policies import PolicyAdapter
 from support import run_script
 
 
@@ -87,6 +90,105 @@ def test_a_description_neither_imports_nor_makes_other_classes(name, more):
     description = json.dumps({"class": name, "children": [], "static": None} | more).encode()
     with pytest.raises(forebay.InvalidArgument, match="a class that this process does not have"):
         _trees.rebuild({}, description, None)
+    assert "this" not in sys.modules
+
+
+LEAF = {"leaf": "w"}
+
+
+def node(kind, children, static, **more):
+    name = f"{kind.__module__}.{kind.__name__}"
+    return {"class": name, "children": children, "static": static, **more}
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        node(dict, [LEAF], {"list": []}),
+        node(dict, [], {"list": ["a"]}),
+        node(dict, [LEAF, LEAF], {"list": ["a", "a"]}),
+        node(dict, [LEAF], None),
+        node(dict, [LEAF], "a"),
+        node(dict, [LEAF], {"set": ["a"]}),
+        node(type(None), [LEAF], None),
+        node(list, [LEAF], 3),
+        node(collections.OrderedDict, [LEAF], {"tuple": []}),
+        node(collections.defaultdict, [LEAF], {"tuple": [None, {"tuple": []}]}),
+        node(Layer, [LEAF], None, fields=["weight", "bias"]),
+        node(Layer, [LEAF], None, fields=3),
+        node(Agent, [LEAF], {"tuple": []}),
+        node(Agent, [LEAF, LEAF], {"tuple": [1]}),
+        node(Agent, [], {"tuple": [1]}),
+        node(list, 3, None),
+        node(list, ["leaf"], None),
+        {"leaf": "absent"},
+        {"leaf": "w", "key": "no such generator"},
+        {},
+        None,
+        b"\xff{",
+        pytest.param(b"[" * 10**5, id="deep"),
+    ],
+)
+def test_a_malformed_description_is_refused(description):
+    text = description if isinstance(description, bytes) else json.dumps(description).encode()
+    with pytest.raises(forebay.InvalidArgument, match="cannot be built from its description"):
+        _trees.rebuild({"w": np.ones(1, np.float32)}, text, None)
+
+
+def test_with_a_template_no_other_class_is_constructed():
+    made = []
+
+    @flax.struct.dataclass
+    class Unrelated:
+        path: str = flax.struct.field(pytree_node=False)
+
+        def __post_init__(self):
+            made.append(self.path)
+
+    description = json.dumps(node(Unrelated, [], {"tuple": ["chosen"]})).encode()
+    with pytest.raises(forebay.InvalidArgument, match="Unrelated, a class that is not in the tree"):
+        _trees.rebuild({}, description, lambda: {"w": Agent(ONES)})
+    assert made == []
+    assert _trees.rebuild({}, description, None).path == "chosen"
+
+
+@pytest.mark.parametrize("name", TREES)
+def test_a_tree_may_be_its_own_template(name):
+    tree = _trees.rebuild(*_trees.split(_trees.pack_weights(TREES[name])), lambda: TREES[name])
+    assert jax.tree.structure(tree) == jax.tree.structure(TREES[name])
+
+
+@pytest.mark.parametrize(
+    ("read", "error", "message"),
+    [
+        (lambda weights: weights["params"], forebay.InvalidArgument, '"params/kernel".*device_get'),
+        (lambda w: flax.linen.Dense(3).apply(w, ONES.T), forebay.InvalidArgument, "device_get"),
+        (lambda weights: weights["typo"], KeyError, "typo"),
+    ],
+)
+@pytest.mark.parametrize("reads_at_once", [False, True])
+def test_a_policy_that_takes_flat_weights_for_nested_is_told(read, error, message, reads_at_once):
+    class Policy:
+        def load_state_dict(self, weights):
+            self.weights = read(weights) if reads_at_once else weights
+
+        def __call__(self, observations):
+            read(self.weights)
+
+    def load_and_act():
+        adapter.load(_trees.pack_weights(jax.device_get({"params": {"kernel": ONES}})), {})
+        adapter.act([0])
+
+    buffers = (Buffers(1, [(name, "int64", ())], name) for name in ("observation", "action"))
+    adapter = PolicyAdapter(Policy(), "cpu", *buffers)
+    with pytest.raises(error, match=message):
+        load_and_act()
+
+
+@pytest.mark.parametrize("params", [{"params": {"kernel": ONES}}, {"kernel": ONES}, [ONES]])
+def test_weights_given_as_params_are_pointed_to_their_place(collector, params):
+    with pytest.raises(forebay.InvalidArgument, match="weights go in publish's first argument"):
+        collector.publish(params=params)
 
 
 def test_what_cannot_be_a_jax_array_is_named(collector):

@@ -197,6 +197,63 @@ def test_an_envs_own_time_out_is_a_truncation():
     assert (terminated.tolist(), truncated.tolist()) == ([1, 0, 0], [0, 1, 0])
 
 
+class OwnLimit(envs.Wrapper):
+    """Truncates at the action 0.5, and says nothing in other steps."""
+
+    def reset(self, rng):
+        state = self.env.reset(rng)
+        state.info["truncation"] = jnp.zeros(())
+        return state
+
+    def step(self, state, action):
+        state, is_late = self.env.step(state, action), jnp.float32(action[0] == 0.5)
+        state.info["truncation"] = jnp.maximum(state.info["truncation"], is_late)
+        return state.replace(done=jnp.maximum(state.done, is_late))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: OwnLimit(BraxWalk()),
+        lambda: OwnLimit(limited()),
+        lambda: training.wrap(OwnLimit(BraxWalk()), LIMIT),
+    ],
+)
+def test_the_truncation_of_a_users_wrapper_is_one(make):
+    adapter = adapt(make(), 3)
+    adapter.reset()
+    _, _, terminated, truncated, _ = adapter.step(jnp.array([[5.0], [0.5], [0.0]]))
+    assert (terminated.tolist(), truncated.tolist()) == ([1, 0, 0], [0, 1, 0])
+    _, _, terminated, truncated, _ = adapter.step(jnp.array([[0.0], [5.0], [0.0]]))
+    assert (terminated.tolist(), truncated.tolist()) == ([0, 1, 0], [0, 0, 0])
+
+
+class Measured(PlaygroundWalk):
+    def reset(self, rng):
+        state = super().reset(rng)
+        return state.replace(metrics={"distance": jnp.abs(state.data[0])})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: training.wrap(BraxWalk(), LIMIT),
+        lambda: wrapper.wrap_for_brax_training(Measured(), LIMIT),
+        lambda: wrapper.wrap_for_brax_training(Measured(), LIMIT, full_reset=True),
+    ],
+)
+def test_under_a_wrapper_that_resets_an_episodes_first_info_is_a_resets(make):
+    env = make()
+    adapter = adapt(env, 2, info_keys=["distance", "steps"])
+    adapter.reset()
+    observations, *_, info = adapter.step(jnp.array([[0.1], [5.0]]))
+    distances = abs(observations["state"][:, 0]) * np.array(
+        [1, isinstance(env.unwrapped, Measured)]
+    )
+    np.testing.assert_allclose(info["distance"], distances)
+    assert (info["steps"].tolist(), info["final_info"]["steps"].tolist()) == ([1, 0], [1, 1])
+
+
 def test_set_params_reaches_the_compiled_step():
     class Curriculum(BraxWalk):
         def set_params(self, params):

@@ -12,11 +12,13 @@ from simulator_stand_ins import (
     DirectRLEnv,
     ManagerBasedRLEnv,
     ManiSkillVectorEnv,
+    MarksSteps,
     RslRlVecEnvWrapper,
     expected_counts,
     isaac_lab,
     maniskill,
 )
+from tensor_toys import Loop
 
 import forebay
 from support import run_script
@@ -100,6 +102,29 @@ def test_a_worker_stores_maniskills_final_observations_and_infos(client):
 def test_maniskills_vector_env_whether_or_not_it_resets(auto_reset):
     adapter = adapt(ManiSkillVectorEnv(maniskill(), auto_reset))
     assert_counts(from_adapter(adapter, STEPS, torch.tensor), "observation/agent/qpos")
+
+
+def test_maniskills_reset_of_one_env_leaves_the_others_observations_and_infos():
+    def policy(observations, info):
+        return {"action": torch.zeros(ENVS, 1), "told": info}
+
+    keys = dict.fromkeys(["stepped", "of_steps", "of_resets"], -1.0)
+    frames = Loop(adapt(MarksSteps(maniskill()), info_keys=keys), policy, keys).run(STEPS)
+    steps = expected_counts(1, STEPS)[0][..., 1]
+    first = steps == 0
+    assert (first.any(axis=0) & ~first.all(axis=0)).any()
+    frames = {name: part[..., 1] if "qpos" in name else part for name, part in frames.items()}
+    expected = {
+        "observation/agent/qpos": np.where(first, 0, steps + 100),
+        "next/observation/agent/qpos": steps + 101,
+        "next/info/stepped": np.ones_like(steps),
+        "next/info/of_steps": steps + 1,
+        "next/info/of_resets": np.full_like(steps, -1),
+        "told/stepped": ~first,
+        "told/of_steps": np.where(first, -1, steps),
+        "told/of_resets": np.where(first, 7, -1),
+    }
+    assert_same(frames, expected)
 
 
 def test_maniskills_ignored_terminations_end_nothing():

@@ -14,6 +14,7 @@ from simulator_frames import (
     from_worker,
     stack,
 )
+from tensor_toys import Loop
 from vmas.scenarios.mpe.simple_tag import Scenario
 
 import forebay
@@ -101,6 +102,31 @@ def test_envs_that_end_together_begin_again_together():
         np.testing.assert_array_equal(frames["observation/agent"][:, step], expected)
     assert frames["next/truncated"][..., 0].tolist() == [[0, 1, 0, 1]] * 2
     assert not frames["next/terminated"].any()
+
+
+def test_a_reset_of_one_env_leaves_the_others_info():
+    class Clears(Scenario):
+        def reset_world_at(self, env_index=None):
+            super().reset_world_at(env_index)
+            self.paid = torch.zeros(2)
+
+        def reward(self, agent):
+            self.paid = torch.ones(2)
+            return self.paid
+
+        def done(self):
+            return torch.tensor([True, False])
+
+        def info(self, agent):
+            return {"paid": self.paid}
+
+    def policy(observations, info):
+        return {"action": {g: torch.zeros(2, len(GROUPS[g]), 2) for g in GROUPS}, "told": info}
+
+    env = adapt(vmas.make_env(Clears(), 2), info_keys=["agent"])
+    frames = Loop(env, policy, ["agent"]).run(2)
+    assert frames["next/info/agent/paid"][..., 0].tolist() == [[1, 1], [1, 1]]
+    assert frames["told/agent/paid"][..., 0].tolist() == [[0, 0], [0, 1]]
 
 
 def test_the_scenario_gets_published_numbers():

@@ -22,7 +22,9 @@ from tensordict.nn import TensorDictModule
 from torch.overrides import TorchFunctionMode
 
 import forebay
+from forebay._process.env_options import EnvOptions
 from forebay._process.tensors import kinds, stage
+from forebay._process.vector_kinds import adapter_for_batch
 from support import (
     PATIENCE,
     ROOT,
@@ -274,6 +276,9 @@ BROKEN = [
     (lambda o, r, *rest: (o, r[:1], *rest), '"next/reward" has the shape [1]'),
     (lambda o, r, *rest: (o, o["policy"], *rest), "reward_space"),
     (lambda o, r, t, *rest: (o, r, t[0], *rest), '"next/terminated" has the shape []'),
+    (lambda o, r, *rest: (o, np.full(5, 1e300), *rest), "float32, which cannot hold 1e+300"),
+    (lambda o, r, t, *rest: (o, r, t + 0.01, *rest), 'terminated" must be true or false, not 0.01'),
+    (lambda o, r, t, u, i: (o, r, t, u * np.nan, i), 'truncated" must be true or false, not nan'),
     (with_final_critic(lambda c: c[:1]), 'final observation: column "observation/critic" must'),
     (with_final_critic(lambda c: c + 0.5), 'final observation: column "observation/critic" is'),
     (with_final_critic(lambda c: None), 'has no array for "observation/critic"'),
@@ -384,6 +389,86 @@ def test_a_reward_may_be_a_vector(library, place):
     np.testing.assert_array_equal(loop.step()["next/reward"], [[1, i] for i in range(5)])
     loop.step()
     assert loop.scores == [{}, {}]
+
+
+def test_a_single_reward_space_comes_before_the_batchs():
+    env = Counters("torch", change=lambda o, r, *rest: (o, o["policy"] + 0, *rest))
+    env.single_reward_space, env.reward_space = spaces.Box(0, 9, (2,)), spaces.Box(0, 9, (5, 2))
+    np.testing.assert_array_equal(Loop(env).step()["next/reward"], [[1, i] for i in range(5)])
+
+
+def test_flags_may_be_floats(library, place):
+    env = Counters(library, change=lambda o, r, t, u, info: (o, r, t * 1.0, u * 1.0, info))
+    assert_counted(Loop(env).run(9), COUNTS)
+
+
+def with_final(make):
+    return lambda o, *rest: (o, *rest[:3], {"final_obs": make(o, rest[3]["final_obs"])})
+
+
+@pytest.mark.parametrize(
+    "alias",
+    [
+        lambda o, final: o,
+        lambda o, final: {key: part[:] for key, part in o.items()},
+        lambda o, final: [{key: part[env] for key, part in o.items()} for env in range(5)],
+    ],
+)
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_final_observation_in_the_returned_buffer_is_refused(place, apart, alias):
+    loop = Loop(Counters("torch", change=with_final(alias)), apart=apart)
+    loop.step()
+    with pytest.raises(forebay.InvalidArgument, match=r"same memory .* Copy it"):
+        loop.step()
+
+
+@pytest.mark.parametrize(
+    ("library", "share"),
+    [("jax", lambda o, final: o), ("torch", lambda o, final: final | {"policy": o["policy"]})],
+)
+def test_a_final_observation_may_share_one_part_or_an_immutable_array(library, share):
+    frames = Loop(Counters(library, change=with_final(share))).run(2)
+    assert frames["next/observation/critic"][0, 1] == {"jax": 0, "torch": 2}[library]
+
+
+def test_observations_that_require_gradients_leave_no_graph():
+    def tracked(o, *rest):
+        final = rest[3]["final_obs"]
+        final["policy"] = final["policy"].clone().requires_grad_()
+        return o | {"policy": o["policy"].clone().requires_grad_()}, *rest
+
+    loop = Loop(Counters("torch", change=tracked), apart=True)
+    assert_counted(loop.run(9), COUNTS)
+    assert not any(column.requires_grad for column in loop.env._observations._on_gpu.values())
+
+
+@pytest.mark.parametrize("mode", ["same_step", "disabled"])
+def test_set_params_may_destroy_the_envs_arrays(library, place, mode):
+    env = Counters(library, mode=mode)
+    env.set_params = lambda params: env.destroy()
+    loop, frames = Loop(env), []
+    for step in range(9):
+        loop.begin()
+        loop.env.set_params({"level": step})
+        loop.policy.act([])
+        frames.append(loop.end())
+    assert_counted({name: np.stack([f[name] for f in frames], 1) for name in frames[0]}, COUNTS)
+
+
+@pytest.mark.parametrize("library", ["Torch", "Jax"])
+def test_a_sync_vector_env_stays_in_numpy_under_a_wrapper_that_converts(library):
+    class Converts(gym.vector.VectorObservationWrapper):
+        def observations(self, observations):
+            return functions_of(library.lower()).asarray(observations)
+
+    env, plain = (gym.make_vec("CartPole-v1", 2, vectorization_mode="sync") for _ in range(2))
+    adapter = adapter_for_batch(Converts(env), int, False, EnvOptions.parse((), None, "auto"))
+    adapter.reset([0, 1], True)
+    adapter.step()
+    plain.reset(seed=0)
+    expected = plain.step(np.zeros(2, int))[0]
+    np.testing.assert_array_equal(adapter.observations.arrays["observation"], expected)
+    assert not adapter.writes_frames
 
 
 def test_the_first_episodes_begin_after_set_params():

@@ -110,6 +110,92 @@ def test_only_the_outermost_set_params_is_called_and_only_with_new_numbers():
     assert calls == [{"x": 1}, {"x": 2}]
 
 
+@pytest.mark.parametrize(
+    "method",
+    [
+        lambda mass, length: 1 / 0,
+        lambda mass=1.0, length=None: 1 / 0,
+        lambda **params: 1 / 0,
+        lambda: 1 / 0,
+    ],
+)
+def test_an_unrelated_set_params_is_passed_over_with_one_line_of_log(method, caplog):
+    calls = []
+    for _ in range(2):
+        env = gym.wrappers.TimeLimit(Counter(), 9)
+        env.set_params, env.env.set_params = method, calls.append
+        started(env).set_params({"x": 1})
+    assert calls == [{"x": 1}] * 2
+    assert caplog.text.count("does not take one dict") == 1
+
+
+def test_an_unrelated_set_params_is_passed_over_in_a_vector_envs_processes(client):
+    class Physical(Counter):
+        def set_params(self, mass, length):
+            raise AssertionError
+
+    collector = client.create_collector("c", num_workers=1, frames_per_batch=4)
+    collector.publish(params={"epsilon": 0.1})
+    with collector.spawn_workers(1, KINDS["async"](Physical), max_restarts=0):
+        assert collector.next(PATIENCE)["next/reward"].size == 4
+
+
+class Batched:
+    """Two envs that end in every step, and reset in place."""
+
+    num_envs, autoreset_mode = 2, "same_step"
+    single_observation_space = single_action_space = spaces.Discrete(9)
+
+    def __init__(self, final=np.copy, outcome=(0, True, False)):
+        self.final, self.outcome = final, outcome
+
+    def reset(self):
+        self.buffers = np.zeros((2, 2), np.int64)
+        return self.buffers[0], {}
+
+    def step(self, actions):
+        self.buffers += 1
+        info = {"final_obs": self.final(self.buffers[0])}
+        self.buffers[0] = 0
+        return self.buffers[0], *(np.full(2, value) for value in self.outcome), info
+
+
+@pytest.mark.parametrize("final", [lambda o: o, lambda o: [o[0, ...], o[1, ...]]])
+def test_a_final_observation_in_the_returned_buffer_is_refused(final):
+    with pytest.raises(forebay.InvalidArgument, match=r"same memory .* Copy it"):
+        started(Batched(final)).step()
+
+
+@pytest.mark.parametrize("final", [np.copy, list, lambda o: o.base[1]])
+def test_a_final_observation_elsewhere_in_memory_is_stored(final):
+    adapter = started(Batched(final))
+    adapter.step()
+    assert adapter.observations.arrays["observation"].tolist() == [1, 1]
+
+
+def stepped_with(kind, outcome):
+    class Single(Counter):
+        def step(self, action):
+            return super().step(action)[0], *outcome, {}
+
+    adapter = started(Single() if kind == "single" else Batched(outcome=outcome))
+    adapter.step()
+    return [array[0] for array in adapter.outcome.arrays.values()]
+
+
+@pytest.mark.parametrize("kind", ["single", "batched"])
+def test_a_reward_must_fit_and_a_flag_must_be_whole(kind):
+    assert stepped_with(kind, (2.5, 1.0, 0.0)) == [2.5, True, False]
+    assert stepped_with(kind, (True, 0, 2)) == [1, False, True]
+    for outcome, message in [
+        ((1e300, False, False), r"cannot hold 1e\+300"),
+        ((0, 0.01, False), 'terminated" must be true or false, not 0.01'),
+        ((0, False, np.nan), 'truncated" must be true or false, not nan'),
+    ]:
+        with pytest.raises(forebay.InvalidArgument, match=message):
+            stepped_with(kind, outcome)
+
+
 class TwoAims(Counter):
     reward_space = spaces.Box(0, 9, (2,))
 

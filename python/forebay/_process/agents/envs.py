@@ -19,7 +19,7 @@ from forebay._process.agents.outcomes import Outcomes
 from forebay._process.buffers import Buffers
 from forebay._process.env_kinds import layers_of
 from forebay._process.env_options import AUTO, EnvOptions
-from forebay._process.envs import EnvAdapter
+from forebay._process.envs import SeparateEnvs
 from forebay._process.infos import FOR_POLICY
 from forebay._process.layouts import Layout, build
 from forebay._process.params import Setter, setters_of
@@ -28,16 +28,15 @@ from forebay.errors import InvalidArgument
 
 _RESET = ("observations", "infos")
 _STEP = ("observations", "rewards", "terminations", "truncations", "infos")
+_TURN_BASED = "turn_based_aec_to_parallel_wrapper"
 
 
-class AgentEnvs(EnvAdapter):
+class AgentEnvs(SeparateEnvs):
     """Envs that are stepped one after another. A frame is one step of all of an env's agents."""
 
     def __init__(self, envs: list[Any], seed_of: Callable[[int], int], options: EnvOptions) -> None:
-        _check(envs, options)
-        self._envs = envs
-        # Only the first reset is seeded, and the later ones go on from it.
-        self._seeds = {index: seed_of(index) for index in range(len(envs))}
+        self._take_envs(envs, seed_of)
+        _check(options)
         groups = groups_of(envs[0])
         for index, env in enumerate(envs):
             _seed_spaces(env, seed_of(index))
@@ -64,7 +63,7 @@ class AgentEnvs(EnvAdapter):
             self._action_dtypes |= dtypes_of(group.action_spaces[0], f"action/{group.name}")
             for position, agent in enumerate(group.agents):
                 self._action_places[agent] = self.actions.layout[group.name], position
-        self._outcomes = Outcomes(groups, len(envs))
+        self._outcomes = Outcomes(groups, list(map(_turn_based_env_in, envs)))
         self._outcomes.show_alive_in(self.observations)
         self._agent_masks = AgentMasks(groups, len(envs))
         # An agent's mask is checked before the worker loop sees it.
@@ -110,12 +109,6 @@ class AgentEnvs(EnvAdapter):
         self._store()
         return {}
 
-    def set_params(self, params: dict[str, float]) -> None:
-        if self._param_setters and params != self._params:
-            # The first episode must begin under these numbers too.
-            self._early_reset = None
-        super().set_params(params)
-
     def policy_info(self) -> dict[str, Any]:
         if self._options.info_keys:
             for index, infos in enumerate(self._latest_infos):
@@ -127,10 +120,9 @@ class AgentEnvs(EnvAdapter):
             self._outcomes.acting, self._latest_observations, self._latest_infos
         )
 
-    def close(self) -> None:
-        for env in self._envs:
-            if hasattr(env, "close"):
-                env.close()
+    def _before_new_params(self) -> None:
+        # The first episode must begin under these numbers too.
+        self._early_reset = None
 
     def _action_of(self, agent: Agent, env: int, columns: dict[str, Array]) -> Any:
         layout, position = self._action_places[agent]
@@ -174,9 +166,7 @@ class AgentEnvs(EnvAdapter):
             self._stored_infos.store(self._stored)
 
 
-def _check(envs: list[Any], options: EnvOptions) -> None:
-    if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
-        raise InvalidArgument("the env function returned the same env twice; make a new one")
+def _check(options: EnvOptions) -> None:
     if options.autoreset not in (None, "disabled") or options.final_observation != AUTO:
         raise InvalidArgument(
             "a PettingZoo env waits for its reset and returns its final observations, so leave "
@@ -188,6 +178,14 @@ def _setters_of(env: Any) -> list[Setter]:
     """PettingZoo's converters do not forward `set_params` to the turn-based env within."""
     within = getattr(layers_of(env)[-1], "aec_env", None)
     return setters_of([env]) or ([] if within is None else _setters_of(within))
+
+
+def _turn_based_env_in(env: Any) -> Any:
+    """None unless a step passes on the action of only one agent, that env's `agent_selection`."""
+    for layer in layers_of(env):
+        if any(base.__name__ == _TURN_BASED for base in type(layer).__mro__):
+            return layer.aec_env
+    return None
 
 
 def _seed_spaces(env: Any, seed: int) -> None:

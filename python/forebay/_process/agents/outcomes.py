@@ -1,7 +1,7 @@
 """Each agent's reward and flags, and who acts next."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ from forebay._checks import quote
 from forebay._process.agents.groups import Agent, Group
 from forebay._process.agents.observations import ALIVE
 from forebay._process.buffers import Buffers, Column
+from forebay._process.envs import SCALARS
+from forebay._process.rewards import LARGEST_REWARD, as_flags, as_rewards
 from forebay.errors import InvalidArgument
 
-_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _DTYPES = {
     "next/agents/{}/reward": "float32",
     "next/agents/{}/terminated": "bool",
@@ -29,14 +30,18 @@ class Outcomes:
     An agent's slot is its place among the agents of all groups, laid end to end.
     """
 
-    def __init__(self, groups: list[Group], envs: int) -> None:
-        self._groups = groups
+    def __init__(self, groups: list[Group], turn_based: list[Any]) -> None:
+        """`turn_based` has, for each env, the AEC env whose single moves are its steps, or None."""
+        self._groups, self._turn_based = groups, turn_based
+        envs = len(turn_based)
         agents = [agent for group in groups for agent in group.agents]
         self._slots = {agent: slot for slot, agent in enumerate(agents)}
-        # For each env, the agents that act in its next step.
+        # For each env, the agents that are given an action in its next step.
         self.acting: list[list[Agent]] = [[] for _ in range(envs)]
         self._arrays = [np.zeros((envs, len(agents)), dtype) for dtype in _DTYPES.values()]
         self._rewards, self._terminated, self._truncated, self._alive, self._acted = self._arrays
+        # Those of the living agents whose next action counts.
+        self._due = np.zeros_like(self._alive)
         self.columns: list[Column] = [
             (name.format(group.name), dtype, (len(group.agents), 1))
             for group in groups
@@ -46,7 +51,7 @@ class Outcomes:
         self._copies: list[tuple[Array, Array]] = []
 
     def show_alive_in(self, observations: Buffers) -> None:
-        self._alive_copies = self._pairs(observations, f"observation/{ALIVE}/{{}}", self._alive)
+        self._alive_copies = self._pairs(observations, f"observation/{ALIVE}/{{}}", self._due)
 
     def store_in(self, stored: Buffers) -> None:
         """`stored` has `columns`."""
@@ -64,7 +69,7 @@ class Outcomes:
             target[env] = source[env]
 
     def begin_step(self) -> None:
-        self._acted[:] = self._alive
+        self._acted[:] = self._due
         self._rewards.fill(0)
         self._terminated.fill(False)
         self._truncated.fill(False)
@@ -82,8 +87,10 @@ class Outcomes:
         row = self._rewards[env]
         # An agent may be rewarded as it joins, or after its death.
         for agent, reward in rewards.items():
-            is_plain = type(reward) in _NUMBERS
-            row[self._slot_of(agent)] = reward if is_plain else _number(reward, "reward", agent)
+            number = reward if type(reward) in SCALARS else _number(reward, "reward", agent)
+            if abs(number) > LARGEST_REWARD:
+                _checked(as_rewards, float(number), "reward", agent)
+            row[self._slot_of(agent)] = number
         ended = []
         for agent in acted:
             if agent not in rewards:
@@ -98,6 +105,8 @@ class Outcomes:
                 self._truncated[env, self._slots[agent]] = truncated
         if ended or agents != acted:
             self._set_acting(env, _next_agents(acted, ended, agents))
+        elif self._turn_based[env] is not None:
+            self._set_due(env)
 
     def has_terminated(self, env: int, agent: Agent) -> bool:
         return bool(self._terminated[env, self._slots[agent]])
@@ -109,7 +118,7 @@ class Outcomes:
         for target, source in self._alive_copies:
             target[:] = source
         rewards, terminations, truncations = outcome.arrays.values()
-        rewards.reshape(-1)[:] = np.add.reduce(self._rewards, axis=1, dtype=np.float64)
+        rewards.reshape(-1)[:] = as_rewards(np.add.reduce(self._rewards, axis=1, dtype=np.float64))
         terminations.fill(False)
         truncations.fill(False)
         for env, acting in enumerate(self.acting):
@@ -121,6 +130,13 @@ class Outcomes:
         self.acting[env] = list(agents)
         self._alive[env] = False
         self._alive[env, [self._slot_of(agent) for agent in agents]] = True
+        self._set_due(env)
+
+    def _set_due(self, env: int) -> None:
+        self._due[env] = self._alive[env]
+        if (game := self._turn_based[env]) is not None and self.acting[env]:
+            self._due[env] = False
+            self._due[env, self._slot_of(game.agent_selection)] = True
 
     def _slot_of(self, agent: Agent) -> int:
         slot = self._slots.get(agent)
@@ -163,7 +179,16 @@ def _flag(flags: Mapping[Agent, Any], key: str, agent: Agent) -> bool:
     if agent not in flags:
         raise _missing(key, agent)
     flag = flags[agent]
-    return bool(flag if type(flag) in _NUMBERS else _number(flag, key, agent))
+    if type(flag) in (bool, np.bool_):
+        return bool(flag)
+    return bool(_checked(as_flags, _number(flag, key, agent), key, agent))
+
+
+def _checked(cast: Callable[[Any, str], Array], number: Any, key: str, agent: Agent) -> Array:
+    try:
+        return cast(number, key)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"the agent {quote(agent)}: {error}") from None
 
 
 def _missing(key: str, agent: Agent) -> InvalidArgument:

@@ -1,7 +1,7 @@
 """What the adapters of all simulators share."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from gymnasium.vector import AutoresetMode
@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 from forebay._checks import quote
 from forebay._process.env_options import AUTO, EnvOptions
 from forebay._process.infos import MASK
+from forebay._process.params import setter_among
 from forebay.errors import InvalidArgument
 
 FINAL = "final_obs"
@@ -34,11 +35,9 @@ class Simulator(abc.ABC):
         self._layers = layers
         self._first_seed: int | None = seed
         # An attribute only where the user's env has one, so that its absence shows.
-        for layer in layers:
-            if hasattr(layer, "set_params"):
-                self._set_env_params = layer.set_params
-                self.set_params = self._forward_params
-                break
+        if (setter := setter_among(layers)) is not None:
+            self._set_env_params: Callable[[Any], Any] = setter
+            self.set_params = self._forward_params
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Info]:
         """Resets every env. Without a seed, random numbers go on from the last reset's."""

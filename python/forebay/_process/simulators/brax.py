@@ -27,6 +27,8 @@ from forebay._process.simulators.functional import Functional, strongly_typed
 from forebay.errors import InvalidArgument
 
 _LIBRARIES = ("brax", "mujoco_playground")
+# Where a state's info keeps the "truncation" from beneath an EpisodeWrapper.
+_INNER_TRUNCATION = "forebay_truncation"
 
 
 class Brax(Functional):
@@ -44,19 +46,23 @@ class Brax(Functional):
 
         resetter = env if _resets_envs(env) else None
         inner = env.env if resetter else env
-        self._has_time_limit = any(isinstance(layer, EpisodeWrapper) for layer in layers)
+        limit = next((layer for layer in layers if isinstance(layer, EpisodeWrapper)), None)
         # Playground leaves it to the trainer to apply the limit in an env's config.
         config = getattr(layers[-1], "_config", {}) if _is_a(layers[-1], "MjxEnv") else {}
-        if not self._has_time_limit and "episode_length" in config:
-            inner = EpisodeWrapper(inner, config["episode_length"], config.get("action_repeat", 1))
-            self._has_time_limit = True
+        if limit is None and "episode_length" in config:
+            repeat = config.get("action_repeat", 1)
+            inner = limit = EpisodeWrapper(inner, config["episode_length"], repeat)
+        if limit is not None:
+            limit.env = _KeepTruncation(limit.env)
         self._env, self._tap = inner, None
         if resetter:
             resetter.env = self._tap = _Tap(inner)
             self._env = resetter
         # Brax's PPO reads info["time_out"] as a time limit. The libraries' own envs that have the
         # key set it when a pole falls, which is no time limit.
-        self._reads_time_out = package_of(type(layers[-1]).step) not in _LIBRARIES
+        self._truncation_keys = ["truncation", _INNER_TRUNCATION]
+        if package_of(type(layers[-1]).step) not in _LIBRARIES:
+            self._truncation_keys.append("time_out")
         is_batched = any(_is_a(layer, "VmapWrapper") for layer in layers)
         self._over_envs: Callable[[Any], Any] = (lambda call: call) if is_batched else jax.vmap
 
@@ -68,65 +74,120 @@ class Brax(Functional):
 
     def _reset_all(self, keys: Any, params: Any) -> tuple[Any, tuple[Any, Info]]:
         states = self._over_envs(self._env.reset)(keys)
-        return states, (states.obs, self._info_of(states))
+        if self._tap:
+            self._tap.take()
+        info = self._info_of(states)
+        # A wrapper that restarts envs from their first states leaves their info as it is.
+        return (states, info if self._tap else {}), (states.obs, info)
 
-    def _step_all(self, keys: Any, states: Any, actions: Any, params: Any) -> tuple[Any, Step]:
-        states, last = self._over_envs(self._step_and_tap)(states, actions)
+    def _step_all(self, keys: Any, carried: Any, actions: Any, params: Any) -> tuple[Any, Step]:
+        states, first_info = carried
+        states, last, fresh = self._over_envs(self._step_and_tap)(states, actions)
         ended = last.done != 0
         truncated = jnp.zeros_like(ended)
-        if self._has_time_limit:
-            truncated |= last.info["truncation"] != 0
-        if self._reads_time_out and "time_out" in last.info:
-            truncated |= ended & (last.info["time_out"] != 0)
-        if not self._tap:
+        for key in self._truncation_keys:
+            if key in last.info:
+                truncated |= ended & (last.info[key] != 0)
+        if self._tap:
+            firsts = first_info if fresh is None else self._info_of(fresh)
+            info = _restarted_info(ended, firsts, self._info_of(states))
+        else:
             states = strongly_typed(states)
             states = jax.lax.cond(
-                ended.any(), lambda: self._restart(keys, states, ended), lambda: states
+                ended.any(),
+                lambda: _choose(ended, self._over_envs(self._env.reset)(keys), states),
+                lambda: states,
             )
-        info = {**self._info_of(states), FINAL: last.obs}
+            info = self._info_of(states)
+        info[FINAL] = last.obs
         if self._options.info_keys:
             info["final_info"] = self._info_of(last)
-        return states, (states.obs, last.reward, ended & ~truncated, truncated, info)
+        return (states, first_info), (states.obs, last.reward, ended & ~truncated, truncated, info)
 
-    def _step_and_tap(self, state: Any, action: Any) -> tuple[Any, Any]:
-        """Returns the state to go on from, and the state before any reset."""
+    def _step_and_tap(self, state: Any, action: Any) -> tuple[Any, Any, Any]:
+        """The state to go on from, the state before any reset, and any that a wrapper made anew."""
         state = self._env.step(state, action)
-        return state, self._tap.take() if self._tap else state
-
-    def _restart(self, keys: Any, states: Any, ended: Any) -> Any:
-        def choose(fresh: Any, old: Any) -> Any:
-            # MuJoCo Warp has working arrays that all envs share.
-            if old.shape[:1] != ended.shape:
-                return old
-            rows = ended.reshape(-1, *[1] * (old.ndim - 1))
-            return jnp.where(rows, fresh.astype(old.dtype), old)
-
-        return jax.tree.map(choose, self._over_envs(self._env.reset)(keys), states)
+        return state, *(self._tap.take() if self._tap else (state, None))
 
     def _info_of(self, states: Any) -> Info:
-        return wanted_info({**states.metrics, **states.info}, self._options)
+        info = {**states.metrics, **states.info}
+        info.pop(_INNER_TRUNCATION, None)
+        return wanted_info(info, self._options)
 
 
-class _Tap:
-    """Goes under a wrapper that resets envs, and keeps the state that the wrapper overwrites."""
+def _choose(ended: Any, fresh: Any, old: Any) -> Any:
+    def choose(fresh: Any, old: Any) -> Any:
+        # MuJoCo Warp has working arrays that all envs share.
+        if old.shape[:1] != ended.shape:
+            return old
+        rows = ended.reshape(-1, *[1] * (old.ndim - 1))
+        return jnp.where(rows, fresh.astype(old.dtype), old)
+
+    return jax.tree.map(choose, fresh, old)
+
+
+def _restarted_info(ended: Any, firsts: Info, info: Info) -> Info:
+    """`info`, with a reset's values for the envs that have ended."""
+    # Playground's wrapper has keys of its own, which are meant to outlast an episode.
+    for key in [key for key in info if not key.startswith("AutoResetWrapper")]:
+        if key in firsts:
+            info[key] = _choose(ended, firsts[key], jax.tree.map(jnp.asarray, info[key]))
+        else:
+            info[f"_{key}"] = ~ended
+    return info
+
+
+class _Beneath:
+    """Goes under one of the libraries' wrappers."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self._state: Any = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.env, name)
 
-    def step(self, state: Any, action: Any) -> Any:
-        state = self.env.step(state, action)
-        # A copy of the containers, since the wrapper changes `info` in place.
-        self._state = jax.tree.map(lambda leaf: leaf, state)
+
+class _KeepTruncation(_Beneath):
+    """An EpisodeWrapper overwrites the "truncation" that the env within has set."""
+
+    def reset(self, rng: Any) -> Any:
+        state = self.env.reset(rng)
+        state.info[_INNER_TRUNCATION] = jnp.zeros(rng.shape[:-1], bool)
         return state
 
-    def take(self) -> Any:
-        """The state is JAX's tracers, which must not outlive their trace."""
-        state, self._state = self._state, None
+    def step(self, state: Any, action: Any) -> Any:
+        # The value that is there is the wrapper's, from the step before.
+        state.info["truncation"] = jnp.zeros_like(state.info["truncation"])
+        state = self.env.step(state, action)
+        state.info[_INNER_TRUNCATION] = jnp.asarray(state.info["truncation"] != 0)
         return state
+
+
+class _Tap(_Beneath):
+    """Goes under a wrapper that resets envs, and keeps the states that the wrapper mixes."""
+
+    _stepped: Any = None
+    _fresh: Any = None
+
+    def reset(self, rng: Any) -> Any:
+        state = self.env.reset(rng)
+        self._fresh = _with_new_containers(state)
+        return state
+
+    def step(self, state: Any, action: Any) -> Any:
+        state = self.env.step(state, action)
+        self._stepped = _with_new_containers(state)
+        return state
+
+    def take(self) -> tuple[Any, Any]:
+        """Those of the latest step and reset: JAX's tracers, which must not outlive their trace."""
+        states, self._stepped, self._fresh = (self._stepped, self._fresh), None, None
+        return states
+
+
+def _with_new_containers(state: Any) -> Any:
+    """Wrappers change `info` in place."""
+    return jax.tree.map(lambda leaf: leaf, state)
 
 
 def _check_wrappers(layers: list[Any]) -> None:

@@ -24,7 +24,6 @@ class Functional(Simulator):
         self._options = options
         # An argument of the compiled functions, so that a change needs no compiling.
         self._env_params: Any = None
-        self._published: dict[str, float] | None = None
         self._keys: Any = None
         self._states: Any = None
         self._compiled_reset = jax.jit(self._split_and_reset)
@@ -53,9 +52,6 @@ class Functional(Simulator):
         return result
 
     def _forward_params(self, params: Mapping[str, float]) -> None:
-        if params == self._published:
-            return
-        self._published = dict(params)
         if not self._take_env_params(self._set_env_params(params)):
             # Compiled code holds the env's old attributes, also in any `jit` of the env's own.
             jax.clear_caches()

@@ -54,7 +54,6 @@ class IsaacLab(Simulator):
                 raise foreign_wrapper(layer, "has a trainer's API in place of Gymnasium's")
         super().__init__(layers, seed)
         self.num_envs = self._base.num_envs
-        self.device = self._base.device
         self.single_observation_space = env.get_wrapper_attr("single_observation_space")
         self.single_action_space = env.get_wrapper_attr("single_action_space")
 

@@ -38,23 +38,23 @@ class ManiSkill(Simulator):
         super().__init__(layers, seed)
         self._env, self._options = env, options
         self.num_envs = env.unwrapped.num_envs
-        self.device = env.unwrapped.device
         self.single_observation_space = _outermost(layers, "single_observation_space")
         self.single_action_space = _outermost(layers, "single_action_space")
 
     def step(self, actions: Any) -> Step:
         observations, reward, terminated, truncated, own = self._env.step(actions)
         info = wanted_info(own, self._options)
-        ended = (terminated | truncated).nonzero()[:, 0]
-        if len(ended):
+        ended = terminated | truncated
+        if len(indices := ended.nonzero()[:, 0]):
             # A reset writes into the simulator's tensors, of which these may be views.
             final, reward, terminated, truncated, last = tensors.clone(
                 (observations, reward, terminated, truncated, info)
             )
-            observations, own = self._env.reset(options={"env_idx": ended})
-            info = {**wanted_info(own, self._options), FINAL: final, "final_info": last}
-            # The reset lacks what a wrapper adds at each step, and the other envs still need that.
-            info = {**last, **info}
+            firsts, own = self._env.reset(options={"env_idx": indices})
+            # The reset observes all envs anew, and without what a wrapper does in a step.
+            observations = tensors.choose(ended, firsts, final)
+            info = tensors.choose_info(ended, wanted_info(own, self._options), last)
+            info |= {FINAL: final, "final_info": last}
         return observations, reward, terminated, truncated, info
 
     def _reset(self, seed: int | None) -> tuple[Any, Info]:

@@ -32,7 +32,6 @@ class Vmas(Simulator):
         super().__init__([env, env.scenario], seed)
         self._env, self._info_keys = env, options.info_keys
         self.num_envs = env.num_envs
-        self.device = env.device
 
         names = [agent.name for agent in env.agents]
         keys: Any = names if env.dict_spaces else range(len(names))
@@ -79,8 +78,9 @@ class Vmas(Simulator):
         info = self._info_of(infos)
         if indices := ended.nonzero()[:, 0].tolist():
             firsts, first_info = self._reset_envs(indices)
-            info = {**first_info, FINAL: observations, "final_info": {**info, "agents": agents}}
-            # A scenario may add noise each time that it observes, so the others keep theirs.
+            finals = {FINAL: observations, "final_info": {**info, "agents": agents}}
+            # A scenario may observe with noise, or clear its info, so the others keep theirs.
+            info = tensors.choose_info(ended, first_info, info) | finals
             observations = tensors.choose(ended, firsts, observations)
         reward = torch.cat(rewards, 1).sum(1)
         return observations, reward, terminated, truncated, {**info, "agents": agents}

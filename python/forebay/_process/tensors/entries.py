@@ -27,7 +27,7 @@ class Entry(NamedTuple):
     def child(self, key: Any) -> "Entry":
         """Its value is None if there is no such part."""
         value, marks = self.value, self.marks
-        if self._is_by_env():
+        if self.is_by_env:
             return Entry([_part(own, key) for own in value], marks, self.envs)
         if isinstance(value, Mapping):
             mark: Any = value.get(f"_{key}", None)
@@ -51,21 +51,21 @@ class Entry(NamedTuple):
     @property
     def example(self) -> Any:
         """The value, or that of the first env that has one."""
-        if self._is_by_env():
+        if self.is_by_env:
             return next((own for own in self.value if own is not None), None)
         return self.value
 
     @property
     def names(self) -> list[Any]:
         """Its keys, if it is a dict."""
-        dicts = self.value if self._is_by_env() else [self.value]
+        dicts = self.value if self.is_by_env else [self.value]
         keys = {key: None for own in dicts if isinstance(own, Mapping) for key in own.keys()}  # noqa: SIM118
         return [key for key in keys if not (str(key)[:1] == "_" and key[1:] in keys)]
 
     def dense(self, name: str) -> "Entry":
         """With one array as its value, which has no env axis if it is for all envs."""
         value, marks = self.value, self.marks
-        if self._is_by_env():
+        if self.is_by_env:
             marks, example = (*marks, np.array([own is not None for own in value])), self.example
             value = _stack([example if own is None else own for own in value], 0, name)
         elif isinstance(value, tuple):
@@ -78,7 +78,8 @@ class Entry(NamedTuple):
             rows = rows & (kind.take(mark).reshape(-1) != 0)
         return rows
 
-    def _is_by_env(self) -> bool:
+    @property
+    def is_by_env(self) -> bool:
         value = self.value
         is_objects = type(value) is np.ndarray and value.dtype == object and value.ndim == 1
         return (is_objects or isinstance(value, list)) and len(value) == self.envs

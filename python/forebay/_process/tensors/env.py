@@ -58,6 +58,7 @@ class TensorEnv(BatchedEnv):
         self._ready_actions: dict[str, Any] = {}
         self._ended = np.zeros(self._envs, np.bool_)
         self._everyone = ~self._ended
+        self._has_begun = False
 
     @property
     def infos(self) -> Buffers | None:
@@ -81,7 +82,7 @@ class TensorEnv(BatchedEnv):
         self._observations.take_reset(observations, None if abandon else rows)
         self._tensor_infos.send_reset(Entry(info, (), self._envs), rows)
         self.stage.detach()
-        self._ended = np.zeros_like(rows)
+        self._ended, self._has_begun = np.zeros_like(rows), True
 
     def observation(self, name: str) -> Any:
         """The env's own array, which the caller must copy."""
@@ -135,10 +136,17 @@ class TensorEnv(BatchedEnv):
             self._restart_counters(ended)
             if not self.lacks_final_observations:
                 self._check_finals(ended, info)
+                self._check_finals_are_copies(observations, info, ended)
             self._observations.restore_finals(ended)
         self._tensor_infos.record_step(stepped, self._ended)
         self._own_columns.record(self._info_columns.buffers)
         return self._tensor_infos.scores(self._ended) if self._takes_scores else {}
+
+    def _before_new_params(self) -> None:
+        """The env's `set_params` may write into the arrays that it has returned."""
+        if self._has_begun:
+            self.stage.flush()
+            self._observations.keep()
 
     def _store_action(self, name: str, array: Array) -> None:
         if self._actions.arrays[name].dtype.kind in "iu":
@@ -177,7 +185,7 @@ class TensorEnv(BatchedEnv):
         return {name: part.dense(name) for name, part in parts.items()}
 
     def _check_finals(self, ended: Array, info: Entry) -> None:
-        if not self._observations.lacks_finals(ended):
+        if self._observations.has_finals(ended):
             return
         keys = [key for key in info.names if key not in self._final_keys]
         raise self._options.no_final_observation(dict.fromkeys(keys))

@@ -30,8 +30,11 @@ def is_on_host(value: Any) -> bool:
 
 
 def as_array(value: Any, name: str) -> Any:
-    """A tensor or a JAX array as it is, and anything else in NumPy."""
-    return value if is_tensor(value) or is_jax_array(value) else to_numpy(value, name)
+    """A tensor without its gradients, a JAX array as it is, and anything else in NumPy."""
+    if is_tensor(value):
+        # A copy into the frames would otherwise add to their autograd graph at every step.
+        return value.detach() if value.requires_grad else value
+    return value if is_jax_array(value) else to_numpy(value, name)
 
 
 def dtype_of(array: Any, name: str) -> DType:

@@ -46,7 +46,7 @@ class Observations:
         self._firsts: dict[str, Array] = {}
 
     def keep(self) -> None:
-        """Call it before a reset of some envs, which may overwrite the rows of the others."""
+        """Call it before a call of the env that may overwrite rows which are still needed."""
         self.current = {name: self._kind.copy(part) for name, part in self.current.items()}
 
     def take_reset(self, observations: Any, rows: Array | None) -> None:
@@ -111,10 +111,10 @@ class Observations:
             self._stage.borrow(self._on_gpu[name].reshape(-1)[:1], name)
         self._stage.flush()
 
-    def lacks_finals(self, ended: Array) -> list[str]:
-        """The columns in which some env that has ended has no final observation."""
-        have = [name for name, final in self._finals.items() if final.has_all(ended)]
-        return [name for name in self._declared.names if name not in have]
+    def has_finals(self, ended: Array) -> bool:
+        """Whether every env that has ended has a final observation in every column."""
+        finals = self._finals
+        return all(name in finals and finals[name].has_all(ended) for name in self._declared.names)
 
     def restore_finals(self, ended: Array) -> None:
         """Call it after the flush, with the indices of the envs that have ended."""
