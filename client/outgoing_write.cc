@@ -5,7 +5,7 @@
 #include "core/data/batch_ops.h"
 #include "core/data/columns.h"
 #include "core/data/observations.h"
-#include "core/device/polling.h"
+#include "core/shared/polling.h"
 #include "core/wire/codec.h"
 #include "core/wire/image_codec.h"
 

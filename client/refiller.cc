@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/device/cuda.h"
-#include "core/device/polling.h"
+#include "core/shared/polling.h"
 
 namespace forebay {
 

@@ -5,7 +5,7 @@
 #include "core/data/batch_ops.h"
 #include "core/data/columns.h"
 #include "core/data/priorities.h"
-#include "core/device/polling.h"
+#include "core/shared/polling.h"
 #include "core/util/log.h"
 #include "core/util/text.h"
 #include "core/wire/codec.h"

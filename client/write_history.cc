@@ -6,7 +6,7 @@
 
 #include "core/data/batch_ops.h"
 #include "core/data/columns.h"
-#include "core/device/polling.h"
+#include "core/shared/polling.h"
 #include "core/wire/codec.h"
 
 namespace forebay {

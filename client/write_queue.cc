@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "core/device/polling.h"
+#include "core/shared/polling.h"
 #include "core/util/log.h"
 #include "core/util/random.h"
 

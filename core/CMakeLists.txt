@@ -2,9 +2,10 @@ add_library(forebay_core STATIC
   batch.cc batch_transfer.cc
   data/batch_ops.cc data/images.cc data/observations.cc data/schema.cc
   device/device.cc device/fences.cc device/gather.cc device/interleave.cc device/memory.cc
-  device/polling.cc device/stream.cc
+  device/stream.cc
   net/address.cc net/connection.cc net/secrets.cc
-  shared/mailbox.cc shared/mapped_ring.cc shared/ring_format.cc shared/shared_memory.cc
+  shared/mailbox.cc shared/mapped_ring.cc shared/polling.cc
+  shared/ring_format.cc shared/shared_memory.cc
   util/log.cc util/quantities.cc util/random.cc util/subprocess.cc util/text.cc
   wire/aligned_parser.cc wire/codec.cc wire/image_codec.cc wire/option_names.cc
   wire/option_values.cc wire/zero_copy_writer.cc)

@@ -7,7 +7,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/data/columns.h"
-#include "core/device/polling.h"
+#include "core/shared/polling.h"
 
 namespace forebay {
 namespace {

@@ -1,4 +1,4 @@
-#include "core/device/polling.h"
+#include "core/shared/polling.h"
 
 #include <thread>
 
