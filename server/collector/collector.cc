@@ -110,7 +110,7 @@ void Collector::Settle() {
   if (const Status advanced = mode_->Advance(); !advanced.ok()) return Abandon(advanced);
   // Those that have run evaluations stay for more, as a sync collector's do.
   lends_workers_ |= state_.evaluation && state_.evaluation->borrows();
-  if (finished() && !state_.kinds.sync && !lends_workers_) {
+  if (finished() && !state_.kinds.sync && !lends_workers_ && !state_.evaluation) {
     for (Worker& worker : state_.registry.workers()) {
       if (worker.connected() && !worker.evaluates()) state_.registry.Leave(worker);
     }

@@ -1,5 +1,7 @@
 // The part of Collector that runs evaluations, one at a time.
 
+#include <algorithm>
+
 #include "server/collector/collector.h"
 
 namespace forebay::server {
@@ -21,11 +23,12 @@ StatusOr<std::optional<std::vector<v1::Episode>>> Collector::Evaluate(const void
   FOREBAY_TRY(state_.registry.TakeRaised());
   std::optional<Evaluation>& evaluation = state_.evaluation;
   const WorkerRegistry& registry = state_.registry;
-  const bool has_nobody = finished() && !state_.kinds.sync && !lends_workers_ &&
-                          !registry.HasEvaluators() && registry.evaluator_failure().ok();
+  const auto remains = [](const Worker& worker) { return worker.connected() || worker.awaited(); };
+  const bool has_nobody = finished() && !state_.kinds.sync && registry.evaluator_failure().ok() &&
+                          std::ranges::none_of(registry.workers(), remains);
   if (!evaluation && has_nobody) {
     return Named(absl::FailedPreconditionError(
-        "it has its total_frames, and has sent its workers home; spawn one with for_evaluation"));
+        "it has its total_frames, and its workers have gone; spawn one with for_evaluation"));
   }
   if (!evaluation && mode_->MayEvaluate()) {
     evaluation.emplace(Evaluation::Request{caller, episodes, explore.value_or(state_.kinds.sync)},

@@ -37,8 +37,8 @@ class Evaluation {
   // Why it cannot go on, if its workers have failed.
   Status FatalError() const;
   bool done() const { return unassigned_ == 0 && shares_.empty(); }
-  // Whether it uses the workers that collect.
-  bool borrows() const { return !by_evaluators_; }
+  // Whether it has used the workers that collect.
+  bool borrows() const { return !by_evaluators_ && !(shares_.empty() && episodes_.empty()); }
   // For a timeout's message.
   std::string WaitReason() const;
   // In worker order.

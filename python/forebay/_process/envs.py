@@ -37,6 +37,7 @@ _OUTCOME = (
     ("next/truncated", "bool", ()),
 )
 _SEQUENCES = (tuple, list)
+_BOOLS = (bool, np.bool_)
 SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 
 
@@ -225,8 +226,10 @@ class SingleEnvs(SeparateEnvs):
                 terminated = _scalar(terminated, "terminated")
                 truncated = _scalar(truncated, "truncated")
             if terminated or truncated:
-                terminations[index] = as_flags(terminated, "terminated")
-                truncations[index] = as_flags(truncated, "truncated")
+                if type(terminated) not in _BOOLS or type(truncated) not in _BOOLS:
+                    terminated = as_flags(terminated, "terminated")
+                    truncated = as_flags(truncated, "truncated")
+                terminations[index], truncations[index] = terminated, truncated
                 check_final_step(observation, infos[index], self._doubtful_keys, in_vector=False)
                 if self._takes_scores and (score := score_in(infos[index])) is not None:
                     scores[index] = score

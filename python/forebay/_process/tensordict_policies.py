@@ -131,7 +131,8 @@ def _observation_keys(wanted: list[str], made: list[str], columns: list[str]) ->
             keys[part] = name
     for name in columns:
         for key in _by_group(name), _by_group(name, _VMAS_NAMES):
-            if _under([key], wanted) and not _under([key], list(keys)):
+            is_given = name in keys.values() or _under([key], list(keys))
+            if _under([key], wanted) and not is_given:
                 keys[key] = name
     return keys
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from agent_toys import Team
+from pettingzoo.classic.rps import rps
 from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.utils import BaseParallelWrapper
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel
@@ -45,3 +46,7 @@ def test_an_agents_reward_must_fit_and_its_flags_must_be_whole(place, value, mes
     adapter = started(Team(change=lambda env, *step: step[place].update(a_1=value)))
     with pytest.raises(forebay.InvalidArgument, match=f'"a_1".*{message}'):
         adapter.step()
+
+
+def test_an_env_whose_state_is_no_method_has_no_global_state():
+    assert "observation/state" not in started(rps.parallel_env()).observations.names

@@ -30,6 +30,7 @@ import forebay
 from forebay._columns import pack
 from forebay._process.policies import PolicyAdapter
 from forebay._process.spaces import buffers_for
+from forebay._process.tensordict_policies import _observation_keys
 from forebay._process.torch_modes import make_for_acting
 from support import PATIENCE, collect
 from toys import Echo
@@ -380,3 +381,8 @@ def test_without_exploration_an_actor_takes_its_mode_and_no_layer_adds_noise():
         for explores in False, True:
             acting.adapter.explore(explores)
             assert (len(acting.step()["action"].unique(dim=0)) > 1) == explores
+
+
+def test_a_nested_part_of_the_observation_is_given_once():
+    keys = _observation_keys(["sensors"], ["action"], ["observation/sensors/a", "observation/b"])
+    assert keys == {"sensors/a": "observation/sensors/a"}

@@ -138,6 +138,10 @@ def test_workers_that_were_borrowed_stay_for_a_last_evaluation(client):
         pass
     assert outcomes(collector.evaluate(2, PATIENCE)) == [(3, 3, -1)] * 2
     assert len(table) == 300
+    collector.close_workers()
+    wait_until(lambda: collector.status()["workers"][0]["state"] == "left")
+    with pytest.raises(forebay.FailedPrecondition, match="for_evaluation"):
+        collector.evaluate(1, PATIENCE)
 
 
 @pytest.mark.parametrize("first", [False, True])
@@ -150,6 +154,9 @@ def test_neither_kind_of_worker_takes_the_place_of_the_other(client, first):
 
 def test_a_finished_collector_says_how_to_evaluate(client):
     _, collector = feeding(client, total_frames=10)
+    # It borrows nobody, so it keeps nobody.
+    with pytest.raises(forebay.Timeout):
+        collector.evaluate(1, 0)
     collector.spawn_workers(1, Counter).wait(PATIENCE)
     with pytest.raises(forebay.FailedPrecondition, match="for_evaluation"):
         collector.evaluate(1, PATIENCE)

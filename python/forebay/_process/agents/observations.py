@@ -27,6 +27,11 @@ def state_space_of(env: Any) -> Any:
         state = env.state()
     except NotImplementedError:
         return None
+    except TypeError:
+        # Wrappers call the `state` of the env within, which in some is a plain attribute.
+        if callable(env.unwrapped.state):
+            raise
+        return None
     except AttributeError as error:
         # PettingZoo words its NotImplementedError with the metadata, which an env may lack.
         if error.name != "metadata":
