@@ -46,7 +46,8 @@ pack_spares() {
     rm -rf "${2:?}/$name"
     "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
       --only-binary :all: --target "$2/$name" "$name" >&2
-    tar --create --xz --exclude ./bin --exclude tests --file "$2/$name.part" -C "$2/$name" .
+    XZ_OPT='--x86 --lzma2=preset=9' tar --create --xz --exclude={./bin,tests,'*.pyi'} \
+      --file "$2/$name.part" -C "$2/$name" .
     mv "$2/$name.part" "$2/$name.tar.xz"
   done
 }
@@ -89,7 +90,8 @@ build_for_python312() {
   local python=$PWD/$1/venv/bin/python
   [[ -x $python && -x $1/venv/bin/pip ]] || make_venv312 "$1"
   "$python" -m pip install --quiet --disable-pip-version-check "$NANOBIND" >&2
-  [[ -f $1/build.ninja ]] || configure release -B "$1" -DFOREBAY_PYTHON=ON -DPython_EXECUTABLE="$python"
+  [[ -f $1/build.ninja ]] || configure release -B "$1" -DFOREBAY_PYTHON=ON -DPython_EXECUTABLE="$python" \
+    -DCMAKE_{EXE,MODULE}_LINKER_FLAGS=-Wl,--gc-sections
   if ! grep -q '^CMAKE_CUDA_COMPILER:.*nvcc$' "$1/CMakeCache.txt"; then
     echo "dev: $1 was set up without the CUDA back end; delete it and run this again" >&2
     exit 1
@@ -118,6 +120,8 @@ package_gpu_check() {
   cp -r bench/gpu_trainer "$stage"
   cp examples/{sac_hopper,dqn_pong,fast_td3}.py "$stage/examples"
   cp -r python/forebay "$stage/python"
+  # No check uses them, and room is short.
+  rm -r "$stage"/python/forebay/{datasets,sb3,torchrl}
   cmake --install "$built" --component python --prefix "$stage/python" --strip >/dev/null
   install --strip "$built/tests/gpu_tests" "$built"/bin/forebay_bench_{gpu_storage,ceilings} "$stage/bin"
   bundle_libraries "$stage/lib" "$stage"/bin/* "$stage"/python/forebay/{bin/forebay,_core.*.so}
