@@ -1,5 +1,7 @@
-add_executable(forebay_bench_ceilings ceilings/loops.cc ceilings/main.cc ceilings/stream.cc)
-target_link_libraries(forebay_bench_ceilings PRIVATE forebay_worker_logic forebay_cuda absl::synchronization gRPC::grpc++)
+# It uses no GPU, and CUDA's runtime would take room in the GPU check.
+add_executable(forebay_bench_ceilings
+  ceilings/loops.cc ceilings/main.cc ceilings/stream.cc ../core/device/no_cuda.cc)
+target_link_libraries(forebay_bench_ceilings PRIVATE forebay_worker_logic absl::synchronization gRPC::grpc++)
 
 add_executable(forebay_bench_soak soak.cc)
 target_compile_definitions(forebay_bench_soak PRIVATE FOREBAY_PROGRAM="$<TARGET_FILE:forebay>")
